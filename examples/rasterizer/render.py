@@ -5,15 +5,13 @@ from __future__ import annotations
 import argparse
 
 import torch
-
-import tiny_rasterizer
-from tiny_rasterizer import Arguments, scenes
+from tiny_rasterizer import WITH_CUDA, Arguments, rasterize, scenes, set_guarded
 
 SCENES = {"healthy": scenes.healthy, "broken": scenes.broken, "indefinite": scenes.indefinite}
 
 
 def parse_options() -> argparse.Namespace:
-    has_cuda = tiny_rasterizer.WITH_CUDA and torch.cuda.is_available()
+    has_cuda = WITH_CUDA and torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if has_cuda else "cpu")
     source = parser.add_mutually_exclusive_group()
@@ -50,8 +48,8 @@ def save_image(color: torch.Tensor, path: str) -> None:
 def main() -> None:
     options = parse_options()
     args = load_snapshot(options.snapshot) if options.snapshot else SCENES[options.scene]()
-    tiny_rasterizer.set_guarded(not options.unguarded)
-    result = tiny_rasterizer.rasterize(args.to(options.device))
+    set_guarded(not options.unguarded)
+    result = rasterize(args.to(options.device))
     visible = int((result.radii > 0).sum())
     print(f"{len(result.radii)} Gaussians, {visible} visible, {result.num_rendered} intersections")
     if options.output:

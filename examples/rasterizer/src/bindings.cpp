@@ -60,18 +60,23 @@ class Input {
   at::Tensor tensor_;
 };
 
-// Allocates into `buffer`. Torch aligns CPU memory to only 64 bytes, so the buffer is an aligned
-// slice of a slightly larger tensor: its fields then have the same offsets at every address.
-tiny::Allocator allocatorFor(at::Tensor& buffer, at::Device device) {
-  return [&buffer, device](size_t bytes) {
+// Torch aligns CPU memory to only 64 bytes, so the buffer is an aligned slice of a slightly larger
+// tensor: its fields then have the same offsets at every address.
+struct TensorBuffer final : tiny::Buffer {
+  explicit TensorBuffer(at::Device device) : device(device) {}
+
+  char* allocate(size_t bytes) override {
     const int64_t alignment = tiny::kBufferAlignment;
     const int64_t size = bytes;
     const at::Tensor block = at::empty({size + alignment}, at::device(device).dtype(at::kByte));
     const int64_t excess = reinterpret_cast<uintptr_t>(block.data_ptr()) % alignment;
-    buffer = block.narrow(0, (alignment - excess) % alignment, size);
-    return static_cast<char*>(buffer.data_ptr());
-  };
-}
+    tensor = block.narrow(0, (alignment - excess) % alignment, size);
+    return static_cast<char*>(tensor.data_ptr());
+  }
+
+  at::Device device;
+  at::Tensor tensor;
+};
 
 // Returns the number of SH coefficients per Gaussian, or 0 without SH.
 int shCoefficients(const at::Tensor& sh, int degree) {
@@ -100,8 +105,8 @@ std::tuple<int, at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> Rast
   TORCH_CHECK(means3D.size(0) <= INT_MAX, "too many Gaussians: ", means3D.size(0));
   TORCH_CHECK(image_width > 0 && image_width <= kMaxImageSide && image_height > 0 &&
                   image_height <= kMaxImageSide,
-              "image_width and image_height must be 1 to ", kMaxImageSide, ", but are ", image_width,
-              " and ", image_height);
+              "image_width and image_height must be 1 to ", kMaxImageSide, ", but are ",
+              image_width, " and ", image_height);
   TORCH_CHECK(tan_fovx > 0 && tan_fovy > 0, "tan_fovx and tan_fovy must be positive, but are ",
               tan_fovx, " and ", tan_fovy);
   const int P = means3D.size(0);
@@ -128,29 +133,26 @@ std::tuple<int, at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> Rast
 
   at::Tensor out_color = at::empty({3, image_height, image_width}, means3D.options());
   at::Tensor radii = at::empty({P}, means3D.options().dtype(at::kInt));
-  at::Tensor geomBuffer, binningBuffer, imgBuffer;
+  TensorBuffer geom(device), binning(device), img(device);
 
-  const auto launch = [&](auto forward, auto... device_arguments) {
-    using tiny::Quat;
-    using tiny::Vec3;
-    return forward(allocatorFor(geomBuffer, device), allocatorFor(binningBuffer, device),
-                   allocatorFor(imgBuffer, device), P, degree, M, in_background.as<Vec3>(),
-                   image_width, image_height, in_means.as<Vec3>(), in_sh.as<Vec3>(),
-                   in_colors.as<Vec3>(), in_opacity.as<float>(), in_scales.as<Vec3>(),
-                   scale_modifier, in_rotations.as<Quat>(), in_cov3D.as<float>(),
-                   in_view.as<float>(), in_proj.as<float>(), in_campos.as<Vec3>(), tan_fovx,
-                   tan_fovy, prefiltered, guard_enabled.load(), out_color.data_ptr<float>(),
-                   radii.data_ptr<int>(), device_arguments...);
-  };
-  int rendered = 0;
-  if (device.is_cpu()) {
-    rendered = launch(tiny::cpu::forward);
-  } else {
+  tiny::Forward* forward = tiny::cpu::forward;
+  CUstream_st* stream = nullptr;
 #ifdef WITH_CUDA
-    rendered = launch(tiny::gpu::forward, c10::cuda::getCurrentCUDAStream().stream(), debug);
-#endif
+  if (device.is_cuda()) {
+    forward = tiny::gpu::forward;
+    stream = c10::cuda::getCurrentCUDAStream().stream();
   }
-  return std::make_tuple(rendered, out_color, radii, geomBuffer, binningBuffer, imgBuffer);
+#endif
+  using tiny::Quat;
+  using tiny::Vec3;
+  const int rendered = forward(
+      geom, binning, img, P, degree, M, in_background.as<Vec3>(), image_width, image_height,
+      in_means.as<Vec3>(), in_sh.as<Vec3>(), in_colors.as<Vec3>(), in_opacity.as<float>(),
+      in_scales.as<Vec3>(), scale_modifier, in_rotations.as<Quat>(), in_cov3D.as<float>(),
+      in_view.as<float>(), in_proj.as<float>(), in_campos.as<Vec3>(), tan_fovx, tan_fovy,
+      prefiltered, guard_enabled, out_color.data_ptr<float>(), radii.data_ptr<int>(), stream,
+      debug);
+  return std::make_tuple(rendered, out_color, radii, geom.tensor, binning.tensor, img.tensor);
 }
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {

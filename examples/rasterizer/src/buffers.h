@@ -4,19 +4,23 @@
 // boundary, and 128 spare bytes follow the last. Members are declared in memory order.
 #pragma once
 
-#include <functional>
-
 #include "types.h"
 
 namespace tiny {
 
 constexpr size_t kBufferAlignment = 128;
 
-// Stands for stale memory in unguarded mode. As a tile index, 0xCDCDCDCD points 27 GB past `ranges`.
+// Stands for stale memory in unguarded mode. As a tile index it points 27 GB past `ranges`.
 constexpr int kStaleByte = 0xCD;
 
-// Returns the given number of uninitialised bytes, aligned to kBufferAlignment.
-using Allocator = std::function<char*(size_t)>;
+// Memory that the caller owns and the forward pass sizes.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+
+  // Returns uninitialised memory, aligned to kBufferAlignment.
+  virtual char* allocate(size_t bytes) = 0;
+};
 
 // Hands out consecutive aligned fields. With a null base it only measures.
 class Cursor {
@@ -96,10 +100,10 @@ struct ImageState {
 
 // Measures a State, allocates its buffer and lays the State out in it.
 template <typename State, typename... Sizes>
-State allocateState(const Allocator& allocate, Sizes... sizes) {
+State allocateState(Buffer& buffer, Sizes... sizes) {
   Cursor measure(nullptr);
   static_cast<void>(State(measure, sizes...));
-  Cursor cursor(allocate(measure.bufferSize()));
+  Cursor cursor(buffer.allocate(measure.bufferSize()));
   return State(cursor, sizes...);
 }
 

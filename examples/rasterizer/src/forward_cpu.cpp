@@ -56,7 +56,8 @@ TINY_STAGE void renderCPU(const Range* ranges, const uint32_t* point_list, int W
       Pixel pixel{x, y};
       for (uint32_t i = range.begin; i < range.end && !pixel.done; ++i) {
         const uint32_t id = point_list[i];
-        blendSplat(pixel, i - range.begin + 1, points_xy_image[id], conic_opacity[id], features[id]);
+        blendSplat(pixel, i - range.begin + 1, points_xy_image[id], conic_opacity[id],
+                   features[id]);
       }
       storePixel(pixel, W, H, *bg_color, final_T, n_contrib, out_color);
     }
@@ -109,18 +110,18 @@ void sortByKey(int count, const BinningState& state) {
 
 }  // namespace
 
-int forward(const Allocator& geometryBuffer, const Allocator& binningBuffer,
-            const Allocator& imageBuffer, int P, int D, int M, const Vec3* background, int width,
-            int height, const Vec3* means3D, const Vec3* shs, const Vec3* colors_precomp,
-            const float* opacities, const Vec3* scales, float scale_modifier, const Quat* rotations,
-            const float* cov3D_precomp, const float* viewmatrix, const float* projmatrix,
-            const Vec3* cam_pos, float tan_fovx, float tan_fovy, bool prefiltered, bool guarded,
-            float* out_color, int* radii) {
+int forward(Buffer& geomBuffer, Buffer& binningBuffer, Buffer& imgBuffer, int P, int D, int M,
+            const Vec3* background, int width, int height, const Vec3* means3D, const Vec3* shs,
+            const Vec3* colors_precomp, const float* opacities, const Vec3* scales,
+            float scale_modifier, const Quat* rotations, const float* cov3D_precomp,
+            const float* viewmatrix, const float* projmatrix, const Vec3* cam_pos, float tan_fovx,
+            float tan_fovy, bool prefiltered, bool guarded, float* out_color, int* radii,
+            CUstream_st* /*stream*/, bool /*debug*/) {
   const float focal_x = width / (2 * tan_fovx);
   const float focal_y = height / (2 * tan_fovy);
   const TileGrid grid = tileGrid(width, height);
-  const auto geomState = allocateState<GeometryState>(geometryBuffer, P, /*scratch_bytes=*/0);
-  const auto imgState = allocateState<ImageState>(imageBuffer, width * height);
+  const auto geomState = allocateState<GeometryState>(geomBuffer, P, /*scratch_bytes=*/0);
+  const auto imgState = allocateState<ImageState>(imgBuffer, width * height);
 
   preprocessCPU(P, D, M, means3D, scales, scale_modifier, rotations, opacities, shs,
                 geomState.clamped, cov3D_precomp, colors_precomp, viewmatrix, projmatrix, cam_pos,

@@ -91,7 +91,8 @@ namespace {
 
 void check(cudaError_t status, const char* stage) {
   if (status == cudaSuccess) return;
-  throw std::runtime_error(std::string("CUDA error in ") + stage + ": " + cudaGetErrorString(status));
+  throw std::runtime_error(std::string("CUDA error in ") + stage + ": " +
+                           cudaGetErrorString(status));
 }
 
 // Reports a failed launch and, with `debug`, a failure while the stage runs.
@@ -128,20 +129,20 @@ uint32_t readFromDevice(const uint32_t* address, cudaStream_t stream) {
 
 }  // namespace
 
-int forward(const Allocator& geometryBuffer, const Allocator& binningBuffer,
-            const Allocator& imageBuffer, int P, int D, int M, const Vec3* background, int width,
-            int height, const Vec3* means3D, const Vec3* shs, const Vec3* colors_precomp,
-            const float* opacities, const Vec3* scales, float scale_modifier, const Quat* rotations,
-            const float* cov3D_precomp, const float* viewmatrix, const float* projmatrix,
-            const Vec3* cam_pos, float tan_fovx, float tan_fovy, bool prefiltered, bool guarded,
-            float* out_color, int* radii, cudaStream_t stream, bool debug) {
+int forward(Buffer& geomBuffer, Buffer& binningBuffer, Buffer& imgBuffer, int P, int D, int M,
+            const Vec3* background, int width, int height, const Vec3* means3D, const Vec3* shs,
+            const Vec3* colors_precomp, const float* opacities, const Vec3* scales,
+            float scale_modifier, const Quat* rotations, const float* cov3D_precomp,
+            const float* viewmatrix, const float* projmatrix, const Vec3* cam_pos, float tan_fovx,
+            float tan_fovy, bool prefiltered, bool guarded, float* out_color, int* radii,
+            cudaStream_t stream, bool debug) {
   const float focal_x = width / (2 * tan_fovx);
   const float focal_y = height / (2 * tan_fovy);
   const TileGrid grid = tileGrid(width, height);
   size_t scan_bytes = 0;
   scanTiles(nullptr, scan_bytes, P, nullptr, nullptr, stream);
-  const auto geomState = allocateState<GeometryState>(geometryBuffer, P, scan_bytes);
-  const auto imgState = allocateState<ImageState>(imageBuffer, width * height);
+  const auto geomState = allocateState<GeometryState>(geomBuffer, P, scan_bytes);
+  const auto imgState = allocateState<ImageState>(imgBuffer, width * height);
 
   int num_rendered = 0;
   if (P > 0) {
@@ -149,7 +150,8 @@ int forward(const Allocator& geometryBuffer, const Allocator& binningBuffer,
         P, D, M, means3D, scales, scale_modifier, rotations, opacities, shs, geomState.clamped,
         cov3D_precomp, colors_precomp, viewmatrix, projmatrix, cam_pos, width, height, tan_fovx,
         tan_fovy, focal_x, focal_y, radii, geomState.means2D, geomState.depths, geomState.cov3D,
-        geomState.rgb, geomState.conic_opacity, grid, geomState.tiles_touched, prefiltered, guarded);
+        geomState.rgb, geomState.conic_opacity, grid, geomState.tiles_touched, prefiltered,
+        guarded);
     finishStage("preprocessCUDA", stream, debug);
     scanTiles(geomState.scan_scratch, scan_bytes, P, geomState.tiles_touched,
               geomState.point_offsets, stream);

@@ -87,7 +87,8 @@ TINY_HOST_DEVICE Cov2D projectCovariance(const Camera& camera, Vec3 view, const 
   const Vec3 ahead = matrixRow(camera.viewmatrix, 2);
   const Vec3 du = camera.focal_x / view.z * (matrixRow(camera.viewmatrix, 0) - slope_x * ahead);
   const Vec3 dv = camera.focal_y / view.z * (matrixRow(camera.viewmatrix, 1) - slope_y * ahead);
-  return {bilinear(du, cov, du) + kLowPass, bilinear(du, cov, dv), bilinear(dv, cov, dv) + kLowPass};
+  return {bilinear(du, cov, du) + kLowPass, bilinear(du, cov, dv),
+          bilinear(dv, cov, dv) + kLowPass};
 }
 
 TINY_HOST_DEVICE float determinant(Cov2D cov) { return cov.xx * cov.yy - cov.xy * cov.xy; }
