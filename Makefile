@@ -1,0 +1,33 @@
+PYTHON ?= python3
+TORCH := torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint tools clean
+
+demo: tools .venv/.demo
+	$(BIN)/gdb-torch demo
+
+test: tools .venv/.dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+tools:
+	@sh scripts/install-tools.sh
+
+.venv/.demo: pyproject.toml setup.py
+	@echo "==> Making an environment in .venv with $(TORCH)"
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install $(TORCH) -e '.[demo]'
+	@touch $@
+
+.venv/.dev: .venv/.demo
+	@echo "==> Adding the test tools"
+	$(BIN)/python -m pip install -e '.[dev]'
+	@touch $@
+
+clean:
+	rm -rf .venv .cache build dist *.egg-info

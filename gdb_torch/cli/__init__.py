@@ -1,0 +1,1 @@
+"""The `gdb-torch` command. Each subcommand is a module with `configure` and `execute`."""

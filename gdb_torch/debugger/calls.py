@@ -1,0 +1,80 @@
+"""Calling functions in the debugged process: the last resort, and never from a printer."""
+
+from __future__ import annotations
+
+import mmap
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Iterator
+
+import gdb
+
+from ..errors import Unavailable
+from . import cuda, frames, process, settings
+
+_ALLOCATOR = ("malloc", "_int_free", "_int_realloc", "_int_memalign", "calloc", "sysmalloc")
+
+
+def _refuse_unsafe_stop() -> None:
+    if not process.is_live():
+        raise Unavailable("that needs a running process")
+    if not settings.may_call.value or not gdb.parameter("may-call-functions"):
+        raise Unavailable('that needs a call into the process, which "may-call off" forbids')
+    if cuda.focus():
+        raise Unavailable("that needs a call into the process, which a kernel's frame cannot make")
+    for frame in frames.outwards(gdb.newest_frame(), 8):
+        name = frame.name() or ""
+        in_libc = "/libc." in (gdb.solib_name(frame.pc()) or "")
+        if in_libc and (name.endswith("free") or any(part in name for part in _ALLOCATOR)):
+            raise Unavailable(f"a call into the process could deadlock inside {name}: finish it")
+
+
+@contextmanager
+def calling(others_run: bool = False) -> Iterator[None]:
+    """Prepare the debugger for `call`, and put everything back afterwards."""
+    _refuse_unsafe_stop()
+    with ExitStack() as stack:
+        stack.enter_context(frames.selection_kept())
+        stack.enter_context(gdb.with_parameter("language", "c"))
+        stack.enter_context(gdb.with_parameter("unwindonsignal", True))
+        stack.enter_context(gdb.with_parameter("scheduler-locking", "off" if others_run else "on"))
+        for breakpoint in gdb.breakpoints():
+            if breakpoint.enabled:
+                breakpoint.enabled = False
+                stack.callback(_enable, breakpoint)
+        errno = call("__errno_location")
+        before = bytes(gdb.selected_inferior().read_memory(errno, 4))
+        try:
+            yield
+        finally:
+            with suppress(gdb.error):
+                gdb.selected_inferior().write_memory(errno, before)
+
+
+def _enable(breakpoint: gdb.Breakpoint) -> None:
+    if breakpoint.is_valid():
+        breakpoint.enabled = True
+
+
+def call(function: str | int, *arguments: int, returns: str = "long") -> int:
+    """Call a function, by name or address, that takes integers and pointers."""
+    callee = f"'{function}'" if isinstance(function, str) else hex(function)
+    signature = ", ".join(["long"] * len(arguments)) or "void"
+    text = f"(({returns} (*)({signature})) {callee})({', '.join(map(str, arguments))})"
+    try:
+        return int(gdb.parse_and_eval(text))
+    except gdb.error as error:
+        raise Unavailable(f"the call to {callee} failed: {str(error).splitlines()[0]}") from None
+
+
+@contextmanager
+def scratch(size: int) -> Iterator[int]:
+    """Memory in the process that leaves its heap, and the heap's locks, alone."""
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    address = call("mmap", 0, size, access, flags, -1, 0)
+    if address == -1:
+        raise Unavailable(f"the process cannot spare {size:,} bytes for a copy")
+    try:
+        yield address
+    finally:
+        with suppress(Unavailable):
+            call("munmap", address, size)

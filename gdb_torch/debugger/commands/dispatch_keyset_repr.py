@@ -1,0 +1,30 @@
+from __future__ import annotations
+
+import gdb
+
+from .. import layouts, tensors, values
+from ..command import Call, command
+
+
+@command("torch-dispatch-keyset-repr", "EXP")
+def torch_dispatch_keyset_repr(call: Call) -> None:
+    """Print a c10::DispatchKeySet with the names of its keys.
+
+    EXP may also give the set's bits as a number or a register, or a tensor.
+
+    Example: torch-dispatch-keyset-repr ks
+    """
+    names = layouts.current().key_names(tensors.evaluate(call.operand, _bits))
+    print(f"DispatchKeySet({', '.join(names)})")
+
+
+def _bits(value: gdb.Value) -> int:
+    found: gdb.Value | None = values.pointee(value)
+    assert found is not None
+    if tensors.is_tensor_type(found.type):
+        return tensors.from_value(found).key_set
+    if values.template_name(found.type) == "c10::DispatchKeySet":
+        found = values.member(found, "repr_")
+    if found is None or values.plain_type(found.type).code != gdb.TYPE_CODE_INT:
+        raise values.WrongType(value, "a DispatchKeySet")
+    return values.address(values.present(found))

@@ -1,0 +1,72 @@
+"""What only cuda-gdb can do: read device memory, and move between a kernel and the host."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from functools import lru_cache
+
+import gdb
+
+from ..errors import Unavailable
+from . import caches
+
+_NEVER_ALLOCATED = 0x1000
+_LARGEST_READ = 32 << 20
+
+
+@lru_cache(maxsize=None)
+def is_cuda_gdb() -> bool:
+    return "info cuda " in gdb.execute("complete info cuda ", to_string=True)
+
+
+def _read(address: int, size: int) -> bytes:
+    native = getattr(getattr(gdb, "cuda", None), "read_global_memory", None)
+    if native:
+        return bytes(native(address, size))
+    with tempfile.NamedTemporaryFile() as file, gdb.with_parameter("max-value-size", None):
+        with gdb.with_parameter("language", "c++"):
+            value = f"*(@global unsigned char*){address:#x}@{size}"
+            gdb.execute(f"dump binary value {file.name} {value}", to_string=True)
+        return file.read()
+
+
+@caches.per_stop
+def can_read() -> bool:
+    """Whether the debugger is attached to a device.
+
+    When it is not, it reads zeros at every address, so a read that must fail is the proof.
+    """
+    if not is_cuda_gdb():
+        return False
+    try:
+        _read(_NEVER_ALLOCATED, 1)
+    except (gdb.error, RuntimeError) as error:
+        return "INVALID_MEMORY_ACCESS" in str(error) or "INVALID_ADDRESS" in str(error)
+    return False
+
+
+def read(address: int, size: int) -> bytes:
+    try:
+        starts = range(0, size, _LARGEST_READ)
+        content = b"".join(_read(address + at, min(_LARGEST_READ, size - at)) for at in starts)
+        if len(content) == size:
+            return content
+    except (gdb.error, RuntimeError, OverflowError):
+        pass
+    raise Unavailable(
+        f"cannot read {size:,} bytes of device memory at {address:#x}: it is not allocated, "
+        "or was not saved in the core file"
+    )
+
+
+def focus() -> str | None:
+    """The command that returns to the focused GPU thread; None when the focus is on the host."""
+    if not is_cuda_gdb():
+        return None
+    try:
+        text = gdb.execute("cuda kernel block thread", to_string=True)
+    except gdb.error:
+        return None
+    found = re.search(r"kernel (\d+), block (\(.*?\)), thread (\(.*?\))", text)
+    return "cuda kernel {} block {} thread {}".format(*found.groups()) if found else None

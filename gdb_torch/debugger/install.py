@@ -1,0 +1,24 @@
+"""Adds gdb-torch to the running debugger. Importing other modules registers nothing."""
+
+from __future__ import annotations
+
+import gdb
+
+from . import caches, commands, printers, settings, worker
+
+_installed = False
+
+
+def install() -> None:
+    """Safe to repeat. The commands are defined anew, in case another script took their names."""
+    global _installed
+    if not hasattr(gdb, "with_parameter"):  # New in gdb 12.
+        gdb.write(f"gdb-torch needs gdb 12.1 or newer, and this is {gdb.VERSION}\n", gdb.STDERR)
+        return
+    commands.register()
+    if not _installed:
+        _installed = True
+        settings.register()
+        caches.register()
+        printers.register()
+        worker.register()

@@ -1,0 +1,36 @@
+"""Remarks, progress and errors. Remarks go to standard error, so that JSON stays alone."""
+
+from __future__ import annotations
+
+import os
+import traceback
+
+import gdb
+
+from ..errors import Error
+from . import settings
+
+
+def note(text: str) -> None:
+    gdb.write(f"gdb-torch: {text}\n", gdb.STDERR)
+    gdb.flush(gdb.STDERR)
+
+
+def progress(text: str) -> None:
+    """Rewrite the status line of a terminal; empty text clears it."""
+    if os.isatty(2):
+        os.write(2, f"\r{text}\033[K".encode())
+
+
+def wants_colour(from_tty: bool) -> bool:
+    styled = bool(gdb.parameter("style enabled")) and not os.environ.get("NO_COLOR")
+    return from_tty and styled and os.isatty(1)
+
+
+def explain(error: Exception) -> str:
+    """The one message for any exception that reaches a command's or a printer's boundary."""
+    if isinstance(error, (Error, gdb.error, gdb.GdbError)):
+        return str(error)
+    if settings.traceback.value:
+        return f"internal error in gdb-torch:\n{traceback.format_exc()}"
+    return f'internal error in gdb-torch: {error!r} ("set torch traceback on" shows where)'

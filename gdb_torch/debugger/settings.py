@@ -1,0 +1,98 @@
+"""`set torch ...` and `show torch ...`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import gdb
+
+from . import caches
+
+
+@dataclass
+class Setting:
+    name: str
+    kind: int
+    default: Any
+    subject: str
+    help: str
+    _parameter: gdb.Parameter | None = None
+
+    @property
+    def value(self) -> Any:
+        return self.default if self._parameter is None else self._parameter.value
+
+    def register(self) -> None:
+        def changed(_: object) -> str:
+            caches.forget_all()
+            return ""
+
+        members = {
+            "__doc__": self.help,
+            "set_doc": f"Set {self.subject}.",
+            "show_doc": f"Show {self.subject}.",
+            "get_set_string": changed,
+            "get_show_string": lambda _, shown: f"torch {self.name} is {shown or 'automatic'}.",
+        }
+        parameter = type("Setting", (gdb.Parameter,), members)
+        self._parameter = parameter(f"torch {self.name}", gdb.COMMAND_DATA, self.kind)
+        self._parameter.value = self.default
+
+
+python = Setting(
+    "python",
+    gdb.PARAM_OPTIONAL_FILENAME,
+    "",
+    "the Python that runs gdb-torch's analyses",
+    "It needs NumPy. When empty, the first that works is used: the launcher's, the one\n"
+    "behind gdb-torch on PATH, that of the checkout or installation, the debugged program's.",
+)
+may_call = Setting(
+    "may-call",
+    gdb.PARAM_BOOLEAN,
+    True,
+    "whether commands may call functions in the debugged program",
+    "They do so only as a last resort, and say that they did. Printers never do.",
+)
+layout = Setting(
+    "layout",
+    gdb.PARAM_OPTIONAL_FILENAME,
+    "",
+    "the layout by which tensors are decoded",
+    'Give a torch release, such as 2.13, or a file written by "gdb-torch calibrate" with the\n'
+    "program's torch. When empty, the layout is found, or measured, for the loaded libc10.so.",
+)
+traceback = Setting(
+    "traceback",
+    gdb.PARAM_BOOLEAN,
+    False,
+    "whether a fault in gdb-torch itself shows its traceback",
+    "Turn it on to report a bug.",
+)
+
+
+class _Prefix(gdb.Command):
+    """Settings of gdb-torch."""
+
+    def __init__(self, verb: str) -> None:
+        super().__init__(f"{verb} torch", gdb.COMMAND_DATA, gdb.COMPLETE_NONE, True)
+        self._verb = verb
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        if argument or self._verb == "set":
+            names = ", ".join(setting.name for setting in _all())
+            raise gdb.GdbError(f'"{self._verb} torch" takes one of: {names}')
+        for setting in _all():
+            gdb.execute(f"show torch {setting.name}")
+
+
+def _all() -> list[Setting]:
+    return [value for value in globals().values() if isinstance(value, Setting)]
+
+
+def register() -> None:
+    _Prefix("set")
+    _Prefix("show")
+    for setting in _all():
+        setting.register()

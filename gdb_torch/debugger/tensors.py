@@ -1,0 +1,160 @@
+"""From a gdb value or an expression to a decoded tensor."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Callable, TypeVar
+
+import gdb
+
+from ..errors import Unavailable
+from ..tensors import decode
+from ..tensors.tensor import Absent, NotATensor, NoTensor, Tensor
+from . import cuda, frames, layouts, memory, this, values
+from .values import WrongType
+
+T = TypeVar("T")
+
+HANDLES = ("at::Tensor", "at::TensorBase")
+OPTIONALS = ("std::optional", "c10::optional")
+# Classes that hold one tensor, or one pointer to it, and the member that does.
+_HOLDERS = {
+    "c10::intrusive_ptr": "target_",
+    "c10::MaybeOwned": "own_",
+    "c10::ExclusivelyOwned": "repr_",
+    "at::OptionalTensorRef": "ref_",
+    "at::TensorRef": "ref_",
+    "at::TensorArg": "tensor",
+    "std::reference_wrapper": "_M_data",
+    "std::shared_ptr": "_M_ptr",
+}
+
+
+def is_tensor_type(kind: gdb.Type) -> bool:
+    """Whether it is a Tensor, a TensorBase or an optional one, or a reference to those."""
+    if values.template_name(kind) in OPTIONALS:
+        inner = (values.plain_type(kind).tag or "").partition("<")[2]
+        return inner.rstrip("> ").replace("const ", "") in HANDLES
+    return values.plain_type(kind).tag in HANDLES
+
+
+def from_value(value: gdb.Value) -> Tensor:
+    refuse_if_not_reached(value)
+    return at_impl(_impl_address(value))
+
+
+def at_impl(address: int) -> Tensor:
+    try:
+        decode.impl_class(memory.objects, address)  # Garbage is no reason to calibrate.
+    except NotATensor as error:
+        raise NoTensor(f"uninitialised or destroyed tensor ({error})") from None
+    return decode.decode(memory.objects, layouts.current(), address)
+
+
+def from_expression(expression: str) -> Tensor:
+    if expression.replace(" ", "") in ("this", "*this") and frames.selected().function() is None:
+        return at_impl(this.impl_address())
+    return evaluate(expression, from_value)
+
+
+def evaluate(expression: str, convert: Callable[[gdb.Value], T]) -> T:
+    """Convert an expression's value. In a kernel, the launching host frames' names are in scope."""
+    try:
+        return convert(gdb.parse_and_eval(expression))
+    except (gdb.error, WrongType):
+        if not cuda.focus():
+            raise
+        with frames.selection_kept():
+            for frame in (f for top in frames.launching_stacks() for f in frames.outwards(top)):
+                if frame.function():
+                    frame.select()
+                    with suppress(gdb.error, WrongType):
+                        return convert(gdb.parse_and_eval(expression))
+        raise
+
+
+def refuse_if_not_reached(value: gdb.Value) -> None:
+    """A local whose declaration is still ahead may hold the stale address of a live tensor."""
+    try:
+        frame, place = gdb.selected_frame(), value.address
+    except gdb.error:
+        return
+    if place is None:
+        return
+    is_reference = value.type.strip_typedefs().code in values.REFERENCES
+    ahead = None
+    for symbol in frames.symbols(frame):
+        if symbol.type is None or not is_tensor_type(symbol.type):
+            continue
+        if (symbol.type.strip_typedefs().code in values.REFERENCES) != is_reference:
+            continue
+        with suppress(gdb.error):
+            other = symbol.value(frame).address
+            if other is not None and int(other) == int(place):
+                if not frames.not_reached(symbol, frame):
+                    return
+                ahead = symbol
+    if ahead:
+        raise NoTensor(f"uninitialised tensor (its declaration, on line {ahead.line}, has not run)")
+
+
+def _impl_address(value: gdb.Value) -> int:
+    value = values.present(value)
+    kind = values.plain_type(value.type)
+    if kind.code == gdb.TYPE_CODE_INT:
+        return bare_address(values.address(value))
+    if kind.code == gdb.TYPE_CODE_PTR:
+        if not int(value):
+            raise NoTensor("null pointer")
+        target = values.plain_type(kind.target())
+        if target.code == gdb.TYPE_CODE_VOID or target.name == "char":
+            return bare_address(values.address(value))
+        if target.code not in (gdb.TYPE_CODE_PTR, *values.RECORDS):
+            raise WrongType(value, "a tensor")
+        return _impl_address(value.dereference())
+
+    name = values.template_name(kind)
+    if name.endswith("TensorImpl") or values.derives_from(kind, ("c10::TensorImpl",)):
+        if value.address is not None:
+            return values.address(value.address)
+    elif values.derives_from(kind, HANDLES):
+        return _handle_target(value)
+    elif name in OPTIONALS:
+        return _impl_address(_optional_content(value))
+    elif name in _HOLDERS and (held := values.member(value, _HOLDERS[name])) is not None:
+        return _impl_address(held)
+    raise WrongType(value, "a tensor")
+
+
+def _handle_target(handle: gdb.Value) -> int:
+    """A Tensor is one pointer to its TensorImpl."""
+    if handle.address is not None:
+        try:
+            return memory.objects.pointer(values.address(handle.address))
+        except Unavailable as error:
+            raise NoTensor(f"uninitialised or destroyed tensor ({error})") from None
+    target = values.member(handle, "target_")
+    if target is None:
+        raise Unavailable(f"the debug info does not describe {handle.type}; give its address")
+    return values.address(values.present(target))
+
+
+def _optional_content(optional: gdb.Value) -> gdb.Value:
+    flag = values.member(optional, "_M_engaged", "__engaged_", "init_")
+    content = values.member(optional, "_M_value", "__val_", "value_")
+    if flag is None or content is None:
+        raise Unavailable(f"the debug info does not describe {optional.type}")
+    engaged = int(values.present(flag))
+    if not engaged:
+        raise Absent("empty optional (nullopt)")
+    if engaged != 1:
+        raise NoTensor(f"uninitialised or destroyed optional (its flag is {engaged})")
+    return content
+
+
+def bare_address(address: int) -> int:
+    """The TensorImpl at `address`, or behind the Tensor there."""
+    impl = this.impl_at(address)
+    if impl is None:
+        raise Unavailable(f"there is neither a Tensor nor a TensorImpl at {address:#x}")
+    return impl

@@ -1,0 +1,78 @@
+"""Looking into gdb values whose exact types vary between compilers and torch releases."""
+
+from __future__ import annotations
+
+import gdb
+
+from ..errors import Error
+from ..tensors.tensor import NoTensor
+
+REFERENCES = (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF)
+RECORDS = (gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_UNION)
+
+
+class WrongType(Error):
+    def __init__(self, value: gdb.Value, wanted: str) -> None:
+        super().__init__(f"that is a value of type {value.type}, not {wanted}")
+
+
+def plain_type(kind: gdb.Type) -> gdb.Type:
+    """The type behind typedefs, references and qualifiers."""
+    kind = kind.strip_typedefs()
+    if kind.code in REFERENCES:
+        kind = kind.target().strip_typedefs()
+    return kind.unqualified()
+
+
+def template_name(kind: gdb.Type) -> str:
+    """A class's name without template arguments or inline namespaces, such as `std::optional`."""
+    return (plain_type(kind).tag or "").partition("<")[0].replace("::__1::", "::")
+
+
+def derives_from(kind: gdb.Type, names: tuple[str, ...]) -> bool:
+    kind = plain_type(kind)
+    if kind.code != gdb.TYPE_CODE_STRUCT:
+        return False
+    bases = (field.type for field in kind.fields() if field.is_base_class and field.type)
+    return kind.tag in names or any(derives_from(base, names) for base in bases)
+
+
+def present(value: gdb.Value) -> gdb.Value:
+    """The value behind any reference, which must not be optimised out."""
+    if value.type.strip_typedefs().code in REFERENCES:
+        if value.is_optimized_out:
+            raise NoTensor("optimised out")
+        value = value.referenced_value()
+    # For an object in memory the question would read all of it.
+    if value.address is None and value.is_optimized_out:
+        raise NoTensor("optimised out")
+    return value
+
+
+def pointee(value: gdb.Value) -> gdb.Value:
+    """The object behind any references and pointers."""
+    value = present(value)
+    while value.type.strip_typedefs().code == gdb.TYPE_CODE_PTR:
+        value = present(value.dereference())
+    return value
+
+
+def member(value: gdb.Value, *names: str) -> gdb.Value | None:
+    """The shallowest member with one of `names`, searching bases and nested records."""
+    level = [value]
+    while level:
+        deeper = []
+        for record in level:
+            for field in plain_type(record.type).fields():
+                if not hasattr(field, "bitpos") or field.type is None:  # A static member.
+                    continue
+                if field.name in names and not field.is_base_class:
+                    return record[field]
+                if field.type.strip_typedefs().code in RECORDS:
+                    deeper.append(record[field])
+        level = deeper
+    return None
+
+
+def address(value: gdb.Value) -> int:
+    return int(value) & (1 << 64) - 1

@@ -1,0 +1,49 @@
+"""Messages between the debugger and the worker: a JSON header, then an optional byte payload.
+
+The debugger sends `{"call": NAME, "arguments": {...}}`. Until the worker answers `{"result": ...}`
+or `{"error": TEXT}`, it may send `{"progress": TEXT}`, and `{"read": [SPACE, ADDRESS, SIZE]}`,
+which the debugger answers with the bytes as payload or with `{"error": TEXT}`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import struct
+from typing import Any
+
+_SIZES = struct.Struct("<IQ")
+
+
+class Channel:
+    """Raises EOFError once the other side has gone."""
+
+    def __init__(self, incoming: int, outgoing: int) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+
+    def send(self, message: dict[str, Any], payload: bytes = b"") -> None:
+        header = json.dumps(message).encode()
+        for part in (_SIZES.pack(len(header), len(payload)) + header, payload):
+            remaining = memoryview(part)
+            while remaining:
+                try:
+                    remaining = remaining[os.write(self._outgoing, remaining) :]
+                except BrokenPipeError:
+                    raise EOFError from None
+
+    def receive(self) -> tuple[dict[str, Any], bytearray]:
+        header_size, payload_size = _SIZES.unpack(self._take(_SIZES.size))
+        return json.loads(self._take(header_size)), self._take(payload_size)
+
+    def _take(self, size: int) -> bytearray:
+        content = bytearray(size)
+        remaining = memoryview(content)
+        while remaining:
+            # gdb restarts interrupted system calls, so only a short wait lets Ctrl-C through.
+            if select.select([self._incoming], [], [], 0.1)[0]:
+                count = os.readv(self._incoming, [remaining])
+                if not count:
+                    raise EOFError
+                remaining = remaining[count:]
+        return content

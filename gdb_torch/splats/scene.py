@@ -1,0 +1,45 @@
+"""One rasterizer call, with each input bound to the role it plays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..tensors.array import Array
+from .profiles import Profile
+
+# The shape of one Gaussian's row of each input. A name stands for a number in the call.
+PER_GAUSSIAN: dict[str, tuple[int | str, ...]] = {
+    "means": (3,),
+    "scales": (3,),
+    "rotations": (4,),
+    "opacities": (1,),
+    "colors": (3,),
+    "sh": ("sh_count", 3),
+    "covariances": (6,),
+}
+PER_CALL: dict[str, tuple[int | str, ...]] = {
+    "view": (4, 4),
+    "projection": (4, 4),
+    "position": (3,),
+    "background": (3,),
+}
+
+
+def field_name(role: str) -> str:
+    """The `field` of a finding about `role`."""
+    return "camera" if role in ("view", "projection", "position") else role
+
+
+@dataclass(frozen=True)
+class Input:
+    variable: str  # The user's own name for it.
+    array: Array | None  # None if it cannot be located; `problem` says why.
+    problem: str = ""
+
+
+@dataclass
+class Scene:
+    profile: Profile
+    function: str  # Where the program is stopped.
+    count: int
+    inputs: dict[str, Input] = field(default_factory=dict)

@@ -1,0 +1,65 @@
+"""The named values that a rasterizer call is found in. Standard library only."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Union
+
+from ..tensors import dtypes
+from ..tensors.array import Array
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """An array that lacks its shape. Address 0 stands for an absent input."""
+
+    address: int
+    space: str
+    dtype: dtypes.DType
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A variable that exists but cannot be read."""
+
+    cause: str
+
+
+Variable = Union[Array, Pointer, Problem, int, float]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One frame's variables."""
+
+    function: str
+    in_kernel: bool
+    has_debug_info: bool
+    variables: dict[str, Variable]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "variables": {k: _encode(v) for k, v in self.variables.items()}}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Scope:
+        variables = {name: _decode(value) for name, value in record["variables"].items()}
+        return cls(**{**record, "variables": variables})
+
+
+def _encode(variable: Variable) -> Any:
+    if isinstance(variable, Array):
+        return {"array": variable.to_json()}
+    if isinstance(variable, Pointer):
+        return {"pointer": [variable.address, variable.space, variable.dtype.name]}
+    return {"problem": variable.cause} if isinstance(variable, Problem) else variable
+
+
+def _decode(record: Any) -> Variable:
+    if isinstance(record, (int, float)):
+        return record
+    if "array" in record:
+        return Array.from_json(record["array"])
+    if "pointer" in record:
+        address, space, dtype = record["pointer"]
+        return Pointer(address, space, dtypes.named(dtype))
+    return Problem(record["problem"])

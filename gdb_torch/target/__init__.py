@@ -1,0 +1,1 @@
+"""Code that runs in the debugged program's Python, which may be old and lack gdb-torch."""

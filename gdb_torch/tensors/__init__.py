@@ -1,0 +1,1 @@
+"""Array descriptors, dtypes, torch's object layouts and tensor text. Standard library only."""

@@ -1,0 +1,123 @@
+"""The array descriptor: one description for a tensor, a raw pointer or a field of a buffer."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Callable, Sequence
+
+from . import dtypes
+from .dtypes import DType, Number
+
+HOST = "host"
+DEVICE = "device"
+ZEROS = "zeros"  # torch's storage-less tensors of zeros.
+
+# read(space, address, size) returns exactly `size` bytes, or raises Unavailable.
+Reader = Callable[[str, int, int], bytes]
+
+# Neighbours are fetched together when the gap between them costs less than another read.
+# On the host the gap stays under a page, so that it never holds an unmapped one.
+_GAP = {DEVICE: 128 << 10}
+_HOST_GAP = 256
+
+
+def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Array:
+    address: int  # Of the first element.
+    space: str
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In elements.
+    device: str = "cpu"
+    conjugate: bool = False  # torch's lazy views: applied to each element as it is read.
+    negative: bool = False
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """Bytes from the first element to the end of the last."""
+        if not self.numel:
+            return 0
+        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        return (last + 1) * self.dtype.size
+
+    @property
+    def is_contiguous(self) -> bool:
+        steps = zip(self.shape, self.strides, contiguous_strides(self.shape))
+        return not self.numel or all(size == 1 or have == want for size, have, want in steps)
+
+    def rows(self, start: int, stop: int) -> Array:
+        """The view `[start:stop]`."""
+        return replace(
+            self,
+            address=self.address + start * self.strides[0] * self.dtype.size,
+            shape=(max(0, min(stop, self.shape[0]) - start), *self.shape[1:]),
+        )
+
+    def offsets(self, indices: Sequence[Sequence[int]]) -> list[int]:
+        """Element offsets of the product of `indices`, one list an axis, in row-major order."""
+        offsets = [0]
+        for along, stride in zip(indices, self.strides):
+            offsets = [offset + index * stride for offset in offsets for index in along]
+        return offsets
+
+    def offset(self, position: int) -> int:
+        """The element offset of the `position`-th element in row-major order."""
+        offset = 0
+        for size, stride in zip(reversed(self.shape), reversed(self.strides)):
+            position, index = divmod(position, size)
+            offset += index * stride
+        return offset
+
+    def fetch(self, read: Reader, first: int, count: int) -> bytes:
+        """The bytes of `count` neighbouring elements of memory from offset `first`."""
+        size = self.dtype.size
+        if self.space == ZEROS:
+            return bytes(count * size)
+        return read(self.space, self.address + first * size, count * size)
+
+    def gather(self, read: Reader, offsets: Sequence[int]) -> list[Number]:
+        """The values at `offsets`, reading little else."""
+        size = self.dtype.size
+        gap = _GAP.get(self.space, _HOST_GAP) // size
+        runs: list[list[int]] = []
+        for offset in sorted(set(offsets)):
+            if runs and offset - runs[-1][-1] <= gap:
+                runs[-1].append(offset)
+            else:
+                runs.append([offset])
+        stored = {}
+        for run in runs:
+            raw = self.fetch(read, run[0], run[-1] - run[0] + 1)
+            for offset in run:
+                at = (offset - run[0]) * size
+                stored[offset] = raw[at : at + size]
+        values = self.dtype.decode(b"".join(stored[offset] for offset in offsets))
+        if self.conjugate:
+            values = [value.conjugate() for value in values]
+        if self.negative:
+            values = [self._negate(value) for value in values]
+        return values
+
+    def _negate(self, value: Number) -> Number:
+        if not isinstance(value, int):
+            return -value
+        modulus = 1 << 8 * self.dtype.size
+        lowest = 0 if self.dtype.name.startswith("u") else -modulus // 2
+        return (-value - lowest) % modulus + lowest
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "dtype": self.dtype.name}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Array:
+        sizes = {key: tuple(record[key]) for key in ("shape", "strides")}
+        return cls(**{**record, **sizes, "dtype": dtypes.named(record["dtype"])})

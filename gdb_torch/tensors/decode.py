@@ -1,0 +1,195 @@
+"""Decoding a c10::TensorImpl from its bytes. Memory is assumed corrupt until it passes checks."""
+
+from __future__ import annotations
+
+import math
+import struct
+from contextlib import suppress
+from dataclasses import replace
+
+from ..errors import Unavailable
+from . import autograd, dtypes
+from .array import DEVICE, HOST, ZEROS, Array
+from .layout import Layout
+from .objects import Objects, name_parts
+from .tensor import DENSE, Absent, NotATensor, NoTensor, Tensor
+
+_MOST_DIMS = 4096
+_MOST_REFERENCES = 1 << 28
+_UNDEFINED = "undefined tensor (default-constructed or moved from)"
+# c10::DeviceType is part of torch's serialised formats, so these numbers are fixed.
+_DEVICE_TYPES = {"cpu": 0, "cuda": 1, "meta": 14}
+# By the start of a dispatch key's name: tensors whose elements are not simply in their storage.
+_KINDS = {
+    "Python": "subclass",
+    "Fake": "fake",
+    "Functionalize": "functional",
+    "FuncTorchBatched": "batched",
+    "Batched": "batched",
+    "FuncTorchGradWrapper": "grad-tracking",
+    "Sparse": "sparse",
+    "Quantized": "quantized",
+    "NestedTensor": "nested",
+    "Mkldnn": "mkldnn",
+}
+_KINDS_WITH_SHAPE = (DENSE, "sparse", "quantized", "mkldnn")
+
+
+def impl_class(objects: Objects, address: int) -> str | None:
+    """The class of the TensorImpl at `address`, or None where class names cannot be read.
+
+    Names lie in torch's libraries, which a core file from another machine does not bring along.
+    """
+    try:
+        type_info = objects.type_info(address)
+    except Unavailable:
+        raise NotATensor(f"there is no TensorImpl at {address:#x}") from None
+    try:
+        name = "::".join(name_parts(objects.type_name(type_info)))
+    except Unavailable:
+        return None
+    with suppress(Unavailable):
+        for _ in range(8):  # A class with one base keeps that base's type_info after its name.
+            if objects.type_name(type_info) == "N3c1010TensorImplE":
+                return name
+            type_info = objects.pointer(type_info + 16)
+    raise NotATensor(f"the object at {address:#x} is not a TensorImpl")
+
+
+def decode(objects: Objects, layout: Layout, address: int) -> Tensor:
+    """The tensor whose TensorImpl is at `address`."""
+    class_name = impl_class(objects, address)
+    if class_name == "c10::UndefinedTensorImpl":
+        raise Absent(_UNDEFINED)
+    try:
+        tensor = _decode(objects, layout, address, class_name)
+        return autograd.annotate(objects, layout.offsets, tensor)
+    except NoTensor:
+        raise
+    except Unavailable as error:
+        raise Unavailable(
+            f"the tensor at {address:#x} fails its checks: {error}. Either it is corrupt, or the "
+            f"layout of torch {layout.torch} from {layout.source} does not fit this program "
+            '(see "help set torch layout")'
+        ) from None
+
+
+def _decode(objects: Objects, layout: Layout, address: int, class_name: str | None) -> Tensor:
+    at = layout.offsets
+    key_set = objects.pointer(address + at.key_set)
+    if class_name is None and not key_set and not objects.pointer(address + at.storage):
+        raise Absent(_UNDEFINED)
+    references = objects.number("I", address + at.refcount)
+    if not 0 < references < _MOST_REFERENCES - 1:
+        raise NoTensor("destroyed tensor (nothing holds a reference to it)")
+    keys = layout.key_names(key_set)
+    kind = _kind(keys, class_name)
+    dtype_number = objects.number("H", address + at.dtype)
+    if dtype_number not in layout.dtypes:
+        raise Unavailable(f"its dtype number is {dtype_number}")
+    tensor = Tensor(
+        address=address,
+        kind=kind,
+        dtype=dtypes.named(layout.dtypes[dtype_number]),
+        shape=None,
+        device=_device(objects, layout, address, key_set, kind),
+        key_set=key_set,
+        array=None,
+        problem=f"the elements of a {kind} tensor cannot be read from memory",
+        python_type=_python_type(objects, layout, address),
+        named="Named" in keys,
+    )
+    if kind not in _KINDS_WITH_SHAPE:
+        return tensor
+    shape, strides = _sizes_and_strides(objects, layout, address)
+    tensor = replace(tensor, shape=shape)
+    return _locate(objects, layout, tensor, shape, strides, keys) if kind == DENSE else tensor
+
+
+def _kind(keys: list[str], class_name: str | None) -> str:
+    for start, kind in _KINDS.items():
+        if any(key.startswith(start) and key != "PythonTLSSnapshot" for key in keys):
+            return kind
+    return DENSE if class_name in (None, "c10::TensorImpl") else str(class_name)
+
+
+def _device(objects: Objects, layout: Layout, address: int, key_set: int, kind: str) -> str:
+    number, index = struct.unpack("<bb", objects.read(address + layout.offsets.device, 2))
+    backend = (layout.backend(key_set) or "").lower()
+    name = next((name for name, known in _DEVICE_TYPES.items() if known == number), backend)
+    if not name or index < -1 or (kind == DENSE and name != backend):
+        raise Unavailable(f"its device (type {number}) disagrees with its dispatch keys")
+    if name in _DEVICE_TYPES and number != _DEVICE_TYPES[name]:
+        raise Unavailable(f"its device type is {number}")
+    return name if index < 0 else f"{name}:{index}"
+
+
+def _python_type(objects: Objects, layout: Layout, address: int) -> str | None:
+    at = layout.offsets
+    wrapper = objects.pointer(address + at.pyobj) & ~1  # Older releases keep a flag in bit 0.
+    with suppress(Unavailable):
+        return objects.python_type_name(wrapper, at.py_type, at.py_type_name) if wrapper else None
+    return None
+
+
+def _sizes_and_strides(
+    objects: Objects, layout: Layout, address: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    at = layout.offsets
+    ndim = objects.pointer(address + at.ndim)
+    if ndim > _MOST_DIMS:
+        raise Unavailable(f"it has {ndim} dimensions")
+    if ndim <= at.inline_dims:
+        places = (address + at.sizes, address + at.strides)
+    else:
+        outside = objects.pointer(address + at.sizes)
+        places = (outside, outside + 8 * ndim)
+    shape, strides = (struct.unpack(f"<{ndim}q", objects.read(p, 8 * ndim)) for p in places)
+    numel = objects.number("q", address + at.numel)
+    if min(shape, default=0) < 0 or math.prod(shape) != numel:
+        raise Unavailable(f"its sizes {list(shape[:8])} do not multiply to its numel, {numel}")
+    return shape, strides
+
+
+def _locate(
+    objects: Objects,
+    layout: Layout,
+    tensor: Tensor,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    keys: list[str],
+) -> Tensor:
+    """Add where the elements of a dense tensor are."""
+    at = layout.offsets
+    device_type = tensor.device.partition(":")[0]
+    if device_type == "meta":
+        return replace(tensor, problem="a meta tensor has no elements")
+    if device_type not in ("cpu", "cuda"):
+        return replace(tensor, problem=f"memory on {tensor.device} cannot be read")
+    array = Array(
+        address=0,
+        space=ZEROS,
+        dtype=tensor.dtype,
+        shape=shape,
+        strides=strides,
+        device=tensor.device,
+        conjugate="Conjugate" in keys,
+        negative="Negative" in keys,
+    )
+    if "ZeroTensor" in keys or not array.numel:
+        return replace(tensor, array=array, problem="")
+
+    offset = objects.number("q", tensor.address + at.storage_offset)
+    if offset < 0 or any(stride < 0 and size > 1 for size, stride in zip(shape, strides)):
+        raise Unavailable(f"its strides are {list(strides[:8])} and its offset is {offset}")
+    storage = objects.pointer(tensor.address + at.storage)
+    objects.type_info(storage)
+    data, nbytes = objects.pointer(storage + at.data), objects.number("q", storage + at.nbytes)
+    start = offset * tensor.dtype.size
+    if not data:
+        return replace(tensor, problem="its storage was freed, or never allocated")
+    if start + array.span > nbytes:
+        problem = f"it needs {start + array.span:,} bytes, but its storage holds {nbytes:,}"
+        return replace(tensor, problem=problem)
+    array = replace(array, address=data + start, space=HOST if device_type == "cpu" else DEVICE)
+    return replace(tensor, array=array, problem="")

@@ -1,0 +1,69 @@
+"""Reading C++ and Python objects from bytes alone: no symbols, no debug info, no calls."""
+
+from __future__ import annotations
+
+import re
+import struct
+from typing import Callable
+
+from ..errors import Unavailable
+
+_PAGE = 4096
+_LONGEST_NAME = 1024
+
+
+class Objects:
+    """Typed reads over host memory. Every method raises Unavailable for unreadable memory."""
+
+    def __init__(self, read: Callable[[int, int], bytes]) -> None:
+        self.read = read
+
+    def number(self, code: str, address: int) -> int:
+        return int(struct.unpack("<" + code, self.read(address, struct.calcsize(code)))[0])
+
+    def pointer(self, address: int) -> int:
+        return self.number("Q", address)
+
+    def string(self, address: int) -> str:
+        """A C string that is fit to print."""
+        raw = b""
+        while b"\0" not in raw and len(raw) < _LONGEST_NAME:
+            at = address + len(raw)
+            raw += self.read(at, min(128, _PAGE - at % _PAGE))
+        text = raw.partition(b"\0")[0].decode(errors="replace")
+        if not text or not text.isprintable():
+            raise Unavailable(f"there is no name at {address:#x}")
+        return text
+
+    def type_info(self, address: int) -> int:
+        """The std::type_info of the polymorphic object at `address` (Itanium C++ ABI)."""
+        vtable = self.pointer(address)
+        offset_to_top, type_info = struct.unpack("<qQ", self.read(vtable - 16, 16))
+        if offset_to_top or vtable % 8 or type_info % 8:
+            raise Unavailable(f"there is no C++ object at {address:#x}")
+        self.pointer(type_info + 8)
+        return int(type_info)
+
+    def type_name(self, type_info: int) -> str:
+        """The mangled name in a std::type_info."""
+        return self.string(self.pointer(type_info + 8)).lstrip("*")
+
+    def python_type_name(self, address: int, type_offset: int, name_offset: int) -> str:
+        """`type(x).__name__` for the PyObject at `address`."""
+        python_type = self.pointer(address + type_offset)
+        return self.string(self.pointer(python_type + name_offset)).rpartition(".")[2]
+
+
+def name_parts(mangled: str) -> list[str]:
+    """The identifiers in a mangled type name; a "<" marks where template arguments begin."""
+    parts = []
+    at = 0
+    token = re.compile(r"S[0-9A-Z]*_|L[a-z]n?\d+E|(\d+)|(I)")
+    while match := token.search(mangled, at):
+        at = match.end()
+        if match.group(1):
+            parts.append(mangled[at : at + int(match.group(1))])
+            at += int(match.group(1))
+        elif match.group(2):
+            parts.append("<")
+    return parts

@@ -1,0 +1,46 @@
+"""A tensor in one line, for `print`, `info locals` and backtraces."""
+
+from __future__ import annotations
+
+from ..errors import Unavailable
+from .array import Array, Reader
+from .dtypes import Number
+from .tensor import DENSE, Tensor
+
+FIRST_VALUES = 6
+
+
+def describe(tensor: Tensor) -> str:
+    """All but the values, such as `Tensor float32[4, 3] cuda:0 requires_grad`."""
+    words = [tensor.python_type or "Tensor"]
+    if tensor.kind != DENSE:
+        words.append(f"({tensor.kind})")
+    words.append(tensor.dtype.name + ("" if tensor.shape is None else str(list(tensor.shape))))
+    words.append(tensor.device)
+    if tensor.grad_fn:
+        words.append(f"grad_fn=<{tensor.grad_fn}>")
+    elif tensor.requires_grad:
+        words.append("requires_grad")
+    return " ".join(words)
+
+
+def summary(tensor: Tensor, read: Reader, most: int = FIRST_VALUES) -> str:
+    if tensor.device == "meta":
+        return describe(tensor)
+    try:
+        values = first_values(tensor.elements(), read, most)
+    except Unavailable as error:
+        values = f"<values unavailable: {error}>"
+    return f"{describe(tensor)} {values}"
+
+
+def first_values(array: Array, read: Reader, most: int) -> str:
+    count = min(most, array.numel)
+    values = array.gather(read, [array.offset(position) for position in range(count)])
+    return "{" + ", ".join([*map(_short, values), *["..."] * (count < array.numel)]) + "}"
+
+
+def _short(value: Number) -> str:
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.5g}"

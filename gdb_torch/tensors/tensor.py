@@ -1,0 +1,44 @@
+"""A decoded tensor: what is known of it, and why the rest is not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..errors import Unavailable
+from .array import Array
+from .dtypes import DType
+
+DENSE = "dense"
+
+
+class NoTensor(Unavailable):
+    """The value holds no tensor: it is undefined, empty, uninitialised or optimised out."""
+
+
+class Absent(NoTensor):
+    """The program itself would see no tensor here: it is undefined, or an empty optional."""
+
+
+class NotATensor(Unavailable):
+    """The bytes at an address are not a TensorImpl at all."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    address: int  # Of its TensorImpl.
+    kind: str  # DENSE, or a word for why its elements are not simply in its storage.
+    dtype: DType
+    shape: tuple[int, ...] | None  # None where the object does not hold it.
+    device: str
+    key_set: int
+    array: Array | None  # None when the elements cannot be located; `problem` says why.
+    problem: str = ""
+    requires_grad: bool = False
+    grad_fn: str | None = None
+    python_type: str | None = None  # The class of its Python object, if it has one.
+    named: bool = False  # Whether its dimensions have names.
+
+    def elements(self) -> Array:
+        if self.array is None:
+            raise Unavailable(self.problem)
+        return self.array

@@ -1,0 +1,26 @@
+"""Metadata is in pyproject.toml. This file puts `csrc` and `examples` inside the package."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+BUNDLED = ["csrc", "examples"]
+SOURCES = ["*.py", "*.h", "*.cpp", "*.cu", "*.md", "*.cmake"]
+
+
+def sources(folder: str) -> list:
+    found = (path.relative_to(folder) for glob in SOURCES for path in Path(folder).rglob(glob))
+    return sorted(str(path) for path in found if "build" not in path.parts)
+
+
+setup(
+    packages=[*find_packages(include=["gdb_torch*"]), *(f"gdb_torch.{name}" for name in BUNDLED)],
+    package_dir={f"gdb_torch.{name}": name for name in BUNDLED},
+    package_data={
+        "gdb_torch": ["py.typed"],
+        "gdb_torch.tensors": ["releases/*.json"],
+        "gdb_torch.splats.profiles": ["*.json"],
+        **{f"gdb_torch.{name}": sources(name) for name in BUNDLED},
+    },
+    include_package_data=False,
+)

@@ -1,0 +1,57 @@
+import os
+import sys
+
+import pytest
+from harness import CACHE, DATA, HAS_GPU, PROGRAMS, Session, built, torch_flags, torch_libraries
+
+from gdb_torch.cli import demo
+
+os.environ["GDB_TORCH_CACHE"] = str(CACHE / "gdb-torch")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not HAS_GPU:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(scope="session")
+def rasterizer():
+    """A folder with a debug build of the example."""
+    return demo.build_example(sys.executable)
+
+
+@pytest.fixture(scope="session")
+def probe():
+    plain = built("probe.o", "-c", "-g", *torch_flags(), PROGRAMS / "probe.cpp")
+    fast = built("optimised.o", "-c", "-g", "-O2", *torch_flags(), PROGRAMS / "optimised.cpp")
+    return built("probe.so", "-shared", plain, fast, *torch_libraries())
+
+
+@pytest.fixture(scope="session")
+def libtorch_program():
+    arguments = ["-g", "-DPROBE_MAIN", *torch_flags(), PROGRAMS / "probe.cpp", *torch_libraries()]
+    return built("libtorch_program", *arguments)
+
+
+@pytest.fixture(scope="session")
+def shared_session(tmp_path_factory, probe, rasterizer):
+    with Session(tmp_path_factory.mktemp("session"), probe, rasterizer) as session:
+        yield session
+
+
+@pytest.fixture
+def gdb(shared_session):
+    """The debugger that most tests share. What a test leaves running ends before the next."""
+    yield shared_session
+    for setting in ("layout", "may-call on", f"python {sys.executable}"):
+        shared_session(f"set torch {setting}")
+    shared_session.finish()
+
+
+@pytest.fixture
+def spring_gaus():
+    path = DATA / "spring-gaus.snapshot_fw.dump"
+    if not path.exists():
+        pytest.skip("needs the shared data folder")
+    return path

@@ -1,0 +1,95 @@
+// Places to stop at, built with plain -g. Python calls them through ctypes with TensorImpl
+// addresses; with PROBE_MAIN this is a LibTorch program instead.
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/arange.h>
+
+#include <thread>
+#include <vector>
+
+using Alias = const at::Tensor&;
+using Handle = at::Tensor;
+struct Derived : at::Tensor {
+  explicit Derived(const at::Tensor& tensor) : at::Tensor(tensor) {}
+};
+struct Layer {
+  at::Tensor weight;
+};
+
+at::Tensor global;
+
+// Tests break here and go up one frame.
+extern "C" __attribute__((noinline)) void stop_here() { asm volatile(""); }
+
+at::Tensor borrow(void* impl) {
+  using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  return at::Tensor(Pointer::reclaim_copy(static_cast<c10::TensorImpl*>(impl)));
+}
+
+void with_arguments(const at::Tensor& reference, Alias alias, at::Tensor&& rvalue, Handle value,
+                    const at::Tensor* pointer, c10::IntArrayRef sizes, c10::DispatchKeySet keys) {
+  const at::TensorBase& base = reference;
+  const at::Tensor** twice = &pointer;
+  c10::TensorImpl* impl = reference.unsafeGetTensorImpl();
+  void* untyped = impl;
+  c10::optional<at::Tensor> some = reference, none;
+  c10::MaybeOwned<at::Tensor> borrowed = c10::MaybeOwned<at::Tensor>::borrowed(reference);
+  Derived derived(reference);
+  Layer layer{reference};
+  at::Tensor undefined, moved = reference;
+  at::Tensor taken = std::move(moved);
+  const at::Tensor* null = nullptr;
+  c10::IntArrayRef nothing;
+  const float weights[] = {1, 2};
+  c10::ArrayRef<float> floats(weights);
+  int number = 7;
+  stop_here();
+  at::Tensor later = reference;
+  const at::Tensor& later_reference = later;
+  stop_here();
+}
+
+extern "C" void forms(void** impls, long) {
+  const at::Tensor t = borrow(impls[0]);
+  global = t;
+  // The second call finds the first one's addresses still on the stack.
+  for (int i = 0; i < 2; ++i) with_arguments(t, t, at::Tensor(t), t, &t, t.sizes(), t.key_set());
+  global.reset();
+}
+
+extern "C" void show(void** impls, long count) {
+  std::vector<at::Tensor> held;
+  for (long i = 0; i < count; ++i) held.push_back(borrow(impls[i]));
+  const at::Tensor* all = held.data();
+  const at::Tensor& t = all[0];
+  stop_here();
+}
+
+extern "C" void show_in_thread(void** impls, long count) { std::thread(show, impls, count).join(); }
+
+// Calls methods that live in torch's libraries, where there is no debug info.
+extern "C" void methods(void** impls, long) {
+  const at::Tensor first = borrow(impls[0]), second = borrow(impls[1]);
+  stop_here();
+  for (const at::Tensor* each : {&second, &first}) {
+    // In the second round the slot for the result still holds the address of a live tensor.
+    const at::TensorBase copy = each->variable_data();
+    global = at::Tensor(copy);
+  }
+  first.set_data(second);
+  global.reset();
+}
+
+extern "C" void pointers(void** addresses, long) {
+  const float* means = static_cast<float*>(addresses[0]);
+  const float* scales = static_cast<float*>(addresses[1]);
+  const int N = 4;
+  stop_here();
+}
+
+#ifdef PROBE_MAIN
+int main() {
+  const at::Tensor t = at::arange(12, at::kFloat).reshape({3, 4}).t();
+  void* impl = t.unsafeGetTensorImpl();
+  show(&impl, 1);
+}
+#endif

@@ -1,0 +1,124 @@
+"""Device memory, on a real GPU."""
+
+import pytest
+from harness import Session
+from test_splat_inspect import BROKEN, SET_UP, assert_broken_scene, finding, stop_in
+
+from gdb_torch.cli import debuggers
+
+pytestmark = pytest.mark.gpu
+
+SAMPLES = """
+    import samples
+    tensors, texts = samples.printable(range(60), "cuda")
+    tell(texts)
+    show(*tensors)
+"""
+
+
+@pytest.fixture(scope="module")
+def cuda_gdb(tmp_path_factory, probe, rasterizer):
+    options = {"debugger": debuggers.choose(None), "env": {"CUDA_LAUNCH_BLOCKING": "1"}}
+    assert "cuda-gdb" in options["debugger"]
+    with Session(tmp_path_factory.mktemp("cuda"), probe, rasterizer, **options) as session:
+        yield session
+
+
+def test_before_cuda_starts_the_zeros_of_cuda_gdb_are_not_believed(cuda_gdb):
+    check = "python import gdb_torch.debugger.cuda as cuda; print(cuda.can_read())"
+    assert cuda_gdb(check) == "False"
+
+
+@pytest.mark.parametrize("debugger", ["cuda_gdb", "gdb"])
+def test_random_tensors_at_a_host_breakpoint(request, debugger):
+    session = request.getfixturevalue(debugger)
+    session.start(SAMPLES)
+    assert len(session.told()) > 45
+    for index, text in enumerate(session.told()):
+        assert session.repr(f"all[{index}]") == text
+
+
+def test_print_reads_the_device_with_no_call(cuda_gdb):
+    cuda_gdb.start("show(torch.arange(1, 9, device='cuda'))")
+    shown = cuda_gdb("with may-call-functions off -- print t")
+    assert shown.endswith("Tensor int64[8] cuda:0 {1, 2, 3, 4, 5, 6, ...}")
+
+
+def test_older_cuda_gdbs_way_of_reading(cuda_gdb):
+    cuda_gdb.start("show(torch.arange(1, 4, device='cuda'))")
+    cuda_gdb("python native = vars(gdb.cuda).pop('read_global_memory', None)")
+    shown = cuda_gdb.repr("t")
+    cuda_gdb("python gdb.cuda.read_global_memory = native")
+    assert shown == "tensor([1, 2, 3], device='cuda:0')"
+
+
+def test_plain_gdb_copies_only_when_asked_and_says_so(gdb):
+    gdb.start("t = torch.ones(2, device='cuda'); call('show_in_thread', t); tell(t.sum().item())")
+    assert gdb.print("t").startswith("Tensor float32[2] cuda:0 <values unavailable: they are on")
+    before = gdb("frame"), gdb("info breakpoints"), gdb("show scheduler-locking")
+    assert gdb("torch-tensor-repr t").splitlines() == [
+        "gdb-torch: called cuMemcpyDtoH in the process to copy device memory",
+        "Python-level repr of t:",
+        "tensor([1., 1.], device='cuda:0')",
+    ]
+    assert (gdb("frame"), gdb("info breakpoints"), gdb("show scheduler-locking")) == before
+    gdb("set torch may-call off")
+    assert '"may-call off" forbids' in gdb("torch-tensor-repr t")
+    gdb.finish()
+    assert gdb.told() == 2
+
+
+def test_a_copy_does_not_spoil_a_graph_capture(gdb):
+    gdb.start("""
+        t = torch.ones(2, device="cuda")
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            doubled = t * 2
+            show(t)
+        graph.replay()
+        tell(doubled.tolist())
+    """)
+    assert gdb.repr("t") == "tensor([1., 1.], device='cuda:0')"
+    gdb.finish()
+    assert gdb.told() == [2, 2]
+
+
+@pytest.mark.parametrize("debugger", ["cuda_gdb", "gdb"])
+def test_a_device_address_in_a_cpu_tensor_is_not_shown_as_zeros(request, debugger):
+    session = request.getfixturevalue(debugger)
+    session.start("""
+        t = torch.ones(4, device="cuda")
+        show(torch.frombuffer((ctypes.c_float * 4).from_address(t.data_ptr()), dtype=t.dtype))
+    """)
+    assert session.print("t").endswith("are not host memory>")
+
+
+def test_splats_in_plain_gdb(gdb):
+    stop_in(gdb, BROKEN, "tiny::gpu::forward", "cuda")
+    assert_broken_scene(gdb.json("splat-inspect --json"), gdb.told())
+
+
+def test_a_real_crash_inside_the_preprocess_kernel(cuda_gdb, spring_gaus):
+    scene = f"args = Arguments(*torch.load({str(spring_gaus)!r}, weights_only=True))"
+    stop_in(cuda_gdb, f"{scene}; tell(repr(args.rotations.cuda()))", "preprocessCUDA", "cuda")
+    cuda_gdb("cuda block 3 thread 5")
+    before = cuda_gdb("cuda kernel block thread"), cuda_gdb("frame")
+    report = cuda_gdb.json("splat-inspect --json")
+    found = finding(report, "non-finite", "rotations")
+    assert (report["count"], found["count"], found["first"][:3]) == (49561, 39028, [0, 1, 2])
+    assert "preprocessCUDA" in report["function"]
+    assert cuda_gdb.repr("rotations") == cuda_gdb.told()
+    assert (cuda_gdb("cuda kernel block thread"), cuda_gdb("frame")) == before
+
+
+def test_after_a_fault(cuda_gdb):
+    """The last to use the shared cuda-gdb: the program does not survive it."""
+    stop = cuda_gdb.start(
+        f"{SET_UP}{BROKEN}\nimport json\nargs = args.to('cuda')\n"
+        "tell([json.loads((folder / 'told.json').read_text()), repr(args.colors)])\n"
+        "set_guarded(False); rasterize(args)"
+    )
+    assert "CUDA_EXCEPTION" in stop
+    scene, colors = cuda_gdb.told()
+    assert cuda_gdb.repr("colors") == colors
+    assert_broken_scene(cuda_gdb.json("splat-inspect --json"), scene)

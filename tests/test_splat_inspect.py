@@ -1,0 +1,138 @@
+"""splat-inspect in the example rasterizer."""
+
+import pytest
+
+ENTRY = "RasterizeGaussians"
+SET_UP = """
+import math
+from tiny_rasterizer import Arguments, rasterize, scenes, set_guarded
+
+def indices(mask):
+    return mask.nonzero().flatten().tolist()
+
+def full(packed):
+    return packed[:, [0, 1, 2, 1, 3, 4, 2, 4, 5]].reshape(-1, 3, 3).double()
+"""
+
+
+def stop_in(gdb, scene, at=ENTRY, device="cpu"):
+    gdb.start(f"{SET_UP}\n{scene}\nrasterize(args.to({device!r}))", at=at)
+
+
+def finding(report, rule, field):
+    (found,) = (f for f in report["findings"] if (f["rule"], f["field"]) == (rule, field))
+    return found
+
+
+def errors(report):
+    return sorted((f["rule"], f["field"]) for f in report["findings"] if f["severity"] == "error")
+
+
+BROKEN = """
+args = scenes.broken()
+tell([indices(args.means3D.isnan().any(1)),
+      indices(torch.linalg.eigvalsh(full(args.cov3D_precomp))[:, 0] < 0)])
+"""
+
+
+def assert_broken_scene(report, told):
+    lost, indefinite = told
+    assert (report["profile"], report["count"]) == ("inria", 2000)
+    assert errors(report) == [("non-finite", "means"), ("not-positive-definite", "covariances")]
+    assert finding(report, "non-finite", "means")["first"] == lost
+    found = finding(report, "not-positive-definite", "covariances")
+    assert (found["count"], found["first"]) == (len(indefinite), indefinite[:10])
+
+
+@pytest.mark.parametrize("at", [ENTRY, "tiny::cpu::forward", "preprocessCPU", "renderCPU"])
+def test_the_diagnosis_is_the_same_from_every_frame(gdb, at):
+    stop_in(gdb, BROKEN, at)
+    frame = gdb("frame")
+    assert_broken_scene(gdb.json("splat-inspect --json"), gdb.told())
+    assert gdb("frame") == frame
+
+
+def test_the_text_names_variables_and_gaussians(gdb):
+    stop_in(gdb, BROKEN)
+    text = gdb("splat-inspect")
+    lost, indefinite = gdb.told()
+    assert text.startswith("2,000 Gaussians")
+    assert "cov3D_precomp  float32[2000, 6]" in text
+    assert f"cov3D_precomp is not positive definite for {len(indefinite)} Gaussians" in text
+    assert f"first: {', '.join(map(str, lost))}" in text
+
+
+@pytest.mark.parametrize("at", [ENTRY, "preprocessCPU"])
+def test_a_real_crash(gdb, spring_gaus, at):
+    stop_in(gdb, f"args = Arguments(*torch.load({str(spring_gaus)!r}, weights_only=True))", at)
+    report = gdb.json("splat-inspect --json")
+    found = finding(report, "non-finite", "rotations")
+    assert (report["count"], found["count"], found["first"][:3]) == (49561, 39028, [0, 1, 2])
+    assert [field for rule, field in errors(report) if rule == "non-finite"] == ["rotations"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_planted_values_are_counted_by_gaussian(gdb, seed):
+    scene = f"""
+import random
+rng = random.Random({seed})
+args = scenes.healthy(count=300, width=32, height=32, degree=3)
+args = args._replace(scales=args.scales.t().contiguous().t(), sh=args.sh.repeat(1, 1, 2)[..., ::2])
+planted = {{}}
+for field, name in dict(means="means3D", scales="scales", rotations="rotations", opacities="opacity", sh="sh").items():
+    tensor = getattr(args, name)
+    for _ in range(rng.randrange(1, 40)):
+        tensor[tuple(map(rng.randrange, tensor.shape))] = rng.choice([math.nan, math.inf, -math.inf])
+    finite = tensor[tensor.isfinite()]
+    planted[field] = [indices(~tensor.isfinite().flatten(1).all(1)), finite.min().item(), finite.max().item()]
+tell(planted)
+"""  # noqa: E501
+    stop_in(gdb, scene, at=[ENTRY, "preprocessCPU"][seed % 2])
+    report = gdb.json("splat-inspect --json")
+    ranges = {column["field"]: [column["min"], column["max"]] for column in report["fields"]}
+    for field, (rows, *extent) in gdb.told().items():
+        found = finding(report, "non-finite", field)
+        assert (found["count"], found["first"], ranges[field]) == (len(rows), rows[:10], extent)
+
+
+def test_flat_gaussians_are_no_false_alarm(gdb):
+    scene = """
+args = scenes.healthy(count=3000, width=32, height=32)
+args.scales[:1000, 0] = 0
+args.scales[1000:2000, :2] = 1e-7
+args = scenes.with_covariances(args)
+tell(len(indices(torch.linalg.eigvalsh(full(args.cov3D_precomp))[:, 0] < 0)))
+"""
+    stop_in(gdb, scene)
+    assert gdb.told() > 500  # Rounding alone makes these eigenvalues negative.
+    assert gdb.json("splat-inspect --json")["findings"] == []
+
+
+def test_a_non_finite_camera(gdb):
+    stop_in(gdb, "args = scenes.healthy(count=9); args.viewmatrix[3, 0] = math.nan")
+    assert (
+        "viewmatrix" in finding(gdb.json("splat-inspect --json"), "non-finite", "camera")["message"]
+    )
+
+
+def test_raw_pointers_with_no_tensors_in_any_frame(gdb):
+    gdb.start("""
+        means, scales = torch.zeros(5, 3), torch.ones(5, 3)
+        scales[2:, 1] = float("inf")
+        call("pointers", means.data_ptr(), scales.data_ptr())
+    """)
+    report = gdb.json("splat-inspect --json")
+    assert (report["profile"], report["count"]) == ("unknown", 4)
+    assert finding(report, "non-finite", "scales")["first"] == [2, 3]
+
+
+def test_an_unreadable_input_is_reported_and_the_rest_checked(gdb):
+    gdb.start("means = torch.full((4, 3), float('nan')); call('pointers', means.data_ptr(), 64)")
+    report = gdb.json("splat-inspect --json")
+    assert finding(report, "non-finite", "means")["count"] == 4
+    assert "scales was not checked" in finding(report, "unavailable", "scales")["message"]
+
+
+def test_no_gaussians_in_sight(gdb):
+    gdb.start("show(torch.ones(1))")
+    assert gdb("splat-inspect").startswith("no Gaussians found in show or its callers")
