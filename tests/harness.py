@@ -52,12 +52,12 @@ class Debugger:
             self(f"set torch python {sys.executable}")
 
     def send(self, command):
-        self.process.stdin.write(f"{command}\necho {_DONE}\\n\n".encode())
+        self.process.stdin.write(f"{command}\necho {_DONE}\n".encode())
         self.process.stdin.flush()
 
-    def receive(self, timeout=180):
+    def receive(self, timeout=90):
         output, deadline = b"", time.monotonic() + timeout
-        while not output.endswith(f"{_DONE}\n".encode()):
+        while _DONE.encode() not in output:
             ready = select.select(
                 [self.process.stdout], [], [], max(0, deadline - time.monotonic())
             )
@@ -66,7 +66,7 @@ class Debugger:
                 self.close()
                 raise AssertionError(f"the debugger hung or died after: {output.decode()[-3000:]}")
             output += more
-        text = output.decode()[: -len(_DONE) - 1].rstrip("\n")
+        text = output.decode().replace(_DONE, "").strip("\n")
         assert "Traceback" not in text and "internal error" not in text, text
         assert "Python Exception" not in text, text
         return text
@@ -168,6 +168,21 @@ def succeed(*command, **options):
     finished = run(*command, **options)
     assert finished.returncode == 0, finished.stdout
     return finished.stdout
+
+
+def ends(pid, seconds=60):
+    """Whether the process, with all its threads, is gone within that time."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            status = Path(f"/proc/{pid}/status").read_text()
+        except OSError:
+            return True
+        if "(zombie)" in status and "Threads:\t1\n" in status:
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.05)
 
 
 def torch_flags():

@@ -37,8 +37,8 @@ def test_values_that_hold_no_tensor_say_what_they_are(forms):
 def test_a_stale_stack_slot_is_not_shown_as_a_tensor(forms):
     forms.resume()
     assert forms.repr("later") == forms.repr("later_reference") == TEXT
-    forms.resume()  # The second call, before the declarations.
-    assert forms.print("&later_reference == &later") == "true"
+    forms.resume()  # The second round, before the declarations.
+    assert forms.print("&later_reference == &layer.weight") == "true"
     for name in ("later", "later_reference"):
         assert re.fullmatch(r"<uninitialised tensor \(its declaration, .*\)>", forms.repr(name))
         assert forms.print(name) == forms.repr(name)

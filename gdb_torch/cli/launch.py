@@ -44,6 +44,7 @@ def launch(
     """Become the debugger."""
     environment = program.original_environment()
     started = program.resolve(command, environment)
+    environment, restore = program.carry(environment)
     plan = Plan(
         python=sys.executable,
         breakpoints=breakpoints,
@@ -51,7 +52,7 @@ def launch(
         batch=batch,
         echo=echo,
         # env would take a path with "=" for a variable.
-        exec_wrapper="" if "=" in started.argv[0] else program.restoring_wrapper(environment),
+        exec_wrapper="" if "=" in started.argv[0] else restore,
         wrapper=started.argv[0] if started.is_wrapper else "",
         follow_children=started.forks,
     )
@@ -71,5 +72,4 @@ def launch(
     sys.stdout.flush()
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(ignored, signal.SIG_DFL)
-    # gdb starts the program through $SHELL, and the user's would read its start-up files.
-    os.execve(debugger, arguments, {**environment, "SHELL": "/bin/sh"})
+    os.execve(debugger, arguments, environment)

@@ -61,10 +61,15 @@ def original_environment() -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
 
 
-def restoring_wrapper(environment: dict[str, str]) -> str:
-    """An `env` command that undoes what happens to the environment on its way to the program."""
+def carry(environment: dict[str, str]) -> tuple[dict[str, str], str]:
+    """The debugger's environment, and an `env` command that turns it back into `environment`."""
     # Shells drop variables whose names they cannot spell, such as bash's exported functions.
     dropped = [name for name in environment if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]
-    words = [word for name in _DISTURBED if name not in environment for word in ("-u", name)]
-    words += [f"{n}={environment[n]}" for n in (*_DISTURBED, *dropped) if n in environment]
-    return shlex.join([shutil.which("env") or "/usr/bin/env", *words])
+    kept = [name for name in (*_DISTURBED, *dropped) if name in environment]
+    carriers = {f"GDB_TORCH_CARRIED_{index}": name for index, name in enumerate(kept)}
+    words = [shutil.which("env") or "/usr/bin/env"]
+    words += [f"-u {name}" for name in (*_DISTURBED, *carriers)]
+    words += [f'{shlex.quote(name)}="${carrier}"' for carrier, name in carriers.items()]
+    carried = {carrier: environment[name] for carrier, name in carriers.items()}
+    # gdb starts the program through $SHELL, and the user's would read its start-up files.
+    return {**environment, **carried, "SHELL": "/bin/sh"}, " ".join(words)

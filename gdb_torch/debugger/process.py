@@ -65,7 +65,7 @@ def interpreter() -> str | None:
                 return called
         except OSError:
             pass
-    return program
+    return os.path.abspath(gdb.objfiles()[0].username or program)
 
 
 _PROC_LINE = re.compile(r"^(\w+)-(\w+) (.)\S+ (\w+) \S+ \d+ *(.*)$", re.MULTILINE)

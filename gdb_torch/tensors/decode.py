@@ -99,9 +99,11 @@ def _decode(objects: Objects, layout: Layout, address: int, class_name: str | No
         python_type=_python_type(objects, layout, address),
         named="Named" in keys,
     )
-    if kind not in _KINDS_WITH_SHAPE:
+    if kind == "nested":
         return tensor
     shape, strides = _sizes_and_strides(objects, layout, address)
+    if kind not in _KINDS_WITH_SHAPE:  # These may keep their real sizes elsewhere.
+        return tensor
     tensor = replace(tensor, shape=shape)
     return _locate(objects, layout, tensor, shape, strides, keys) if kind == DENSE else tensor
 
@@ -166,6 +168,7 @@ def _locate(
         return replace(tensor, problem="a meta tensor has no elements")
     if device_type not in ("cpu", "cuda"):
         return replace(tensor, problem=f"memory on {tensor.device} cannot be read")
+    _check_keys(keys, tensor)
     array = Array(
         address=0,
         space=ZEROS,
@@ -193,3 +196,16 @@ def _locate(
         return replace(tensor, problem=problem)
     array = replace(array, address=data + start, space=HOST if device_type == "cpu" else DEVICE)
     return replace(tensor, array=array, problem="")
+
+
+def _check_keys(keys: list[str], tensor: Tensor) -> None:
+    """Keys are renumbered between releases, and a misread one would change values silently."""
+    backend = keys[0] if keys else ""
+    tied = {key for key in keys if key.startswith(("Autograd", "Autocast"))}
+    if (
+        not tensor.device.startswith(backend.lower() or "?")
+        or not tied <= {f"Autograd{backend}", f"Autocast{backend}"}
+        or (f"Autograd{backend}" in keys) != ("ADInplaceOrView" in keys)
+        or ("Conjugate" in keys and tensor.dtype.kind != "complex")
+    ):
+        raise Unavailable(f"no dense tensor has the dispatch keys {', '.join(keys)}")

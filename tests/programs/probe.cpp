@@ -42,17 +42,18 @@ void with_arguments(const at::Tensor& reference, Alias alias, at::Tensor&& rvalu
   const float weights[] = {1, 2};
   c10::ArrayRef<float> floats(weights);
   int number = 7;
-  stop_here();
-  at::Tensor later = reference;
-  const at::Tensor& later_reference = later;
-  stop_here();
+  for (int round = 0; round < 2; ++round) {
+    stop_here();  // The second round finds the first one's addresses still on the stack.
+    at::Tensor later = reference;
+    const at::Tensor& later_reference = layer.weight;
+    stop_here();
+  }
 }
 
 extern "C" void forms(void** impls, long) {
   const at::Tensor t = borrow(impls[0]);
   global = t;
-  // The second call finds the first one's addresses still on the stack.
-  for (int i = 0; i < 2; ++i) with_arguments(t, t, at::Tensor(t), t, &t, t.sizes(), t.key_set());
+  with_arguments(t, t, at::Tensor(t), t, &t, t.sizes(), t.key_set());
   global.reset();
 }
 
