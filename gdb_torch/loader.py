@@ -17,7 +17,7 @@ def _load_gdb_torch(loader: str) -> None:
     in_debugger = "_gdb" in sys.builtin_module_names
     if not in_debugger and os.path.realpath(sys.path[0]) == folder:
         del sys.path[0]
-    if sys.version_info[:2] < (3, 8):
+    if sys.version_info[:2] < (3, 8):  # noqa: UP036
         sys.stderr.write("gdb-torch needs Python 3.8 or newer, not " + sys.version + "\n")
         return
     if "gdb_torch" not in sys.modules:

@@ -18,8 +18,9 @@ def forms(gdb):
 def test_repr_takes_any_pointer_reference_or_wrapper(forms):
     impl = int(forms.print("/d (long) impl"))
     handle = int(forms.print("/d (long) pointer"))
-    expressions = """reference alias rvalue value pointer *pointer twice base &base impl *impl untyped
-        some &some borrowed derived layer.weight taken global reference.impl_""".split()  # noqa: SIM905
+    expressions = """reference alias rvalue value pointer *pointer twice base &base impl *impl
+        untyped some &some borrowed derived layer.weight
+        taken global reference.impl_""".split()  # noqa: SIM905
     expressions += [hex(impl), str(handle), "* (pointer + 1 - 1)", f"(at::Tensor *) {handle}"]
     for expression in expressions:
         assert forms.repr(expression) == TEXT, expression

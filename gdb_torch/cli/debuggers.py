@@ -76,7 +76,7 @@ def choose(requested: str | None) -> str:
     gdb = shutil.which("gdb")
     on_gpu = has_gpu()
     candidates = [*cuda_debuggers(), gdb] if on_gpu else [gdb, *cuda_debuggers()]
-    refusals = []
+    refusals: list[str] = []
     for debugger in filter(None, candidates):
         cause = problem(debugger)
         if cause is None:

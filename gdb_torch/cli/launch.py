@@ -29,8 +29,8 @@ def add_debugger_options(parser: argparse.ArgumentParser) -> None:
 
 def _trusted(started: program.Program) -> list[str]:
     """Scripts that gdb would decline at length: this checkout's, and the interpreter's own."""
-    scripts = [paths.PACKAGE.parent / ".gdbinit", f"{os.path.realpath(started.argv[0])}-gdb.py"]
-    return [str(script) for script in scripts if os.path.exists(script)]
+    scripts = [f"{paths.PACKAGE.parent}/.gdbinit", f"{os.path.realpath(started.argv[0])}-gdb.py"]
+    return [script for script in scripts if os.path.exists(script)]
 
 
 def launch(

@@ -139,12 +139,12 @@ def _autograd_offsets() -> dict[str, int]:
     after = _read(meta_of(leaf.requires_grad_(False)), _META_BYTES)
     flipped = (at for at, pair in enumerate(zip(before, after)) if pair == (1, 0))
 
-    class Identity(torch.autograd.Function):
+    class Identity(torch.autograd.Function):  # type: ignore[misc]
         @staticmethod
         def forward(context: Any, tensor: Any) -> Any:
             return tensor.clone()
 
-    custom = Identity.apply(torch.zeros(1, requires_grad=True))  # type: ignore[no-untyped-call]
+    custom = Identity.apply(torch.zeros(1, requires_grad=True))
     node = _word(meta_of(custom) + grad_fn)
 
     base = torch.zeros(3)
