@@ -70,3 +70,15 @@ def identity(read: Read, loaded: bool = False) -> str:
                 return notes[start : start + size].hex()
             at = start + (size + 3) // 4 * 4
     return hashlib.sha256(read(0, 4096)).hexdigest()[:40]
+
+
+def sections(read: Read) -> dict[str, range]:
+    """Where each section's bytes are in the file."""
+    segments(read)  # Checks the header.
+    table, count, names_index = struct.unpack("<Q12xHH", read(40, 24))
+    rows = list(struct.iter_unpack("<I20xQQ24x", read(table, 64 * count)))
+    names = read(*rows[names_index][1:]) if rows else b""
+    return {
+        names[name : names.index(b"\0", name)].decode(errors="replace"): range(start, start + size)
+        for name, start, size in rows
+    }

@@ -22,10 +22,15 @@ def rasterizer():
 
 
 @pytest.fixture(scope="session")
-def probe():
+def probe_objects():
     plain = built("probe.o", "-c", "-g", *torch_flags(), PROGRAMS / "probe.cpp")
     fast = built("optimised.o", "-c", "-g", "-O2", *torch_flags(), PROGRAMS / "optimised.cpp")
-    return built("probe.so", "-shared", plain, fast, *torch_libraries())
+    return plain, fast
+
+
+@pytest.fixture(scope="session")
+def probe(probe_objects):
+    return built("probe.so", "-shared", *probe_objects, *torch_libraries())
 
 
 @pytest.fixture(scope="session")

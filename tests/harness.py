@@ -1,12 +1,14 @@
 """A real debugger behind pipes, and the programs that it debugs."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
 import select
 import shutil
 import signal
+import site
 import subprocess
 import sys
 import textwrap
@@ -25,6 +27,7 @@ HAS_GPU = torch.cuda.is_available()
 GDB_TORCH = [sys.executable, str(ROOT / "gdb_torch/loader.py"), "cli.main"]
 
 _DONE = "<<done>>"
+_ERROR_MARK = "\u274c\ufe0f "  # gdb 17 and newer put it before errors.
 
 
 class Debugger:
@@ -66,7 +69,7 @@ class Debugger:
                 self.close()
                 raise AssertionError(f"the debugger hung or died after: {output.decode()[-3000:]}")
             output += more
-        text = output.decode().replace(_DONE, "").strip("\n")
+        text = output.decode().replace(_DONE, "").replace(_ERROR_MARK, "").strip("\n")
         assert "Traceback" not in text and "internal error" not in text, text
         assert "Python Exception" not in text, text
         return text
@@ -183,6 +186,20 @@ def ends(pid, seconds=60):
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.05)
+
+
+def new_environment(folder):
+    """A Python that borrows this one's packages, but not its editable gdb-torch."""
+    succeed(sys.executable, "-m", "venv", "--without-pip", folder)
+    (own,) = folder.glob("lib/*/site-packages")
+    (own / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    return folder / "bin/python"
+
+
+def nvcc():
+    """The toolkit's nvcc, or else the one from NVIDIA's wheels, which `make test` installs."""
+    from_wheel = (Path(folder).glob("nvidia/*/bin/nvcc") for folder in site.getsitepackages())
+    return next(itertools.chain(Path("/usr/local/cuda/bin").glob("nvcc"), *from_wheel))
 
 
 def torch_flags():

@@ -21,7 +21,7 @@ def test_repr_takes_any_pointer_reference_or_wrapper(forms):
     expressions = """reference alias rvalue value pointer *pointer twice base &base impl *impl
         untyped some &some borrowed derived layer.weight
         taken global reference.impl_""".split()  # noqa: SIM905
-    expressions += [hex(impl), str(handle), "* (pointer + 1 - 1)", f"(at::Tensor *) {handle}"]
+    expressions += [hex(impl), str(handle), "* (pointer + 1 - 1)", f"(Handle *) {handle}"]
     for expression in expressions:
         assert forms.repr(expression) == TEXT, expression
 
@@ -32,7 +32,7 @@ def test_values_that_hold_no_tensor_say_what_they_are(forms):
     assert forms.repr("moved") == forms.print("moved") == undefined
     assert forms.repr("none") == "<empty optional (nullopt)>"
     assert forms.repr("null") == "<null pointer>"
-    assert forms.repr("(at::Tensor *) weights").startswith("<uninitialised or destroyed tensor")
+    assert forms.repr("(Handle *) weights").startswith("<uninitialised or destroyed tensor")
 
 
 def test_a_stale_stack_slot_is_not_shown_as_a_tensor(forms):

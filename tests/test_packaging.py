@@ -3,19 +3,18 @@
 import ast
 import os
 import shutil
-import site
 import sys
 import zipfile
 
 import pytest
-from harness import ROOT, Debugger, run, succeed
+from harness import ROOT, Debugger, new_environment, run, succeed
 
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The working tree, committed to a new repository."""
     folder = tmp_path_factory.mktemp("repository") / "gdb-torch"
-    unwanted = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    unwanted = shutil.ignore_patterns(".*", "dist", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, folder, ignore=unwanted)
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
@@ -43,15 +42,12 @@ def test_torch_is_not_a_dependency(wheel):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_works_once_installed(request, tmp_path, repository, rasterizer, source):
-    python = tmp_path / "env/bin/python"
-    succeed(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
-    # It borrows the dependencies, torch among them, but not the checkout's editable install.
-    own = succeed(python, "-c", "import site; print(site.getsitepackages()[0])").strip()
-    with open(f"{own}/dependencies.pth", "w") as file:
-        file.write("\n".join(site.getsitepackages()))
+    python = new_environment(tmp_path / "env")
     what = request.getfixturevalue("wheel") if source == "wheel" else f"git+file://{repository}"
     succeed(python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "-I", what)
-    assert succeed(python, "-c", "import gdb_torch; print(gdb_torch.__file__)").startswith(own)
+    assert succeed(python, "-c", "import gdb_torch; print(gdb_torch.__file__)").startswith(
+        str(tmp_path)
+    )
 
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     if source == "wheel":  # One of the two builds the example from scratch.

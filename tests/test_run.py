@@ -153,9 +153,9 @@ def test_a_terminal_session_through_a_shell_script(tmp_path, probe):
         "env": env,
     }
     with pexpect.spawn(command[0], command[1:], **options) as terminal:
-        terminal.expect(r"\(gdb\) ")
+        terminal.expect(r"gdb\) ")
         terminal.sendline("torch-tensor-repr t")
-        terminal.expect(r"tensor\(\[\x1b\[\d+m5\x1b")
+        terminal.expect(r"tensor\(\[\x1b\[[\d;]+m5\x1b")
         terminal.sendline("continue")
         terminal.expect(r"Inferior 1 .* exited with code 07")
         terminal.sendline("run")

@@ -8,10 +8,10 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from .. import paths
+from ..build import progress
 from ..errors import Error
 from . import debuggers, launch, pythons
 
@@ -45,12 +45,7 @@ def build_example(python: str) -> Path:
     if torch.returncode:
         raise Error(f"{python} cannot import torch: {torch.stderr.strip().splitlines()[-1]}")
     digest = hashlib.sha256(b"".join([torch.stdout.encode(), *map(Path.read_bytes, files)]))
-    name = f"rasterizer-{digest.hexdigest()[:8]}"
-    try:
-        folder = paths.cache() / name
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        folder = Path(tempfile.mkdtemp(prefix=name))
+    folder = paths.writable_cache(f"rasterizer-{digest.hexdigest()[:8]}")
     if (folder / "built").exists():
         return folder
 
@@ -60,22 +55,10 @@ def build_example(python: str) -> Path:
     for file in files:
         paths.write_atomically(folder / file.relative_to(source), file.read_bytes())
     search = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])  # For ninja.
-    with subprocess.Popen(
-        [python, "setup.py", "build_ext", "--inplace"],
-        cwd=folder,
-        env={**os.environ, "DEBUG": "1", "PATH": search},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    ) as build:
-        log = []
-        for line in build.stdout or ():
-            log.append(line)
-            if line.startswith("[") and " -c " in line:
-                compiled = next(w for w in line.split() if w.strip("'").endswith((".cpp", ".cu")))
-                print(f"    {line.split()[0]} {os.path.basename(compiled)}", flush=True)
-    if build.returncode:
-        raise Error(f"the example did not build:\n{''.join(log[-30:])}")
+    try:
+        command = [python, "setup.py", "build_ext", "--inplace"]
+        progress.run(command, folder, {**os.environ, "DEBUG": "1", "PATH": search}, folder / "log")
+    except subprocess.CalledProcessError:
+        raise Error(f"the example did not build:{progress.causes(folder / 'log')}") from None
     (folder / "built").touch()
     return folder

@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 import sys
 
-from .. import __version__
+from .. import __version__, paths
 from ..errors import Error
-from . import calibrate, demo, run
+from . import build, calibrate, demo, doctor, init, run
 
-_SUBCOMMANDS = (demo, run, calibrate)
+_SUBCOMMANDS = (demo, run, build, doctor, init, calibrate)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -17,9 +17,15 @@ def _parser() -> argparse.ArgumentParser:
         prog="gdb-torch", description="See PyTorch tensors and Gaussian splats in gdb and cuda-gdb."
     )
     parser.add_argument("--version", action="version", version=f"gdb-torch {__version__}")
-    parser.add_argument(
-        "--python", action="store_true", dest="which_python", help="print this command's Python"
-    )
+    places = {
+        "--python": (sys.executable, "the Python that gdb-torch is installed in"),
+        "--loader": (paths.LOADER, "the script that loads gdb-torch into a debugger"),
+        "--cmake": (paths.bundled("csrc") / "gdb_torch.cmake", "the file for CMake to include"),
+    }
+    for flag, (path, what) in places.items():
+        parser.add_argument(
+            flag, action="store_const", dest="place", const=path, help=f"print {what}"
+        )
     choices = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
     for module in _SUBCOMMANDS:
         description = module.__doc__ or ""
@@ -38,8 +44,8 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> None:
     parser = _parser()
     options = parser.parse_args()
-    if options.which_python:
-        print(sys.executable)
+    if options.place:
+        print(options.place)
         return
     if options.subcommand is None:
         parser.print_help(sys.stderr)

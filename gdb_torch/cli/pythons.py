@@ -22,7 +22,7 @@ def add_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def choose(options: argparse.Namespace) -> str:
+def choose(options: argparse.Namespace, required: bool = True) -> str:
     """The first that has torch: the one named, an activated environment's, ours, that on PATH."""
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     implied = [active and os.path.join(active, "bin", "python"), sys.executable, "python3"]
@@ -36,6 +36,8 @@ def choose(options: argparse.Namespace) -> str:
         if found.stdout.strip():
             return os.fsdecode(found.stdout).rstrip("\n")
     python = options.python or sys.executable
+    if not required:
+        return python
     raise Error(
         f"{python} has no torch. Install it with: {python} -m pip install torch, "
         "or name a Python that has it with --python"

@@ -14,7 +14,7 @@ from . import cuda, frames, process, settings
 _ALLOCATOR = ("malloc", "_int_free", "_int_realloc", "_int_memalign", "calloc", "sysmalloc")
 
 
-def _refuse_unsafe_stop() -> None:
+def refuse_unsafe_stop() -> None:
     if not process.is_live():
         raise Unavailable("that needs a running process")
     if not settings.may_call.value or not gdb.parameter("may-call-functions"):
@@ -31,7 +31,7 @@ def _refuse_unsafe_stop() -> None:
 @contextmanager
 def calling(others_run: bool = False) -> Iterator[None]:
     """Prepare the debugger for `call`, and put everything back afterwards."""
-    _refuse_unsafe_stop()
+    refuse_unsafe_stop()
     with ExitStack() as stack:
         stack.enter_context(frames.selection_kept())
         stack.enter_context(gdb.with_parameter("language", "c"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gdb
 
-from . import caches, commands, printers, settings, worker
+from . import caches, commands, hints, lazy, printers, settings, unresolved, worker
 
 _installed = False
 
@@ -22,3 +22,6 @@ def install() -> None:
         caches.register()
         printers.register()
         worker.register()
+        lazy.register()
+        hints.register()
+        unresolved.register()

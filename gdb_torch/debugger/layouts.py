@@ -12,9 +12,10 @@ from .. import elf, paths
 from ..errors import Unavailable
 from ..tensors import layout as layouts
 from ..tensors.layout import Layout
-from . import caches, memory, output, process, settings
+from . import caches, memory, output, process, settings, symbols
 
 _CALIBRATION_SECONDS = 120
+_RECORD_BYTES = 16384
 _WAY_OUT = (
     'name the release with "set torch layout 2.13", or give it a file from "gdb-torch calibrate"'
 )
@@ -26,6 +27,9 @@ _calibrations: dict[str, Layout | Unavailable] = {}
 def current() -> Layout:
     if settings.layout.value:
         return _chosen(settings.layout.value)
+    recorded = _helpers_record()
+    if recorded:
+        return recorded
     mapped = process.library("libc10.so")
     if mapped is None:
         raise Unavailable(f"the program has not loaded torch's libc10.so; if linked in, {_WAY_OUT}")
@@ -51,6 +55,16 @@ def current() -> Layout:
     if fallback is None:
         raise Unavailable(f"this torch's layout is unknown: {found}; {_WAY_OUT}")
     return fallback
+
+
+def _helpers_record() -> Layout | None:
+    """The layout that the C++ helper wrote down, if a loaded library carries the helper."""
+    address = symbols.address_of("gdb_torch_layout")
+    with suppress(Unavailable):
+        if address:
+            record = memory.objects.read(address, _RECORD_BYTES).partition(b"\0")[0]
+            return layouts.parse(record, "the helper's record")
+    return None
 
 
 def _chosen(name: str) -> Layout:

@@ -63,6 +63,22 @@ layout = Setting(
     'Give a torch release, such as 2.13, or a file written by "gdb-torch calibrate" with the\n'
     "program's torch. When empty, the layout is found, or measured, for the loaded libc10.so.",
 )
+lazy_symbols = Setting(
+    "lazy-symbols",
+    gdb.PARAM_BOOLEAN,
+    True,
+    "whether the symbols of torch's large libraries are read only when needed",
+    "They are read for a stack that passes through them, and for a breakpoint that names one\n"
+    'of their functions. "sharedlibrary libtorch" reads them at once.',
+)
+safe_path = Setting(
+    "safe-path",
+    gdb.PARAM_BOOLEAN,
+    True,
+    "whether gdb-torch adds to the auto-load safe path",
+    "It adds single files that the running program has loaded: extensions that carry the helper,\n"
+    "and the interpreter's own gdb script.",
+)
 traceback = Setting(
     "traceback",
     gdb.PARAM_BOOLEAN,

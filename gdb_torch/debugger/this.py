@@ -11,7 +11,7 @@ from ..errors import Unavailable
 from ..tensors import decode
 from . import frames, layouts, memory, values
 
-_REGISTERS = {
+REGISTERS = {
     "i386:x86-64": ("rdi", "rsi", "rdx", "rcx", "r8", "r9"),
     "aarch64": ("x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7"),
 }
@@ -47,7 +47,7 @@ def impl_address() -> int:
     frame = frames.selected()
     function = (frame.name() or "this function").partition("(")[0]
     reason = f"{function} has no debug info"
-    registers = _REGISTERS.get(frame.architecture().name())
+    registers = REGISTERS.get(frame.architecture().name())
     if registers is None:
         raise Unavailable(f"{reason}, and this processor's argument registers are not known")
     if not _at_entry(frame):

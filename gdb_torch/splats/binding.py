@@ -28,12 +28,16 @@ def bind(scopes: list[Scope]) -> Scene:
 
 
 def _profile(scopes: list[Scope]) -> Profile:
+    """The one with the longest signature that some frame has: a fork's includes its origin's."""
     known = profiles.load()
-    for scope in scopes:
-        for profile in known.values():
-            if any(scope.variables.keys() >= set(names) for names in profile.signature):
-                return profile
-    return known["unknown"]
+    fitting = [
+        (len(names), profile)
+        for scope in scopes
+        for profile in known.values()
+        for names in profile.signature
+        if scope.variables.keys() >= set(names)
+    ]
+    return max(fitting, key=lambda fit: fit[0])[1] if fitting else known["unknown"]
 
 
 def _lookup(profile: Profile, role: str, scope: Scope) -> tuple[str, Variable] | None:
@@ -87,7 +91,7 @@ def _input(profile: Profile, role: str, scopes: list[Scope], count: int) -> Inpu
 def _from_pointer(
     profile: Profile, role: str, scope: Scope, name: str, pointer: Pointer, count: int
 ) -> Input:
-    sizes = (count, *PER_GAUSSIAN[role]) if role in PER_GAUSSIAN else PER_CALL[role]
+    sizes = (count, *profile.rows[role]) if role in PER_GAUSSIAN else PER_CALL[role]
     shape = []
     for size in sizes:
         number = _number(profile, size, scope) if isinstance(size, str) else size

@@ -7,16 +7,7 @@ from dataclasses import dataclass, field
 from ..tensors.array import Array
 from .profiles import Profile
 
-# The shape of one Gaussian's row of each input. A name stands for a number in the call.
-PER_GAUSSIAN: dict[str, tuple[int | str, ...]] = {
-    "means": (3,),
-    "scales": (3,),
-    "rotations": (4,),
-    "opacities": (1,),
-    "colors": (3,),
-    "sh": ("sh_count", 3),
-    "covariances": (6,),
-}
+PER_GAUSSIAN = ("means", "scales", "rotations", "opacities", "colors", "sh", "covariances")
 PER_CALL: dict[str, tuple[int | str, ...]] = {
     "view": (4, 4),
     "projection": (4, 4),

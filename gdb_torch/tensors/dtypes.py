@@ -92,6 +92,23 @@ _KNOWN = {
 }
 
 
+# Where a c10::ScalarType's name is not its Python name in other case.
+_CPP_NAMES = {
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "Half": "float16",
+    "Float": "float32",
+    "Double": "float64",
+    "ComplexHalf": "complex32",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
+}
+
+
 def named(name: str) -> DType:
-    """The dtype that torch calls `name`. Quantized, sub-byte and future types are opaque."""
+    """The dtype by its Python or C++ name. Quantized, sub-byte and future types are opaque."""
+    name = _CPP_NAMES.get(name, name.lower())
     return _KNOWN.get(name) or DType(name, 1, "opaque", "B")

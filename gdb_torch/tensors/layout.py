@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Unavailable
+from . import dtypes
 
 FORMAT = 1
 _RELEASES = Path(__file__).with_name("releases")
@@ -114,7 +115,7 @@ def _from_record(record: dict[str, Any], source: str) -> Layout:
         build=str(record["build"]),
         cxx11_abi=bool(record["cxx11_abi"]),
         offsets=offsets,
-        dtypes={int(number): str(name) for number, name in record["dtypes"].items()},
+        dtypes={int(number): dtypes.named(name).name for number, name in record["dtypes"].items()},
         backends=keys[0],  # The first functionality is Dense, whose keys are the backends.
         keys=keys,
     )

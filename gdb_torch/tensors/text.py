@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Iterator
 
 from ..errors import Unavailable
 from .array import Array, Reader
@@ -14,33 +14,41 @@ _WIDTH = 80
 _SUMMARISE_ABOVE = 1000
 _EDGE = 3
 _MOST_SHOWN = 6**8  # All that torch shows of eight long dimensions.
-_IMPLIED_DTYPES = ("float32", "complex64", "int64", "bool")
+IMPLIED_DTYPES = ("float32", "complex64", "int64", "bool")
 
 
 def tensor_repr(tensor: Tensor, read: Reader) -> str:
-    plain = tensor.python_type in (None, "Tensor", "Parameter")
-    opening = "tensor(" if plain else f"{tensor.python_type}("
-    notes = [] if tensor.device == "cpu" else [f"device='{tensor.device}'"]
-    implied: Sequence[str] = ("float32",)
+    opening = opening_of(tensor, "tensor")
+    notes = []
+    shows_values = False
     if tensor.device == "meta" and tensor.shape is not None:
-        body = "..."
+        text = "..."
         notes.append(f"size={tensor.shape}")
-    elif not (array := tensor.elements()).numel:
-        body = "[]"
-        if len(array.shape) != 1:
-            notes.append(f"size={array.shape}")
     else:
-        body = _body(array, read, len(opening))
-        implied = _IMPLIED_DTYPES
-    if tensor.dtype.name not in implied:
+        array = tensor.elements()
+        text = body(array, read, len(opening))
+        shows_values = array.numel > 0
+        if not shows_values and len(array.shape) != 1:
+            notes.append(f"size={array.shape}")
+    if tensor.dtype.name not in (IMPLIED_DTYPES if shows_values else ("float32",)):
         notes.append(f"dtype=torch.{tensor.dtype.name}")
+    return finish(tensor, opening, text, notes)
+
+
+def opening_of(tensor: Tensor, plain: str) -> str:
+    is_plain = tensor.python_type in (None, "Tensor", "Parameter")
+    return f"{plain if is_plain else tensor.python_type}("
+
+
+def finish(tensor: Tensor, opening: str, text: str, notes: list[str], wrap: bool = False) -> str:
+    """Close the text with the device, `notes` and the autograd state; `wrap` starts a new line."""
+    notes = [f"device='{tensor.device}'"] * (tensor.device != "cpu") + notes
     if tensor.grad_fn:
         notes.append(f"grad_fn=<{tensor.grad_fn}>")
     elif tensor.requires_grad:
         notes.append("requires_grad=True")
-
-    text = opening + body
-    used = len(text.rpartition("\n")[2]) + 2
+    text = opening + text
+    used = _WIDTH if wrap else len(text.rpartition("\n")[2]) + 2
     for note in notes:
         used += len(note) + 2
         if used > _WIDTH:
@@ -52,7 +60,10 @@ def tensor_repr(tensor: Tensor, read: Reader) -> str:
     return f"{heading}{text})"
 
 
-def _body(array: Array, read: Reader, indent: int) -> str:
+def body(array: Array, read: Reader, indent: int) -> str:
+    """The bracketed values, for a text whose first line is `indent` characters in."""
+    if not array.numel:
+        return "[]"
     cut = [array.numel > _SUMMARISE_ABOVE and size > 2 * _EDGE for size in array.shape]
     indices = [
         [*range(_EDGE), *range(size - _EDGE, size)] if is_cut else range(size)

@@ -67,6 +67,14 @@ extern "C" void show(void** impls, long count) {
 
 extern "C" void show_in_thread(void** impls, long count) { std::thread(show, impls, count).join(); }
 
+// A thread's start routine.
+extern "C" void* show_borrowed(void* impls) {
+  // Borrowed without counting: taking a second reference would wait for the GIL.
+  const at::Tensor& t = *static_cast<const at::Tensor*>(impls);
+  stop_here();
+  return nullptr;
+}
+
 // Calls methods that live in torch's libraries, where there is no debug info.
 extern "C" void methods(void** impls, long) {
   const at::Tensor first = borrow(impls[0]), second = borrow(impls[1]);

@@ -1,0 +1,114 @@
+"""Rewrites a compiler's command line so that debug flags win over the project's own."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+
+FULL, LINES = "full", "lines"
+
+_STRIPPING = re.compile(r"-[sS]$|--?strip-(all|debug)$")
+_HIDING = re.compile(r"-s$|-g(gdb)?[01]$|-gsplit-dwarf|-gline-tables-only|-flto|-gz")
+_OPTIMISING = re.compile(r"-O\w*$|-fomit-frame-pointer|(-Wp,)?-D_FORTIFY_SOURCE")
+# Headers that older compilers included along the way, and that many projects therefore omit.
+_FORGOTTEN_HEADERS = ["-include", "cstdint", "-include", "cfloat"]
+_CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C", ".cu")
+
+_NVCC_LONG_NAMES = {
+    "--generate-code": "-gencode",
+    "--gpu-architecture": "-arch",
+    "--gpu-code": "-code",
+    "--optimize": "-O",
+    "--dopt": "-dopt",
+    "--compiler-options": "-Xcompiler",
+    "--ptxas-options": "-Xptxas",
+    "--compiler-bindir": "-ccbin",
+}
+_NVCC_SWITCHES = ("-G", "--device-debug", "-lineinfo", "--generate-line-info", "-g", "--debug")
+
+
+@dataclass(frozen=True)
+class Options:
+    mode: str = FULL
+    only: list[str] = field(default_factory=list)  # If given, other CUDA files get line info.
+    architectures: list[str] = field(default_factory=list)  # Such as "90". None: the project's.
+
+    def is_chosen(self, source: str) -> bool:
+        return not self.only or any(names(pattern, source) for pattern in self.only)
+
+
+def names(pattern: str, source: str) -> bool:
+    """Whether `pattern` is the path `source`, or its last components."""
+    return f"/{os.path.abspath(source)}".endswith("/" + os.path.normpath(pattern).lstrip("/"))
+
+
+def source_of(arguments: list[str]) -> str | None:
+    """The file that a command compiles, if it compiles one."""
+    if not {"-c", "--compile", "-dc"} & {*arguments}:
+        return None
+    return next((a for a in arguments if a.endswith((".c", *_CXX_SUFFIXES)) and a[0] != "-"), None)
+
+
+def links_torch(arguments: list[str]) -> bool:
+    needs_torch = (re.search(r"(^-l|/lib)(c10|torch\w*)(\.so)?$", word) for word in arguments)
+    return "-c" not in arguments and any(needs_torch)
+
+
+def _without_harm(arguments: list[str], keep_optimiser: bool) -> list[str]:
+    kept: list[str] = []
+    for word in arguments:
+        if word.startswith("-Wl,"):
+            word = ",".join(part for part in word.split(",") if not _STRIPPING.match(part))
+        if kept[-1:] == ["-Xlinker"] and _STRIPPING.match(word):
+            kept.pop()
+        elif kept[-1:] == ["-Xlinker"] or not (
+            word == "-Wl" or _HIDING.match(word) or (_OPTIMISING.match(word) and not keep_optimiser)
+        ):
+            kept.append(word)
+    return kept
+
+
+def for_host(arguments: list[str], options: Options) -> list[str]:
+    source = source_of(arguments)
+    if source is None and "-o" not in arguments:  # A question, such as --version.
+        return arguments
+    rewritten = [*_without_harm(arguments, options.mode == LINES), "-g"]
+    if options.mode == FULL:
+        rewritten.append("-O0")
+    return rewritten + _FORGOTTEN_HEADERS * bool(source and source.endswith(_CXX_SUFFIXES))
+
+
+def for_nvcc(arguments: list[str], options: Options, real_compilers: dict[str, str]) -> list[str]:
+    """`real_compilers` maps our wrappers to what they wrap: nvcc must drive the real ones."""
+    source = source_of(arguments)
+    if source is None and "-o" not in arguments:
+        return arguments
+    device_debug = options.mode == FULL and options.is_chosen(source or "")
+    rewritten, exact = [], set()
+    words = iter(arguments)
+    for word in words:
+        name, equals, value = word.partition("=")
+        name = _NVCC_LONG_NAMES.get(name, name)
+        if name not in _NVCC_LONG_NAMES.values():
+            is_level = re.fullmatch(r"-O\d", word) and options.mode == FULL
+            rewritten += [] if is_level or word in _NVCC_SWITCHES else [word]
+            continue
+        value = value if equals else next(words, "")
+        if name in ("-gencode", "-arch", "-code") and options.architectures:
+            exact.update(re.findall(r"_(\d+)a\b", value))
+            continue
+        if name == "-Xcompiler":
+            value = ",".join(_without_harm(re.split(r"[, ]+", value), options.mode == LINES))
+        elif name == "-Xptxas" and device_debug:
+            value = re.sub(r"(-O ?|--opt-level[= ])\d,?", "", value).strip(", ")
+        elif name == "-ccbin":
+            value = real_compilers.get(value, value)
+        elif name == "-dopt" or (name == "-O" and options.mode == FULL):
+            continue
+        rewritten += [name, value] if value else []
+    for number in options.architectures:
+        target = number + "a" * (number in exact)
+        rewritten.append(f"-gencode=arch=compute_{target},code=sm_{target}")
+    rewritten += ["-g", "-G" if device_debug else "-lineinfo"]
+    return rewritten + ["-O0"] * (options.mode == FULL) + _FORGOTTEN_HEADERS * bool(source)

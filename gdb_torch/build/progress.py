@@ -1,0 +1,54 @@
+"""Runs a build, showing one short line for each step and keeping the rest in a log."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Sequence
+
+from . import flags
+
+_LINES_SHOWN = 12
+
+
+def run(
+    command: Sequence[str], cwd: str | Path | None, environment: dict[str, str], log: Path
+) -> None:
+    with open(log, "w") as record:
+        process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        with process:
+            for line in process.stdout or ():
+                record.write(line)
+                _show(line)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+
+
+def _show(line: str) -> None:
+    """Shorten one line of a build's output, or drop it."""
+    step = re.match(r"\[\d+/\d+\] ", line)
+    if step:
+        source = flags.source_of(line.replace("'", "").split()) or line.split()[-1]
+        print(f"    {step.group()}{os.path.basename(source)}", flush=True)
+    elif line.startswith("gdb-torch: "):
+        print(line, end="", file=sys.stderr, flush=True)
+
+
+def causes(log: Path) -> str:
+    """The lines of a failed build's log that say why."""
+    lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+    errors = [line for line in lines if re.search(r"\berror:|undefined reference", line)]
+    shown = [line[:300] for line in errors[:_LINES_SHOWN] or lines[-4:]]
+    return "".join(f"\n  {line}" for line in [*shown, f"(the whole log is {log})"])

@@ -1,0 +1,85 @@
+"""Check that debugging works here and, given a module, that its binary is fit to debug.
+
+Example: gdb-torch doctor diff_gaussian_rasterization
+
+The exit status is 0 with no error, 1 with one, and 2 when the input cannot be read.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from typing import Any
+
+from ..errors import Error
+from . import pythons
+
+_COLOURS = {"ok": 32, "note": 36, "warning": 33, "error": 31}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("module", metavar="MODULE", nargs="?", help="an extension, as imported")
+    parser.add_argument("--egl", action="store_true", help="also make a headless OpenGL context")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, for --compare")
+    parser.add_argument(
+        "--compare",
+        metavar="OTHER",
+        help="show what differs from another environment: its --json file, or its Python",
+    )
+    pythons.add_option(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from ..doctor import examine  # Its imports would slow down every other subcommand.
+
+    other = _saved(options.compare) if options.compare else None
+    python = pythons.choose(options, required=False)
+    report = examine(python, options.module, options.egl).to_json()
+    if options.compare:
+        other = other or examine(options.compare, options.module, options.egl).to_json()
+        here, there = report["facts"], other["facts"]
+        report["differences"] = {
+            name: [here.get(name), there.get(name)]
+            for name in sorted({*here, *there})
+            if here.get(name) != there.get(name)
+        }
+    print(json.dumps(report) if options.json else _text(report, options.compare))
+    return int(any(finding["severity"] == "error" for finding in report["findings"]))
+
+
+def _saved(path: str) -> dict[str, Any] | None:
+    """A saved report, or None if the path is a program."""
+    try:
+        with open(path, "rb") as file:
+            if file.read(2) in (b"\x7fE", b"#!"):
+                return None
+            file.seek(0)
+            report: dict[str, Any] = json.load(file)
+        report["facts"] = dict(report["facts"].items())
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise Error(
+            f'{path} is neither a Python nor the output of "gdb-torch doctor --json"'
+        ) from None
+    return report
+
+
+def _text(report: dict[str, Any], other: str | None) -> str:
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    lines = []
+    for check in report["checks"]:
+        word, code = check["status"], _COLOURS[check["status"]]
+        mark = f"\033[{code}m{word:<8}\033[0m" if colour else f"{word:<8}"
+        lines.append(f"{mark}{check['name']}: {check['message']}")
+        if check["fix"]:
+            lines.append(f"{'':8}fix: {check['fix']}")
+    if other:
+        differences = report["differences"]
+        lines.append(f"\n{'Differences' if differences else 'No differences'} from {other}:")
+        for name, pair in differences.items():
+            here, there = (json.dumps(value) for value in pair)  # Escapes what a file could hide.
+            lines.append(f"  {json.dumps(name)[1:-1]}: {here} here, {there} there")
+    return "\n".join(lines).rstrip(":")

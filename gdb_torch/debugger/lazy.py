@@ -1,0 +1,154 @@
+"""Reads the symbols of torch's large libraries only when a breakpoint or a stack needs them.
+
+`auto-solib-add` is off while a program that may use torch runs. Hidden breakpoints in the dynamic
+linker, at the places where gdb learns of new libraries, then read all the other libraries.
+
+A `gdb.execute` that fails while the program runs gives the prompt back too early, even when the
+error is caught. So what runs from the linker's events uses only commands that cannot fail.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import ExitStack, suppress
+from functools import lru_cache
+
+import gdb
+
+from .. import locations
+from ..binaries import Binary
+from ..errors import Unavailable
+from . import cuda, frames, process, settings, symbols, trust
+
+_watchers: list[gdb.Breakpoint] = []
+_is_deferring = False
+
+
+class _LinkerEvent(gdb.Breakpoint):
+    def stop(self) -> bool:
+        with suppress(gdb.error):
+            _libraries_changed()
+        return False
+
+
+@lru_cache(maxsize=None)
+def _may_use_torch(program: str) -> bool:
+    with suppress(Unavailable):
+        return os.path.basename(program).startswith("python") or Binary(program).uses_torch
+    return False
+
+
+def _is_wanted() -> bool:
+    program = gdb.selected_inferior().progspace.filename
+    return bool(program and process.is_local() and _may_use_torch(program))
+
+
+@lru_cache(maxsize=None)
+def _has_front_end() -> bool:
+    """An editor lists the frames of every thread, and runs no hooks when it does."""
+    with open("/proc/self/cmdline", "rb") as file:
+        options = file.read().partition(b"\0--args\0")[0]
+    return bool(re.search(rb"\0--?i(nterpreter)?[=\0](mi|dap)", options))
+
+
+def _objfile_added(event: gdb.NewObjFileEvent) -> None:
+    is_linker = os.path.basename(event.new_objfile.filename or "").startswith(("ld-linux", "ld-2."))
+    if _watchers or not is_linker or not _is_wanted():
+        return
+    places = ["-qualified _dl_debug_state"]
+    probes = gdb.execute("info probes stap rtld", to_string=True)
+    places += [f"-probe-stap rtld:{p}" for p in ("init_complete", "reloc_complete") if p in probes]
+    _watchers.extend(_LinkerEvent(place, internal=True) for place in places)
+    if not gdb.execute("complete hook-backtrace", to_string=True):  # Keep a user's own.
+        call = f"python __import__('sys').modules['{__name__}'].read_for_stack()"
+        gdb.execute(f"define hook-backtrace\n{call}\nend")
+
+
+def _libraries_changed() -> None:
+    global _is_deferring
+    wanted = _is_wanted() and not _has_front_end()
+    if wanted and not _is_deferring and gdb.parameter("auto-solib-add"):
+        gdb.execute("set auto-solib-add off")
+        _is_deferring = True
+    if _is_deferring:
+        unread = symbols.unread()
+        if wanted and settings.lazy_symbols.value:
+            wanted_places = [b.location for b in gdb.breakpoints() if b.visible and b.location]
+            unread = [p for p in unread if not _can_wait(p) or _is_named(p, wanted_places)]
+        trust.allow_scripts_of(unread)
+        symbols.read(unread)
+
+
+@lru_cache(maxsize=None)
+def _can_wait(library: str) -> bool:
+    """torch's large libraries can, and so can the many Python modules that do not use torch."""
+    with suppress(Unavailable):
+        if re.search(r"/(lib-dynload|numpy|scipy|PIL|[\w.]+\.libs)/", library):
+            return not Binary(library).uses_torch
+    return symbols.is_large(library)
+
+
+def _is_named(library: str, places: list[str]) -> bool:
+    return any(_may_hold(library, place) for place in places)
+
+
+@lru_cache(maxsize=None)
+def _may_hold(library: str, location: str) -> bool:
+    try:
+        binary = Binary(library)
+    except Unavailable:
+        return True
+    file, function = locations.split(location)
+    return binary.may_have_source(file) if file else binary.may_define(function)
+
+
+def _breakpoint_created(breakpoint: gdb.Breakpoint) -> None:
+    if _is_deferring and breakpoint.visible and breakpoint.location:
+        named = [p for p in symbols.unread() if _is_named(p, [breakpoint.location])]
+        thread = gdb.selected_thread()
+        with ExitStack() as stack:
+            if named and thread and thread.is_stopped():
+                stack.enter_context(frames.selection_kept())
+            symbols.read(named)
+
+
+def read_for_stack(_event: object = None) -> None:
+    """Without a library's symbols the debugger cannot unwind through it."""
+    thread = gdb.selected_thread()
+    if not _is_deferring or thread is None or not thread.is_stopped() or cuda.focus():
+        return
+    with suppress(gdb.error), frames.selection_kept():
+        unread = set(symbols.unread())
+        while unread:
+            passed = (
+                gdb.solib_name(frame.pc()) for frame in frames.outwards(gdb.newest_frame(), 4000)
+            )
+            needed = next((library for library in passed if library in unread), None)
+            if needed is None:
+                break
+            unread.remove(needed)
+            symbols.read([needed])
+
+
+def _stopped(_event: gdb.StopEvent) -> None:
+    with suppress(gdb.error):
+        was_unnamed = _is_deferring and gdb.newest_frame().name() is None
+        read_for_stack()
+        if was_unnamed and gdb.newest_frame().name():
+            gdb.execute("frame")
+
+
+def _exited(_event: gdb.ExitedEvent) -> None:
+    global _is_deferring
+    if _is_deferring and sum(bool(inferior.pid) for inferior in gdb.inferiors()) <= 1:
+        gdb.execute("set auto-solib-add on")
+        _is_deferring = False
+
+
+def register() -> None:
+    gdb.events.new_objfile.connect(_objfile_added)
+    gdb.events.breakpoint_created.connect(_breakpoint_created)
+    gdb.events.stop.connect(_stopped)
+    gdb.events.before_prompt.connect(read_for_stack)  # After `thread N`.
+    gdb.events.exited.connect(_exited)

@@ -1,0 +1,60 @@
+"""Looking up the program's symbols and libraries."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Iterator
+
+import gdb
+
+from ..binaries import Binary
+from ..errors import Unavailable
+
+# torch's own large libraries, and those that come with it.
+_LARGE = re.compile(
+    r"/lib(torch(_cpu|_cuda\w*|_python|_hip|_xpu)|triton|mkl_\w+|(scipy_)?openblas[^/]*"
+    r"|cu(blas|dnn|fft|rand|solver|sparse|pti|file)[^/]*|nccl|nv(rtc|JitLink|shmem)[^/]*)\.so[.\d]*$"
+)
+_LISTED = re.compile(r"^0x\w+ +0x\w+ +(Yes|No)(?: \(\*\))? +(.+)$", re.MULTILINE)
+
+
+def address_of(name: str) -> int | None:
+    """The address of a C function or variable, with or without debug info."""
+    with suppress(gdb.error), gdb.with_parameter("language", "c++"):
+        return int(gdb.parse_and_eval(f"(unsigned long) &'{name}'"))
+    return None
+
+
+def is_large(library: str) -> bool:
+    return bool(_LARGE.search(library))
+
+
+def unread() -> list[str]:
+    """The loaded libraries whose symbols the debugger has not read."""
+    listed = _LISTED.findall(gdb.execute("info sharedlibrary", to_string=True))
+    return [path for state, path in listed if state == "No"]
+
+
+def read(libraries: list[str]) -> None:
+    """Read these libraries' symbols. That selects the newest frame."""
+    if libraries:
+        # A POSIX basic expression, in which a dot stands in for any character that is special.
+        names = (re.sub(r"[^\w/-]", ".", path, flags=re.ASCII) for path in libraries)
+        pattern = r"\|".join(f"^{name}$" for name in names)
+        gdb.execute(f"sharedlibrary {pattern}", to_string=True)
+
+
+def extensions() -> Iterator[Binary]:
+    """The loaded code that uses torch, apart from torch's own."""
+    for objfile in gdb.objfiles():
+        path = objfile.filename or ""
+        if objfile.owner is None and not is_large(path) and not is_torchs_own(path):
+            with suppress(Unavailable):
+                binary = Binary(path)
+                if binary.uses_torch:
+                    yield binary
+
+
+def is_torchs_own(path: str) -> bool:
+    return bool(re.search(r"/(lib(c10|torch|shm|caffe2)[^/]*|(func)?torch/_C[^/]*)$", path))

@@ -1,0 +1,78 @@
+"""When the program ends, explains each breakpoint that could not have been hit."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+import gdb
+
+from .. import locations
+from ..errors import Error
+from . import cuda, output, process, symbols
+
+_watchers: list[gdb.Breakpoint] = []
+_faults_at_start = 0
+_started_children = False
+
+
+def _faults_of_children() -> int:
+    """The kernel's count of page faults in finished children, which only a child can raise."""
+    with suppress(OSError), open(f"/proc/{gdb.selected_inferior().pid}/stat") as status:
+        return int(status.read().rpartition(")")[2].split()[8])
+    return 0
+
+
+class _Exit(gdb.Breakpoint):
+    def stop(self) -> bool:
+        global _started_children
+        _started_children = _faults_of_children() > _faults_at_start
+        return False
+
+
+def _objfile_added(event: gdb.NewObjFileEvent) -> None:
+    global _faults_at_start, _started_children
+    is_libc = os.path.basename(event.new_objfile.filename or "").startswith("libc.so")
+    if is_libc and process.is_local() and process.interpreter():
+        _faults_at_start, _started_children = _faults_of_children(), False
+        if not _watchers:
+            _watchers.append(_Exit("-qualified _exit", internal=True))
+
+
+def _waiting() -> list[gdb.Breakpoint]:
+    code = (
+        b for b in gdb.breakpoints() if b.visible and b.type == gdb.BP_BREAKPOINT and b.location
+    )
+    return [b for b in code if b.enabled and not b.hit_count and (b.pending or not b.condition)]
+
+
+def _exited(event: gdb.ExitedEvent) -> None:
+    waiting = _waiting()
+    uses_python = any("python" in os.path.basename(o.filename or "") for o in gdb.objfiles())
+    if not waiting or not hasattr(event, "exit_code"):
+        return
+    with suppress(gdb.error, Error, OSError):
+        loaded = list(symbols.extensions())
+        if not (loaded or uses_python):
+            return
+        folders = [os.getcwd(), *_site_folders()]
+        run = locations.Run(loaded, folders, cuda.is_cuda_gdb(), _started_children)
+        for breakpoint in waiting:
+            location = str(breakpoint.location)
+            cause = locations.explain(location, not breakpoint.pending, run)
+            if cause:
+                state = "never resolved" if breakpoint.pending else "was never hit"
+                output.note(f"breakpoint {breakpoint.number} ({location}) {state}: {cause}")
+
+
+def _site_folders() -> list[str]:
+    """Where the program's packages are installed, judging by the libraries that it loaded."""
+    files = (objfile.filename or "" for objfile in gdb.objfiles())
+    return sorted(
+        {file.partition("-packages/")[0] + "-packages" for file in files if "-packages/" in file}
+    )
+
+
+def register() -> None:
+    gdb.events.new_objfile.connect(_objfile_added)
+    gdb.events.exited.connect(_exited)

@@ -1,0 +1,23 @@
+"""Whether a headless OpenGL context can be made, as viewers and EasyVolcap need."""
+
+from __future__ import annotations
+
+from ..cli import pythons
+from ..errors import Error
+from .report import Report
+
+
+def check(report: Report, python: str) -> None:
+    try:
+        report.facts["egl"] = pythons.run(python, "egl").strip()
+    except Error as error:
+        report.facts["egl"] = None
+        fix = (
+            "install libegl1 and the driver's graphics libraries; in Docker, add graphics to "
+            "NVIDIA_DRIVER_CAPABILITIES"
+        )
+        report.add("egl", "error", str(error).partition(" failed: ")[2], fix)
+    else:
+        is_software = "llvmpipe" in report.facts["egl"]
+        message = f"made a context: {report.facts['egl']}{', in software' * is_software}"
+        report.add("egl", "note" if is_software else "ok", message)
