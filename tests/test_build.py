@@ -134,7 +134,7 @@ def test_plain_gdb_loads_gdb_torch_from_the_extension(installed):
         return run(GDB, "-nx", "-batch", *options, *ex, "--args", installed.python, "-c", SCRIPT)
 
     declined = plain("-iex", "set auto-load safe-path /nowhere").stdout
-    assert "impl_ = " in declined and f"add-auto-load-safe-path {installed.library}" in declined
+    assert "impl_ = " in declined and f'"{installed.library}" auto-loading has been' in declined
     trusted = plain("-iex", f"add-auto-load-safe-path {installed.library}").stdout
     assert "$1 = Tensor float32[3] cpu {1, 1, 1}" in trusted
 
@@ -143,8 +143,9 @@ def test_run_trusts_just_that_library_unless_told_not_to(installed):
     output = stop_at_line(installed.python, "show auto-load safe-path")
     assert "declined" not in output and output.rstrip().endswith(f":{installed.library}.")
     options = ["-ex", f"source {ROOT}/.gdbinit", "-ex", "set torch safe-path off", "-ex", "run"]
+    options += ["-ex", "info auto-load python-scripts gdb-torch"]
     refused = run(GDB, "-nx", "-batch", *options, "--args", installed.python, "-c", SCRIPT)
-    assert f'"{installed.library}" auto-loading has been declined' in refused.stdout
+    assert refused.stdout.split()[-2:] == ["No", "gdb-torch.autoload"]
 
 
 def test_an_edit_that_was_not_built_is_pointed_out(installed):

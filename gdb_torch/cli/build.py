@@ -77,6 +77,7 @@ def execute(options: argparse.Namespace) -> int:
         print(f"==> Installing {distribution} with {python}", flush=True)
         wheels.install(wheel, install)
         is_found = [_check_import(python, scratch / "unpacked", library) for library in libraries]
+    print('==> Debug it with "gdb-torch run", or with plain gdb after "gdb-torch init"')
     source = ["--no-build-isolation", *["-e"] * previous["editable"], str(project)]
     back = [previous["requirement"]] if previous["requirement"] else source
     print(f"==> To go back to the release build: {shlex.join([*install, *back])}")
