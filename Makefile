@@ -1,11 +1,12 @@
 PYTHON ?= python3
 TORCH := torch==2.13.0
+NVCC := cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*
 BIN := .venv/bin
 
 .PHONY: demo test lint tools clean
 
 demo: tools .venv/.demo
-	$(BIN)/gdb-torch demo
+	$(BIN)/gdb-torch demo --python $(BIN)/python
 
 test: tools .venv/.dev
 	$(BIN)/python -m pytest $(ARGS)
@@ -27,6 +28,7 @@ tools:
 .venv/.dev: .venv/.demo
 	@echo "==> Adding the test tools"
 	$(BIN)/python -m pip install -e '.[dev]'
+	test -x /usr/local/cuda/bin/nvcc || $(BIN)/python -m pip install '$(NVCC)'
 	@touch $@
 
 clean:

@@ -17,7 +17,7 @@ def sample():
 
 
 def link(sample, path, *flags):
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     library = built("_C.so", "-shared", sample, *flags, "-Wl,--no-as-needed", *torch_libraries())
     return shutil.copy(library, path)
 
@@ -125,8 +125,6 @@ def test_near_matches(sample, tmp_path):
 
 
 def test_another_copy_was_imported(sample, tmp_path):
-    for folder in ("source", "installed"):
-        (tmp_path / folder).mkdir()
     debug = link(sample, tmp_path / "source/sample/_C.so")
     release = link(sample, tmp_path / "installed/sample/_C.so", "-s")
     (remark,) = remarks(tmp_path / "source", calling(release), "sample.cpp:8")
@@ -140,3 +138,25 @@ def test_never_imported_or_only_in_a_child(sample, tmp_path):
     script = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {calling(library)!r}])"
     (remark,) = remarks(tmp_path, script, "sample.cpp:8")
     assert "The program started child processes" in remark
+
+
+@pytest.mark.parametrize("way", ["exec", "fork"])
+def test_breakpoints_survive_an_exec_and_a_followed_fork(sample, tmp_path, way):
+    script = calling(link(sample, tmp_path / "caf\u00e9 (1)+/_C.so"))
+    scripts = {
+        "exec": f"import os, sys; os.execv(sys.executable, [sys.executable, '-c', {script!r}])",
+        "fork": f"import os; os.fork() and os._exit(0); {script}",
+    }
+    with Debugger("--args", sys.executable, "-c", scripts[way]) as gdb:
+        gdb("set follow-fork-mode child")
+        gdb("break sample.cpp:8")
+        gdb("run")
+        assert gdb.repr("tensor") == "tensor([1., 1., 1.])"
+
+
+def test_stepping_over_and_out_of_unread_libraries(sample, tmp_path):
+    with Debugger("--args", sys.executable, "-c", calling(link(sample, tmp_path / "_C.so"))) as gdb:
+        gdb("break count_elements")
+        gdb("run")
+        assert [gdb("next").split()[0] for _ in range(3)] == ["7", "8", "9"]
+        assert "Value returned is $1 = 3" in gdb("finish")

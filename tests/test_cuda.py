@@ -1,7 +1,10 @@
 """Device memory, on a real GPU."""
 
+import os
+
 import pytest
-from harness import Session
+import torch
+from harness import GDB_TORCH, ROOT, Session, last_json, new_environment, succeed
 from test_splat_inspect import BROKEN, SET_UP, assert_broken_scene, finding, stop_in
 
 from gdb_torch.cli import debuggers
@@ -122,3 +125,23 @@ def test_after_a_fault(cuda_gdb):
     scene, colors = cuda_gdb.told()
     assert cuda_gdb.repr("colors") == colors
     assert_broken_scene(cuda_gdb.json("splat-inspect --json"), scene)
+
+
+def test_a_debug_build_stops_at_a_kernel_line_and_passes_the_doctor(tmp_path):
+    python, example = new_environment(tmp_path / "env"), ROOT / "examples/rasterizer"
+    output = succeed(*GDB_TORCH, "build", "--python", python, example)
+    assert "-G in forward_cuda.cu, sm_{}{},".format(*torch.cuda.get_device_capability()) in output
+
+    lines = (example / "src/forward_cuda.cu").read_text().splitlines()
+    line = next(n for n, text in enumerate(lines, 1) if "markTileRange(" in text)
+    script = "from tiny_rasterizer import *; from tiny_rasterizer import scenes; rasterize(scenes.healthy('cuda'))"  # noqa: E501
+    commands = ["-ex", "print threadIdx.x", "-ex", "torch-tensor-repr background"]
+    command = ["run", "--batch", "-b", f"forward_cuda.cu:{line}", *commands, "--", python, "-c"]
+    output = succeed(*GDB_TORCH, *command, script, env={**os.environ, "CUDA_LAUNCH_BLOCKING": "1"})
+    assert "$1 = 0" in output and "tensor([0.0500, 0.0600, 0.1000], device='cuda:0')" in output
+
+    report = last_json(
+        succeed(*GDB_TORCH, "doctor", "--json", "--python", python, "tiny_rasterizer")
+    )
+    statuses = {check["name"]: check["status"] for check in report["checks"]}
+    assert statuses["kernel stop"] == statuses["architectures"] == statuses["torch"] == "ok"

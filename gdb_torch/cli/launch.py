@@ -6,6 +6,7 @@ import argparse
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from .. import paths
@@ -30,6 +31,9 @@ def add_debugger_options(parser: argparse.ArgumentParser) -> None:
 def _trusted(started: program.Program) -> list[str]:
     """Scripts that gdb would decline at length: this checkout's, and the interpreter's own."""
     scripts = [f"{paths.PACKAGE.parent}/.gdbinit", f"{os.path.realpath(started.argv[0])}-gdb.py"]
+    for shim in map(Path, started.argv[1:2]):  # pyenv chooses among these only as it runs.
+        if started.is_wrapper and shim.parent.name == "shims":
+            scripts += map(str, shim.parent.parent.glob("versions/*/bin/python*-gdb.py"))
     return [script for script in scripts if os.path.exists(script)]
 
 

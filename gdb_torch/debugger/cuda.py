@@ -42,7 +42,7 @@ def can_read() -> bool:
     try:
         _read(_NEVER_ALLOCATED, 1)
     except (gdb.error, RuntimeError) as error:
-        return "INVALID_MEMORY_ACCESS" in str(error) or "INVALID_ADDRESS" in str(error)
+        return "CUDBG_ERROR" in str(error)  # The device's own answer, not gdb's about the host.
     return False
 
 
@@ -58,6 +58,11 @@ def read(address: int, size: int) -> bytes:
         f"cannot read {size:,} bytes of device memory at {address:#x}: it is not allocated, "
         "or was not saved in the core file"
     )
+
+
+def untagged(address: int) -> int:
+    """cuda-gdb keeps a pointer's address class, such as @generic, in its top seven bits."""
+    return address & (1 << 57) - 1 if address >> 62 == 1 else address
 
 
 def focus() -> str | None:

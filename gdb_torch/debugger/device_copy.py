@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Iterator
@@ -17,6 +18,8 @@ _DEVICE_ORDINAL = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 _INVALID_VALUE = 1
 _FAULTS = range(700, 720)
+# A thread with only these on its stack is one of the driver's idle helpers.
+_DRIVERS_OWN_STACK = ("libcuda.so", "libc.", "libc-", "libpthread")
 
 
 def _driver(function: str, *arguments: int) -> None:
@@ -40,11 +43,13 @@ def _refuse_inside_driver() -> None:
     """A thread stopped in the driver may hold the lock that the copy needs."""
     with frames.selection_kept():
         for thread in gdb.selected_inferior().threads():
-            if (thread.name or "").startswith("cuda") and thread.num > 1:  # The driver's own.
-                continue
             thread.switch()
-            stack = frames.outwards(gdb.newest_frame(), 6)
-            if any("/libcuda.so" in (gdb.solib_name(frame.pc()) or "") for frame in stack):
+            libraries = [
+                os.path.basename(gdb.solib_name(frame.pc()) or "")
+                for frame in frames.outwards(gdb.newest_frame(), 64)
+            ]
+            inside = any(name.startswith("libcuda.so") for name in libraries[:6])
+            if inside and not all(name.startswith(_DRIVERS_OWN_STACK) for name in libraries):
                 raise Unavailable(
                     f"thread {thread.num} is inside the CUDA driver, so a copy could deadlock; "
                     "cuda-gdb needs no copy"

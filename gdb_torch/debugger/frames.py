@@ -40,10 +40,10 @@ def selection_kept() -> Iterator[None]:
         yield
     finally:
         with suppress(gdb.error):  # The process may have gone.
+            if thread and thread.is_valid() and thread != gdb.selected_thread():
+                thread.switch()
             if focus:
                 gdb.execute(focus, to_string=True)
-            elif thread and thread.is_valid():
-                thread.switch()
             *_, frame = outwards(gdb.newest_frame(), level + 1)
             frame.select()
 
@@ -54,8 +54,6 @@ def launching_stacks() -> Iterator[gdb.Frame]:
     Each thread is selected in turn: use it under `selection_kept`.
     """
     for thread in sorted(gdb.selected_inferior().threads(), key=lambda thread: thread.num):
-        if (thread.name or "").startswith("cuda") and thread.num > 1:  # The driver's own.
-            continue
         with suppress(gdb.error):
             gdb.execute(f"thread {thread.num}", to_string=True)
             if not cuda.focus():

@@ -53,6 +53,8 @@ def _has_front_end() -> bool:
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:
+    if event.new_objfile.filename == event.new_objfile.progspace.filename:  # An exec.
+        _stop_deferring(event)
     is_linker = os.path.basename(event.new_objfile.filename or "").startswith(("ld-linux", "ld-2."))
     if _watchers or not is_linker or not _is_wanted():
         return
@@ -139,9 +141,10 @@ def _stopped(_event: gdb.StopEvent) -> None:
             gdb.execute("frame")
 
 
-def _exited(_event: gdb.ExitedEvent) -> None:
+def _stop_deferring(_event: object) -> None:
+    """A new process image has no watchers until gdb has read its dynamic linker's symbols."""
     global _is_deferring
-    if _is_deferring and sum(bool(inferior.pid) for inferior in gdb.inferiors()) <= 1:
+    if _is_deferring:
         gdb.execute("set auto-solib-add on")
         _is_deferring = False
 
@@ -151,4 +154,5 @@ def register() -> None:
     gdb.events.breakpoint_created.connect(_breakpoint_created)
     gdb.events.stop.connect(_stopped)
     gdb.events.before_prompt.connect(read_for_stack)  # After `thread N`.
-    gdb.events.exited.connect(_exited)
+    gdb.events.exited.connect(_stop_deferring)
+    gdb.events.new_inferior.connect(_stop_deferring)  # A fork that gdb follows.

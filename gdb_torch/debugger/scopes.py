@@ -72,7 +72,7 @@ def describe(value: gdb.Value) -> Variable | None:
     if kind.code == gdb.TYPE_CODE_FLT:
         return float(values.present(value))
     if kind.code == gdb.TYPE_CODE_PTR and (dtype := _scalar(kind.target())):
-        address = values.address(values.present(value))
+        address = cuda.untagged(values.address(values.present(value)))
         return Pointer(address, memory.space_of(address) if address else HOST, dtype)
     return None
 

@@ -14,7 +14,8 @@ from . import calls, frames, memory, output, symbols, tensors
 
 _HELPER = "gdb_torch_impl_parts"
 _HELPER_KINDS = ("sparse", "quantized", "nested", "mkldnn")
-_WHEEL = "torch::gdb::tensor_repr(at::Tensor const&)"
+# torch::gdb::tensor_repr takes a reference or, in older releases, a value: an address either way.
+_WHEEL = ("_ZN5torch3gdb11tensor_reprERKN2at6TensorE", "_ZN5torch3gdb11tensor_reprEN2at6TensorE")
 
 
 def text_of(tensor: Tensor) -> str:
@@ -48,9 +49,11 @@ def _by_wheel(tensor: Tensor) -> str:
     calls.refuse_unsafe_stop()
     with frames.selection_kept():
         symbols.read([path for path in symbols.unread() if path.endswith("/libtorch_python.so")])
-    function = symbols.address_of(_WHEEL)
+    function = next(filter(None, map(symbols.address_of, _WHEEL)), None)
     if function is None:
-        raise Unavailable('the program has neither Python nor the helper of "gdb-torch build"')
+        raise Unavailable(
+            'the program has neither torch\'s function for this nor the helper of "gdb-torch build"'
+        )
     _refuse_if_gil_is_elsewhere()
     # Python code may hand over the GIL, or wait for OpenMP's threads.
     with calls.calling(others_run=True), calls.scratch(8) as handle:

@@ -39,8 +39,8 @@ def unread() -> list[str]:
 def read(libraries: list[str]) -> None:
     """Read these libraries' symbols. That selects the newest frame."""
     if libraries:
-        # A POSIX basic expression, in which a dot stands in for any character that is special.
-        names = (re.sub(r"[^\w/-]", ".", path, flags=re.ASCII) for path in libraries)
+        # A basic regular expression over bytes: `.*` stands in for all but plain characters.
+        names = (re.sub(r"[^\w/.-]+", ".*", path, flags=re.ASCII) for path in libraries)
         pattern = r"\|".join(f"^{name}$" for name in names)
         gdb.execute(f"sharedlibrary {pattern}", to_string=True)
 
