@@ -49,6 +49,6 @@ def _show(line: str) -> None:
 def causes(log: Path) -> str:
     """The lines of a failed build's log that say why."""
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-    errors = [line for line in lines if re.search(r"\berror:|undefined reference", line)]
+    errors = [line for line in lines if re.search(r"\berror:|undefined reference|ld: ", line)]
     shown = [line[:300] for line in errors[:_LINES_SHOWN] or lines[-4:]]
     return "".join(f"\n  {line}" for line in [*shown, f"(the whole log is {log})"])
