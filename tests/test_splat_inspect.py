@@ -1,6 +1,10 @@
 """splat-inspect in the example rasterizer."""
 
+import shutil
+import sys
+
 import pytest
+from harness import GDB, GDB_TORCH, last_json, succeed
 
 ENTRY = "RasterizeGaussians"
 SET_UP = """
@@ -16,7 +20,9 @@ def full(packed):
 
 
 def stop_in(gdb, scene, at=ENTRY, device="cpu"):
-    gdb.start(f"{SET_UP}\n{scene}\nrasterize(args.to({device!r}))", at=at)
+    """Stop in a call. One with bad arguments may go on to be refused."""
+    call = f"try: result = rasterize(args.to({device!r}))\nexcept RuntimeError: pass"
+    gdb.start(f"{SET_UP}\n{scene}\n{call}", at=at)
 
 
 def finding(report, rule, field):
@@ -38,7 +44,8 @@ tell([indices(args.means3D.isnan().any(1)),
 def assert_broken_scene(report, told):
     lost, indefinite = told
     assert (report["profile"], report["count"]) == ("inria", 2000)
-    assert errors(report) == [("non-finite", "means"), ("not-positive-definite", "covariances")]
+    of_inputs = [error for error in errors(report) if error[1] in ("means", "covariances")]
+    assert of_inputs == [("non-finite", "means"), ("not-positive-definite", "covariances")]
     assert finding(report, "non-finite", "means")["first"] == lost
     found = finding(report, "not-positive-definite", "covariances")
     assert (found["count"], found["first"]) == (len(indefinite), indefinite[:10])
@@ -136,3 +143,57 @@ def test_an_unreadable_input_is_reported_and_the_rest_checked(gdb):
 def test_no_gaussians_in_sight(gdb):
     gdb.start("show(torch.ones(1))")
     assert gdb("splat-inspect").startswith("no Gaussians found in show or its callers")
+
+
+def test_fields_can_be_named_by_hand(gdb):
+    gdb.start("t = torch.ones(6, 3); t[4] = float('nan'); call('pointers', t.data_ptr(), 0)")
+    report = gdb.json("splat-inspect --json means=0 + means + 3 scales=means count=N + 1")
+    assert report["count"] == 5
+    assert finding(report, "non-finite", "means")["first"] == [3]
+    assert finding(report, "non-finite", "scales")["first"] == [4]
+    assert gdb("splat-inspect nose=means").startswith("there is no field nose")
+    assert gdb("splat-inspect means").startswith("expected options, then FIELD=EXPR")
+
+
+def test_a_profile_of_ones_own(gdb, tmp_path):
+    gdb.start("t = torch.ones(4, 3); t[1] = float('nan'); call('pointers', t.data_ptr(), 0)")
+    file = tmp_path / "mine.json"
+    file.write_text('{"extends": "inria", "names": {"count": ["N"], "colors": ["means"]}}')
+    report = gdb.json(f"splat-inspect --json --profile {file}")
+    assert (report["profile"], finding(report, "non-finite", "colors")["first"]) == ("mine", [1])
+    for text in (
+        "{",
+        '{"extends": "nobody"}',
+        '{"extends": "inria", "names": {"count": "N"}}',
+        "{}",
+    ):
+        file.write_text(text)
+        assert gdb(f"splat-inspect --profile {file}").startswith(f"the profile {file} is unusable")
+
+
+def test_gsplats_names_and_conventions(gdb):
+    gdb.start("""
+        means = torch.tensor([[0.0, 0, 2]]).repeat(5, 1)
+        means[1, 2], means[2, 0] = -1, 50
+        quats, opacities = torch.full((5, 4), 3.0), torch.ones(5)
+        quats[4], opacities[3] = 0, 0.001
+        K = torch.tensor([[[50.0, 0, 32], [0, 50, 24], [0, 0, 1]]])
+        call("like_gsplat", means, quats, torch.full((5, 3), 0.05), opacities, torch.eye(4)[None], K)
+    """)  # noqa: E501
+    report = gdb.json("splat-inspect --json")
+    assert report["profile"] == "gsplat"
+    assert [(f["rule"], f["first"]) for f in report["findings"]] == [("quaternion-norm", [4])]
+    assert [report["prediction"]["visible"], *report["prediction"]["culled"].values()] == [1] * 5
+
+
+def test_a_build_without_debug_info_is_read_from_registers(rasterizer, tmp_path):
+    shutil.copytree(rasterizer / "tiny_rasterizer", tmp_path / "tiny_rasterizer")
+    succeed("strip", "--strip-debug", *tmp_path.glob("tiny_rasterizer/*.so"))
+    script = f"{SET_UP}\nprint(rasterize(scenes.healthy(count=70, degree=1)).num_rendered)"
+    commands = ["-ex", "splat-inspect --json", "-ex", "continue"]
+    command = ["run", "--debugger", GDB, "--batch", "-b", ENTRY, *commands, "--", sys.executable]
+    output = succeed(*GDB_TORCH, *command, "-c", script, cwd=tmp_path)
+    report = last_json(output)
+    assert (report["profile"], report["count"], report["findings"]) == ("inria", 70, [])
+    assert str(report["prediction"]["intersections"]) in output.splitlines()
+    assert "gdb-torch build" in report["notes"][0]

@@ -42,19 +42,16 @@ def _highlight(_: Debugger, text: str) -> str:
     return highlight(text)
 
 
-def _inspect_splats(debugger: Debugger, scopes: list[Any], colour: bool) -> dict[str, Any]:
-    from ..splats import binding, inspection, report
-    from ..splats.scope import Scope
+def _splats(debugger: Debugger, **arguments: Any) -> dict[str, Any]:
+    from ..splats import service
 
-    scene = binding.bind([Scope.from_json(scope) for scope in scopes])
-    result = inspection.inspect(scene, debugger.read, debugger.progress)
-    return {"report": result.to_json(), "text": report.text(result, colour)}
+    return service.answer(debugger.read, debugger.progress, **arguments)
 
 
 _ANALYSES: dict[str, Callable[..., Any]] = {
     "ready": lambda _: None,
     "highlight": _highlight,
-    "inspect_splats": _inspect_splats,
+    "splats": _splats,
 }
 
 

@@ -31,8 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     debugger = debuggers.choose(options.debugger)
     python = pythons.choose(options)
-    command = [python, str(build_example(python) / "render.py"), "--scene", "broken"]
-    print("==> gdb-torch run -b RasterizeGaussians -- python render.py --scene broken")
+    command = [python, str(build_example(python) / "render.py"), "--scene", "broken", "--unguarded"]
+    print("==> gdb-torch run -b RasterizeGaussians -- python render.py --scene broken --unguarded")
     launch.launch(debugger, command, ["RasterizeGaussians"], _COMMANDS, not options.stay, echo=True)
 
 

@@ -44,10 +44,19 @@ def launch(
     commands: list[str],
     batch: bool,
     echo: bool = False,
+    synchronous: bool = True,
 ) -> NoReturn:
     """Become the debugger."""
     environment = program.original_environment()
     started = program.resolve(command, environment)
+    if synchronous and debuggers.has_gpu() and "CUDA_LAUNCH_BLOCKING" not in environment:
+        environment["CUDA_LAUNCH_BLOCKING"] = "1"
+        print(
+            "gdb-torch: kernel launches are synchronous (CUDA_LAUNCH_BLOCKING=1), so that a fault "
+            "stops with its launcher on the stack; --async turns that off",
+            file=sys.stderr,
+            flush=True,
+        )
     environment, restore = program.carry(environment)
     plan = Plan(
         python=sys.executable,

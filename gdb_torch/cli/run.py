@@ -26,6 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a breakpoint, such as FILE:LINE or FUNCTION, with an optional 'if CONDITION'",
     )
     launch.add_debugger_options(parser)
+    parser.add_argument(
+        "--async",
+        dest="synchronous",
+        action="store_false",
+        help="leave kernel launches asynchronous, rather than setting CUDA_LAUNCH_BLOCKING=1",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
@@ -34,4 +40,11 @@ def execute(options: argparse.Namespace) -> int:
     if not command:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
     debugger = debuggers.choose(options.debugger)
-    launch.launch(debugger, command, options.breakpoints, options.commands, options.batch)
+    launch.launch(
+        debugger,
+        command,
+        options.breakpoints,
+        options.commands,
+        options.batch,
+        synchronous=options.synchronous,
+    )

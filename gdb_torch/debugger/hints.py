@@ -8,7 +8,7 @@ from contextlib import suppress
 import gdb
 
 from .. import binaries
-from . import output, symbols, this, values
+from . import output, registers, symbols, values
 
 _OUT_OF_RESOURCES = 701  # cudaErrorLaunchOutOfResources
 
@@ -33,7 +33,7 @@ class _ErrorText(gdb.Breakpoint):
     def stop(self) -> bool:
         with suppress(gdb.error, KeyError):
             frame = gdb.newest_frame()
-            code = frame.read_register(this.REGISTERS[frame.architecture().name()][0])
+            code = frame.read_register(registers.INTEGER[frame.architecture().name()][0])
             if values.address(code) & 0xFFFFFFFF == _OUT_OF_RESOURCES:
                 _explain_resources()
         return False

@@ -53,7 +53,7 @@ def _has_front_end() -> bool:
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:
-    if event.new_objfile.filename == event.new_objfile.progspace.filename:  # An exec.
+    if event.new_objfile.filename == gdb.selected_inferior().progspace.filename:  # An exec.
         _stop_deferring(event)
     is_linker = os.path.basename(event.new_objfile.filename or "").startswith(("ld-linux", "ld-2."))
     if _watchers or not is_linker or not _is_wanted():

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
+
 import gdb
 
+from .. import binaries
 from ..errors import Error
 from ..splats import profiles
-from ..splats.scope import Pointer, Problem, Scope, Variable
+from ..splats.profiles import Profile
+from ..splats.scope import GRADIENT, Pointer, Problem, Scope, Stack, Variable
 from ..tensors import dtypes
 from ..tensors.array import HOST
 from ..tensors.tensor import Absent
-from . import cuda, frames, memory, tensors, values
+from . import cuda, frames, memory, process, registers, tensors, values
 
 _NAMED_SCALARS = {
     "__half": "float16",
@@ -20,43 +25,102 @@ _NAMED_SCALARS = {
 }
 
 
-def collect() -> list[Scope]:
-    """Innermost first: a kernel's frames, then the host's."""
-    names = profiles.variable_names()
+def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
+    names, calls = profiles.variable_names(known), [c for p in known.values() for c in p.calls]
     in_kernel = cuda.focus() is not None
-    found = _stack(frames.selected(), names, in_kernel)
+    given = {role: (text, tensors.evaluate(text, _required)) for role, text in overrides.items()}
+    thread = _gpu_thread() if in_kernel else None
+    found = _stack(frames.selected(), names, calls, in_kernel)
     if in_kernel:
         with frames.selection_kept():
-            stacks = [_stack(top, names, False) for top in frames.launching_stacks()]
+            stacks = [_stack(top, names, [], False) for top in frames.launching_stacks()]
         launching = [stack for stack in stacks if any(scope.variables for scope in stack)]
         if len(launching) == 1:  # With several, any of them could be the launcher.
             found += launching[0]
-    return found
+    # Without cuda-gdb, the copy that reads device memory waits for the kernels.
+    is_blocking = process.environment().get("CUDA_LAUNCH_BLOCKING") == "1"
+    return Stack(found, given, thread, in_kernel or is_blocking or not cuda.can_read())
 
 
-def _stack(top: gdb.Frame, names: set[str], in_kernel: bool) -> list[Scope]:
-    found = []
+def _required(value: gdb.Value) -> Variable:
+    variable = describe(value)
+    if variable is None:
+        raise values.WrongType(value, "a tensor, a number or a pointer to numbers")
+    return variable
+
+
+def _gpu_thread() -> list[list[int]] | None:
+    with suppress(gdb.error):
+        built_ins = map(gdb.parse_and_eval, ("blockIdx", "threadIdx", "blockDim"))
+        return [[int(value[axis]) for axis in "xyz"] for value in built_ins]
+    return None
+
+
+def _stack(top: gdb.Frame, names: set[str], calls: list[str], in_kernel: bool) -> list[Scope]:
+    found: list[Scope] = []
     for frame in frames.outwards(top):
-        function = (frame.name() or "??").partition("(")[0]
-        if function.startswith(("_PyEval_", "PyEval_")):  # The rasterizer's call began here.
+        function = (frame.name() or "??").replace("(anonymous namespace)::", "").partition("(")[0]
+        if found and function.startswith(("_PyEval_", "PyEval_")):  # The call began here.
             break
-        variables: dict[str, Variable] = {}
-        for symbol in frames.symbols(frame):
-            if symbol.name in names and symbol.name not in variables:
-                variable = _variable(symbol, frame)
-                if variable is not None:
-                    variables[symbol.name] = variable
-        found.append(Scope(function, in_kernel, frame.function() is not None, variables))
+        if frame.function() is None:
+            arguments = _from_registers(frame, calls)
+            found.append(Scope(function, in_kernel, False, arguments, "", bool(arguments)))
+            continue
+        variables = _variables(frame, names)
+        found.append(
+            Scope(function, in_kernel, True, variables, _passed(frame) if variables else "")
+        )
     return found
 
 
-def _variable(symbol: gdb.Symbol, frame: gdb.Frame) -> Variable | None:
-    if frames.not_reached(symbol, frame):
-        return None
-    try:
-        return describe(symbol.value(frame))
-    except (Error, gdb.error) as error:
-        return Problem(str(error))
+def _variables(frame: gdb.Frame, names: set[str]) -> dict[str, Variable]:
+    """Those among `names`, which may be members, as in geomState.depths; and the gradients."""
+    paths: dict[str, list[str]] = {}
+    for name in names:
+        paths.setdefault(name.partition(".")[0], []).append(name)
+    variables: dict[str, Variable] = {}
+    for symbol in frames.symbols(frame):
+        wanted = paths.pop(symbol.name, [symbol.name] * bool(GRADIENT.match(symbol.name)))
+        for name in [] if not wanted or frames.not_reached(symbol, frame) else wanted:
+            try:
+                variable = _member(symbol.value(frame), name.partition(".")[2])
+            except (Error, gdb.error) as error:
+                variable = Problem(str(error))
+            if variable is not None:
+                variables[name] = variable
+    return variables
+
+
+def _member(value: gdb.Value, name: str) -> Variable | None:
+    if not name:
+        return describe(value)
+    is_record = values.plain_type(value.type).code in values.RECORDS
+    found = values.member(values.present(value), name) if is_record else None
+    return None if found is None else describe(found)
+
+
+def _from_registers(frame: gdb.Frame, calls: list[str]) -> dict[str, Variable]:
+    def variable(kind: str, value: float) -> Variable:
+        try:
+            return value if kind else tensors.at_impl(memory.objects.pointer(int(value))).elements()
+        except Error as error:
+            return Problem(str(error))
+
+    arguments = next(filter(None, (registers.arguments(frame, call) for call in calls)), {})
+    return {name: variable(*argument) for name, argument in arguments.items()}
+
+
+def _passed(frame: gdb.Frame) -> str:
+    """The whole statements of the frame's function that come before the running one."""
+    function, here = frame.function(), frame.find_sal()
+    if not (function and here.symtab and function.symtab.filename == here.symtab.filename):
+        return ""
+    path = here.symtab.fullname()
+    with suppress(OSError), open(path, errors="replace") as file:
+        if not binaries.staleness(here.symtab.objfile.filename or "", path):
+            text = "".join(file.readlines()[function.line - 1 : here.line - 1])
+            return re.sub(r"//.*", "", text).partition("{")[2].rpartition(";")[0]
+    return ""
 
 
 def describe(value: gdb.Value) -> Variable | None:
@@ -67,7 +131,7 @@ def describe(value: gdb.Value) -> Variable | None:
         except Absent:
             return Pointer(0, HOST, dtypes.named("float32"))
     kind = values.plain_type(value.type)
-    if kind.code in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_BOOL):
+    if kind.code in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_ENUM):
         return int(values.present(value))
     if kind.code == gdb.TYPE_CODE_FLT:
         return float(values.present(value))

@@ -5,23 +5,16 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
-import gdb
-
 from ..errors import Unavailable
 from ..tensors import decode
 from . import frames, layouts, memory, values
+from .registers import INTEGER, at_entry
 
-REGISTERS = {
-    "i386:x86-64": ("rdi", "rsi", "rdx", "rcx", "r8", "r9"),
-    "aarch64": ("x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7"),
-}
 _HEADERS = {
     "at::Tensor": "ATen/core/TensorBody.h",
     "at::TensorBase": "ATen/core/TensorBase.h",
     "c10::TensorImpl": "c10/core/TensorImpl.h",
 }
-# A breakpoint on a function lands after these, and they leave the argument registers alone.
-_PROLOGUE = re.compile(r"endbr64|nop|push|mov +(%rsp,%rbp|rbp,rsp)$|sub +(\$\w+,%rsp|rsp,\w+)$|stp")
 _RETURNED_IN_REGISTERS = re.compile(
     r"[&*]$|\b(void|bool|double|u?int\d+_t|size_t|IntArrayRef|ScalarType|Device|TensorOptions)$"
 )
@@ -47,10 +40,10 @@ def impl_address() -> int:
     frame = frames.selected()
     function = (frame.name() or "this function").partition("(")[0]
     reason = f"{function} has no debug info"
-    registers = REGISTERS.get(frame.architecture().name())
+    registers = INTEGER.get(frame.architecture().name())
     if registers is None:
         raise Unavailable(f"{reason}, and this processor's argument registers are not known")
-    if not _at_entry(frame):
+    if not at_entry(frame):
         raise Unavailable(
             f"{reason}, and past a function's entry its argument registers hold other things: "
             "break on the function, or select a caller that has debug info"
@@ -71,20 +64,6 @@ def impl_address() -> int:
     holding = ", ".join(f"${name}" for name, impl in impls.items() if impl)
     advice = f"; these registers point to tensors: {holding}" if holding else ""
     raise Unavailable(f"{reason}, and {problem}{advice}")
-
-
-def _at_entry(frame: gdb.Frame) -> bool:
-    if frame.newer() is not None or frame.name() is None:
-        return False
-    pc = frame.pc()
-    place = re.search(r" \+ (\d+) in section", gdb.execute(f"info symbol {pc}", to_string=True))
-    if place is None:
-        return ".cold" not in str(frame.name())
-    offset = int(place.group(1))
-    return offset <= 32 and all(
-        _PROLOGUE.match(str(instruction["asm"]).strip())
-        for instruction in frame.architecture().disassemble(pc - offset, pc - 1)
-    )
 
 
 def _returns_in_memory(owner: str, method: str) -> bool | None:

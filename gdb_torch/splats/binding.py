@@ -1,106 +1,161 @@
-"""Finds a rasterizer call's inputs among the variables of a stack."""
+"""Finds a rasterizer call among the variables of a stack."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from ..errors import Error
 from ..tensors.array import DEVICE, Array, contiguous_strides
-from . import profiles
-from .profiles import Profile
-from .scene import PER_CALL, PER_GAUSSIAN, Input, Scene
-from .scope import Pointer, Problem, Scope, Variable
+from . import buffers, stages
+from .profiles import UNKNOWN, Profile
+from .scene import INPUTS, PER_GAUSSIAN, WRITTEN_BY, Input, Scene
+from .scope import GRADIENT, Pointer, Problem, Scope, Stack, Variable
+
+_LARGEST_SIDE = 1 << 16
+_BYTE_BUFFERS = ("geometry_buffer", "binning_buffer", "image_buffer")
 
 
-def bind(scopes: list[Scope]) -> Scene:
+def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
     """The call that the innermost scopes belong to. Their callers supply what they lack."""
-    profile = _profile(scopes)
-    usable = [scope for scope in scopes if _holds_gaussians(profile, scope)]
-    if not usable:
-        raise Error(_nothing_found(scopes))
-    count = next(n for scope in usable if (n := _count(profile, scope)) is not None)
-    scene = Scene(profile, usable[0].function, count)
-    for role in (*PER_GAUSSIAN, *PER_CALL):
-        found = _input(profile, role, usable, count)
-        if found:
+    profile = _profile(stack.scopes, known)
+    for role in stack.overrides:
+        if role not in (*profile.names, *profile.shapes, *profile.defaults):
+            raise Error(f"there is no field {role}; they are: {', '.join(profile.names)}")
+    binder = _Binder(profile, stack)
+    scene = binder.scene()
+    stages.locate(scene, stack)
+    for role in INPUTS:
+        if found := binder.array(scene, role):
             scene.inputs[role] = found
+    binder.bind_buffers(scene)
+    if not (scene.inputs.keys() & PER_GAUSSIAN or scene.buffers or scene.count == 0):
+        raise Error(_nothing_found(stack.scopes))
+    if profile.name == UNKNOWN:
+        guesses = ", ".join(f"{role} = {found.variable}" for role, found in scene.inputs.items())
+        scene.notes.append(f"guessed from names: {guesses}")
+    if any(scope.from_registers for scope in stack.scopes):
+        scene.notes.append(
+            "with no debug info the arguments were read from registers, and the buffers cannot "
+            'be checked; "gdb-torch build" gives both'
+        )
     return scene
 
 
-def _profile(scopes: list[Scope]) -> Profile:
+def _profile(scopes: list[Scope], known: dict[str, Profile]) -> Profile:
     """The one with the longest signature that some frame has: a fork's includes its origin's."""
-    known = profiles.load()
     fitting = [
         (len(names), profile)
         for scope in scopes
-        for profile in known.values()
+        for profile in reversed(list(known.values()))  # The user's own win a tie.
         for names in profile.signature
         if scope.variables.keys() >= set(names)
     ]
-    return max(fitting, key=lambda fit: fit[0])[1] if fitting else known["unknown"]
+    fallback = known.get(UNKNOWN) or next(iter(known.values()))
+    return max(fitting, key=lambda fit: fit[0])[1] if fitting else fallback
 
 
-def _lookup(profile: Profile, role: str, scope: Scope) -> tuple[str, Variable] | None:
-    names = profile.names.get(role, [])
-    return next(((name, scope.variables[name]) for name in names if name in scope.variables), None)
+class _Binder:
+    def __init__(self, profile: Profile, stack: Stack) -> None:
+        self._profile, self._stack = profile, stack
+        self._scopes = stack.scopes
+        if profile.name == UNKNOWN:  # One name may be chance.
+            self._scopes = [scope for scope in stack.scopes if self._gaussian_inputs(scope) > 1]
+
+    def _gaussian_inputs(self, scope: Scope) -> int:
+        names = (name for role in PER_GAUSSIAN for name in self._profile.names[role])
+        return sum(not isinstance(scope.variables.get(name, 0), (int, float)) for name in names)
+
+    def _candidates(self, role: str) -> list[tuple[str, Variable]]:
+        """The variables that may play `role`, innermost first."""
+        if role in self._stack.overrides:
+            return [self._stack.overrides[role]]
+        moved = self._profile.conventions.get("kernels_advance_pointers")
+        return [
+            (name, variable)
+            for scope in self._scopes
+            for name in self._profile.names.get(role, [])
+            if (variable := scope.variables.get(name)) is not None
+            and not (moved and scope.in_kernel and isinstance(variable, Pointer))
+        ]
+
+    def _tensor(self, role: str) -> Array | None:
+        return next((v for _, v in self._candidates(role) if isinstance(v, Array)), None)
+
+    def scene(self) -> Scene:
+        numbers = dict(self._profile.defaults)
+        for role in {*self._profile.names, *self._stack.overrides} - self._profile.shapes.keys():
+            for _, value in self._candidates(role):
+                if isinstance(value, (int, float)) and (value >= 0 or role == "scale_modifier"):
+                    numbers[role] = value
+                    break
+        means, sh = self._tensor("means"), self._tensor("sh")
+        if means and len(means.shape) > 1 and "count" not in self._stack.overrides:
+            is_batched = self._profile.conventions.get("batched")
+            numbers["count"] = math.prod(means.shape[:-1]) if is_batched else means.shape[0]
+        if sh and len(sh.shape) == 3:
+            numbers["sh_count"] = sh.shape[1]
+        incoming = (v for s in self._scopes for n, v in s.variables.items() if n == "dL_dout_color")
+        for gradient in incoming:  # The backward entry is not told the image's size.
+            if isinstance(gradient, Array) and len(gradient.shape) == 3:
+                numbers["height"], numbers["width"] = gradient.shape[1:]
+        if "count" not in numbers:
+            raise Error(_nothing_found(self._stack.scopes))
+
+        scene = Scene(self._profile, self._stack.scopes[0].function, numbers)
+        if all(0 < numbers.get(side, 0) <= _LARGEST_SIDE for side in ("width", "height")):
+            numbers["tiles"] = math.prod(scene.grid)
+        for scope in reversed(self._scopes):
+            for name, variable in scope.variables.items():
+                has_rows = isinstance(variable, Array) and variable.shape[:1] == (scene.count,)
+                if has_rows and isinstance(variable, Array) and GRADIENT.match(name):
+                    scene.gradients[name] = variable
+        return scene
+
+    def array(self, scene: Scene, role: str) -> Input | None:
+        """The innermost variable in `role`, or the tensor that its pointer was taken from."""
+        best: Input | None = None
+        for name, variable in self._candidates(role):
+            if isinstance(variable, Array):
+                if best and best.array and not _is_source(variable, best.array):
+                    return best
+                if not variable.numel and (scene.count or len(variable.shape) < 2):
+                    return None  # An absent input is an empty tensor.
+                return Input(best.variable if best else name, variable, is_tensor=True)
+            if best and best.array:
+                continue
+            if isinstance(variable, Pointer):
+                if not variable.address:
+                    return None
+                best = _from_pointer(scene, role, name, variable)
+            elif isinstance(variable, Problem):
+                best = best or Input(name, None, variable.cause)
+        return best
+
+    def bind_buffers(self, scene: Scene) -> None:
+        decoded: dict[str, Input] = {}
+        for role in _BYTE_BUFFERS:
+            if tensor := self._tensor(role):
+                scene.buffer_device = tensor.device
+                decoded.update(buffers.decode(scene, role, tensor))
+        for role, stage in WRITTEN_BY.items():
+            if stage in scene.done or role in self._stack.overrides:
+                found = self.array(scene, role)
+                found = found if found and found.array else decoded.get(role)
+                if found:
+                    scene.buffers[role] = found
+        if "tile_mask" in self._profile.names and self.array(scene, "tile_mask"):
+            scene.numbers["masked"] = True
 
 
-def _number(profile: Profile, role: str, scope: Scope) -> int | None:
-    found = _lookup(profile, role, scope)
-    return found[1] if found and isinstance(found[1], int) and found[1] >= 0 else None
-
-
-def _gaussian_inputs(profile: Profile, scope: Scope) -> list[Variable]:
-    found = (_lookup(profile, role, scope) for role in PER_GAUSSIAN)
-    return [pair[1] for pair in found if pair and not isinstance(pair[1], (int, float))]
-
-
-def _count(profile: Profile, scope: Scope) -> int | None:
-    for variable in _gaussian_inputs(profile, scope):
-        if isinstance(variable, Array) and variable.shape:
-            return variable.shape[0]
-    return _number(profile, "count", scope)
-
-
-def _holds_gaussians(profile: Profile, scope: Scope) -> bool:
-    """One name may be chance, and pointers with no count may be to a single Gaussian."""
-    return len(_gaussian_inputs(profile, scope)) > 1 and _count(profile, scope) is not None
-
-
-def _input(profile: Profile, role: str, scopes: list[Scope], count: int) -> Input | None:
-    """The innermost variable in `role`, improved by the tensor that a pointer was taken from."""
-    best: Input | None = None
-    for scope in scopes:
-        name, variable = _lookup(profile, role, scope) or ("", 0)
-        if isinstance(variable, Array):
-            if best and best.array and not _is_source(variable, best.array):
-                return best
-            absent = not variable.numel and (count > 0 or len(variable.shape) < 2)
-            return None if absent else Input(best.variable if best else name, variable)
-        if best and best.array:
-            continue
-        if isinstance(variable, Pointer):
-            if not variable.address:
-                return None
-            best = _from_pointer(profile, role, scope, name, variable, count)
-        elif isinstance(variable, Problem):
-            best = best or Input(name, None, variable.cause)
-    return best
-
-
-def _from_pointer(
-    profile: Profile, role: str, scope: Scope, name: str, pointer: Pointer, count: int
-) -> Input:
-    sizes = (count, *profile.rows[role]) if role in PER_GAUSSIAN else PER_CALL[role]
-    shape = []
-    for size in sizes:
-        number = _number(profile, size, scope) if isinstance(size, str) else size
-        if number is None:
-            return Input(name, None, f"its size, {profile.names[str(size)][0]}, is not in scope")
-        shape.append(number)
+def _from_pointer(scene: Scene, role: str, name: str, pointer: Pointer) -> Input:
+    shape = scene.shape(role)
+    if shape is None:
+        missing = (s for s in scene.profile.shapes[role] if isinstance(s, str) and not scene.has(s))
+        return Input(name, None, f"its size is not in scope; give {next(missing)}=EXPR")
     device = "cuda" if pointer.space == DEVICE else "cpu"
-    array = Array(pointer.address, pointer.space, pointer.dtype, (), (), device)
-    return Input(name, replace(array, shape=tuple(shape), strides=contiguous_strides(shape)))
+    array = Array(pointer.address, pointer.space, pointer.dtype, shape, (), device)
+    return Input(name, replace(array, strides=contiguous_strides(shape)))
 
 
 def _is_source(tensor: Array, pointed: Array) -> bool:
@@ -110,13 +165,13 @@ def _is_source(tensor: Array, pointed: Array) -> bool:
 
 
 def _nothing_found(scopes: list[Scope]) -> str:
-    where = f"{scopes[0].function} or its callers" if scopes else "this frame or its callers"
+    where = f"{scopes[0].function} or its callers"
     if not any(scope.has_debug_info for scope in scopes):
         return (
-            f"no Gaussians found: there is no debug info for {where}. "
-            "Build the rasterizer with -g, and -G for its kernels"
+            f"no Gaussians found: there is no debug info for {where}. Break at the entry of the "
+            'rasterizer\'s C++ function, or rebuild it with "gdb-torch build"'
         )
     return (
-        f"no Gaussians found in {where}. They are recognised by names such as means3D, scales, "
-        "rotations and opacities, as tensors or as pointers beside their count P"
+        f"no Gaussians found in {where}. They are recognised by names such as means3D and scales, "
+        "as tensors or as pointers beside their count P; or give means=EXPR count=EXPR"
     )

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Mask = NDArray[np.bool_]
+
 FIRST = 10
 
 
@@ -18,25 +20,21 @@ class Finding:
     severity: str  # "error" will crash or corrupt, "warning" is suspicious, or "note".
     field: str
     message: str
-    fix: str
+    fix: str = ""
     count: int = 0  # Gaussians, not elements.
     first: list[int] = dataclasses.field(default_factory=list)
+    cause: str = ""
+    effect: str = ""
+
+    def of(self, mask: Mask) -> Finding:
+        """The finding for the Gaussians in `mask`, whose number replaces {them} in the message."""
+        self.count = int(np.count_nonzero(mask))
+        self.first = np.flatnonzero(mask)[:FIRST].tolist()
+        self.message = self.message.replace("{them}", gaussians(self.count))
+        return self
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
-
-
-@dataclass
-class Tally:
-    """Counts Gaussians over ascending chunks, and keeps the first few."""
-
-    count: int = 0
-    first: list[int] = dataclasses.field(default_factory=list)
-
-    def add(self, start: int, mask: NDArray[np.bool_]) -> None:
-        self.count += int(np.count_nonzero(mask))
-        if len(self.first) < min(FIRST, self.count):
-            self.first += (start + np.flatnonzero(mask)[: FIRST - len(self.first)]).tolist()
 
 
 def gaussians(count: int) -> str:

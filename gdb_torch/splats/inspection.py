@@ -1,22 +1,26 @@
-"""Runs the rules over a scene, a chunk of Gaussians at a time."""
+"""Reads a scene's inputs into a table, and runs the rules."""
 
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any, Iterator
 
 import numpy as np
 
 from ..analysis.arrays import load
 from ..errors import Unavailable
-from ..tensors.array import Array, Reader
-from .findings import Finding, Tally, gaussians
-from .rules import RULES, Rows
+from . import model
+from .findings import Finding
+from .rules import RULES
+from .rules.prediction import BYTES_PER_INTERSECTION
 from .scene import PER_GAUSSIAN, Input, Scene, field_name
+from .study import Study, Values
 
 _CHUNK_BYTES = 16 << 20
 _SEVERITIES = ("error", "warning", "note")
+_VERDICTS = ("unwritten-keys", "kernel-did-not-run")  # They tell the whole story, so they lead.
 
 
 @dataclass
@@ -29,14 +33,17 @@ class Column:
     high: float | None = None
     problem: str = ""
 
-    def widen(self, rows: Rows) -> None:
-        if rows.dtype.kind == "c" or not rows.size:
-            return
-        low, high = float(rows.min()), float(rows.max())
+    def widen(self, values: Values) -> bool:
+        """Take in more values. Returns whether all of them are finite."""
+        if values.dtype.kind == "c" or not values.size:
+            return bool(np.isfinite(values).all())
+        low, high = float(values.min()), float(values.max())
         if not (math.isfinite(low) and math.isfinite(high)):
-            return self.widen(rows[np.isfinite(rows)])
+            self.widen(values[np.isfinite(values)])
+            return False
         self.low = low if self.low is None else min(low, self.low)
         self.high = high if self.high is None else max(high, self.high)
+        return True
 
     def to_json(self) -> dict[str, Any]:
         array = self.input.array
@@ -57,65 +64,95 @@ class Inspection:
     scene: Scene
     columns: list[Column]
     findings: list[Finding]
+    prediction: dict[str, Any] | None
+    notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
+        scene = self.scene
         return {
-            "profile": self.scene.profile.name,
-            "count": self.scene.count,
-            "function": self.scene.function,
+            "profile": scene.profile.name,
+            "count": scene.count,
+            "function": scene.function,
+            "pass": "backward" if scene.backward else "forward",
+            "stages_done": list(scene.done),
+            "buffers": list(scene.buffers),
+            "focus": scene.focus or None,
             "fields": [column.to_json() for column in self.columns],
+            "prediction": self.prediction,
             "findings": [finding.to_json() for finding in self.findings],
+            "notes": self.notes,
         }
 
 
-def inspect(scene: Scene, read: Reader, progress: Callable[[str], None]) -> Inspection:
-    columns, findings = [], []
-    for role, source in scene.inputs.items():
-        column = Column(role, source)
-        try:
-            if source.array is None:
-                raise Unavailable(source.problem)
-            with np.errstate(all="ignore"):
-                findings += _check(column, source.array, read, progress)
-        except Unavailable as error:
-            column = Column(role, source, problem=str(error))
-            message = f"{source.variable} was not checked: {error}"
-            findings.append(Finding("unavailable", "warning", field_name(role), message, fix=""))
-        columns.append(column)
+def inspect(study: Study) -> Inspection:
+    scene = study.scene
+    columns = [Column(role, source) for role, source in scene.inputs.items()]
+    findings = [finding for column in columns for finding in _read(study, column)]
     per_gaussian = [column for column in columns if column.role in PER_GAUSSIAN]
     if per_gaussian and all(column.problem for column in per_gaussian):
         first = per_gaussian[0]
         raise Unavailable(f"cannot read the Gaussians: {first.input.variable}: {first.problem}")
-    findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
-    return Inspection(scene, columns, findings)
+    notes = list(scene.notes)
+    said = {column.problem for column in columns}
+    for rule in RULES:
+        try:
+            findings += rule(study)
+        except Unavailable as error:
+            notes += [] if str(error) in said else [f"not checked: {error}"]
+    findings.sort(key=lambda f: (_SEVERITIES.index(f.severity), f.rule not in _VERDICTS))
+    return Inspection(scene, columns, findings, _prediction(study), list(dict.fromkeys(notes)))
 
 
-def _check(
-    column: Column, array: Array, read: Reader, progress: Callable[[str], None]
-) -> list[Finding]:
-    variable = column.input.variable
-    tallies = [(rule, Tally()) for rule in RULES if column.role in rule.roles]
-    per_gaussian = column.role in PER_GAUSSIAN and bool(array.shape)
-    total = array.shape[0] if per_gaussian else 1
-    step = max(1, _CHUNK_BYTES * total // max(1, array.numel * array.dtype.size))
-    for start in range(0, total if array.numel else 0, step):
-        progress(f"reading {variable}: {100 * start // total}%")
-        values = load(array.rows(start, start + step) if per_gaussian else array, read)
-        rows = values.reshape(min(step, total - start), -1)
-        column.widen(rows)
-        for rule, tally in tallies:
-            tally.add(start, rule.check(rows))
-    return [
-        Finding(
-            rule=rule.name,
-            severity=rule.severity,
-            field=field_name(column.role),
-            message=rule.message.format(variable=variable)
-            + (f" for {gaussians(tally.count)}" if per_gaussian else ""),
-            fix=rule.fix.format(variable=variable),
-            count=tally.count if per_gaussian else 0,
-            first=tally.first if per_gaussian else [],
-        )
-        for rule, tally in tallies
-        if tally.count
-    ]
+def _chunks(study: Study, role: str) -> Iterator[Values]:
+    """An input's values, one row a Gaussian. SH is most of the bytes, so it is not kept."""
+    array, scene = study.array(role), study.scene
+    if role not in PER_GAUSSIAN or not array.numel or not array.shape:
+        yield study.values(role).reshape(1, -1)
+    elif role != "sh":
+        is_batched = scene.profile.conventions.get("batched") and not array.numel % scene.count
+        yield study.values(role).reshape(scene.count if is_batched else array.shape[0], -1)
+    else:
+        step = max(1, _CHUNK_BYTES * array.shape[0] // (array.numel * array.dtype.size))
+        for start in range(0, array.shape[0], step):
+            study.progress(f"reading {scene.name(role)}: {100 * start // array.shape[0]}%")
+            values = load(array.rows(start, start + step), study.read)
+            yield values.reshape(len(values), -1)
+
+
+def _read(study: Study, column: Column) -> Iterator[Finding]:
+    """Fill in the column, and report values that are not finite."""
+    name, field = column.input.variable, field_name(column.role)
+    try:
+        masks = [
+            np.zeros(len(rows), bool) if column.widen(rows) else ~np.isfinite(rows).all(axis=1)
+            for rows in _chunks(study, column.role)
+        ]
+    except Unavailable as error:
+        column.low, column.high, column.problem = None, None, str(error)
+        yield Finding("unavailable", "warning", field, f"{name} was not checked: {error}")
+        return
+    mask, fault = np.concatenate(masks), f"{name} holds NaN or Inf"
+    if not mask.any():
+        return
+    fix = f"find the step that first makes {name} non-finite"
+    if column.role not in PER_GAUSSIAN:
+        study.offenders[fault] = np.ones(study.scene.count, bool)
+        yield Finding("non-finite", "error", field, fault, fix)
+        return
+    if len(mask) == study.scene.count:
+        study.offenders[fault] = mask
+    yield Finding("non-finite", "error", field, f"{fault} for {{them}}", fix).of(mask)
+
+
+def _prediction(study: Study) -> dict[str, Any] | None:
+    with suppress(Unavailable):
+        projection = study.projection()
+        counts = np.bincount(projection.fate, minlength=len(model.FATES)).tolist()
+        return {
+            "visible": counts[model.VISIBLE],
+            "culled": dict(zip(model.FATES[1 : model.UNWRITTEN], counts[1:])),
+            "intersections": projection.intersections,
+            "bytes": projection.intersections * BYTES_PER_INTERSECTION,
+            "unwritten_keys": int(projection.tiles[projection.fate == model.UNWRITTEN].sum()),
+        }
+    return None

@@ -1,22 +1,40 @@
-"""An inspection as text that fits a screen."""
+"""An inspection as text: the verdict first, then the evidence."""
 
 from __future__ import annotations
 
+from typing import Any, Sequence
+
 from .findings import Finding, gaussians
 from .inspection import Column, Inspection
-from .scene import field_name
+from .scene import Scene, field_name
 
 _COLOURS = {"error": 31, "warning": 33, "note": 36}
+_MOST_IN_FULL = 3
+
+
+def heading(scene: Scene) -> str:
+    size = "{width:.0f}x{height:.0f}, ".format(**scene.numbers) if scene.has("tiles") else ""
+    rasterizer = f"{scene.profile.name} rasterizer{', backward' * scene.backward}"
+    line = f"{gaussians(scene.count)}, {size}{rasterizer}, stopped in {scene.function}"
+    return f"{line}\n{scene.focus}" if scene.focus else line
 
 
 def text(result: Inspection, colour: bool) -> str:
-    scene = result.scene
-    heading = f"{gaussians(scene.count)}, {scene.profile.name} rasterizer, in {scene.function}"
     findings = [_finding(finding, colour) for finding in result.findings]
-    return "\n\n".join([heading, _table(result.columns), *(findings or ["no problems found"])])
+    brief = "\n".join(finding.partition("\n")[0] for finding in findings[_MOST_IN_FULL:])
+    checked = f"buffers checked: {', '.join(result.scene.buffers)}" * bool(result.scene.buffers)
+    last = [_prediction(result.prediction), checked, *result.notes]
+    parts = [heading(result.scene), *(findings[:_MOST_IN_FULL] or ["no problems found"]), brief]
+    parts += [_fields(result.columns), "\n".join(filter(None, last))]
+    return "\n\n".join(filter(None, parts))
 
 
-def _table(columns: list[Column]) -> str:
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, cells)) for cells in zip(*rows)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _fields(columns: list[Column]) -> str:
     rows = [["field", "variable", "type", "device", "finite range"]]
     for column in columns:
         array = column.input.array
@@ -30,18 +48,23 @@ def _table(columns: list[Column]) -> str:
                 "unavailable" if column.problem else extent,
             ]
         )
-    widths = [max(map(len, cells)) for cells in zip(*rows)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return table(rows) if columns else ""
+
+
+def _prediction(prediction: dict[str, Any] | None) -> str:
+    if prediction is None:
+        return ""
+    culled = "".join(f", {n:,} {reason}" for reason, n in prediction["culled"].items() if n)
+    cost = f"{prediction['intersections']:,} intersections ({prediction['bytes'] / 2**20:,.1f} MiB)"
+    return f"predicted: {prediction['visible']:,} visible{culled}; {cost}"
 
 
 def _finding(finding: Finding, colour: bool) -> str:
     label = f"{finding.severity}:"
     if colour:
         label = f"\033[1;{_COLOURS[finding.severity]}m{label}\033[0m"
-    lines = [f"{label} {finding.message}"]
-    if finding.first:
-        more = ", ..." if finding.count > len(finding.first) else ""
-        lines.append(f"  first: {', '.join(map(str, finding.first))}{more}")
-    if finding.fix:
-        lines.append(f"  fix: {finding.fix}")
-    return "\n".join(lines)
+    first = ", ".join([*map(str, finding.first), *["..."] * (finding.count > len(finding.first))])
+    first += f"  (splat-inspect --id {finding.first[0]})" if finding.first else ""
+    details = {"cause": finding.cause, "effect": finding.effect, "first": first, "fix": finding.fix}
+    lines = (f"\n  {name}: {detail}" for name, detail in details.items() if detail)
+    return f"{label} {finding.message}{''.join(lines)}"

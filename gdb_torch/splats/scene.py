@@ -1,4 +1,4 @@
-"""One rasterizer call, with each input bound to the role it plays."""
+"""One rasterizer call, with each variable bound to the role it plays."""
 
 from __future__ import annotations
 
@@ -8,17 +8,29 @@ from ..tensors.array import Array
 from .profiles import Profile
 
 PER_GAUSSIAN = ("means", "scales", "rotations", "opacities", "colors", "sh", "covariances")
-PER_CALL: dict[str, tuple[int | str, ...]] = {
-    "view": (4, 4),
-    "projection": (4, 4),
-    "position": (3,),
-    "background": (3,),
+CAMERA = ("view", "projection", "intrinsics", "position")
+INPUTS = (*PER_GAUSSIAN, *CAMERA, "background")
+
+STAGES = ("preprocess", "scan", "keys", "sort", "ranges", "render")
+# The stage that fills each buffer. Before it has run, the buffer holds what the memory held.
+WRITTEN_BY = {
+    "radii": "preprocess",
+    "depths": "preprocess",
+    "means2D": "preprocess",
+    "conic_opacity": "preprocess",
+    "tiles_touched": "preprocess",
+    "point_offsets": "scan",
+    "point_list": "sort",
+    "point_list_keys": "sort",
+    "ranges": "ranges",
+    "n_contrib": "render",
+    "image": "render",
 }
 
 
 def field_name(role: str) -> str:
     """The `field` of a finding about `role`."""
-    return "camera" if role in ("view", "projection", "position") else role
+    return "camera" if role in CAMERA else role
 
 
 @dataclass(frozen=True)
@@ -26,11 +38,43 @@ class Input:
     variable: str  # The user's own name for it.
     array: Array | None  # None if it cannot be located; `problem` says why.
     problem: str = ""
+    is_tensor: bool = False  # Otherwise its shape is the expected one, not one that was found.
 
 
 @dataclass
 class Scene:
     profile: Profile
     function: str  # Where the program is stopped.
-    count: int
+    numbers: dict[str, float]
+    backward: bool = False
+    done: tuple[str, ...] = ()  # The stages that have run.
+    focus: str = ""  # What the selected thread is working on.
     inputs: dict[str, Input] = field(default_factory=dict)
+    buffers: dict[str, Input] = field(default_factory=dict)  # Only those already written.
+    gradients: dict[str, Array] = field(default_factory=dict)
+    buffer_device: str = ""  # Where the rasterizer allocated, which is where its kernels run.
+    notes: list[str] = field(default_factory=list)  # What was guessed, and what was not checked.
+
+    @property
+    def count(self) -> int:
+        return int(self.numbers["count"])
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Tiles across and down."""
+        size = int(self.numbers["tile_size"])
+        return -(-int(self.numbers["width"]) // size), -(-int(self.numbers["height"]) // size)
+
+    def has(self, *numbers: str) -> bool:
+        return all(name in self.numbers for name in numbers)
+
+    def shape(self, role: str) -> tuple[int, ...] | None:
+        """The shape that the rasterizer expects of `role`, if all its sizes are known."""
+        sizes = [
+            self.numbers.get(s) if isinstance(s, str) else s for s in self.profile.shapes[role]
+        ]
+        return None if None in sizes else tuple(int(size or 0) for size in sizes)
+
+    def name(self, role: str) -> str:
+        found = self.inputs.get(role) or self.buffers.get(role)
+        return found.variable if found else role

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any, Union
 
 from ..tensors import dtypes
 from ..tensors.array import Array
+
+GRADIENT = re.compile(r"dL_d|v_(means|quats|scales|render|conics)")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Scope:
     in_kernel: bool
     has_debug_info: bool
     variables: dict[str, Variable]
+    passed: str = ""  # The function's source, up to the statement that is running.
+    from_registers: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "variables": {k: _encode(v) for k, v in self.variables.items()}}
@@ -44,6 +49,24 @@ class Scope:
     def from_json(cls, record: dict[str, Any]) -> Scope:
         variables = {name: _decode(value) for name, value in record["variables"].items()}
         return cls(**{**record, "variables": variables})
+
+
+@dataclass(frozen=True)
+class Stack:
+    scopes: list[Scope]  # Innermost first: a kernel's frames, then the host's.
+    overrides: dict[str, tuple[str, Variable]]  # By role: the user's expression, and its value.
+    thread: list[list[int]] | None  # blockIdx, threadIdx and blockDim of the focused GPU thread.
+    device_is_idle: bool  # Whether the kernels launched before this point have finished.
+
+    def to_json(self) -> dict[str, Any]:
+        overrides = {role: [text, _encode(v)] for role, (text, v) in self.overrides.items()}
+        return {**vars(self), "scopes": [s.to_json() for s in self.scopes], "overrides": overrides}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Stack:
+        scopes = [Scope.from_json(scope) for scope in record["scopes"]]
+        overrides = {role: (text, _decode(v)) for role, (text, v) in record["overrides"].items()}
+        return cls(**{**record, "scopes": scopes, "overrides": overrides})
 
 
 def _encode(variable: Variable) -> Any:

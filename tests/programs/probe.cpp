@@ -95,6 +95,18 @@ extern "C" void pointers(void** addresses, long) {
   stop_here();
 }
 
+// The arguments of gsplat's projection, under its names.
+void projection_launcher(const at::Tensor& means, const at::Tensor& quats, const at::Tensor& scales,
+                         const at::Tensor& opacities, const at::Tensor& viewmats,
+                         const at::Tensor& Ks, unsigned image_width, unsigned image_height) {
+  stop_here();
+}
+
+extern "C" void like_gsplat(void** impls, long) {
+  projection_launcher(borrow(impls[0]), borrow(impls[1]), borrow(impls[2]), borrow(impls[3]),
+                      borrow(impls[4]), borrow(impls[5]), 64, 48);
+}
+
 #ifdef PROBE_MAIN
 int main() {
   const at::Tensor t = at::arange(12, at::kFloat).reshape({3, 4}).t();

@@ -1,25 +1,27 @@
 from __future__ import annotations
 
-import json
-
-from .. import memory, output, scopes, worker
-from ..command import JSON, Call, command
+from .. import splats
+from ..command import JSON, Call, Option, command
 
 
-@command("splat-inspect", "", JSON)
+@command(
+    "splat-inspect",
+    "[FIELD=EXPR]...",
+    JSON,
+    Option("--id", "tell one Gaussian's story, from its inputs to its gradients", "N"),
+    Option("--tile", "list a tile's Gaussians, front to back", "X,Y"),
+    Option("--pixel", "list a pixel's contributors, with their weights", "X,Y"),
+    Option("--where", 'list the Gaussians that fit, as in "scales>10 and radius>0"', "TEST"),
+    Option("--top", "rank the Gaussians by radius or by tiles", "KEY"),
+    splats.PROFILE,
+)
 def splat_inspect(call: Call) -> None:
-    """Check the Gaussians of the rasterizer call that the program is stopped in.
+    """Check the rasterizer call that the program is stopped in, and name the cause of a failure.
 
-    It finds them by name in the selected frame and its callers, as tensors or as raw pointers
-    with their count, on the host or the device. From a kernel it also looks at the host frames
-    that launched it.
+    It finds the inputs and buffers by name in the selected frame and its callers, on the host or
+    the device. From a kernel it also looks at the host frames that launched it. FIELD=EXPR names
+    one yourself.
 
-    Example: splat-inspect --json
+    Example: splat-inspect means=xyz scales=s count=n
     """
-    found = [scope.to_json() for scope in scopes.collect()]
-    with memory.reader() as read:
-        answer = worker.call(
-            "inspect_splats", read, scopes=found, colour=output.wants_colour(call.from_tty)
-        )
-    is_json = JSON.flag in call.options
-    print(json.dumps(answer["report"], allow_nan=False) if is_json else answer["text"])
+    splats.ask(call, call.operand)

@@ -1,0 +1,61 @@
+"""Arguments of a function that has no debug info, read from registers at its entry."""
+
+from __future__ import annotations
+
+import re
+
+import gdb
+
+from . import memory, values
+
+INTEGER = {
+    "i386:x86-64": ("rdi", "rsi", "rdx", "rcx", "r8", "r9"),
+    "aarch64": ("x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7"),
+}
+# A breakpoint on a function lands after these, and they leave the argument registers alone.
+_PROLOGUE = re.compile(r"endbr64|nop|push|mov +(%rsp,%rbp|rbp,rsp)$|sub +(\$\w+,%rsp|rsp,\w+)$|stp")
+_KINDS = {"at::Tensor const&": "", "float": "f", "int": "i", "bool": "b"}
+
+
+def at_entry(frame: gdb.Frame) -> bool:
+    if frame.newer() is not None or frame.name() is None:
+        return False
+    pc = frame.pc()
+    place = re.search(r" \+ (\d+) in section", gdb.execute(f"info symbol {pc}", to_string=True))
+    if place is None:
+        return ".cold" not in str(frame.name())
+    offset = int(place.group(1))
+    return offset <= 32 and all(
+        _PROLOGUE.match(str(instruction["asm"]).strip())
+        for instruction in frame.architecture().disassemble(pc - offset, pc - 1)
+    )
+
+
+def arguments(frame: gdb.Frame, call: str) -> dict[str, tuple[str, float]] | None:
+    """The kind and value of each argument of a function that returns a tuple, if it fits `call`.
+
+    `call` lists names, as in "means count:i scale:f debug:b"; a bare name is a tensor, whose value
+    is its address. The function's symbol spells out its parameters' types, which must be those.
+    """
+    wanted = [word.partition(":")[::2] for word in call.split()]
+    types = (frame.name() or "").partition("(")[2].rpartition(")")[0].split(", ")
+    caller = frame.older()
+    if [_KINDS.get(name) for name in types] != [kind for _, kind in wanted] or caller is None:
+        return None
+    if frame.architecture().name() != "i386:x86-64" or not at_entry(frame):
+        return None
+    integers = list(INTEGER["i386:x86-64"][1:])  # The first holds the result's address.
+    stack, floats = values.address(caller.read_register("rsp")), 0
+    found: dict[str, tuple[str, float]] = {}
+    for name, kind in wanted:
+        if kind == "f":
+            found[name] = kind, float(frame.read_register(f"xmm{floats}")["v4_float"][0])
+            floats += 1
+            continue
+        if integers:
+            word = values.address(frame.read_register(integers.pop(0)))
+        else:
+            word, stack = memory.objects.pointer(stack), stack + 8
+        signed = (word + 2**31) % 2**32 - 2**31
+        found[name] = kind, {"": word, "i": signed, "b": word & 1}[kind]
+    return found

@@ -1,0 +1,79 @@
+"""A picture of a call: the projected Gaussians with the offenders marked, and each tile's load."""
+
+from __future__ import annotations
+
+import io
+
+import numpy as np
+
+from ..errors import Error
+from . import inspection, model
+from .findings import gaussians
+from .study import Study, Values
+
+_PANEL, _CAPTION, _GAP = 640, 22, 8
+_MOST_RINGS = 400
+_MARK = (255, 0, 255)
+_HEAT = np.array([[8, 8, 24], [40, 60, 160], [30, 170, 150], [250, 230, 60]])
+
+
+def tile_loads(study: Study) -> Values:
+    """How many Gaussians each tile holds: each adds one over a rectangle, by its four corners."""
+    projection, (across, down) = study.projection(), study.scene.grid
+    x0, y0, x1, y1 = projection.rect[projection.tiles > 0].T
+    corners = np.zeros((down + 1, across + 1), np.int64)
+    for y, x, sign in ((y0, x0, 1), (y1, x1, 1), (y0, x1, -1), (y1, x0, -1)):
+        corners += sign * np.bincount(y * (across + 1) + x, minlength=corners.size).reshape(
+            corners.shape
+        )
+    return np.asarray(corners.cumsum(0).cumsum(1)[:-1, :-1])
+
+
+def draw(study: Study) -> tuple[bytes, str]:
+    """The PNG, and a line that describes it."""
+    try:
+        from PIL import Image, ImageDraw
+    except ImportError:
+        raise Error('the picture needs Pillow: run "pip install pillow" for the worker') from None
+    inspection.inspect(study)
+    projection, numbers = study.projection(), study.scene.numbers
+    zoom = _PANEL / max(numbers["width"], numbers["height"])
+    width, height = (max(1, round(numbers[side] * zoom)) for side in ("width", "height"))
+    places = np.floor((projection.centre + 0.5) * zoom)
+    in_view = (places >= 0).all(axis=1) & (places < (width, height)).all(axis=1)
+    in_view &= projection.fate != model.BEHIND
+    offenders = np.logical_or.reduce(
+        [projection.fate == model.UNWRITTEN, *study.offenders.values()]
+    )
+
+    x, y = places[in_view & (projection.fate == model.VISIBLE)].astype(np.int64).T
+    density = np.bincount(y * width + x, minlength=width * height).reshape(height, width)
+    grey = np.where(density, 150 + 105 * np.log(density.clip(1)) / np.log(density.max() + 2), 12)
+    points = Image.fromarray(grey.astype(np.uint8)).convert("RGB")
+    pen = ImageDraw.Draw(points)
+    for rank, (x, y) in enumerate(places[in_view & offenders].tolist()):
+        reach = 4 if rank < _MOST_RINGS else 0
+        pen.ellipse((x - reach, y - reach, x + reach, y + reach), outline=_MARK)
+        pen.point((x, y), _MARK)
+
+    loads = tile_loads(study)
+    level = loads / max(1, loads.max()) * (len(_HEAT) - 1)
+    heat = np.stack([np.interp(level, range(len(_HEAT)), channel) for channel in _HEAT.T], axis=-1)
+    rows, columns = (
+        (np.arange(n) / zoom // numbers["tile_size"]).astype(int) for n in (height, width)
+    )
+    tiles = Image.fromarray(heat[rows][:, columns].astype(np.uint8))
+
+    marked, total = np.count_nonzero(in_view & offenders), np.count_nonzero(offenders)
+    captions = (
+        f"centres of {gaussians(study.scene.count)}; "
+        f"{marked:,} of {total:,} offenders are in view (magenta)",
+        f"Gaussians in each tile: 0 (dark) to {loads.max():,} (yellow)",
+    )
+    sheet = Image.new("RGB", (2 * max(width, 400) + _GAP, height + _CAPTION), "white")
+    for left, panel, caption in zip((0, max(width, 400) + _GAP), (points, tiles), captions):
+        sheet.paste(panel, (left, _CAPTION))
+        ImageDraw.Draw(sheet).text((left + 4, 5), caption, "black")
+    png = io.BytesIO()
+    sheet.save(png, "PNG")
+    return png.getvalue(), "; ".join(captions)

@@ -1,0 +1,204 @@
+"""Questions about one Gaussian, one tile, one pixel, or the Gaussians that fit a description.
+
+Each returns its answer twice: for JSON, and as text.
+"""
+
+from __future__ import annotations
+
+import operator
+import re
+from contextlib import suppress
+from typing import Any, Callable, Dict, Tuple
+
+import numpy as np
+
+from ..errors import Error, Unavailable
+from . import blending, inspection, model
+from .findings import gaussians
+from .report import table
+from .scene import PER_GAUSSIAN
+from .study import Study, Values
+
+Answer = Tuple[Dict[str, Any], str]
+
+_MOST_ROWS = 20
+_COMPARISONS: dict[str, Callable[[Any, float], Any]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+}
+_BUFFER_ROWS = ("radii", "depths", "means2D", "conic_opacity", "tiles_touched", "point_offsets")
+
+
+def plain(value: Any) -> Any:
+    """Strict JSON has no NaN or infinity, so they become the strings that float() reads."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def _shown(values: Any, most: int = 9) -> str:
+    if values is None:
+        return "unavailable"
+    flat = np.ravel(values).tolist()
+    cells = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in flat[:most]]
+    return ", ".join(cells + ["..."] * (len(flat) > most))
+
+
+def _listing(header: list[str], rows: list[list[Any]]) -> str:
+    more = f"\n  ... and {len(rows) - _MOST_ROWS:,} more (--json has all)" * (
+        len(rows) > _MOST_ROWS
+    )
+    return table([header, *([*map(_shown, row)] for row in rows[:_MOST_ROWS])]) + more
+
+
+def _place(study: Study, text: str, what: str) -> tuple[int, int]:
+    if not study.scene.has("tiles"):
+        raise Unavailable("the image's size is not in scope; give width=EXPR height=EXPR")
+    numbers = study.scene.numbers
+    limits = study.scene.grid if what == "tile" else (numbers["width"], numbers["height"])
+    found = re.fullmatch(r"(\d+),(\d+)", text)
+    if not found or any(int(n) >= limit for n, limit in zip(found.groups(), limits)):
+        raise Error(f"--{what} takes X,Y below {limits[0]:.0f},{limits[1]:.0f}, not {text}")
+    return int(found.group(1)), int(found.group(2))
+
+
+def story(study: Study, text: str) -> Answer:
+    scene = study.scene
+    if not text.isdecimal() or int(text) >= scene.count:
+        raise Error(f"--id takes an index below {scene.count:,}, not {text}")
+    index = int(text)
+
+    def rows(roles: tuple[str, ...]) -> dict[str, Values]:
+        return {role: study.row(study.array(role), index) for role in roles if study.has(role)}
+
+    answer: dict[str, Any] = {"id": index, "inputs": rows(PER_GAUSSIAN), "model": {}}
+    inspection.inspect(study)
+    answer["faults"] = [fault for fault, mask in study.offenders.items() if mask[index]]
+    with suppress(Unavailable):
+        projection = study.projection()
+        fate = projection.fate[index]
+        shown = ["depth"] + ["centre", "conic", "radius", "rect", "tiles"] * (
+            projection.tiles[index] > 0
+        ).item()
+        answer["model"] = {name: getattr(projection, name)[index] for name in shown}
+        answer["fate"] = model.FATES[fate]
+    written = rows(_BUFFER_ROWS)
+    if "tiles_touched" in written and not written["tiles_touched"].any():  # The rest is stale.
+        written = {role: written[role] for role in ("radii", "tiles_touched") if role in written}
+    answer["buffers"] = written
+    answer["gradients"] = {name: study.row(array, index) for name, array in scene.gradients.items()}
+
+    lines = [
+        f"Gaussian {index}: {'; '.join([answer.get('fate', 'not modelled'), *answer['faults']])}"
+    ]
+    titles = {
+        "inputs": "inputs",
+        "model": "predicted",
+        "buffers": "buffers",
+        "gradients": "gradients so far",
+    }
+    for key, title in titles.items():
+        cells = [[scene.name(name), _shown(row)] for name, row in answer[key].items() if row.size]
+        lines += [f"{title}:", table(cells)] if cells else []
+    return answer, "\n".join(lines)
+
+
+def tile(study: Study, text: str) -> Answer:
+    x, y = _place(study, text, "tile")
+    indices, source = blending.in_tile(study, x, y)
+    depths = blending.depths(study)[indices]
+    title = f"tile {x},{y} holds {gaussians(len(indices))}, front to back (from the {source})"
+    listing = _listing(["id", "depth"], [*map(list, zip(indices, depths))])
+    return {
+        "tile": [x, y],
+        "source": source,
+        "ids": indices,
+        "depths": depths,
+    }, f"{title}\n{listing}"
+
+
+def pixel(study: Study, text: str) -> Answer:
+    answer = blending.pixel(study, *_place(study, text, "pixel"))
+    contributors = answer["contributors"]
+    colour = answer["color"] if all(c["color"] is not None for c in contributors) else None
+    answer["color"] = colour if study.has("background") else None
+    lines = [
+        f"pixel {text} blends {gaussians(len(contributors))}, "
+        f"front to back (from the {answer['source']})",
+        _listing(
+            ["id", "depth", "alpha", "weight", "color"], [[*c.values()] for c in contributors]
+        ),
+        f"background weight: {answer['transmittance']:.6g}",
+        f"sum: {_shown(answer['color'])}",
+    ]
+    lines += [] if answer["rendered"] is None else [f"rendered: {_shown(answer['rendered'])}"]
+    return answer, "\n".join(lines)
+
+
+def _column(study: Study, name: str) -> Values:
+    """A quantity for each Gaussian: an input, a buffer, or else the model's."""
+    by_variable = {found.variable: role for role, found in study.scene.inputs.items()}
+    role = {"radius": "radii", "tiles": "tiles_touched", "depth": "depths", **by_variable}.get(
+        name, name
+    )
+    modelled = {"radii": "radius", "tiles_touched": "tiles", "depths": "depth"}
+    # A culled Gaussian's depth is never written, so depths always come from the model.
+    if role in (*PER_GAUSSIAN, "radii", "tiles_touched") and study.has(role):
+        values = study.shaped(role)
+    elif role in modelled:
+        values = getattr(study.projection(), modelled[role])
+    else:
+        known = [role for role in study.scene.inputs if role in PER_GAUSSIAN]
+        raise Error(
+            f"there is no field {name}; there are: {', '.join(known)}, radius, tiles, depth"
+        )
+    return values.reshape(study.scene.count, -1 if values.size else 1)
+
+
+def where(study: Study, text: str) -> Answer:
+    mask, columns = np.ones(study.scene.count, bool), {}
+    for condition in re.split(r"\s+and\s+|&&", text):
+        found = re.fullmatch(rf"\s*(\w+)\s*({'|'.join(_COMPARISONS)})\s*(\S+)\s*", condition)
+        try:
+            name, sign, number = found.groups() if found else ("", "", "")
+            limit = float(number)
+        except ValueError:
+            raise Error(
+                f"--where takes conditions such as opacities<0.01, not {condition}"
+            ) from None
+        values = columns[name] = _column(study, name)
+        holds = (
+            np.isnan(values) ^ (sign == "!=")
+            if np.isnan(limit)
+            else _COMPARISONS[sign](values, limit)
+        )
+        mask &= holds.any(axis=1)
+    indices = np.flatnonzero(mask)
+    rows = [
+        [index, *(values[index] for values in columns.values())] for index in indices[:_MOST_ROWS]
+    ]
+    more = "\n  ... (--json has all)" * (len(indices) > _MOST_ROWS)
+    text = f"{gaussians(len(indices))} where {text}\n{_listing(['id', *columns], rows)}{more}"
+    return {"matches": len(indices), "ids": indices}, text
+
+
+def top(study: Study, name: str) -> Answer:
+    if name not in ("radius", "tiles"):
+        raise Error(f"--top takes radius or tiles, not {name}")
+    radii, tiles = (_column(study, each)[:, 0].astype(np.int64) for each in ("radius", "tiles"))
+    order = np.argsort(-(radii if name == "radius" else tiles), kind="stable")[:10]
+    rows = [[index, radii[index], tiles[index]] for index in order]
+    header = ["id", "radius", "tiles"]
+    return {"top": [dict(zip(header, row)) for row in rows]}, _listing(header, rows)
+
+
+QUERIES = {"--id": story, "--tile": tile, "--pixel": pixel, "--where": where, "--top": top}

@@ -1,0 +1,115 @@
+"""The invariants of the buffers that the stages so far have written."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Iterator
+
+import numpy as np
+
+from ...errors import Unavailable
+from .. import model
+from ..findings import Finding, Mask
+from ..study import Study
+from .prediction import unwritten_keys
+
+_CLEAN = "the inputs are clean, so the kernel or the binary is at fault"
+_DOCTOR = 'run "gdb-torch doctor" on the module'
+
+
+def _unwritten(study: Study) -> Mask:
+    if not study.has("radii", "tiles_touched") or not _was_preprocessed(study):
+        return np.zeros(study.scene.count, bool)
+    return np.asarray((study.shaped("tiles_touched") > 0) & (study.shaped("radii") <= 0))
+
+
+def _was_preprocessed(study: Study) -> bool:
+    """False if no radius was written, although the model sees over a tenth of the Gaussians."""
+    with suppress(Unavailable):
+        expected = np.count_nonzero(study.projection().fate == model.VISIBLE)
+        return bool(10 * expected <= study.scene.count or study.shaped("radii").any())
+    return True
+
+
+def _broken(study: Study, rule: str, role: str, message: str, fix: str = _DOCTOR) -> Finding:
+    """A broken invariant, and what it follows from."""
+    if _unwritten(study).any() and role not in ("radii", "point_offsets"):
+        return Finding(rule, "error", role, message, cause="the keys that were not written")
+    cause = "; ".join(study.offenders)
+    return Finding(rule, "error", role, message, "" if cause else fix, cause=cause or _CLEAN)
+
+
+def check_preprocess_ran(study: Study) -> Iterator[Finding]:
+    if study.has("radii") and not _was_preprocessed(study):
+        visible = np.count_nonzero(study.projection().fate == model.VISIBLE)
+        message = (
+            f"every radius is 0, but {visible:,} Gaussians are in view: the kernel did not run"
+        )
+        fix = f"rebuild it for this GPU's architecture; {_DOCTOR} to see which it has"
+        finding = Finding("kernel-did-not-run", "error", "radii", message, fix, cause=_CLEAN)
+        finding.effect = "the next buffer's size is uninitialised, often an absurdly large one"
+        yield finding
+
+
+def check_counted_gaussians(study: Study) -> Iterator[Finding]:
+    if (mask := _unwritten(study)).any():
+        verb = "wrote" if "keys" in study.scene.done else "will write"
+        message = f"{{them}} were counted in tiles_touched but {verb} no sort key"
+        finding = unwritten_keys(study, mask, message)
+        if not finding.cause:
+            finding.cause, finding.fix = _CLEAN, "look at how the kernel computes their radius"
+        yield finding
+
+
+def check_offsets(study: Study) -> Iterator[Finding]:
+    if not (study.has("tiles_touched", "point_offsets") and study.scene.count):
+        return
+    if study.has("radii") and not _was_preprocessed(study):
+        return
+    sums, offsets = (
+        np.cumsum(study.shaped("tiles_touched"), dtype=np.int64),
+        study.shaped("point_offsets"),
+    )
+    total = study.scene.numbers.get("intersections", sums[-1])
+    if sums[-1] >= 2**31:
+        return  # The overflow is a finding of its own.
+    if (wrong := sums != offsets).any():
+        message = "point_offsets is not the running sum of tiles_touched for {them}"
+        fix = "add -Xcompiler -fno-gnu-unique to nvcc's flags: CUB's state may be shared"
+        yield Finding("offsets", "error", "point_offsets", message, fix, cause=_CLEAN).of(wrong)
+    elif total != sums[-1]:
+        message = f"point_offsets ends at {sums[-1]:,}, but there are {int(total):,} keys"
+        yield _broken(study, "offsets", "point_offsets", message)
+
+
+def check_keys(study: Study) -> Iterator[Finding]:
+    if study.has("point_list_keys") and study.scene.has("tiles"):
+        tiles = int(study.scene.numbers["tiles"])
+        if bad := np.count_nonzero(study.values("point_list_keys") >= np.uint64(tiles << 32)):
+            message = f"{bad:,} sort keys name a tile beyond the image's {tiles:,}"
+            yield _broken(study, "key-out-of-range", "point_list_keys", message)
+
+
+def check_point_list(study: Study) -> Iterator[Finding]:
+    if study.has("point_list") and (
+        bad := np.count_nonzero(study.values("point_list") >= study.scene.count)
+    ):
+        message = f"{bad:,} entries of point_list are not Gaussians"
+        yield _broken(study, "id-out-of-range", "point_list", message)
+
+
+def check_ranges(study: Study) -> Iterator[Finding]:
+    if not (study.has("ranges") and study.scene.has("intersections")):
+        return
+    begin, end = study.shaped("ranges").astype(np.int64).T
+    if bad := np.count_nonzero((begin > end) | (end > study.scene.numbers["intersections"])):
+        yield _broken(
+            study, "range-out-of-bounds", "ranges", f"{bad:,} tiles' ranges leave the keys"
+        )
+    elif study.has("n_contrib"):
+        size, contributions = int(study.scene.numbers["tile_size"]), study.shaped("n_contrib")
+        lengths = (end - begin).reshape(study.scene.grid[::-1]).repeat(size, 0).repeat(size, 1)
+        height, width = contributions.shape
+        if bad := np.count_nonzero(contributions > lengths[:height, :width]):
+            message = f"{bad:,} pixels have more contributors than their tile has Gaussians"
+            yield _broken(study, "contributors", "n_contrib", message)

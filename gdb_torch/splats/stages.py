@@ -1,0 +1,71 @@
+"""Works out which stages of a call have run, and what the selected thread is working on."""
+
+from __future__ import annotations
+
+import re
+
+from ..tensors.array import DEVICE, Array
+from .scene import STAGES, Scene
+from .scope import GRADIENT, Pointer, Scope, Stack
+
+_WAITED_FOR = 2  # The host waits for the scan, whose total sizes the next buffer.
+
+
+def locate(scene: Scene, stack: Stack) -> None:
+    variables = [pair for scope in stack.scopes for pair in scope.variables.items()]
+    scene.backward = any(GRADIENT.match(name) for name, _ in variables)
+    done = len(STAGES) if scene.backward else max(_done(scene, s) for s in stack.scopes)
+    on_device = any(isinstance(v, (Array, Pointer)) and v.space == DEVICE for _, v in variables)
+    if on_device and done and not stack.device_is_idle:
+        done = _WAITED_FOR if done > _WAITED_FOR else 0
+        scene.notes.append(
+            "kernels may still be running, so later buffers were not checked; "
+            "CUDA_LAUNCH_BLOCKING=1 avoids that"
+        )
+    scene.done = STAGES[:done]
+    if done <= _WAITED_FOR and not any(_stage_of(scene, s) == "keys" for s in stack.scopes):
+        scene.numbers.pop("intersections", None)  # The variable exists before it is set.
+
+    for scope in stack.scopes:
+        if stage := _stage_of(scene, scope):
+            scene.function = scope.function
+            scene.focus = _focus(scene, stack, scene.profile.stages[stage].get("thread", ""))
+            break
+
+
+def _stage_of(scene: Scene, scope: Scope) -> str | None:
+    name = scope.function.partition("<")[0].rpartition("::")[2]
+    rules = scene.profile.stages
+    return next((stage for stage in STAGES if re.match(rules[stage]["function"], name)), None)
+
+
+def _done(scene: Scene, scope: Scope) -> int:
+    """In a stage's frame the earlier ones have run. A launcher's source says which it passed."""
+    if stage := _stage_of(scene, scope):
+        return STAGES.index(stage)
+    if not any(name in scope.variables for name in scene.profile.names["means"]):
+        return 0
+    patterns = (scene.profile.stages[stage].get("source") for stage in STAGES)
+    passed = (
+        n for n, pattern in enumerate(patterns, 1) if pattern and re.search(pattern, scope.passed)
+    )
+    return max(passed, default=0)
+
+
+def _focus(scene: Scene, stack: Stack, unit: str) -> str:
+    if not (unit and stack.thread):
+        return ""
+    block, thread, size = stack.thread
+    if unit != "pixel":
+        index = block[0] * size[0] + thread[0]
+        if unit == "Gaussian" and scene.profile.conventions.get("batched"):
+            return f"this thread works on item {index} of batches x cameras x Gaussians"
+        limit = scene.numbers.get("count" if unit == "Gaussian" else "intersections", index + 1)
+        return (
+            f"this thread works on {unit} {index}"
+            if index < limit
+            else f"this thread has no {unit}"
+        )
+    tile = (block[2], block[1]) if scene.profile.conventions.get("batched") else block[:2]
+    x, y = (tile[axis] * size[axis] + thread[axis] for axis in (0, 1))
+    return f"this thread works on pixel {x},{y} of tile {tile[0]},{tile[1]}"
