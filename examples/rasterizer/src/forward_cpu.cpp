@@ -5,9 +5,6 @@
 #include "forward.h"
 #include "stages.h"
 
-// Each stage keeps its own frame in a backtrace, even in an optimised build.
-#define TINY_STAGE __attribute__((noinline))
-
 namespace tiny {
 namespace cpu {
 

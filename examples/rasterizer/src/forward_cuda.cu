@@ -3,15 +3,13 @@
 
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
-#include <string>
 
 #include "forward.h"
+#include "launch.h"
 #include "stages.h"
 
 namespace tiny {
 namespace gpu {
-
-constexpr int kBlockSize = kTileSize * kTileSize;
 
 // One thread per Gaussian.
 __global__ void preprocessCUDA(
@@ -88,20 +86,6 @@ __global__ void __launch_bounds__(kBlockSize)
 }
 
 namespace {
-
-void check(cudaError_t status, const char* stage) {
-  if (status == cudaSuccess) return;
-  throw std::runtime_error(std::string("CUDA error in ") + stage + ": " +
-                           cudaGetErrorString(status));
-}
-
-// Reports a failed launch and, with `debug`, a failure while the stage runs.
-void finishStage(const char* stage, cudaStream_t stream, bool debug) {
-  check(cudaGetLastError(), stage);
-  if (debug) check(cudaStreamSynchronize(stream), stage);
-}
-
-unsigned blocksFor(unsigned threads) { return (threads + kBlockSize - 1) / kBlockSize; }
 
 // With a null `scratch`, this and sortByKey only set `scratch_bytes`.
 void scanTiles(void* scratch, size_t& scratch_bytes, int P, const uint32_t* tiles_touched,

@@ -10,6 +10,9 @@
 #define TINY_HOST_DEVICE inline
 #endif
 
+// Each CPU stage keeps its own frame in a backtrace, even in an optimised build.
+#define TINY_STAGE __attribute__((noinline))
+
 namespace tiny {
 
 constexpr int kTileSize = 16;
