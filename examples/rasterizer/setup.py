@@ -19,7 +19,7 @@ def flag(name: str, default: bool) -> bool:
 
 def extension() -> Extension:
     debug = flag("DEBUG", False)
-    sources = ["src/bindings.cpp", "src/forward_cpu.cpp"]
+    sources = ["src/bindings.cpp", "src/forward_cpu.cpp", "src/backward_cpu.cpp"]
     headers = sorted(glob("src/*.h"))
     cxx = ["-g", "-O0"] if debug else ["-O3", "-g0"]
     if not flag("WITH_CUDA", CUDA_HOME is not None and torch.cuda.is_available()):
@@ -30,7 +30,7 @@ def extension() -> Extension:
     nvcc += ["-Xcompiler", "-fno-gnu-unique"]
     return CUDAExtension(
         "tiny_rasterizer._C",
-        [*sources, "src/forward_cuda.cu"],
+        [*sources, "src/forward_cuda.cu", "src/backward_cuda.cu"],
         depends=headers,
         define_macros=[("WITH_CUDA", None)],
         extra_compile_args={"cxx": cxx, "nvcc": nvcc},

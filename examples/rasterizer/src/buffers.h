@@ -98,6 +98,13 @@ struct ImageState {
         ranges(cursor.take<Range>(pixels)) {}
 };
 
+template <typename State, typename... Sizes>
+size_t stateBytes(Sizes... sizes) {
+  Cursor measure(nullptr);
+  static_cast<void>(State(measure, sizes...));
+  return measure.bufferSize();
+}
+
 // Measures a State, allocates its buffer and lays the State out in it.
 template <typename State, typename... Sizes>
 State allocateState(Buffer& buffer, Sizes... sizes) {
@@ -105,6 +112,18 @@ State allocateState(Buffer& buffer, Sizes... sizes) {
   static_cast<void>(State(measure, sizes...));
   Cursor cursor(buffer.allocate(measure.bufferSize()));
   return State(cursor, sizes...);
+}
+
+// Finds a State in the buffer that a forward pass filled.
+template <typename State, typename... Sizes>
+State locateState(char* buffer, Sizes... sizes) {
+  Cursor cursor(buffer);
+  return State(cursor, sizes...);
+}
+
+// The size of the scan's scratch depends on the device, so it is inferred from the buffer's.
+inline GeometryState locateGeometry(char* buffer, size_t bytes, size_t P) {
+  return locateState<GeometryState>(buffer, P, bytes - stateBytes<GeometryState>(P, 0));
 }
 
 }  // namespace tiny

@@ -34,6 +34,11 @@ struct ConicOpacity {
   float xx, xy, yy, opacity;
 };
 
+// The gradient of the first three members of a ConicOpacity.
+struct Conic {
+  float xx, xy, yy;
+};
+
 // The image's size in tiles.
 struct TileGrid {
   uint32_t x, y;
