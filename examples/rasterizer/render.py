@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 import torch
-from tiny_rasterizer import WITH_CUDA, Arguments, rasterize, scenes, set_guarded
+from tiny_rasterizer import WITH_CUDA, Arguments, rasterize, render, scenes, set_guarded
+from tiny_rasterizer.autograd import DIFFERENTIABLE
 
 SCENES = {"healthy": scenes.healthy, "broken": scenes.broken, "indefinite": scenes.indefinite}
 
@@ -18,6 +19,7 @@ def parse_options() -> argparse.Namespace:
     source.add_argument("--scene", choices=SCENES, default="healthy")
     source.add_argument("--snapshot", metavar="FILE", help="the 19 arguments, from torch.save")
     parser.add_argument("--unguarded", action="store_true", help="let a NaN radius crash")
+    parser.add_argument("--backward", action="store_true", help="also run the backward pass")
     parser.add_argument("--output", metavar="PNG", help="save the image (needs Pillow)")
     options = parser.parse_args()
     if options.device == "cuda" and not has_cuda:
@@ -45,6 +47,21 @@ def save_image(color: torch.Tensor, path: str) -> None:
     Image.frombytes("RGB", (width, height), bytes(pixels.tolist())).save(path, "PNG")
 
 
+def print_gradients(args: Arguments) -> None:
+    """Differentiate the image's mean square, and print the norm of each input's gradient."""
+    tensors = {
+        name: value.detach() for name, value in args._asdict().items() if torch.is_tensor(value)
+    }
+    leaves = {
+        name: tensors[name].requires_grad_() for name in DIFFERENTIABLE if tensors[name].numel()
+    }
+    if not leaves:
+        raise SystemExit("--backward needs at least one Gaussian")
+    render(args._replace(**tensors)).square().mean().backward()
+    for name, leaf in leaves.items():
+        print(f"gradient of {name}: norm {leaf.grad.norm():.3e}")
+
+
 def main() -> None:
     options = parse_options()
     args = load_snapshot(options.snapshot) if options.snapshot else SCENES[options.scene]()
@@ -54,6 +71,8 @@ def main() -> None:
     print(f"{len(result.radii)} Gaussians, {visible} visible, {result.num_rendered} intersections")
     if options.output:
         save_image(result.color, options.output)
+    if options.backward:
+        print_gradients(args.to(options.device))
 
 
 if __name__ == "__main__":

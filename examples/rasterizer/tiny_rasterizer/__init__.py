@@ -1,4 +1,4 @@
-"""A small tile-based Gaussian-splatting rasterizer for CPU and CUDA, forward pass only."""
+"""A small tile-based Gaussian-splatting rasterizer for CPU and CUDA, with gradients."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch  # Loads the libraries that _C links against.
 
 from . import _C
+from .autograd import render
 
-__all__ = ["WITH_CUDA", "Arguments", "Rendering", "rasterize", "set_guarded"]
+__all__ = ["WITH_CUDA", "Arguments", "Rendering", "rasterize", "render", "set_guarded"]
 
 WITH_CUDA: bool = _C.with_cuda
 
