@@ -65,7 +65,10 @@ def _project(args: Arguments) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 def render(args: Arguments) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the guarded rasterizer's image [3, H, W] and radii [P], computed on the CPU."""
+    """Return the guarded rasterizer's image [3, H, W] and radii [P], computed on the CPU.
+
+    Autograd can differentiate the image.
+    """
     args = args.to("cpu")
     height, width = args.image_height, args.image_width
     depths, centers, cov2d = _project(args)
@@ -90,10 +93,10 @@ def render(args: Arguments) -> tuple[torch.Tensor, torch.Tensor]:
         exponent = -0.5 * (offsets @ cov2d[i].inverse() * offsets).sum(1)
         alpha = (args.opacity[i] * exponent.exp()).clamp(max=0.99)
         covered = ((tiles >= first[i]) & (tiles < last[i])).all(1)
-        alpha[~covered | (exponent > 0) | (alpha < 1 / 255)] = 0
+        alpha = alpha.masked_fill(~covered | (exponent > 0) | (alpha < 1 / 255), 0)
         active &= transmittance * (1 - alpha) >= 1e-4
-        alpha[~active] = 0
+        alpha = alpha.masked_fill(~active, 0)
         image += (alpha * transmittance)[:, None] * colors[i]
-        transmittance *= 1 - alpha
+        transmittance = transmittance * (1 - alpha)
     image += transmittance[:, None] * args.background
     return image.T.reshape(3, height, width), radii.masked_fill(~visible, 0).int()
