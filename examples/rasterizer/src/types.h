@@ -10,6 +10,9 @@
 #define TINY_HOST_DEVICE inline
 #endif
 
+// Each CPU stage keeps its own frame in a backtrace, even in an optimised build.
+#define TINY_STAGE __attribute__((noinline))
+
 namespace tiny {
 
 constexpr int kTileSize = 16;
@@ -29,6 +32,11 @@ struct Quat {
 // The inverse of a Gaussian's 2D covariance, and its opacity.
 struct ConicOpacity {
   float xx, xy, yy, opacity;
+};
+
+// The gradient of the first three members of a ConicOpacity.
+struct Conic {
+  float xx, xy, yy;
 };
 
 // The image's size in tiles.
