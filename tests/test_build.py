@@ -118,7 +118,10 @@ def test_line_info_in_place_and_back(tmp_path):
     ("arguments", "message"),
     [
         (["/"], "/ has no setup.py or pyproject.toml"),
-        ([ROOT / "examples/rasterizer", "--only", "forward.cu"], "they are: forward_cuda.cu"),
+        (
+            [ROOT / "examples/rasterizer", "--only", "forward.cu"],
+            "they are: backward_cuda.cu, forward_cuda.cu",
+        ),
     ],
 )
 def test_a_mistake_gets_one_line(arguments, message):

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 from harness import GDB_TORCH, ROOT, Session, last_json, new_environment, succeed
-from test_splat_inspect import BROKEN, SET_UP, assert_broken_scene, finding, stop_in
+from test_splat_inspect import BROKEN, ENTRY, SET_UP, assert_broken_scene, finding, stop_in
 
 from gdb_torch.cli import debuggers
 
@@ -101,6 +101,13 @@ def test_splats_in_plain_gdb(gdb):
     assert_broken_scene(gdb.json("splat-inspect --json"), gdb.told())
 
 
+def test_a_background_left_on_the_cpu(cuda_gdb):
+    scene = "args = scenes.healthy('cuda'); args = args._replace(background=torch.ones(3))"
+    cuda_gdb.start(f"{SET_UP}{scene}\ntry: rasterize(args)\nexcept RuntimeError: pass", at=ENTRY)
+    found = finding(cuda_gdb.json("splat-inspect --json"), "device", "background")
+    assert found["message"] == "background is on cpu, but the kernels run on cuda:0"
+
+
 def test_a_real_crash_inside_the_preprocess_kernel(cuda_gdb, spring_gaus):
     scene = f"args = Arguments(*torch.load({str(spring_gaus)!r}, weights_only=True))"
     stop_in(cuda_gdb, f"{scene}; tell(repr(args.rotations.cuda()))", "preprocessCUDA", "cuda")
@@ -110,6 +117,7 @@ def test_a_real_crash_inside_the_preprocess_kernel(cuda_gdb, spring_gaus):
     found = finding(report, "non-finite", "rotations")
     assert (report["count"], found["count"], found["first"][:3]) == (49561, 39028, [0, 1, 2])
     assert "preprocessCUDA" in report["function"]
+    assert report["focus"] == f"this thread works on Gaussian {3 * 256 + 5}"
     assert cuda_gdb.repr("rotations") == cuda_gdb.told()
     assert (cuda_gdb("cuda kernel block thread"), cuda_gdb("frame")) == before
 
@@ -124,13 +132,17 @@ def test_after_a_fault(cuda_gdb):
     assert "CUDA_EXCEPTION" in stop
     scene, colors = cuda_gdb.told()
     assert cuda_gdb.repr("colors") == colors
-    assert_broken_scene(cuda_gdb.json("splat-inspect --json"), scene)
+    report = cuda_gdb.json("splat-inspect --json")
+    assert_broken_scene(report, scene)
+    assert "identifyTileRanges" in report["function"]
+    assert report["findings"][0]["cause"].startswith("cov3D_precomp is not positive definite")
+    assert report["findings"][0]["count"] == report["prediction"]["unwritten_keys"]
 
 
 def test_a_debug_build_stops_at_a_kernel_line_and_passes_the_doctor(tmp_path):
     python, example = new_environment(tmp_path / "env"), ROOT / "examples/rasterizer"
     output = succeed(*GDB_TORCH, "build", "--python", python, example)
-    assert "-G in forward_cuda.cu, sm_{}{},".format(*torch.cuda.get_device_capability()) in output
+    assert "and forward_cuda.cu, sm_{}{},".format(*torch.cuda.get_device_capability()) in output
 
     lines = (example / "src/forward_cuda.cu").read_text().splitlines()
     line = next(n for n, text in enumerate(lines, 1) if "markTileRange(" in text)

@@ -58,3 +58,9 @@ def test_no_call_is_made_inside_the_driver_or_when_forbidden(session):
     assert "thread 1 is inside the CUDA driver" in session("splat-inspect")
     stop_with_device_pointers(session)
     assert '"may-call off" forbids' in session("with torch may-call off -- splat-inspect")
+
+
+def test_an_input_left_on_the_cpu(session):
+    stop_with_device_pointers(session, stop="call('pointers', device, both.data_ptr())")
+    found = finding(session.json("splat-inspect --json"), "device", "scales")
+    assert found["message"] == "scales is on cpu, but the kernels run on cuda"

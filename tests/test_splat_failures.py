@@ -98,7 +98,7 @@ probe.stop_here()
             "nothing-visible",
             "camera",
             "200 behind",
-        ),  # noqa: E501
+        ),
     ],
 )
 def test_bad_arguments(gdb, change, rule, field, words):
@@ -193,3 +193,42 @@ args = scenes.arguments(camera, garden["means3d"].float(), filler.opacity, scale
     assert abs(report["prediction"]["intersections"] - int(gdb.print("num_rendered"))) <= 10
     gdb("down")
     gdb("return")  # Rendering it without the optimiser takes long.
+
+
+BACKWARD = """
+from tiny_rasterizer import _C
+result, a = rasterize(args), args
+gradients = _C.rasterize_gaussians_backward(
+    a.background, a.means3D, result.radii, a.colors, a.scales, a.rotations, 1.0, a.cov3D_precomp,
+    a.viewmatrix, a.projmatrix, a.tan_fovx, a.tan_fovy, torch.ones_like(result.color), a.sh, a.degree,
+    a.campos, result.geom_buffer, result.num_rendered, result.binning_buffer, result.img_buffer, False)
+tell([gradients[3][5].tolist(), result.color[:, 12, 30].tolist()])
+"""  # noqa: E501
+
+
+@pytest.mark.parametrize(
+    "at", ["RasterizeGaussiansBackward", "renderBackwardCPU", "preprocessBackwardCPU"]
+)
+def test_a_healthy_backward_call_from_every_frame(gdb, at):
+    gdb.start(SET_UP + SH + BACKWARD, at=at)
+    report = gdb.json("splat-inspect --json")
+    pixel = gdb.json("splat-inspect --json --pixel 30,12")
+    assert (report["pass"], report["findings"], report["notes"]) == ("backward", [], [])
+    assert {"point_offsets", "point_list_keys", "ranges", "n_contrib"} <= {*report["buffers"]}
+    gdb.finish()
+    assert pixel["contributors"] and pixel["color"] == pytest.approx(gdb.told()[1], abs=1e-5)
+
+
+def test_a_story_ends_with_the_gradients(gdb):
+    gdb.start(SET_UP + SH + BACKWARD, at="tiny::cpu::backward")
+    gdb("finish")
+    gradients = gdb.json("splat-inspect --json --id 5")["gradients"]
+    gdb.finish()
+    assert any(gdb.told()[0]) and gradients["dL_dmeans3D"] == gdb.told()[0]
+
+
+def test_strided_inputs_in_backward(gdb):
+    strided = "args = args._replace(scales=args.scales.t().contiguous().t())"
+    gdb.start(SET_UP + SH + strided + BACKWARD, at="RasterizeGaussiansBackward")
+    (found,) = gdb.json("splat-inspect --json")["findings"]
+    assert (found["rule"], found["severity"], found["field"]) == ("strides", "warning", "scales")

@@ -35,6 +35,7 @@ def test_a_pixels_contributors_reproduce_it(gdb, degree):
 
 def test_one_gaussians_story_and_filters(gdb):
     stop_in(gdb, BROKEN, "duplicateWithKeysCPU")
+    gdb("up")
     lost, indefinite = gdb.told()
     story = gdb.json(f"splat-inspect --json --id {lost[0]}")
     assert story["inputs"]["means"] == ["nan"] * 3

@@ -126,7 +126,9 @@ def _start() -> _Worker:
             return worker
     tried = "".join(f" {python}: {reason}." for python, reason in refusals.items())
     checkout = paths.PACKAGE.parent
-    wanted = shlex.quote(str(checkout)) if (checkout / "setup.py").exists() else "numpy pygments"
+    wanted = (
+        shlex.quote(str(checkout)) if (checkout / "setup.py").exists() else "numpy pillow pygments"
+    )
     raise NoWorker(
         f"this needs a Python with NumPy, and none was found.{tried} "
         f'Run "python3 -m pip install {wanted}", or name one with "set torch python PATH".'
