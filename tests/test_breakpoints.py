@@ -160,3 +160,10 @@ def test_stepping_over_and_out_of_unread_libraries(sample, tmp_path):
         gdb("run")
         assert [gdb("next").split()[0] for _ in range(3)] == ["7", "8", "9"]
         assert "Value returned is $1 = 3" in gdb("finish")
+
+
+def test_run_stops_in_a_function_and_not_in_its_stub(rasterizer):
+    command = ["run", "--debugger", GDB, "--batch", "-b", "duplicateWithKeysCPU", "-ex", "print P"]
+    command += ["-ex", "python print(hasattr(gdb.Breakpoint, 'locations'))"]
+    output = run(*GDB_TORCH, *command, "--", sys.executable, rasterizer / "render.py").stdout
+    assert ("$1 = 2000" in output) == ("\nTrue\n" in output)

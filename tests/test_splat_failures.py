@@ -63,7 +63,8 @@ def test_the_prediction_for_a_real_crash(gdb, spring_gaus):
 def test_the_model_agrees_with_the_rasterizer(gdb, seed):
     scene = f"""
 args = scenes.healthy(count=3000, width=100, height=70, seed={seed})
-args = args._replace(means3D=args.means3D * 4, scales=args.scales * {seed + 0.5}, scale_modifier=0.8)
+args = args._replace(means3D=args.means3D * 4, scales=args.scales * {seed + 0.5})
+args = args._replace(scale_modifier=0.8)
 result = rasterize(args)
 tell([indices(result.radii > 0), result.num_rendered])
 probe.stop_here()

@@ -19,7 +19,7 @@ import gdb
 from .. import locations
 from ..binaries import Binary
 from ..errors import Unavailable
-from . import cuda, frames, process, settings, symbols, trust
+from . import cuda, frames, process, settings, stubs, symbols, trust
 
 _watchers: list[gdb.Breakpoint] = []
 _is_deferring = False
@@ -80,6 +80,7 @@ def _libraries_changed() -> None:
             unread = [p for p in unread if not _can_wait(p) or _is_named(p, wanted_places)]
         trust.allow_scripts_of(unread)
         symbols.read(unread)
+    stubs.disable()
 
 
 @lru_cache(maxsize=None)
@@ -113,6 +114,7 @@ def _breakpoint_created(breakpoint: gdb.Breakpoint) -> None:
             if named and thread and thread.is_stopped():
                 stack.enter_context(frames.selection_kept())
             symbols.read(named)
+        stubs.disable()
 
 
 def read_for_stack(_event: object = None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gdb
 
 from ..plan import Plan
-from . import output, worker, wrappers
+from . import output, stubs, worker, wrappers
 
 _FAILED = 1
 
@@ -48,6 +48,7 @@ def _execute(command: str, plan: Plan, from_tty: bool = False) -> bool:
 def start(plan_json: str) -> None:
     plan = Plan.from_json(plan_json)
     worker.launcher_python = plan.python
+    stubs.is_wanted = True
     outcome = _Outcome()
     for setting in (
         "breakpoint pending on",

@@ -12,9 +12,16 @@ _WAITED_FOR = 2  # The host waits for the scan, whose total sizes the next buffe
 
 
 def locate(scene: Scene, stack: Stack) -> None:
-    variables = [pair for scope in stack.scopes for pair in scope.variables.items()]
+    # The call begins at the first frame with tensors. Its callers may be named like anything.
+    has_tensors = [any(isinstance(v, Array) for v in s.variables.values()) for s in stack.scopes]
+    entry = has_tensors.index(True) if any(has_tensors) else len(stack.scopes)
+    inside, scopes = stack.scopes[:entry], stack.scopes[: entry + 1]
+    running = [(stage, scope) for scope in inside if (stage := _stage_of(scene, scope))]
+
+    variables = [pair for scope in scopes for pair in scope.variables.items()]
     scene.backward = any(GRADIENT.match(name) for name, _ in variables)
-    done = len(STAGES) if scene.backward else max(_done(scene, s) for s in stack.scopes)
+    counts = [*(STAGES.index(stage) for stage, _ in running), *(_passed(scene, s) for s in scopes)]
+    done = len(STAGES) if scene.backward else max(counts)
     on_device = any(isinstance(v, (Array, Pointer)) and v.space == DEVICE for _, v in variables)
     if on_device and done and not stack.device_is_idle:
         done = _WAITED_FOR if done > _WAITED_FOR else 0
@@ -23,14 +30,12 @@ def locate(scene: Scene, stack: Stack) -> None:
             "CUDA_LAUNCH_BLOCKING=1 avoids that"
         )
     scene.done = STAGES[:done]
-    if done <= _WAITED_FOR and not any(_stage_of(scene, s) == "keys" for s in stack.scopes):
+    if done <= _WAITED_FOR and not any(stage == "keys" for stage, _ in running):
         scene.numbers.pop("intersections", None)  # The variable exists before it is set.
 
-    for scope in stack.scopes:
-        if stage := _stage_of(scene, scope):
-            scene.function = scope.function
-            scene.focus = _focus(scene, stack, scene.profile.stages[stage].get("thread", ""))
-            break
+    for stage, scope in running[:1]:
+        scene.function = scope.function
+        scene.focus = _focus(scene, stack, scene.profile.stages[stage].get("thread", ""))
 
 
 def _stage_of(scene: Scene, scope: Scope) -> str | None:
@@ -39,10 +44,8 @@ def _stage_of(scene: Scene, scope: Scope) -> str | None:
     return next((stage for stage in STAGES if re.match(rules[stage]["function"], name)), None)
 
 
-def _done(scene: Scene, scope: Scope) -> int:
-    """In a stage's frame the earlier ones have run. A launcher's source says which it passed."""
-    if stage := _stage_of(scene, scope):
-        return STAGES.index(stage)
+def _passed(scene: Scene, scope: Scope) -> int:
+    """How many stages a launcher has passed, going by its source."""
     if not any(name in scope.variables for name in scene.profile.names["means"]):
         return 0
     patterns = (scene.profile.stages[stage].get("source") for stage in STAGES)
