@@ -233,3 +233,9 @@ def test_strided_inputs_in_backward(gdb):
     gdb.start(SET_UP + SH + strided + BACKWARD, at="RasterizeGaussiansBackward")
     (found,) = gdb.json("splat-inspect --json")["findings"]
     assert (found["rule"], found["severity"], found["field"]) == ("strides", "warning", "scales")
+
+
+def test_a_forks_buffers_are_not_read_by_the_wrong_layout(gdb):
+    gdb.start(SET_UP + SH.replace("200", "900") + BACKWARD, at="RasterizeGaussiansBackward")
+    report = gdb.json("splat-inspect --json --profile 2dgs")
+    assert report["buffers"] == ["radii"] and "were not decoded" in report["notes"][0]

@@ -197,3 +197,19 @@ def test_a_build_without_debug_info_is_read_from_registers(rasterizer, tmp_path)
     assert (report["profile"], report["count"], report["findings"]) == ("inria", 70, [])
     assert str(report["prediction"]["intersections"]) in output.splitlines()
     assert "gdb-torch build" in report["notes"][0]
+
+
+def test_an_unknown_fork_is_bound_by_shapes_and_says_so(gdb):
+    gdb.start("""
+        sigma = torch.tensor([[1.0, 0, 0, 1, 0, 1]]).repeat(7, 1)
+        sigma[5, 3] = -1
+        call("like_a_fork", torch.rand(7, 3), torch.rand(7, 3), sigma, torch.rand(7), torch.rand(7, 3))
+    """)  # noqa: E501
+    report = gdb.json("splat-inspect --json")
+    assert (report["profile"], errors(report)) == (
+        "unknown",
+        [("not-positive-definite", "covariances")],
+    )
+    assert report["findings"][0]["first"] == [5]
+    guesses = "means = splat_xyz, opacities = occ, colors = tint_rgb, covariances = sigma"
+    assert report["notes"][0].endswith(guesses) and "not checked" in report["notes"][1]

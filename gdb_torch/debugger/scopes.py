@@ -34,7 +34,7 @@ def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
     if in_kernel:
         with frames.selection_kept():
             stacks = [_stack(top, names, [], False) for top in frames.launching_stacks()]
-        launching = [stack for stack in stacks if any(scope.variables for scope in stack)]
+        launching = [stack for stack in stacks if any(names & {*s.variables} for s in stack)]
         if len(launching) == 1:  # With several, any of them could be the launcher.
             found += launching[0]
     # Without cuda-gdb, the copy that reads device memory waits for the kernels.
@@ -74,13 +74,15 @@ def _stack(top: gdb.Frame, names: set[str], calls: list[str], in_kernel: bool) -
 
 
 def _variables(frame: gdb.Frame, names: set[str]) -> dict[str, Variable]:
-    """Those among `names`, which may be members, as in geomState.depths; and the gradients."""
+    """Those among `names`, which may be members, as in geomState.depths; gradients; and tensors."""
     paths: dict[str, list[str]] = {}
     for name in names:
         paths.setdefault(name.partition(".")[0], []).append(name)
     variables: dict[str, Variable] = {}
     for symbol in frames.symbols(frame):
-        wanted = paths.pop(symbol.name, [symbol.name] * bool(GRADIENT.match(symbol.name)))
+        is_tensor = symbol.is_argument and symbol.type and tensors.is_tensor_type(symbol.type)
+        others = [symbol.name] if is_tensor or GRADIENT.match(symbol.name) else []
+        wanted = paths.pop(symbol.name, others)
         for name in [] if not wanted or frames.not_reached(symbol, frame) else wanted:
             try:
                 variable = _member(symbol.value(frame), name.partition(".")[2])

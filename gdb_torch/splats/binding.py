@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..errors import Error
 from ..tensors.array import DEVICE, Array, contiguous_strides
-from . import buffers, stages
+from . import buffers, guessing, stages
 from .profiles import UNKNOWN, Profile
 from .scene import INPUTS, PER_GAUSSIAN, WRITTEN_BY, Input, Scene
 from .scope import GRADIENT, Pointer, Problem, Scope, Stack, Variable
@@ -19,6 +19,8 @@ _BYTE_BUFFERS = ("geometry_buffer", "binning_buffer", "image_buffer")
 def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
     """The call that the innermost scopes belong to. Their callers supply what they lack."""
     profile = _profile(stack.scopes, known)
+    if profile.name == UNKNOWN:
+        profile = guessing.extend(profile, stack.scopes)
     for role in stack.overrides:
         if role not in (*profile.names, *profile.shapes, *profile.defaults):
             raise Error(f"there is no field {role}; they are: {', '.join(profile.names)}")
@@ -33,7 +35,10 @@ def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
         raise Error(_nothing_found(stack.scopes))
     if profile.name == UNKNOWN:
         guesses = ", ".join(f"{role} = {found.variable}" for role, found in scene.inputs.items())
-        scene.notes.append(f"guessed from names: {guesses}")
+        scene.notes.append(f"guessed from names and shapes: {guesses}")
+        scene.notes.append(
+            "not checked: the buffers, and what depends on a rasterizer's conventions"
+        )
     if any(scope.from_registers for scope in stack.scopes):
         scene.notes.append(
             "with no debug info the arguments were read from registers, and the buffers cannot "
@@ -70,14 +75,20 @@ class _Binder:
         """The variables that may play `role`, innermost first."""
         if role in self._stack.overrides:
             return [self._stack.overrides[role]]
-        moved = self._profile.conventions.get("kernels_advance_pointers")
         return [
             (name, variable)
             for scope in self._scopes
             for name in self._profile.names.get(role, [])
             if (variable := scope.variables.get(name)) is not None
-            and not (moved and scope.in_kernel and isinstance(variable, Pointer))
+            and (not isinstance(variable, Pointer) or self._points_to_start(role, scope))
         ]
+
+    def _points_to_start(self, role: str, scope: Scope) -> bool:
+        """A helper's `sh` may be one Gaussian's, and some kernels advance their pointers."""
+        if scope.in_kernel and self._profile.conventions.get("kernels_advance_pointers"):
+            return False
+        has_count = any(name in scope.variables for name in self._profile.names["count"])
+        return has_count or role not in PER_GAUSSIAN or "count" in self._stack.overrides
 
     def _tensor(self, role: str) -> Array | None:
         return next((v for _, v in self._candidates(role) if isinstance(v, Array)), None)
@@ -138,6 +149,12 @@ class _Binder:
             if tensor := self._tensor(role):
                 scene.buffer_device = tensor.device
                 decoded.update(buffers.decode(scene, role, tensor))
+        geometry = self._tensor("geometry_buffer")
+        if geometry and decoded and not buffers.has_expected_size(scene, geometry):
+            decoded = {}
+            scene.notes.append(
+                f"the byte buffers were not decoded: they are not {scene.profile.name}'s"
+            )
         for role, stage in WRITTEN_BY.items():
             if stage in scene.done or role in self._stack.overrides:
                 found = self.array(scene, role)

@@ -12,6 +12,22 @@ from .scene import WRITTEN_BY, Input, Scene
 _ALIGNMENT = 128
 
 
+def _field(scene: Scene, description: str) -> tuple[str, dtypes.DType, int | None]:
+    """A field's name and dtype, and its bytes if the call's numbers are known."""
+    role, dtype_name, product = description.split()
+    dtype = dtypes.named(dtype_name)
+    factors = [int(f) if f.isdigit() else scene.numbers.get(f) for f in product.split("*")]
+    size = None if None in factors else dtype.size * math.prod(int(f or 0) for f in factors)
+    return role, dtype, size
+
+
+def has_expected_size(scene: Scene, geometry: Array) -> bool:
+    """A fork's added fields leave more spare bytes than padding and a scan's scratch explain."""
+    described = (text for text in scene.profile.buffers["geometry_buffer"] if text != "scratch")
+    spare = geometry.numel - sum(_field(scene, text)[2] or 0 for text in described)
+    return 0 <= spare <= 4096 + scene.count // 4
+
+
 def decode(scene: Scene, buffer: str, whole: Array) -> dict[str, Input]:
     """Each field starts on the next 128-byte boundary, and 128 spare bytes follow the last.
 
@@ -24,12 +40,9 @@ def decode(scene: Scene, buffer: str, whole: Array) -> dict[str, Input]:
         if description == "scratch":
             offset = None
             continue
-        role, dtype_name, product = description.split()
-        factors = [int(f) if f.isdigit() else scene.numbers.get(f) for f in product.split("*")]
-        if None in factors:
+        role, dtype, size = _field(scene, description)
+        if size is None:
             break
-        dtype = dtypes.named(dtype_name)
-        size = dtype.size * math.prod(int(factor or 0) for factor in factors)
         offset = (
             whole.numel - _ALIGNMENT - size if offset is None else offset + -offset % _ALIGNMENT
         )

@@ -12,8 +12,11 @@ _WAITED_FOR = 2  # The host waits for the scan, whose total sizes the next buffe
 
 
 def locate(scene: Scene, stack: Stack) -> None:
-    # The call begins at the first frame with tensors. Its callers may be named like anything.
-    has_tensors = [any(isinstance(v, Array) for v in s.variables.values()) for s in stack.scopes]
+    # The call begins where the means are a tensor. Its callers may be named like anything.
+    has_tensors = [
+        any(isinstance(scope.variables.get(name), Array) for name in scene.profile.names["means"])
+        for scope in stack.scopes
+    ]
     entry = has_tensors.index(True) if any(has_tensors) else len(stack.scopes)
     inside, scopes = stack.scopes[:entry], stack.scopes[: entry + 1]
     running = [(stage, scope) for scope in inside if (stage := _stage_of(scene, scope))]

@@ -107,6 +107,16 @@ extern "C" void like_gsplat(void** impls, long) {
                       borrow(impls[4]), borrow(impls[5]), 64, 48);
 }
 
+// A rasterizer that no profile knows.
+void draw(const at::Tensor& splat_xyz, const at::Tensor& tint_rgb, const at::Tensor& sigma,
+          const at::Tensor& occ, const at::Tensor& velocity) {
+  stop_here();
+}
+
+extern "C" void like_a_fork(void** impls, long) {
+  draw(borrow(impls[0]), borrow(impls[1]), borrow(impls[2]), borrow(impls[3]), borrow(impls[4]));
+}
+
 #ifdef PROBE_MAIN
 int main() {
   const at::Tensor t = at::arange(12, at::kFloat).reshape({3, 4}).t();
