@@ -138,3 +138,16 @@ def test_without_the_helper_the_wheels_function_serves(gdb, expression):
 def test_the_wheels_function_is_not_left_to_wait_for_the_gil(gdb):
     gdb.start(f"t = torch.eye(2).to_sparse()\n{GIL_ELSEWHERE}")
     assert gdb("torch-tensor-repr t").endswith("while thread 1 holds the GIL")
+
+
+def test_fake_and_batched_tensors(gdb):
+    gdb.start("""
+        from torch._subclasses.fake_tensor import FakeTensorMode
+        t = FakeTensorMode().from_tensor(torch.ones(2))
+        tell(repr(t))
+        show(t)
+        torch.vmap(lambda row: (show(row), row)[1])(torch.ones(2, 3))
+    """)
+    assert gdb.repr("t") == gdb.told()
+    gdb.resume()
+    assert gdb.print("t").startswith("Tensor (batched) float32 cpu <values unavailable")

@@ -185,9 +185,17 @@ def test_corrupt_tensors_get_an_answer_or_a_refusal(gdb, record):
         byte = f"*(unsigned char *) {impl + rng.randrange(record['offsets']['key_set'] + 8)}"
         flip = f"set var {byte} ^= {rng.randrange(1, 256)}"
         gdb(flip)
-        refused += "unavailable" in gdb("print t") + gdb("torch-tensor-repr t")
+        shown = gdb("print t") + gdb("torch-tensor-repr t")
         gdb(flip)
+        assert "in the process" not in shown
+        refused += "unavailable" in shown
     assert refused > 100
+    for bit in range(64):
+        flip = f"set var *(unsigned long *) {impl + record['offsets']['key_set']} ^= 1UL << {bit}"
+        gdb(flip)
+        shown = gdb("torch-tensor-repr t")
+        gdb(flip)
+        assert "in the process" not in shown, bit
 
 
 def test_calibrate_needs_torch(tmp_path):

@@ -99,6 +99,11 @@ def _decode(objects: Objects, layout: Layout, address: int, class_name: str | No
         python_type=_python_type(objects, layout, address),
         named="Named" in keys,
     )
+    # Other kinds may be handed to torch's own code, so a stray key must not make one.
+    if class_name == "c10::TensorImpl" and kind != DENSE:
+        is_subclass = tensor.python_type not in (None, "Tensor", "Parameter")
+        if not (is_subclass and kind in ("subclass", "fake")):
+            raise Unavailable(f"it has the keys of a {kind} tensor, but not the class")
     if kind == "nested":
         return tensor
     shape, strides = _sizes_and_strides(objects, layout, address)
