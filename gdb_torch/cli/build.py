@@ -18,7 +18,7 @@ from typing import Any
 
 from .. import paths
 from ..binaries import Binary
-from ..build import flags, toolchain, verify
+from ..build import flags, toolchain, verify, wheels
 from ..errors import Error
 from . import pythons
 
@@ -50,8 +50,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from ..build import wheels  # Its imports would slow down every other subcommand.
-
     project = Path(options.path).resolve()
     _check_request(project, options)
     python = pythons.choose(options)

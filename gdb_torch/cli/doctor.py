@@ -13,6 +13,7 @@ import os
 import sys
 from typing import Any
 
+from ..doctor import examine
 from ..errors import Error
 from . import pythons
 
@@ -32,8 +33,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from ..doctor import examine  # Its imports would slow down every other subcommand.
-
     other = _saved(options.compare) if options.compare else None
     python = pythons.choose(options, required=False)
     report = examine(python, options.module, options.egl).to_json()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import sys
 
 from .. import __version__, paths
 from ..errors import Error
-from . import build, calibrate, demo, doctor, init, run
 
-_SUBCOMMANDS = (demo, run, build, doctor, init, calibrate)
+_SUBCOMMANDS = ("demo", "run", "build", "doctor", "init", "calibrate")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -27,10 +27,12 @@ def _parser() -> argparse.ArgumentParser:
             flag, action="store_const", dest="place", const=path, help=f"print {what}"
         )
     choices = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
-    for module in _SUBCOMMANDS:
+    # Importing only the one that was asked for keeps the way to the first breakpoint short.
+    for name in [name for name in sys.argv[1:2] if name in _SUBCOMMANDS] or _SUBCOMMANDS:
+        module = importlib.import_module(f"{__package__}.{name}")
         description = module.__doc__ or ""
         subparser = choices.add_parser(
-            module.__name__.rpartition(".")[2],
+            name,
             help=description.partition("\n")[0],
             description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,

@@ -87,7 +87,7 @@ def _libraries_changed() -> None:
 def _can_wait(library: str) -> bool:
     """torch's large libraries can, and so can the many Python modules that do not use torch."""
     with suppress(Unavailable):
-        if re.search(r"/(lib-dynload|numpy|scipy|PIL|[\w.]+\.libs)/", library):
+        if re.search(r"/(lib-dynload|numpy|scipy|PIL|[\w.]+\.libs)/|/lib(ssl|crypto)\.", library):
             return not Binary(library).uses_torch
     return symbols.is_large(library)
 
