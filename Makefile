@@ -9,6 +9,7 @@ demo: tools .venv/.demo
 	$(BIN)/gdb-torch demo --python $(BIN)/python
 
 test: tools .venv/.dev
+	@sh scripts/install-cuda-gdb.sh
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: .venv/.dev

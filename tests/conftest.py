@@ -4,7 +4,7 @@ import sys
 import pytest
 from harness import CACHE, DATA, HAS_GPU, PROGRAMS, Session, built, torch_flags, torch_libraries
 
-from gdb_torch.cli import demo
+from gdb_torch.cli import debuggers, demo
 
 os.environ["GDB_TORCH_CACHE"] = str(CACHE / "gdb-torch")
 
@@ -52,6 +52,14 @@ def gdb(shared_session):
     for setting in ("layout", "may-call on", f"python {sys.executable}"):
         shared_session(f"set torch {setting}")
     shared_session.finish()
+
+
+@pytest.fixture(scope="session")
+def cuda_gdb_path():
+    found = [*map(str, CACHE.glob("cuda-gdb/bin/cuda-gdb")), *debuggers.cuda_debuggers()]
+    if not found and not os.environ.get("GDB_TORCH_TEST_ALL"):
+        pytest.skip("needs cuda-gdb")
+    return found[0]
 
 
 @pytest.fixture

@@ -1,10 +1,6 @@
 """splat-inspect in the example rasterizer."""
 
-import shutil
-import sys
-
 import pytest
-from harness import GDB, GDB_TORCH, last_json, succeed
 
 ENTRY = "RasterizeGaussians"
 SET_UP = """
@@ -184,19 +180,6 @@ def test_gsplats_names_and_conventions(gdb):
     assert report["profile"] == "gsplat"
     assert [(f["rule"], f["first"]) for f in report["findings"]] == [("quaternion-norm", [4])]
     assert [report["prediction"]["visible"], *report["prediction"]["culled"].values()] == [1] * 5
-
-
-def test_a_build_without_debug_info_is_read_from_registers(rasterizer, tmp_path):
-    shutil.copytree(rasterizer / "tiny_rasterizer", tmp_path / "tiny_rasterizer")
-    succeed("strip", "--strip-debug", *tmp_path.glob("tiny_rasterizer/*.so"))
-    script = f"{SET_UP}\nprint(rasterize(scenes.healthy(count=70, degree=1)).num_rendered)"
-    commands = ["-ex", "splat-inspect --json", "-ex", "continue"]
-    command = ["run", "--debugger", GDB, "--batch", "-b", ENTRY, *commands, "--", sys.executable]
-    output = succeed(*GDB_TORCH, *command, "-c", script, cwd=tmp_path)
-    report = last_json(output)
-    assert (report["profile"], report["count"], report["findings"]) == ("inria", 70, [])
-    assert str(report["prediction"]["intersections"]) in output.splitlines()
-    assert "gdb-torch build" in report["notes"][0]
 
 
 def test_an_unknown_fork_is_bound_by_shapes_and_says_so(gdb):

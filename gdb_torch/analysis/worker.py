@@ -48,10 +48,17 @@ def _splats(debugger: Debugger, **arguments: Any) -> dict[str, Any]:
     return service.answer(debugger.read, debugger.progress, **arguments)
 
 
+def _python_stacks(_: Debugger, **arguments: Any) -> list[Any]:
+    from . import pystacks
+
+    return pystacks.threads(**arguments)
+
+
 _ANALYSES: dict[str, Callable[..., Any]] = {
     "ready": lambda _: None,
     "highlight": _highlight,
     "splats": _splats,
+    "python-stacks": _python_stacks,
 }
 
 

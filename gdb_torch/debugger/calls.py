@@ -12,11 +12,26 @@ from ..errors import Unavailable
 from . import cuda, frames, process, settings
 
 _ALLOCATOR = ("malloc", "_int_free", "_int_realloc", "_int_memalign", "calloc", "sysmalloc")
+_DEVICE_RESUMES = "cuda device_resume_on_cpu_dynamic_function_call"
+_is_forbidden = False
+
+
+@contextmanager
+def forbidden() -> Iterator[None]:
+    """For work done while the debugger decides whether to stop, when a call would derail it."""
+    global _is_forbidden
+    before, _is_forbidden = _is_forbidden, True
+    try:
+        yield
+    finally:
+        _is_forbidden = before
 
 
 def refuse_unsafe_stop() -> None:
     if not process.is_live():
         raise Unavailable("that needs a running process")
+    if _is_forbidden:
+        raise Unavailable("that needs a call into the process, which cannot be made at this moment")
     if not settings.may_call.value or not gdb.parameter("may-call-functions"):
         raise Unavailable('that needs a call into the process, which "may-call off" forbids')
     if cuda.focus():
@@ -36,7 +51,12 @@ def calling(others_run: bool = False) -> Iterator[None]:
         stack.enter_context(frames.selection_kept())
         stack.enter_context(gdb.with_parameter("language", "c"))
         stack.enter_context(gdb.with_parameter("unwindonsignal", True))
-        stack.enter_context(gdb.with_parameter("scheduler-locking", "off" if others_run else "on"))
+        if cuda.is_cuda_gdb():  # It cannot hold the other threads, but it can hold the device.
+            with suppress(gdb.error, RuntimeError):
+                stack.enter_context(gdb.with_parameter(_DEVICE_RESUMES, others_run))
+        else:
+            locking = "off" if others_run else "on"
+            stack.enter_context(gdb.with_parameter("scheduler-locking", locking))
         for breakpoint in gdb.breakpoints():
             if breakpoint.enabled:
                 breakpoint.enabled = False

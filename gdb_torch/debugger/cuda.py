@@ -17,7 +17,7 @@ _LARGEST_READ = 32 << 20
 
 @lru_cache(maxsize=None)
 def is_cuda_gdb() -> bool:
-    return "info cuda " in gdb.execute("complete info cuda ", to_string=True)
+    return "info cuda" in gdb.execute("complete info cuda", to_string=True).splitlines()
 
 
 def _read(address: int, size: int) -> bytes:
@@ -35,7 +35,7 @@ def _read(address: int, size: int) -> bytes:
 def can_read() -> bool:
     """Whether the debugger is attached to a device.
 
-    When it is not, it reads zeros at every address, so a read that must fail is the proof.
+    When it is not, every read gives zeros or garbage, so a read that must fail is the proof.
     """
     if not is_cuda_gdb():
         return False

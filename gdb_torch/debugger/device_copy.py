@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import struct
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Iterator
@@ -18,8 +17,6 @@ _DEVICE_ORDINAL = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 _INVALID_VALUE = 1
 _FAULTS = range(700, 720)
-# A thread with only these on its stack is one of the driver's idle helpers.
-_DRIVERS_OWN_STACK = ("libcuda.so", "libc.", "libc-", "libpthread")
 
 
 def _driver(function: str, *arguments: int) -> None:
@@ -44,12 +41,7 @@ def _refuse_inside_driver() -> None:
     with frames.selection_kept():
         for thread in gdb.selected_inferior().threads():
             thread.switch()
-            libraries = [
-                os.path.basename(gdb.solib_name(frame.pc()) or "")
-                for frame in frames.outwards(gdb.newest_frame(), 64)
-            ]
-            inside = any(name.startswith("libcuda.so") for name in libraries[:6])
-            if inside and not all(name.startswith(_DRIVERS_OWN_STACK) for name in libraries):
+            if frames.is_calling_driver():
                 raise Unavailable(
                     f"thread {thread.num} is inside the CUDA driver, so a copy could deadlock; "
                     "cuda-gdb needs no copy"

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import contextmanager, suppress
 from typing import Iterator
 
 import gdb
 
 from ..errors import Error
-from . import cuda
+from . import cuda, process
 
 _DEEPEST = 200
+_DRIVERS_OWN_STACK = ("libcuda.so", "libcudadebugger", "libc.", "libc-", "libpthread")
 
 
 def selected() -> gdb.Frame:
@@ -48,16 +50,43 @@ def selection_kept() -> Iterator[None]:
             frame.select()
 
 
-def launching_stacks() -> Iterator[gdb.Frame]:
-    """From a kernel, the newest frame of each host thread that may have launched it.
+def launching_thread() -> gdb.InferiorThread:
+    """From a kernel: the host thread that waits for it in the driver, or else the main thread.
 
-    Each thread is selected in turn: use it under `selection_kept`.
+    The driver's own helpers have nothing but the driver and libc on their stacks.
     """
-    for thread in sorted(gdb.selected_inferior().threads(), key=lambda thread: thread.num):
-        with suppress(gdb.error):
-            gdb.execute(f"thread {thread.num}", to_string=True)
-            if not cuda.focus():
-                yield gdb.newest_frame()
+    threads = sorted(gdb.selected_inferior().threads(), key=lambda thread: thread.num)
+    with selection_kept():
+        for thread in threads:
+            with suppress(gdb.error):
+                select_host_thread(thread)
+                if is_calling_driver():
+                    return thread
+    return threads[0]
+
+
+def select_host_thread(thread: gdb.InferiorThread) -> None:
+    """Unlike `thread.switch()`, this also takes cuda-gdb's focus off the device."""
+    gdb.execute(f"thread {thread.inferior.num}.{thread.num}", to_string=True)
+
+
+def is_calling_driver() -> bool:
+    libraries = [
+        os.path.basename(gdb.solib_name(frame.pc()) or "")
+        for frame in outwards(gdb.newest_frame(), 64)
+    ]
+    inside = any(name.startswith("libcuda.so") for name in libraries[:6])
+    return inside and not all(name.startswith(_DRIVERS_OWN_STACK) for name in libraries)
+
+
+def leave_kernel() -> bool:
+    """Select the host thread that launched the focused kernel. Use it under `selection_kept`.
+
+    Returns whether the focus is now on the host: a GPU core has no host threads.
+    """
+    if cuda.focus() and process.has_host():
+        select_host_thread(launching_thread())
+    return not cuda.focus()
 
 
 def symbols(frame: gdb.Frame) -> Iterator[gdb.Symbol]:
@@ -83,3 +112,13 @@ def not_reached(symbol: gdb.Symbol, frame: gdb.Frame) -> bool:
     # On the declaration's own line, only if the frame has just arrived there.
     before = gdb.find_pc_line(frame.pc() - 1)
     return frame.newer() is None and before.line < symbol.line
+
+
+def function_name(frame: gdb.Frame) -> str:
+    """Without its parameters."""
+    return (frame.name() or "??").replace("(anonymous namespace)::", "").partition("(")[0]
+
+
+def is_interpreter(frame: gdb.Frame) -> bool:
+    """Whether it is CPython's loop, which runs Python frames."""
+    return (frame.name() or "").startswith("_PyEval_EvalFrameDefault")

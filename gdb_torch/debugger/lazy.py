@@ -135,6 +135,13 @@ def read_for_stack(_event: object = None) -> None:
             symbols.read([needed])
 
 
+def enter_host() -> bool:
+    """`frames.leave_kernel`, with the symbols that the launcher's stack needs."""
+    is_on_host = frames.leave_kernel()
+    read_for_stack()
+    return is_on_host
+
+
 def _stopped(_event: gdb.StopEvent) -> None:
     with suppress(gdb.error):
         was_unnamed = _is_deferring and gdb.newest_frame().name() is None

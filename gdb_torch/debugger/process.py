@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import os
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import gdb
@@ -33,6 +34,11 @@ def is_core() -> bool:
 
 def is_live() -> bool:
     return bool(gdb.selected_inferior().pid) and not is_core()
+
+
+def has_host() -> bool:
+    """Whether there are host threads, which a GPU core alone lacks."""
+    return is_live() or bool(core_file())
 
 
 def is_local() -> bool:
@@ -99,13 +105,21 @@ def mappings() -> list[Region]:
 
 
 @caches.per_process
+def core_file() -> str | None:
+    """The path of the host's core file, if one is open."""
+    for path in re.findall(r"`(.*)',\s+file type", gdb.execute("info files", to_string=True)):
+        with suppress(Unavailable):
+            if elf.file_reader(path)(16, 4) in (b"\4\0\x3e\0", b"\4\0\xb7\0"):  # x86-64, AArch64.
+                return str(path)
+    return None
+
+
+@caches.per_process
 def _core_regions() -> list[Region]:
     """The parts of a core file that hold memory. gdb reads the other parts as zeros."""
-    for path in re.findall(r"`(.*)',\s+file type", gdb.execute("info files", to_string=True)):
-        try:
-            read = elf.file_reader(path)
-            if read(16, 4) not in (b"\4\0\x3e\0", b"\4\0\xb7\0"):  # A core of x86-64 or AArch64.
-                continue
+    path = core_file()
+    with suppress(Unavailable):
+        if path:
             size = os.path.getsize(path)
             return sorted(
                 Region(
@@ -113,11 +127,9 @@ def _core_regions() -> list[Region]:
                     part.address + max(0, min(part.file_size, size - part.offset)),
                     bool(part.flags & elf.READABLE),
                 )
-                for part in elf.segments(read)
+                for part in elf.segments(elf.file_reader(path))
                 if part.kind == elf.LOAD
             )
-        except Unavailable:
-            continue
     return []
 
 

@@ -31,25 +31,26 @@ def at_entry(frame: gdb.Frame) -> bool:
     )
 
 
-def arguments(frame: gdb.Frame, call: str) -> dict[str, tuple[str, float]] | None:
-    """The kind and value of each argument of a function that returns a tuple, if it fits `call`.
+def arguments(frame: gdb.Frame) -> list[tuple[str, float]]:
+    """The kind and value of each argument of a function that returns a tuple, at its entry.
 
-    `call` lists names, as in "means count:i scale:f debug:b"; a bare name is a tensor, whose value
-    is its address. The function's symbol spells out its parameters' types, which must be those.
+    The function's symbol spells out its parameters' types. A tensor's kind is empty, and its value
+    is its address. The list is empty if any parameter is of another type.
     """
-    wanted = [word.partition(":")[::2] for word in call.split()]
     types = (frame.name() or "").partition("(")[2].rpartition(")")[0].split(", ")
     caller = frame.older()
-    if [_KINDS.get(name) for name in types] != [kind for _, kind in wanted] or caller is None:
-        return None
+    if not _KINDS.keys() >= set(types) or caller is None:
+        return []
     if frame.architecture().name() != "i386:x86-64" or not at_entry(frame):
-        return None
+        return []
     integers = list(INTEGER["i386:x86-64"][1:])  # The first holds the result's address.
     stack, floats = values.address(caller.read_register("rsp")), 0
-    found: dict[str, tuple[str, float]] = {}
-    for name, kind in wanted:
+    found: list[tuple[str, float]] = []
+    for kind in map(_KINDS.__getitem__, types):
         if kind == "f":
-            found[name] = kind, float(frame.read_register(f"xmm{floats}")["v4_float"][0])
+            if floats == 8:  # Later ones are on the stack.
+                return []
+            found.append((kind, float(frame.read_register(f"xmm{floats}")["v4_float"][0])))
             floats += 1
             continue
         if integers:
@@ -57,5 +58,5 @@ def arguments(frame: gdb.Frame, call: str) -> dict[str, tuple[str, float]] | Non
         else:
             word, stack = memory.objects.pointer(stack), stack + 8
         signed = (word + 2**31) % 2**32 - 2**31
-        found[name] = kind, {"": word, "i": signed, "b": word & 1}[kind]
+        found.append((kind, {"": word, "i": signed, "b": bool(word & 1)}[kind]))
     return found

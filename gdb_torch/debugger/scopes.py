@@ -11,11 +11,11 @@ from .. import binaries
 from ..errors import Error
 from ..splats import profiles
 from ..splats.profiles import Profile
-from ..splats.scope import GRADIENT, Pointer, Problem, Scope, Stack, Variable
+from ..splats.scope import ABSENT, GRADIENT, Pointer, Problem, Scope, Stack, Variable
 from ..tensors import dtypes
-from ..tensors.array import HOST
+from ..tensors.array import HOST, Array
 from ..tensors.tensor import Absent
-from . import cuda, frames, memory, process, registers, tensors, values
+from . import callers, cuda, frames, lazy, memory, process, tensors, values
 
 _NAMED_SCALARS = {
     "__half": "float16",
@@ -26,20 +26,24 @@ _NAMED_SCALARS = {
 
 
 def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
-    names, calls = profiles.variable_names(known), [c for p in known.values() for c in p.calls]
     in_kernel = cuda.focus() is not None
     given = {role: (text, tensors.evaluate(text, _required)) for role, text in overrides.items()}
     thread = _gpu_thread() if in_kernel else None
-    found = _stack(frames.selected(), names, calls, in_kernel)
-    if in_kernel:
-        with frames.selection_kept():
-            stacks = [_stack(top, names, [], False) for top in frames.launching_stacks()]
-        launching = [stack for stack in stacks if any(names & {*s.variables} for s in stack)]
-        if len(launching) == 1:  # With several, any of them could be the launcher.
-            found += launching[0]
+    found = _stack(frames.selected(), known, in_kernel)
+    with frames.selection_kept():
+        if not in_kernel or lazy.enter_host():
+            found += _stack(gdb.newest_frame(), known, False) if in_kernel else []
+            if not ("means" in given or _has_inputs(found, known)):
+                found += filter(None, [callers.from_python(known)])
     # Without cuda-gdb, the copy that reads device memory waits for the kernels.
     is_blocking = process.environment().get("CUDA_LAUNCH_BLOCKING") == "1"
     return Stack(found, given, thread, in_kernel or is_blocking or not cuda.can_read())
+
+
+def _has_inputs(scopes: list[Scope], known: dict[str, Profile]) -> bool:
+    names = {name for profile in known.values() for name in profile.names["means"]}
+    host = (scope.variables for scope in scopes if not scope.in_kernel)
+    return any(isinstance(found.get(name), (Array, Pointer)) for found in host for name in names)
 
 
 def _required(value: gdb.Value) -> Variable:
@@ -56,15 +60,16 @@ def _gpu_thread() -> list[list[int]] | None:
     return None
 
 
-def _stack(top: gdb.Frame, names: set[str], calls: list[str], in_kernel: bool) -> list[Scope]:
+def _stack(top: gdb.Frame, known: dict[str, Profile], in_kernel: bool) -> list[Scope]:
     found: list[Scope] = []
+    names = profiles.variable_names(known)
     for frame in frames.outwards(top):
-        function = (frame.name() or "??").replace("(anonymous namespace)::", "").partition("(")[0]
-        if found and function.startswith(("_PyEval_", "PyEval_")):  # The call began here.
+        function = frames.function_name(frame)
+        if found and frames.is_interpreter(frame):  # The call began here.
             break
         if frame.function() is None:
-            arguments = _from_registers(frame, calls)
-            found.append(Scope(function, in_kernel, False, arguments, "", bool(arguments)))
+            arguments = None if in_kernel else callers.from_registers(frame, known)
+            found.append(arguments or Scope(function, in_kernel, False, {}))
             continue
         variables = _variables(frame, names)
         found.append(
@@ -101,17 +106,6 @@ def _member(value: gdb.Value, name: str) -> Variable | None:
     return None if found is None else describe(found)
 
 
-def _from_registers(frame: gdb.Frame, calls: list[str]) -> dict[str, Variable]:
-    def variable(kind: str, value: float) -> Variable:
-        try:
-            return value if kind else tensors.at_impl(memory.objects.pointer(int(value))).elements()
-        except Error as error:
-            return Problem(str(error))
-
-    arguments = next(filter(None, (registers.arguments(frame, call) for call in calls)), {})
-    return {name: variable(*argument) for name, argument in arguments.items()}
-
-
 def _passed(frame: gdb.Frame) -> str:
     """The whole statements of the frame's function that come before the running one."""
     function, here = frame.function(), frame.find_sal()
@@ -131,7 +125,7 @@ def describe(value: gdb.Value) -> Variable | None:
         try:
             return tensors.from_value(value).elements()
         except Absent:
-            return Pointer(0, HOST, dtypes.named("float32"))
+            return ABSENT
     kind = values.plain_type(value.type)
     if kind.code in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_ENUM):
         return int(values.present(value))

@@ -10,7 +10,7 @@ import gdb
 from ..errors import Unavailable
 from ..tensors import decode
 from ..tensors.tensor import Absent, NotATensor, NoTensor, Tensor
-from . import cuda, frames, layouts, memory, this, values
+from . import cuda, frames, layouts, lazy, memory, python, this, values
 from .values import WrongType
 
 T = TypeVar("T")
@@ -54,7 +54,13 @@ def at_impl(address: int) -> Tensor:
 def from_expression(expression: str) -> Tensor:
     if expression.replace(" ", "") in ("this", "*this") and frames.selected().function() is None:
         return at_impl(this.impl_address())
-    return evaluate(expression, from_value)
+    try:
+        return evaluate(expression, from_value)
+    except gdb.error:
+        impl = python.tensor_named(expression)
+        if impl is None:
+            raise
+        return at_impl(impl)
 
 
 def evaluate(expression: str, convert: Callable[[gdb.Value], T]) -> T:
@@ -65,7 +71,7 @@ def evaluate(expression: str, convert: Callable[[gdb.Value], T]) -> T:
         if not cuda.focus():
             raise
         with frames.selection_kept():
-            for frame in (f for top in frames.launching_stacks() for f in frames.outwards(top)):
+            for frame in frames.outwards(gdb.newest_frame()) if lazy.enter_host() else ():
                 if frame.function():
                     frame.select()
                     with suppress(gdb.error, WrongType):

@@ -127,7 +127,9 @@ def _start() -> _Worker:
     tried = "".join(f" {python}: {reason}." for python, reason in refusals.items())
     checkout = paths.PACKAGE.parent
     wanted = (
-        shlex.quote(str(checkout)) if (checkout / "setup.py").exists() else "numpy pillow pygments"
+        shlex.quote(str(checkout))
+        if (checkout / "setup.py").exists()
+        else "numpy pillow pygments pystack"
     )
     raise NoWorker(
         f"this needs a Python with NumPy, and none was found.{tried} "

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 
 from ..errors import Error
 from ..tensors.array import DEVICE, Array, contiguous_strides
 from . import buffers, guessing, stages
 from .profiles import UNKNOWN, Profile
-from .scene import INPUTS, PER_GAUSSIAN, WRITTEN_BY, Input, Scene
+from .scene import INPUTS, PER_GAUSSIAN, PROJECTED, WRITTEN_BY, Input, Scene
 from .scope import GRADIENT, Pointer, Problem, Scope, Stack, Variable
 
 _LARGEST_SIDE = 1 << 16
@@ -31,6 +32,10 @@ def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
         if found := binder.array(scene, role):
             scene.inputs[role] = found
     binder.bind_buffers(scene)
+    binder.bind_projected(scene)
+    pattern = profile.conventions.get("unmodelled_functions")
+    if pattern and any(re.search(pattern, scope.function) for scope in stack.scopes):
+        scene.numbers["unmodelled"] = True
     if not (scene.inputs.keys() & PER_GAUSSIAN or scene.buffers or scene.count == 0):
         raise Error(_nothing_found(stack.scopes))
     if profile.name == UNKNOWN:
@@ -39,16 +44,19 @@ def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
         scene.notes.append(
             "not checked: the buffers, and what depends on a rasterizer's conventions"
         )
-    if any(scope.from_registers for scope in stack.scopes):
+    if any(scope.profile for scope in stack.scopes):
         scene.notes.append(
-            "with no debug info the arguments were read from registers, and the buffers cannot "
-            'be checked; "gdb-torch build" gives both'
+            "with no debug info only the call's arguments were found, and not the buffers that "
+            'it makes; "gdb-torch build" gives those'
         )
     return scene
 
 
 def _profile(scopes: list[Scope], known: dict[str, Profile]) -> Profile:
     """The one with the longest signature that some frame has: a fork's includes its origin's."""
+    labelled = next((scope.profile for scope in scopes if scope.profile in known), None)
+    if labelled:
+        return known[labelled]
     fitting = [
         (len(names), profile)
         for scope in scopes
@@ -104,6 +112,8 @@ class _Binder:
         if means and len(means.shape) > 1 and "count" not in self._stack.overrides:
             is_batched = self._profile.conventions.get("batched")
             numbers["count"] = math.prod(means.shape[:-1]) if is_batched else means.shape[0]
+        elif (centres := self._tensor("means2d")) and "count" not in self._stack.overrides:
+            numbers["count"] = centres.numel // 2
         if sh and len(sh.shape) == 3:
             numbers["sh_count"] = sh.shape[1]
         incoming = (v for s in self._scopes for n, v in s.variables.items() if n == "dL_dout_color")
@@ -162,7 +172,29 @@ class _Binder:
                 if found:
                     scene.buffers[role] = found
         if "tile_mask" in self._profile.names and self.array(scene, "tile_mask"):
-            scene.numbers["masked"] = True
+            scene.numbers["unmodelled"] = True
+
+    def bind_projected(self, scene: Scene) -> None:
+        """The tensors between the stages of a rasterizer that Python calls one stage at a time."""
+        for role, stage in PROJECTED.items():
+            for scope in self._scopes:
+                # Python's variables exist only once their stage has returned.
+                for name in self._profile.names.get(role, []):
+                    tensor = scope.variables.get(name)
+                    is_ready = stage in scene.done or (scope.is_python and role != "row_colors")
+                    if isinstance(tensor, Array) and is_ready:
+                        scene.buffers.setdefault(role, Input(name, tensor, is_tensor=True))
+        centres = scene.buffers.get("means2d")
+        if not (centres and centres.array):
+            scene.buffers = {r: found for r, found in scene.buffers.items() if r not in PROJECTED}
+            return
+        scene.numbers["rows"] = centres.array.numel // 2
+        scene.inputs.pop("opacities", None)  # By now it has one entry a row.
+        if "means" not in scene.inputs:
+            scene.notes.append(
+                "the inputs are not in scope here, so each index is a row of means2d: one camera's "
+                "view of one Gaussian"
+            )
 
 
 def _from_pointer(scene: Scene, role: str, name: str, pointer: Pointer) -> Input:

@@ -98,7 +98,8 @@ def inspect(study: Study) -> Inspection:
         try:
             findings += rule(study)
         except Unavailable as error:
-            notes += [] if str(error) in said else [f"not checked: {error}"]
+            is_moot = scene.has("rows") and "modelled" in str(error)  # The real results are there.
+            notes += [] if is_moot or str(error) in said else [f"not checked: {error}"]
     findings.sort(key=lambda f: (_SEVERITIES.index(f.severity), f.rule not in _VERDICTS))
     return Inspection(scene, columns, findings, _prediction(study), list(dict.fromkeys(notes)))
 

@@ -30,6 +30,7 @@ _CHUNK = 1 << 15  # Keeps the temporaries in the processor's cache.
 _NEEDS = {
     "inria": ("width", "height", "tan_fovx", "tan_fovy", "tiles"),
     "diff_gauss": ("width", "height", "tan_fovx", "tan_fovy", "tiles"),
+    "2dgs": ("width", "height", "tiles"),
     "gsplat": ("width", "height", "tiles"),
 }
 
@@ -60,8 +61,12 @@ def project(
         raise Unavailable(f"there is no model of the {scene.profile.name} rasterizer")
     if not scene.has(*_NEEDS[kind]):
         raise Unavailable("the image's size or the field of view is not in scope")
-    if scene.numbers.get("camera_model") or scene.has("masked"):
-        raise Unavailable("only a pinhole camera with no tile mask is modelled")
+    if scene.numbers.get("camera_model") or scene.numbers.get("unmodelled"):
+        raise Unavailable(
+            "only the usual projection, by a pinhole camera with no mask, is modelled"
+        )
+    if kind == "gsplat" and (scene.backward or scene.has("rows")):
+        raise Unavailable("its opacities are in scope only while it runs")
     means = scene.inputs.get("means")
     if means and means.array and np.prod(means.array.shape[:-2]) > 1:
         raise Unavailable("a batch of scenes is not modelled")
@@ -69,7 +74,7 @@ def project(
         "means",
         *(["covariances"] if "covariances" in scene.inputs else ["scales", "rotations"]),
     ]
-    roles += ["opacities"] * (kind != "inria" and "opacities" in scene.inputs)
+    roles += ["opacities"] * (kind in ("diff_gauss", "gsplat") and "opacities" in scene.inputs)
     rows = {role: shaped(role) for role in roles}
     camera = ("view", "intrinsics" if kind == "gsplat" else "projection")
     matrices = [shaped(role).astype(f32) for role in camera]
@@ -79,7 +84,9 @@ def project(
         chunk = {
             role: v[start : start + _CHUNK].T.astype(f32, order="C") for role, v in rows.items()
         }
-        parts.append((_gsplat if kind == "gsplat" else _inria)(scene, chunk, *matrices))
+        parts.append(
+            {"gsplat": _gsplat, "2dgs": _surfels}.get(kind, _inria)(scene, chunk, *matrices)
+        )
     return Projection(
         *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Projection))
     )
@@ -94,6 +101,12 @@ def _covariance(scene: Scene, chunk: dict[str, Values]) -> list[list[Values]]:
     if "covariances" in chunk:
         xx, xy, xz, yy, yz, zz = chunk["covariances"]
         return [[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]
+    axes = _axes(scene, chunk)
+    return [[(axes[i] * axes[j]).sum(axis=0) for j in range(3)] for i in range(3)]
+
+
+def _axes(scene: Scene, chunk: dict[str, Values]) -> Values:
+    """The columns of R S, one for each scale."""
     quaternion = chunk["rotations"]
     if scene.profile.conventions["normalises_quaternions"]:
         quaternion = quaternion / np.sqrt((quaternion * quaternion).sum(axis=0))
@@ -105,8 +118,8 @@ def _covariance(scene: Scene, chunk: dict[str, Values]) -> list[list[Values]]:
             [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
         ]
     )
-    axes = rotation * (chunk["scales"] * f32(scene.numbers["scale_modifier"]))
-    return [[(axes[i] * axes[j]).sum(axis=0) for j in range(3)] for i in range(3)]
+    scales = chunk["scales"] * f32(scene.numbers["scale_modifier"])
+    return np.asarray(rotation[:, : len(scales)] * scales)
 
 
 def _flatten(
@@ -126,6 +139,17 @@ def _flatten(
 
 def _to_int(values: Values, low: float, high: float) -> Values:
     return np.asarray(np.fmin(np.fmax(values, low), high).astype(np.int64))  # NaN gives `low`.
+
+
+def _clipped(scene: Scene, edges: tuple[Values, Values]) -> Values:
+    grid = np.array(scene.grid)[:, None]
+    return np.concatenate([np.minimum(grid, _to_int(edge, 0, 1 << 20)) for edge in edges])
+
+
+def _square(scene: Scene, centre: Values, radius: Values) -> Values:
+    """The tiles around a centre, as Inria's rasterizer and its forks round them."""
+    size, reach = f32(scene.numbers["tile_size"]), radius.astype(f32)
+    return _clipped(scene, ((centre - reach) / size, (centre + reach + (size - 1)) / size))
 
 
 def _finish(culls: list[tuple[int, Values]], rect: Values, **rest: Values) -> Projection:
@@ -170,17 +194,43 @@ def _inria(scene: Scene, chunk: dict[str, Values], view: Values, projection: Val
         culls = [(BEHIND, seen[2] <= f32(0.2)), (DEGENERATE, determinant == 0)]
     if numbers.get("guarded"):
         culls.append((DEGENERATE, ~(np.isfinite(extent) & (extent > 0))))
-    size, grid, reach = f32(numbers["tile_size"]), np.array(scene.grid)[:, None], radius.astype(f32)
-    edges = ((centre - reach) / size, (centre + reach + (size - 1)) / size)
     dimmed = numbers.get("antialiasing")
     return _finish(
         culls,
-        np.concatenate([np.minimum(grid, _to_int(edge, 0, 1 << 20)) for edge in edges]),
+        _square(scene, centre, radius),
         centre=centre,
         depth=seen[2],
         conic=np.array([yy, -xy, xx]) / determinant,
         radius=radius,
         dimming=np.sqrt(np.fmax(f32(2.5e-5), sharp / determinant)) if dimmed else np.ones_like(xx),
+    )
+
+
+def _surfels(scene: Scene, chunk: dict[str, Values], view: Values, clip: Values) -> Projection:
+    """2DGS bounds the image of each disc's three-sigma circle, which is a conic section."""
+    clip, sides = clip.T, np.array([[scene.numbers["width"]], [scene.numbers["height"]]], f32)
+    to_pixels = np.concatenate([sides / 2 * clip[:2] + (sides - 1) / 2 * clip[3], clip[3:]])
+    axes = _axes(scene, chunk)
+    u, v = (to_pixels[:, :3] @ axes[:, side] for side in (0, 1))
+    origin = _transform(to_pixels, chunk["means"])
+    scale = 9 * (u[2] * u[2] + v[2] * v[2]) - origin[2] * origin[2]
+
+    def form(other: Any) -> Values:
+        circle = 9 / scale * (u[:2] * u[other] + v[:2] * v[other])
+        return np.asarray(circle - origin[:2] * origin[other] / scale)
+
+    centre = form(2)
+    extents = np.sqrt(np.fmax(f32(1e-4), centre * centre - form(slice(2))))
+    radius = _to_int(np.ceil(np.fmax(extents.max(axis=0), f32(3 * 0.707106))), 0, 2**31 - 128)
+    depth = _transform(view.T[2:3], chunk["means"])[0]
+    return _finish(
+        [(BEHIND, depth <= f32(0.2)), (DEGENERATE, scale == 0)],
+        _square(scene, centre, radius),
+        centre=centre,
+        depth=depth,
+        conic=np.empty((0, len(depth)), f32),
+        radius=radius,
+        dimming=np.ones_like(depth),
     )
 
 
@@ -200,7 +250,7 @@ def _gsplat(scene: Scene, chunk: dict[str, Values], view: Values, intrinsics: Va
     reach = np.fmin(f32(3.33), np.sqrt(2 * np.log(opacity * 255)))
     extents = np.ceil(reach * np.sqrt([xx, yy]))
     radii = _to_int(extents, 0, 2**31 - 128)
-    size, grid = f32(numbers["tile_size"]), np.array(scene.grid)[:, None]
+    size = f32(numbers["tile_size"])
     edges = (np.floor((centre - radii) / size), np.ceil((centre + radii) / size))
     return _finish(
         [
@@ -214,7 +264,7 @@ def _gsplat(scene: Scene, chunk: dict[str, Values], view: Values, intrinsics: Va
             ),
             (OUTSIDE, ((centre + extents <= 0) | (centre - extents >= sides)).any(axis=0)),
         ],
-        np.concatenate([np.minimum(grid, _to_int(edge, 0, 1 << 20)) for edge in edges]),
+        _clipped(scene, edges),
         centre=centre - f32(0.5),
         depth=seen[2],
         conic=np.array([yy, -xy, xx]) / determinant,

@@ -115,7 +115,7 @@ def story(study: Study, text: str) -> Answer:
 def tile(study: Study, text: str) -> Answer:
     x, y = _place(study, text, "tile")
     indices, source = blending.in_tile(study, x, y)
-    depths = blending.depths(study)[indices]
+    depths, indices = blending.depths(study)[indices], blending.gaussians_of(study, indices)
     title = f"tile {x},{y} holds {gaussians(len(indices))}, front to back (from the {source})"
     listing = _listing(["id", "depth"], [*map(list, zip(indices, depths))])
     return {
@@ -129,8 +129,6 @@ def tile(study: Study, text: str) -> Answer:
 def pixel(study: Study, text: str) -> Answer:
     answer = blending.pixel(study, *_place(study, text, "pixel"))
     contributors = answer["contributors"]
-    colour = answer["color"] if all(c["color"] is not None for c in contributors) else None
-    answer["color"] = colour if study.has("background") else None
     lines = [
         f"pixel {text} blends {gaussians(len(contributors))}, "
         f"front to back (from the {answer['source']})",

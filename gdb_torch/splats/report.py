@@ -22,7 +22,8 @@ def heading(scene: Scene) -> str:
 def text(result: Inspection, colour: bool) -> str:
     findings = [_finding(finding, colour) for finding in result.findings]
     brief = "\n".join(finding.partition("\n")[0] for finding in findings[_MOST_IN_FULL:])
-    checked = f"buffers checked: {', '.join(result.scene.buffers)}" * bool(result.scene.buffers)
+    buffers = [role.replace("row_", "") for role in result.scene.buffers]
+    checked = f"buffers checked: {', '.join(buffers)}" * bool(buffers)
     last = [_prediction(result.prediction), checked, *result.notes]
     parts = [heading(result.scene), *(findings[:_MOST_IN_FULL] or ["no problems found"]), brief]
     parts += [_fields(result.columns), "\n".join(filter(None, last))]

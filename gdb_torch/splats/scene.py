@@ -26,6 +26,21 @@ WRITTEN_BY = {
     "n_contrib": "render",
     "image": "render",
 }
+# gsplat's tensors between stages. They have a row for each Gaussian and camera or, when packed,
+# for each such pair that is visible.
+PROJECTED = {
+    "means2d": "preprocess",
+    "conics": "preprocess",
+    "row_radii": "preprocess",
+    "row_depths": "preprocess",
+    "row_opacities": "preprocess",
+    "gaussian_ids": "preprocess",
+    "row_colors": "ranges",
+    "backgrounds": "ranges",
+    "isect_ids": "sort",
+    "flatten_ids": "sort",
+    "tile_offsets": "ranges",
+}
 
 
 def field_name(role: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Union
 
 from ..tensors import dtypes
-from ..tensors.array import Array
+from ..tensors.array import HOST, Array
 
 GRADIENT = re.compile(r"dL_d|v_(means|quats|scales|render|conics)")
 
@@ -29,6 +29,7 @@ class Problem:
 
 
 Variable = Union[Array, Pointer, Problem, int, float]
+ABSENT = Pointer(0, HOST, dtypes.named("float32"))
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Scope:
     has_debug_info: bool
     variables: dict[str, Variable]
     passed: str = ""  # The function's source, up to the statement that is running.
-    from_registers: bool = False
+    profile: str = ""  # Set where the variables are a call's arguments, named by their order.
+    is_python: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "variables": {k: _encode(v) for k, v in self.variables.items()}}

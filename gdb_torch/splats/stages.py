@@ -42,7 +42,7 @@ def locate(scene: Scene, stack: Stack) -> None:
 
 
 def _stage_of(scene: Scene, scope: Scope) -> str | None:
-    name = scope.function.partition("<")[0].rpartition("::")[2]
+    name = scope.function.partition("<")[0].rpartition("::")[2].rpartition(" ")[2]
     rules = scene.profile.stages
     return next((stage for stage in STAGES if re.match(rules[stage]["function"], name)), None)
 
@@ -64,8 +64,11 @@ def _focus(scene: Scene, stack: Stack, unit: str) -> str:
     block, thread, size = stack.thread
     if unit != "pixel":
         index = block[0] * size[0] + thread[0]
-        if unit == "Gaussian" and scene.profile.conventions.get("batched"):
-            return f"this thread works on item {index} of batches x cameras x Gaussians"
+        if scene.profile.conventions.get("batched") and unit != "key":
+            views = (s.variables.get(n) for s in stack.scopes for n in scene.profile.names["view"])
+            one_image = any(isinstance(view, Array) and view.numel == 16 for view in views)
+            if unit == "row" or scene.backward or not one_image:
+                return f"this thread works on row {index}"
         limit = scene.numbers.get("count" if unit == "Gaussian" else "intersections", index + 1)
         return (
             f"this thread works on {unit} {index}"

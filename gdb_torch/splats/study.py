@@ -50,6 +50,23 @@ class Study:
             raise Unavailable(f"{self.scene.name(role)} has the wrong shape")
         return values.reshape(shape)
 
+    def by_row(self, role: str) -> Values:
+        """One of gsplat's tensors between stages, with a row for each row of means2d."""
+        values, rows = self.values(role), int(self.scene.numbers["rows"])
+        if not rows or values.size % rows:
+            raise Unavailable(f"{self.scene.name(role)} does not have a row for each of means2d's")
+        return values.reshape(rows, -1)
+
+    def owners(self, rows: Values) -> Values:
+        """The Gaussians of these rows, or the rows themselves where the inputs are not in scope."""
+        if not self.has("means"):
+            return rows
+        if len(self.array("means").shape) > 2:
+            raise Unavailable("the rows of a batch of scenes are not traced to their Gaussians")
+        if self.has("gaussian_ids"):
+            return np.asarray(self.values("gaussian_ids")[rows])
+        return rows % self.scene.count
+
     def row(self, array: Array, index: int) -> Values:
         if self.scene.profile.conventions.get("batched"):
             return np.asarray(load(array, self.read).reshape(self.scene.count, -1)[index])

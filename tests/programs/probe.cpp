@@ -107,6 +107,18 @@ extern "C" void like_gsplat(void** impls, long) {
                       borrow(impls[4]), borrow(impls[5]), 64, 48);
 }
 
+void rasterize_to_pixels_fwd(const at::Tensor& means2d, const at::Tensor& conics,
+                             const at::Tensor& colors, const at::Tensor& opacities,
+                             unsigned image_width, unsigned image_height, unsigned tile_size,
+                             const at::Tensor& tile_offsets, const at::Tensor& flatten_ids) {
+  stop_here();
+}
+
+extern "C" void like_gsplats_render(void** impls, long) {
+  rasterize_to_pixels_fwd(borrow(impls[0]), borrow(impls[1]), borrow(impls[2]), borrow(impls[3]),
+                          32, 16, 16, borrow(impls[4]), borrow(impls[5]));
+}
+
 // A rasterizer that no profile knows.
 void draw(const at::Tensor& splat_xyz, const at::Tensor& tint_rgb, const at::Tensor& sigma,
           const at::Tensor& occ, const at::Tensor& velocity) {

@@ -1,0 +1,51 @@
+"""The Python stacks of a process or a core file, from pystack."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import Unavailable
+
+DENIED = "the system does not let gdb-torch's worker read the process"
+
+
+def threads(pid: int, core: str = "", program: str = "", variables: bool = False) -> list[Any]:
+    """Each Python thread's frames, innermost first, and whether it holds the GIL."""
+    try:
+        from pystack import engine
+    except ImportError:
+        raise Unavailable('that needs pystack: run "pip install pystack" for the worker') from None
+    try:
+        if core:
+            off = engine.NativeReportingMode.OFF
+            found = engine.get_process_threads_for_core(
+                core, program, native_mode=off, locals=variables
+            )
+        else:
+            found = engine.get_process_threads(pid, stop_process=False, locals=variables)
+    except Exception as error:  # pystack has no one class for its failures.
+        if isinstance(error, PermissionError) or "Operation not permitted" in str(error):
+            raise Unavailable(DENIED) from None
+        raise Unavailable(f"pystack cannot read the Python stacks: {error}") from None
+    return [
+        {"tid": thread.tid, "gil": thread.holds_the_gil > 0, "frames": _frames(thread)}
+        for thread in found
+    ]
+
+
+def _frames(thread: Any) -> list[dict[str, Any]]:
+    """An entry frame is the first of those that one call of the C interpreter runs."""
+    frames, follows_shim = [], False
+    for frame in thread.all_frames:
+        if not frame.is_shim:
+            frames.append(
+                {
+                    "function": frame.code.scope,
+                    "file": frame.code.filename,
+                    "line": frame.code.location.lineno,
+                    "is_entry": bool(frame.is_entry or follows_shim),
+                    "variables": {**frame.arguments, **frame.locals},
+                }
+            )
+        follows_shim = frame.is_shim
+    return frames[::-1]

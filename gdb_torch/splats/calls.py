@@ -1,0 +1,88 @@
+"""Gives names to the positional arguments of a rasterizer call. Standard library only."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from ..tensors.array import Array
+from .profiles import UNKNOWN, Profile
+from .scope import Scope, Variable
+
+_NUMBERS = ("f", "i", "b")
+
+
+def label(function: str, arguments: Sequence[Variable], known: dict[str, Profile]) -> Scope | None:
+    """The arguments by name, if they are those of a known entry point or of a fork of one."""
+    fitting = [
+        (call.count(":"), profile, call)  # Of two that fit, the one that asks for more.
+        for profile in known.values()
+        for call in profile.calls
+        if len(call.split()) == len(arguments) and all(map(_fits, call.split(), arguments))
+    ]
+    if fitting:
+        _, profile, call = max(fitting, key=lambda fit: fit[0])
+        names = [word.partition(":")[0] for word in call.split()]
+        return Scope(function, False, False, dict(zip(names, arguments)), profile=profile.name)
+    named = _by_anchor(arguments)
+    return Scope(function, False, False, named, profile=UNKNOWN) if named else None
+
+
+def _is_number(argument: Variable) -> bool:
+    return isinstance(argument, (int, float))
+
+
+def _fits(word: str, argument: Variable) -> bool:
+    """`word` is NAME:f, :i or :b, or else a tensor's NAME with an optional :DTYPE or :COLUMNS."""
+    kind = word.partition(":")[2]
+    if kind in _NUMBERS:
+        return isinstance(argument, (int, float) if kind == "f" else int)
+    if kind and isinstance(argument, Array) and argument.numel:
+        return kind in (argument.dtype.name, *map(str, argument.shape[-1:]))
+    return not _is_number(argument) and not kind.isdigit()
+
+
+def _shape(argument: Variable) -> tuple[int, ...]:
+    return argument.shape if isinstance(argument, Array) else ()
+
+
+def _by_anchor(arguments: Sequence[Variable]) -> dict[str, Variable]:
+    """Forks insert tensors anywhere, but keep two matrices and the two tangents together."""
+    for at in range(len(arguments) - 4):
+        matrices, tangents = arguments[at : at + 2], arguments[at + 2 : at + 4]
+        if all(_shape(m)[-2:] == (4, 4) for m in matrices) and all(map(_is_number, tangents)):
+            break
+    else:
+        return {}
+    named = dict(zip(("viewmatrix", "projmatrix", "tan_fovx", "tan_fovy"), arguments[at:]))
+    before, after = arguments[:at], arguments[at + 4 :]
+    means = next((a for a in before if len(_shape(a)) == 2 and _shape(a)[1] == 3), None)
+    if means is None:
+        return {}
+    count = _shape(means)[0]
+    named["means3D"] = means
+
+    def take(name: str, among: Sequence[Variable], *shapes: tuple[int, ...]) -> None:
+        taken = list(map(id, named.values()))
+        found = next((a for a in among if _shape(a) in shapes and id(a) not in taken), None)
+        if found is not None:
+            named[name] = found
+
+    modifier = next((n for n, argument in enumerate(before) if _is_number(argument)), at)
+    named.update(zip(["scale_modifier"], before[modifier:]))
+    # Scales and rotations come just before the modifier; colours look like scales, but come early.
+    take("rotations", before[:modifier][::-1], (count, 4))
+    if "rotations" in named:
+        take("scales", before[:modifier][::-1], (count, 3), (count, 2))
+    take("cov3D_precomp", before[modifier:], (count, 6))
+    take("colors", before[2:4], (count, 3))
+    take("opacity", before, (count, 1))
+    take("background", before[:1], (3,))
+    take("campos", after, (3,), (1, 3))
+    take("sh", after, *((count, size * size, 3) for size in range(1, 6)))
+    if len(after) > 1 and all(isinstance(side, int) for side in after[:2]):
+        named["image_height"], named["image_width"] = after[:2]
+        after = after[2:]
+    elif len(_shape(after[0])) == 3:
+        named["dL_dout_color"] = after[0]
+    named.update(zip(["degree"], (a for a in after if type(a) is int)))
+    return named

@@ -1,0 +1,17 @@
+#!/bin/sh
+# Records the GPU cores that tests/test_gpu_cores.py reads. It needs a GPU and nvcc.
+set -eu
+here=$(cd "$(dirname "$0")" && pwd)
+# A core holds the paths that it was built from.
+work=/tmp/gdb-torch-cores
+rm -rf $work
+cp -r "$here/../../examples/rasterizer/src" $work
+cp "$here/fault.cu" $work
+cd $work
+nvcc -std=c++17 -g -G -arch=native -o fault fault.cu
+
+export CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1
+CUDA_COREDUMP_FILE=ranges ./fault || true
+CUDA_COREDUMP_FILE=preprocess ./fault trap || true
+CUDA_COREDUMP_FILE=no-memory CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory ./fault trap || true
+tar -c --owner=0 --group=0 ranges preprocess no-memory | xz -6 > "$here/cores.tar.xz"
