@@ -3,4 +3,17 @@
 This module is imported inside the debugger too, so it stays free of heavy imports.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 __version__ = "0.1.0"
+__all__ = ["allow_debugger", "breakpoint", "is_debugged", "wait_for_debugger"]
+
+if TYPE_CHECKING:
+    from .target.debugging import allow_debugger, breakpoint, is_debugged, wait_for_debugger
+
+
+def __getattr__(name: str) -> object:
+    if name in __all__:
+        return getattr(importlib.import_module(f"{__name__}.target.debugging"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

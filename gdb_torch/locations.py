@@ -17,8 +17,7 @@ from .tensors.objects import name_parts
 _MOST_FOLDERS = 3000
 _DEEPEST = 4
 _CHILDREN = (
-    "The program started child processes, which the debugger does not follow; if the code runs "
-    "in one, give that child's own command to gdb-torch run"
+    'The program started child processes, which this debugger did not follow; "gdb-torch run" does'
 )
 
 

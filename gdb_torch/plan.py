@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+
+SHARED_FOLDER = "GDB_TORCH_SESSION"  # The variable that tells children where their debuggers meet.
 
 
 @dataclass(frozen=True)
 class Plan:
     python: str  # The launcher's interpreter, for the worker.
-    breakpoints: list[str]
-    commands: list[str]  # To run from the first stop.
-    batch: bool
-    echo: bool  # Show each command as if it had been typed.
-    exec_wrapper: str
-    wrapper: str  # The shell or `env` that starts the real program, if one does.
-    follow_children: bool
+    breakpoints: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)  # To run from the first stop.
+    batch: bool = False
+    echo: bool = False  # Show each command as if it had been typed.
+    exec_wrapper: str = ""
+    wrapper: str = ""  # The shell or `env` that starts the real program, if one does.
+    follow_children: bool = False
+    catches: list[str] = field(default_factory=list)  # The arguments of each torch-catch.
+    command_line: str = ""
+    opening: list[str] = field(default_factory=list)  # What opens a core, in place of `run`.
+    attach: int = 0
+    resume: bool = False  # After attaching.
+    report: str = ""  # The folder for this rank's report.
+    hang_after: float = 0
+    shared: str = ""  # The folder through which debuggers of one program take turns.
+    is_childs: bool = False  # Whether another debugger started the program's first process.
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -2,7 +2,17 @@ import os
 import sys
 
 import pytest
-from harness import CACHE, DATA, HAS_GPU, PROGRAMS, Session, built, torch_flags, torch_libraries
+from harness import (
+    CACHE,
+    DATA,
+    HAS_GPU,
+    PROGRAMS,
+    ROOT,
+    Session,
+    built,
+    torch_flags,
+    torch_libraries,
+)
 
 from gdb_torch.cli import debuggers, demo
 
@@ -31,6 +41,19 @@ def probe_objects():
 @pytest.fixture(scope="session")
 def probe(probe_objects):
     return built("probe.so", "-shared", *probe_objects, *torch_libraries())
+
+
+@pytest.fixture(scope="session")
+def failing():
+    """Python that loads the failing operators as `ops`."""
+    source = ROOT / "examples/errors/ops.cpp"
+    library = built(
+        "ops.so", "-shared", "-g", "-fopenmp", *torch_flags(), source, *torch_libraries()
+    )
+    return (
+        f"import torch; LIBRARY = {str(library)!r}; torch.ops.load_library(LIBRARY); "
+        "ops = torch.ops.errors; points = torch.arange(6.0).reshape(2, 3)"
+    )
 
 
 @pytest.fixture(scope="session")

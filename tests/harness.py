@@ -167,6 +167,20 @@ def run(*command, timeout=300, **options):
     )
 
 
+def debug(*options, script, debugger=GDB, python=sys.executable, **more):
+    """`gdb-torch run --batch` on Python code, or on a script's path."""
+    program = [script] if isinstance(script, Path) else ["-c", textwrap.dedent(script)]
+    command = ["run", "--debugger", debugger, "--batch", *options, "--", python, *program]
+    finished = run(*GDB_TORCH, *command, **more)
+    assert "internal error" not in finished.stdout, finished.stdout
+    assert "Python Exception" not in finished.stdout, finished.stdout
+    return finished
+
+
+def ex(*commands):
+    return [word for command in commands for word in ("-ex", command)]
+
+
 def succeed(*command, **options):
     finished = run(*command, **options)
     assert finished.returncode == 0, finished.stdout

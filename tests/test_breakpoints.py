@@ -4,7 +4,15 @@ import shutil
 import sys
 
 import pytest
-from harness import GDB, GDB_TORCH, PROGRAMS, Debugger, built, run, torch_flags, torch_libraries
+from harness import (
+    PROGRAMS,
+    Debugger,
+    built,
+    debug,
+    ex,
+    torch_flags,
+    torch_libraries,
+)
 
 
 def is_read(gdb, library):
@@ -58,11 +66,9 @@ leaf.sum().backward()
 
 def test_a_crash_inside_torch_is_named():
     script = "import ctypes, torch; torch.frombuffer((ctypes.c_float * 9).from_address(64), dtype=torch.float32).sum()"  # noqa: E501
-    finished = run(
-        *GDB_TORCH, "run", "--debugger", GDB, "--batch", "--", sys.executable, "-c", script
-    )
+    finished = debug(script=script)
     assert finished.returncode == 1
-    assert "at::" in finished.stdout.splitlines()[-1]
+    assert "\nin at::" in finished.stdout
 
 
 def test_lazy_reading_can_be_turned_off(sample, tmp_path):
@@ -86,18 +92,7 @@ def test_other_programs_are_left_alone():
 
 def remarks(folder, script, *locations):
     breakpoints = [word for location in locations for word in ("-b", location)]
-    command = [
-        "run",
-        "--debugger",
-        GDB,
-        "--batch",
-        *breakpoints,
-        "--",
-        sys.executable,
-        "-c",
-        script,
-    ]
-    finished = run(*GDB_TORCH, *command, cwd=folder)
+    finished = debug(*breakpoints, script=script, cwd=folder)
     assert finished.returncode == 0, finished.stdout
     return [line for line in finished.stdout.splitlines() if line.startswith("gdb-torch: break")]
 
@@ -131,13 +126,10 @@ def test_another_copy_was_imported(sample, tmp_path):
     assert f"it is in {debug}, but the program imported another copy, {release}" in remark
 
 
-def test_never_imported_or_only_in_a_child(sample, tmp_path):
+def test_never_imported(sample, tmp_path):
     library = link(sample, tmp_path / "_C.so")
     (remark,) = remarks(tmp_path, "import torch", "count_elements")
     assert remark.endswith(f"it is in {library}, which this process never imported")
-    script = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {calling(library)!r}])"
-    (remark,) = remarks(tmp_path, script, "sample.cpp:8")
-    assert "The program started child processes" in remark
 
 
 @pytest.mark.parametrize("way", ["exec", "fork"])
@@ -163,7 +155,6 @@ def test_stepping_over_and_out_of_unread_libraries(sample, tmp_path):
 
 
 def test_run_stops_in_a_function_and_not_in_its_stub(rasterizer):
-    command = ["run", "--debugger", GDB, "--batch", "-b", "duplicateWithKeysCPU", "-ex", "print P"]
-    command += ["-ex", "python print(hasattr(gdb.Breakpoint, 'locations'))"]
-    output = run(*GDB_TORCH, *command, "--", sys.executable, rasterizer / "render.py").stdout
+    commands = ex("print P", "python print(hasattr(gdb.Breakpoint, 'locations'))")
+    output = debug("-b", "duplicateWithKeysCPU", *commands, script=rasterizer / "render.py").stdout
     assert ("$1 = 2000" in output) == ("\nTrue\n" in output)

@@ -36,10 +36,10 @@ class Debugger:
 
 
 # Each analysis imports what it needs, so that colouring a tensor does not wait for NumPy.
-def _highlight(_: Debugger, text: str) -> str:
+def _highlight(_: Debugger, **arguments: str) -> str:
     from .highlight import highlight
 
-    return highlight(text)
+    return highlight(**arguments)
 
 
 def _splats(debugger: Debugger, **arguments: Any) -> dict[str, Any]:

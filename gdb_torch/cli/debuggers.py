@@ -46,6 +46,10 @@ def problem(debugger: str) -> str | None:
     return f"it has no working Python ({said[-1] if said else 'it said nothing'})"
 
 
+def is_cuda_gdb(debugger: str) -> bool:
+    return "cuda-gdb" in os.path.basename(debugger) + os.path.basename(os.path.realpath(debugger))
+
+
 def cuda_debuggers() -> Iterator[str]:
     """Every cuda-gdb: on PATH, then in the toolkits."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
@@ -66,7 +70,7 @@ CUDA_GDB_FIX = (
 GDB_FIX = "install it with: sudo apt install gdb (or: conda install -c conda-forge gdb)"
 
 
-def choose(requested: str | None) -> str:
+def choose(requested: str | None, may_use_gpu: bool = True) -> str:
     """cuda-gdb where there is a GPU and its Python works; otherwise gdb."""
     if requested:
         cause = problem(requested)
@@ -74,7 +78,7 @@ def choose(requested: str | None) -> str:
             raise Error(f"cannot use the debugger {requested}: {cause}")
         return shutil.which(requested) or requested
     gdb = shutil.which("gdb")
-    on_gpu = has_gpu()
+    on_gpu = may_use_gpu and has_gpu()
     candidates = [*cuda_debuggers(), gdb] if on_gpu else [gdb, *cuda_debuggers()]
     refusals: list[str] = []
     for debugger in filter(None, candidates):

@@ -13,6 +13,7 @@ from pathlib import Path
 from .. import paths
 from ..build import progress
 from ..errors import Error
+from ..plan import Plan
 from . import debuggers, launch, pythons
 
 _COMMANDS = ["print means3D", "torch-tensor-repr cov3D_precomp", "splat-inspect"]
@@ -33,7 +34,8 @@ def execute(options: argparse.Namespace) -> int:
     python = pythons.choose(options)
     command = [python, str(build_example(python) / "render.py"), "--scene", "broken", "--unguarded"]
     print("==> gdb-torch run -b RasterizeGaussians -- python render.py --scene broken --unguarded")
-    launch.launch(debugger, command, ["RasterizeGaussians"], _COMMANDS, not options.stay, echo=True)
+    plan = Plan(sys.executable, ["RasterizeGaussians"], _COMMANDS, not options.stay, echo=True)
+    launch.launch(debugger, command, plan)
 
 
 def build_example(python: str) -> Path:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from .. import paths
 from ..plan import Plan
-from . import debuggers, program
+from . import debuggers, offspring, program
 
 
 def add_debugger_options(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +30,31 @@ def add_debugger_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--debugger", metavar="PATH", help="the gdb or cuda-gdb to use")
 
 
+def add_stop_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-b",
+        "--break",
+        dest="breakpoints",
+        metavar="LOC",
+        action="append",
+        default=[],
+        help="a breakpoint, such as FILE:LINE or FUNCTION, with an optional 'if CONDITION'",
+    )
+    parser.add_argument(
+        "--catch",
+        dest="catches",
+        metavar="TEXT",
+        action="append",
+        default=[],
+        help="stop where an exception with this text is thrown; it takes torch-catch's options too",
+    )
+
+
+def plan_from(options: argparse.Namespace) -> Plan:
+    given = ("breakpoints", "catches", "commands", "batch")
+    return Plan(sys.executable, **{key: getattr(options, key) for key in given if key in options})
+
+
 def _trusted(started: program.Program) -> list[str]:
     """Scripts that gdb would decline at length: this checkout's, and the interpreter's own."""
     scripts = [f"{paths.PACKAGE.parent}/.gdbinit", f"{os.path.realpath(started.argv[0])}-gdb.py"]
@@ -38,15 +65,9 @@ def _trusted(started: program.Program) -> list[str]:
 
 
 def launch(
-    debugger: str,
-    command: list[str],
-    breakpoints: list[str],
-    commands: list[str],
-    batch: bool,
-    echo: bool = False,
-    synchronous: bool = True,
+    debugger: str, command: list[str], plan: Plan, synchronous: bool = True, follow: str = "auto"
 ) -> NoReturn:
-    """Become the debugger."""
+    """Become the debugger, and start the program."""
     environment = program.original_environment()
     started = program.resolve(command, environment)
     if synchronous and debuggers.has_gpu() and "CUDA_LAUNCH_BLOCKING" not in environment:
@@ -57,22 +78,29 @@ def launch(
             file=sys.stderr,
             flush=True,
         )
-    environment, restore = program.carry(environment)
-    plan = Plan(
-        python=sys.executable,
-        breakpoints=breakpoints,
-        commands=commands,
-        batch=batch,
-        echo=echo,
-        # env would take a path with "=" for a variable.
-        exec_wrapper="" if "=" in started.argv[0] else restore,
-        wrapper=started.argv[0] if started.is_wrapper else "",
-        follow_children=started.forks,
-    )
+    plan = replace(plan, command_line=shlex.join(command), wrapper=started.argv[0])
+    for_program: dict[str, str] = {}
+    if follow != "none" and debuggers.is_cuda_gdb(debugger):
+        plan, for_program = offspring.prepare(debugger, plan, environment, forks=follow == "all")
+    elif follow != "none":
+        plan = replace(plan, follow_children=True)
+    environment, restore = program.carry(environment, for_program)
+    if "=" not in started.argv[0]:  # env would take such a path for a variable.
+        plan = replace(plan, exec_wrapper=restore)
+    become(debugger, plan, started, environment, ["--args", *started.argv])
+
+
+def become(
+    debugger: str,
+    plan: Plan,
+    started: program.Program,
+    environment: dict[str, str],
+    rest: list[str],
+) -> NoReturn:
     loader = ascii(str(paths.LOADER))
     session = "__import__('importlib').import_module('gdb_torch.debugger.session')"
     arguments = [
-        *(debugger, "-q", *["-batch"] * batch, *debuggers.OWN_PYTHON),
+        *(debugger, "-q", *["-batch"] * plan.batch, *debuggers.OWN_PYTHON),
         *("-iex", f"python import runpy; runpy.run_path({loader}); del runpy"),
         *(
             word
@@ -80,7 +108,7 @@ def launch(
             for word in ("-iex", f"add-auto-load-safe-path {path}")
         ),
         *("-ex", f"python {session}.start({plan.to_json()!a})"),
-        *("--args", *started.argv),
+        *rest,
     ]
     sys.stdout.flush()
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.

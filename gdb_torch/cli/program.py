@@ -18,8 +18,7 @@ _MOST_INTERPRETERS = 5
 @dataclass(frozen=True)
 class Program:
     argv: list[str]  # Begins with the path of a binary.
-    is_wrapper: bool  # Not Python or a binary of the user's: it starts the real program.
-    forks: bool  # Whether the real program may be its child rather than its successor.
+    is_wrapper: bool = False  # Not Python or a binary of the user's: it starts the real program.
 
 
 def resolve(command: list[str], environment: dict[str, str]) -> Program:
@@ -31,14 +30,11 @@ def resolve(command: list[str], environment: dict[str, str]) -> Program:
             raise Error(f"{command[0]} is not an executable on PATH; try: {starter}{command[0]}")
         raise Error(f"{command[0]}: command not found")
     argv = [path, *command[1:]]
-    is_shim = False
     for _ in range(_MOST_INTERPRETERS):
         with open(argv[0], "rb") as file:
             start = file.read(4096)
         if start.startswith(b"\x7fELF"):
             break
-        # A version manager's shim, or pip's launcher for a long path: each ends in exec.
-        is_shim |= bool(re.search(rb"""^(exec .*(pyenv|asdf)"? exec |'''exec' )""", start, re.M))
         line = os.fsdecode(start.partition(b"\n")[0])
         interpreter = line[2:].strip().split(maxsplit=1) if line[:2] == "#!" else ["/bin/sh"]
         if not interpreter or not os.path.isfile(interpreter[0]):
@@ -51,7 +47,7 @@ def resolve(command: list[str], environment: dict[str, str]) -> Program:
         raise Error(f"{path} names scripts as interpreters without end")
     name = os.path.basename(argv[0])
     is_wrapper = name in ("env", "sh", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh")
-    return Program(argv, is_wrapper, is_wrapper and not is_shim)
+    return Program(argv, is_wrapper)
 
 
 def original_environment() -> dict[str, str]:
@@ -61,8 +57,8 @@ def original_environment() -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
 
 
-def carry(environment: dict[str, str]) -> tuple[dict[str, str], str]:
-    """The debugger's environment, and an `env` command that turns it back into `environment`."""
+def carry(environment: dict[str, str], extra: dict[str, str]) -> tuple[dict[str, str], str]:
+    """The debugger's environment, and an `env` command that makes it `environment` plus `extra`."""
     # Shells drop variables whose names they cannot spell, such as bash's exported functions.
     dropped = [name for name in environment if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]
     kept = [name for name in (*_DISTURBED, *dropped) if name in environment]
@@ -70,6 +66,7 @@ def carry(environment: dict[str, str]) -> tuple[dict[str, str], str]:
     words = [shutil.which("env") or "/usr/bin/env"]
     words += [f"-u {name}" for name in (*_DISTURBED, *carriers)]
     words += [f'{shlex.quote(name)}="${carrier}"' for carrier, name in carriers.items()]
+    words += [shlex.quote(f"{name}={value}") for name, value in extra.items()]
     carried = {carrier: environment[name] for carrier, name in carriers.items()}
     # gdb starts the program through $SHELL, and the user's would read its start-up files.
     return {**environment, **carried, "SHELL": "/bin/sh"}, " ".join(words)

@@ -1,6 +1,7 @@
-"""Start a program under the debugger.
+"""Start a program under the debugger. It runs until a breakpoint or a failure, and explains that.
 
 Example: gdb-torch run -b forward.cu:497 -- python train.py -s data
+         gdb-torch run --report out --hang-after 300 -- torchrun --nproc-per-node 8 train.py
 
 With --batch the exit status is the program's own if it exits, 0 if it ends at a
 breakpoint, and 1 if it ends at a failure.
@@ -9,28 +10,51 @@ breakpoint, and 1 if it ends at a failure.
 from __future__ import annotations
 
 import argparse
+import math
+import os
+import sys
+from dataclasses import replace
 
 from ..errors import Error
-from . import debuggers, launch
+from . import debuggers, launch, torchrun
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError
+    return float(text)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- PROGRAM [ARGS...]"
-    parser.add_argument(
-        "-b",
-        "--break",
-        dest="breakpoints",
-        metavar="LOC",
-        action="append",
-        default=[],
-        help="a breakpoint, such as FILE:LINE or FUNCTION, with an optional 'if CONDITION'",
-    )
+    launch.add_stop_options(parser)
     launch.add_debugger_options(parser)
     parser.add_argument(
         "--async",
         dest="synchronous",
         action="store_false",
         help="leave kernel launches asynchronous, rather than setting CUDA_LAUNCH_BLOCKING=1",
+    )
+    parser.add_argument(
+        "--children",
+        choices=["auto", "all", "none"],
+        default="auto",
+        help="which to follow. auto is all, but under cuda-gdb forks only with -b or --catch",
+    )
+    parser.add_argument(
+        "--report", metavar="DIR", help='write how this rank ends, for "gdb-torch report DIR"'
+    )
+    parser.add_argument(
+        "--hang-after",
+        metavar="SECONDS",
+        type=_seconds,
+        help="stop and take every thread's stack after this long without progress",
+    )
+    parser.add_argument(
+        "--interactive-rank",
+        metavar="N",
+        type=int,
+        help="give this rank the prompt, the breakpoints and the commands; the others run in batch",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -40,11 +64,19 @@ def execute(options: argparse.Namespace) -> int:
     if not command:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
     debugger = debuggers.choose(options.debugger)
-    launch.launch(
-        debugger,
-        command,
-        options.breakpoints,
-        options.commands,
-        options.batch,
-        synchronous=options.synchronous,
-    )
+    report = os.path.abspath(options.report) if options.report else ""
+    if report:
+        os.makedirs(report, exist_ok=True)
+    if torchrun.is_launcher(command):
+        own = sys.argv[1 : -len(options.command)]
+        wants_prompt = not options.batch and (options.breakpoints or options.catches)
+        if options.interactive_rank is None:
+            own += ["--interactive-rank", "0"] if wants_prompt else ["--batch"]
+        torchrun.start(
+            command, [*own, "--debugger", debugger, *["--report", report] * bool(report)]
+        )
+    plan = replace(launch.plan_from(options), report=report, hang_after=options.hang_after or 0)
+    if options.interactive_rank not in (None, int(os.environ.get("RANK", 0))):
+        plan = replace(plan, batch=True, breakpoints=[], catches=[], commands=[])
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    launch.launch(debugger, command, plan, options.synchronous, options.children)

@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 _until_resumed: dict[Any, Any] = {}
 _until_reloaded: dict[Any, Any] = {}
+_is_calling = False
 
 
 def _cached_in(store: dict[Any, Any], function: Callable[[], T]) -> Callable[[], T]:
@@ -44,7 +45,18 @@ def forget_all(_event: object = None) -> None:
     _until_reloaded.clear()
 
 
+def on_resume(action: Callable[[], None]) -> None:
+    """Run `action` whenever the program goes on, other than for a call that the debugger makes."""
+    gdb.events.cont.connect(lambda _: None if _is_calling else action())
+
+
+def _call_changed(event: object) -> None:
+    global _is_calling
+    _is_calling = type(event).__name__ == "InferiorCallPreEvent"
+
+
 def register() -> None:
+    gdb.events.inferior_call.connect(_call_changed)
     gdb.events.cont.connect(forget_stop)
     gdb.events.stop.connect(forget_stop)
     gdb.events.exited.connect(forget_all)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+from contextlib import suppress
 from functools import lru_cache
 
 import gdb
@@ -75,3 +76,12 @@ def focus() -> str | None:
         return None
     found = re.search(r"kernel (\d+), block (\(.*?\)), thread (\(.*?\))", text)
     return "cuda kernel {} block {} thread {}".format(*found.groups()) if found else None
+
+
+def exception() -> str:
+    """The exception of the focused GPU thread, in words."""
+    with suppress(gdb.error):
+        lanes = gdb.execute("info cuda lanes", to_string=True)
+        if found := re.search(r"^\*.*\) +(?!None)(\S.*?) *$", lanes, re.MULTILINE):
+            return found.group(1)
+    return ""

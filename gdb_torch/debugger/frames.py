@@ -34,6 +34,11 @@ def outwards(frame: gdb.Frame | None, most: int = _DEEPEST) -> Iterator[gdb.Fram
             return
 
 
+def at_level(level: int) -> gdb.Frame:
+    *_, frame = outwards(gdb.newest_frame(), level + 1)
+    return frame
+
+
 @contextmanager
 def selection_kept() -> Iterator[None]:
     """Restore the selected thread, CUDA focus and frame."""
@@ -46,8 +51,7 @@ def selection_kept() -> Iterator[None]:
                 thread.switch()
             if focus:
                 gdb.execute(focus, to_string=True)
-            *_, frame = outwards(gdb.newest_frame(), level + 1)
-            frame.select()
+            at_level(level).select()
 
 
 def launching_thread() -> gdb.InferiorThread:
@@ -67,7 +71,11 @@ def launching_thread() -> gdb.InferiorThread:
 
 def select_host_thread(thread: gdb.InferiorThread) -> None:
     """Unlike `thread.switch()`, this also takes cuda-gdb's focus off the device."""
-    gdb.execute(f"thread {thread.inferior.num}.{thread.num}", to_string=True)
+    if cuda.focus():
+        with gdb.with_parameter("suppress-cli-notifications", True):
+            gdb.execute(f"thread {thread.inferior.num}.{thread.num}", to_string=True)
+    else:
+        thread.switch()
 
 
 def is_calling_driver() -> bool:

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 import gdb
 
-from . import caches, commands, hints, lazy, printers, settings, unresolved, worker
+from . import (
+    caches,
+    commands,
+    hints,
+    launches,
+    lazy,
+    printers,
+    settings,
+    throws,
+    unresolved,
+    why,
+    worker,
+)
 
 _installed = False
 
@@ -25,3 +37,6 @@ def install() -> None:
         lazy.register()
         hints.register()
         unresolved.register()
+        throws.register()
+        launches.register()
+        why.register()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .. import elf, paths
 from ..errors import Unavailable
+from ..plan import SHARED_FOLDER
 from ..tensors import layout as layouts
 from ..tensors.layout import Layout
 from . import caches, memory, output, process, settings, symbols
@@ -100,6 +101,7 @@ def _calibrate(library: Path, build: str) -> Layout | Unavailable:
     package = library.parent.parent
     site = [str(package.parent)] if (package / "__init__.py").exists() else []
     environment = process.environment()
+    environment.pop(SHARED_FOLDER, None)
     search = [*site, *filter(None, [environment.get("PYTHONPATH")])]
     try:
         finished = subprocess.run(

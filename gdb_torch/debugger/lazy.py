@@ -11,18 +11,19 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import lru_cache
+from typing import Iterator
 
 import gdb
 
 from .. import locations
 from ..binaries import Binary
-from ..errors import Unavailable
-from . import cuda, frames, process, settings, stubs, symbols, trust
+from ..errors import Error, Unavailable
+from . import caches, cuda, frames, process, settings, stubs, symbols, trust
 
 _watchers: list[gdb.Breakpoint] = []
-_is_deferring = False
+_is_deferring = _is_between_images = False
 
 
 class _LinkerEvent(gdb.Breakpoint):
@@ -53,11 +54,40 @@ def _has_front_end() -> bool:
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:
-    if event.new_objfile.filename == gdb.selected_inferior().progspace.filename:  # An exec.
-        _stop_deferring(event)
-    is_linker = os.path.basename(event.new_objfile.filename or "").startswith(("ld-linux", "ld-2."))
-    if _watchers or not is_linker or not _is_wanted():
-        return
+    global _is_between_images
+    path, program = event.new_objfile.filename or "", gdb.selected_inferior().progspace.filename
+    name = os.path.basename(path)
+    if path == program and _is_deferring and _has_just_executed(path):
+        gdb.execute("set auto-solib-add on")  # The watchers need the dynamic linker's symbols.
+        _is_between_images = True
+    elif name.startswith(("ld-linux", "ld-2.")):
+        if _is_between_images:
+            gdb.execute("set auto-solib-add off")
+            _is_between_images = False
+        if not _watchers and _is_wanted():
+            _watch()
+    elif name.startswith(("libc.so", "libpthread")) and _is_deferring and not symbols.is_reading:
+        _libraries_changed()  # After a fork or an attach the debugger reads this one by itself.
+
+
+def _has_just_executed(program: str) -> bool:
+    """Rather than forked, which brings the libraries along."""
+    caches.forget_stop()
+    with suppress(Unavailable):
+        is_dynamic = ".interp" in Binary(program).sections
+        return is_dynamic and not any("/libc" in region.path for region in process.mappings())
+    return False
+
+
+def defer() -> None:
+    """Call this before attaching to a process."""
+    global _is_deferring
+    if not _is_deferring and not _has_front_end() and gdb.parameter("auto-solib-add"):
+        gdb.execute("set auto-solib-add off")
+        _is_deferring = True
+
+
+def _watch() -> None:
     places = ["-qualified _dl_debug_state"]
     probes = gdb.execute("info probes stap rtld", to_string=True)
     places += [f"-probe-stap rtld:{p}" for p in ("init_complete", "reloc_complete") if p in probes]
@@ -68,11 +98,9 @@ def _objfile_added(event: gdb.NewObjFileEvent) -> None:
 
 
 def _libraries_changed() -> None:
-    global _is_deferring
     wanted = _is_wanted() and not _has_front_end()
-    if wanted and not _is_deferring and gdb.parameter("auto-solib-add"):
-        gdb.execute("set auto-solib-add off")
-        _is_deferring = True
+    if wanted:
+        defer()
     if _is_deferring:
         unread = symbols.unread()
         if wanted and settings.lazy_symbols.value:
@@ -108,21 +136,30 @@ def _may_hold(library: str, location: str) -> bool:
 
 def _breakpoint_created(breakpoint: gdb.Breakpoint) -> None:
     if _is_deferring and breakpoint.visible and breakpoint.location:
-        named = [p for p in symbols.unread() if _is_named(p, [breakpoint.location])]
-        thread = gdb.selected_thread()
-        with ExitStack() as stack:
-            if named and thread and thread.is_stopped():
-                stack.enter_context(frames.selection_kept())
-            symbols.read(named)
+        for _ in _each_process():
+            symbols.read([p for p in symbols.unread() if _is_named(p, [breakpoint.location])])
         stubs.disable()
+
+
+def _each_process() -> Iterator[None]:
+    thread = gdb.selected_thread()
+    if not (thread and thread.is_stopped()):
+        yield
+        return
+    with frames.selection_kept():
+        for inferior in gdb.inferiors():
+            for other in inferior.threads()[:1]:
+                if inferior != thread.inferior or gdb.selected_inferior() != inferior:
+                    other.switch()
+                yield
 
 
 def read_for_stack(_event: object = None) -> None:
     """Without a library's symbols the debugger cannot unwind through it."""
     thread = gdb.selected_thread()
-    if not _is_deferring or thread is None or not thread.is_stopped() or cuda.focus():
+    if not _is_deferring or thread is None or cuda.focus():
         return
-    with suppress(gdb.error), frames.selection_kept():
+    with suppress(gdb.error, Error), frames.selection_kept():
         unread = set(symbols.unread())
         while unread:
             passed = (
@@ -142,7 +179,8 @@ def enter_host() -> bool:
     return is_on_host
 
 
-def _stopped(_event: gdb.StopEvent) -> None:
+def _stopped(event: gdb.StopEvent) -> None:
+    symbols.hit[:] = getattr(event, "breakpoints", ())
     with suppress(gdb.error):
         was_unnamed = _is_deferring and gdb.newest_frame().name() is None
         read_for_stack()
@@ -150,10 +188,9 @@ def _stopped(_event: gdb.StopEvent) -> None:
             gdb.execute("frame")
 
 
-def _stop_deferring(_event: object) -> None:
-    """A new process image has no watchers until gdb has read its dynamic linker's symbols."""
+def _exited(event: gdb.ExitedEvent) -> None:
     global _is_deferring
-    if _is_deferring:
+    if _is_deferring and not any(i.pid for i in gdb.inferiors() if i != event.inferior):
         gdb.execute("set auto-solib-add on")
         _is_deferring = False
 
@@ -163,5 +200,5 @@ def register() -> None:
     gdb.events.breakpoint_created.connect(_breakpoint_created)
     gdb.events.stop.connect(_stopped)
     gdb.events.before_prompt.connect(read_for_stack)  # After `thread N`.
-    gdb.events.exited.connect(_stop_deferring)
-    gdb.events.new_inferior.connect(_stop_deferring)  # A fork that gdb follows.
+    gdb.events.exited.connect(_exited)
+    caches.on_resume(symbols.hit.clear)

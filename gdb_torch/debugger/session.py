@@ -1,92 +1,201 @@
-"""Carries out `gdb-torch run` inside the debugger."""
+"""Carries out `gdb-torch run`, `attach` and `core` inside the debugger."""
 
 from __future__ import annotations
+
+import os
+from contextlib import suppress
 
 import gdb
 
 from ..plan import Plan
-from . import output, stubs, worker, wrappers
+from . import (
+    caches,
+    children,
+    cuda,
+    interludes,
+    lazy,
+    output,
+    stops,
+    stubs,
+    throws,
+    unresolved,
+    why,
+    worker,
+)
+from .reporting import Reporter
+from .turns import SharedTurns, Turns
 
-_FAILED = 1
+_FAILED, _UNUSABLE = 1, 2
+_SETTINGS = ("breakpoint pending on", "print thread-events off", "print inferior-events off")
+_ROUTINE_SIGNALS = "SIGPIPE SIGTERM SIGHUP SIGUSR1 SIGUSR2 SIGCONT SIGXCPU"
 
 
-class _Outcome:
-    """Follows the program's stops, for the exit status of a batch run."""
-
-    def __init__(self) -> None:
-        self.status: int | None = None
-        self.has_stopped = False
+class _Session:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.status: int | None = None  # For the end of a batch run.
+        self.has_stopped = self._has_begun = False
+        self.shared = SharedTurns(plan.commands, plan.shared) if plan.shared else None
+        self.turns = self.shared or Turns(plan.commands)
+        self.is_childs = plan.is_childs
+        self.reporter = None
+        gdb.events.exited.connect(self._exited)  # Before the reporter's, to give it a child's news.
+        if plan.report or plan.hang_after:
+            self.reporter = Reporter(plan)
         gdb.events.stop.connect(self._stopped)
-        gdb.events.exited.connect(self._exited)
+        gdb.events.gdb_exiting.connect(self._leaving)
+        caches.on_resume(self._resumed)
+        why.before_showing = self.turns.take
+
+    @property
+    def is_alone(self) -> bool:
+        return not (self.shared and (self.is_childs or self.shared.has_others))
 
     def _stopped(self, event: gdb.StopEvent) -> None:
         thread = gdb.selected_thread()
-        if thread is None or not thread.is_valid():
+        if thread is None or not thread.is_valid() or interludes.is_pending():
             return
         self.has_stopped = True
-        if isinstance(event, gdb.SignalEvent):
+        if isinstance(event, gdb.SignalEvent) or stops.is_failure():
             self.status = _FAILED
-        elif isinstance(event, gdb.BreakpointEvent):
+        elif isinstance(event, gdb.BreakpointEvent) or stops.is_python_breakpoint():
             self.status = 0
+        if self._has_begun:
+            self.turns.take()
+
+    def _resumed(self) -> None:
+        self.turns.release()
+        if self.shared and not self.has_stopped:
+            self.shared.hold(gdb.selected_inferior().pid, self.is_childs)
 
     def _exited(self, event: gdb.ExitedEvent) -> None:
-        if event.inferior.num == 1:
-            self.status = getattr(event, "exit_code", _FAILED)
+        if event.inferior.num != 1:
+            return
+        self.status = getattr(event, "exit_code", interludes.buried_status)
+        if self.shared and self.is_childs:
+            gdb.events.before_prompt.connect(lambda *_: self.finish())
+        elif self.shared:
+            self.status, failure = self.shared.outcome() or (self.status, None)
+            if failure and self.reporter:
+                self.reporter.failed(failure)
+
+    def _leaving(self, _event: object) -> None:
+        if self.shared and not self.is_childs:
+            self.shared.close()
+
+    def execute(self, command: str, from_tty: bool = False) -> bool:
+        try:
+            gdb.execute(command, from_tty=from_tty)
+            interludes.settle()
+        except gdb.error as error:
+            gdb.write(f"{error}\n", gdb.STDERR)
+            return False
+        return True
+
+    def open(self) -> bool:
+        """Get to the first stop, or the end."""
+        plan = self.plan
+        if not all(map(self.execute, plan.opening)):
+            return False
+        requests = [f"break {place}" for place in plan.breakpoints]
+        if not all(map(_request, [*requests, *(f"torch-catch {each}" for each in plan.catches)])):
+            return False
+        if plan.opening:
+            self.status, self.has_stopped = 0, True
+            if not plan.commands:
+                self.execute("torch-why", from_tty=not plan.batch)
+            return True
+        if plan.attach and not plan.resume:
+            self.status, self.has_stopped = 0, True
+            return True
+        self.has_stopped = False
+        return self.execute("continue" if plan.attach else "run")
+
+    def attach(self) -> None:
+        """cuda-gdb 13.1 never returns from attaching to a process that has no CUDA driver."""
+        with suppress(OSError), open(f"/proc/{self.plan.attach}/maps") as maps:
+            if cuda.is_cuda_gdb() and "/libcuda.so" not in maps.read():
+                gdb.events.stop.connect(self._attached)
+        if self.plan.batch:  # Meanwhile it would read the end of its input, and leave.
+            os.dup2(os.pipe()[0], 0)
+        lazy.defer()
+        try:
+            gdb.execute(f"attach {self.plan.attach}", to_string=self.is_childs)
+        except gdb.error as error:
+            output.note(
+                f"cannot attach to {self.plan.attach}: {error} In a container, add "
+                '--cap-add=SYS_PTRACE; or start the program with "gdb-torch run"'
+            )
+            self.status = _UNUSABLE
+            return self.finish()
+        self.carry_out()
+
+    def _attached(self, _event: object) -> None:
+        gdb.events.stop.disconnect(self._attached)
+        gdb.post_event(self.carry_out)
+
+    def carry_out(self) -> None:
+        if self._has_begun:
+            return
+        self._has_begun = True
+        try:
+            if self.open():
+                self.run_commands()
+            else:
+                self.status = _UNUSABLE
+        except KeyboardInterrupt:
+            self.status = 130
+        self.finish()
+
+    def run_commands(self) -> None:
+        plan = self.plan
+        is_alone = self.is_alone
+        if not (self.has_stopped or (why.latest and is_alone)):
+            if plan.commands and is_alone:
+                output.note("the program ended without stopping, so the -ex commands were not run")
+            return
+        while (is_alone or gdb.selected_thread()) and (command := self.turns.next_command()):
+            if plan.echo:
+                print(f"\n{gdb.parameter('prompt')}{command}")
+            self.execute(command, from_tty=plan.echo or not plan.batch)
+
+    def finish(self) -> None:
+        status = _FAILED if self.status is None else self.status
+        is_alive = any(inferior.pid for inferior in gdb.inferiors())
+        if self.plan.batch or (self.is_childs and not is_alive):
+            if self.shared and is_alive and status != _UNUSABLE:
+                gdb.flush()
+                self.shared.end_all(status, why.latest)
+            gdb.execute("set confirm off")
+            gdb.execute(f"quit {status}")
 
 
-def _execute(command: str, plan: Plan, from_tty: bool = False) -> bool:
+def _request(command: str) -> bool:
     try:
-        gdb.execute(command, from_tty=from_tty)
-        if plan.follow_children:
-            wrappers.pass_over_exits()
+        gdb.execute(command, to_string=True)
     except gdb.error as error:
-        gdb.write(f"{error}\n", gdb.STDERR)
+        output.note(f"cannot {command.replace('break', 'set the breakpoint', 1)}: {error}")
         return False
     return True
 
 
 def start(plan_json: str) -> None:
     plan = Plan.from_json(plan_json)
-    worker.launcher_python = plan.python
-    stubs.is_wanted = True
-    outcome = _Outcome()
-    for setting in (
-        "breakpoint pending on",
-        "print thread-events off",
-        "print inferior-events off",
-    ):
+    worker.launcher_python, throws.command_line = plan.python, plan.command_line or "PROGRAM"
+    stubs.is_wanted = why.always = True
+    for setting in _SETTINGS:
         gdb.execute(f"set {setting}")
-    gdb.execute("handle SIGPIPE nostop noprint pass", to_string=True)
+    gdb.execute(f"handle {_ROUTINE_SIGNALS} nostop noprint pass", to_string=True)
     if plan.exec_wrapper:
         gdb.execute("set exec-wrapper " + plan.exec_wrapper)
     if plan.wrapper:
-        wrappers.prepare(plan.wrapper, plan.follow_children)
-    try:
-        if all(_break(location) for location in plan.breakpoints) and _execute("run", plan):
-            _run_commands(plan, outcome)
-        else:
-            outcome.status = 2
-    except KeyboardInterrupt:
-        outcome.status = 130
-    if plan.batch:
-        gdb.execute("set confirm off")
-        gdb.execute(f"quit {_FAILED if outcome.status is None else outcome.status}")
-
-
-def _break(location: str) -> bool:
-    try:
-        gdb.execute(f"break {location}", to_string=True)
-    except gdb.error as error:
-        output.note(f"cannot set the breakpoint {location}: {error}")
-        return False
-    return True
-
-
-def _run_commands(plan: Plan, outcome: _Outcome) -> None:
-    if plan.commands and not outcome.has_stopped:
-        output.note("the program ended without stopping, so the -ex commands were not run")
-        return
-    for command in plan.commands:
-        if plan.echo:
-            print(f"\n{gdb.parameter('prompt')}{command}")
-        _execute(command, plan, from_tty=plan.echo or not plan.batch)
+        children.restart_through(plan.wrapper)
+    if plan.follow_children:
+        children.follow()
+    interludes.register()
+    session = _Session(plan)
+    unresolved.is_wanted = lambda: session.is_alone
+    if plan.attach:
+        session.attach()
+    else:
+        session.carry_out()

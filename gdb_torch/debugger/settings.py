@@ -79,6 +79,21 @@ safe_path = Setting(
     "It adds single files that the running program has loaded: extensions that carry the helper,\n"
     "and the interpreter's own gdb script.",
 )
+why = Setting(
+    "why",
+    gdb.PARAM_BOOLEAN,
+    True,
+    "whether torch-why runs by itself at a failure",
+    "It does so in programs that use torch. Under cuda-gdb a failed launch counts as a failure.",
+)
+record_throws = Setting(
+    "record-throws",
+    gdb.PARAM_BOOLEAN,
+    True,
+    "whether C++ exceptions are recorded as they are thrown",
+    "The record is what shows the origin of an exception that proves fatal later. It costs\n"
+    "some milliseconds a throw, and nothing in between.",
+)
 traceback = Setting(
     "traceback",
     gdb.PARAM_BOOLEAN,

@@ -18,6 +18,9 @@ _LARGE = re.compile(
 )
 _LISTED = re.compile(r"^0x\w+ +0x\w+ +(Yes|No)(?: \(\*\))? +(.+)$", re.MULTILINE)
 
+is_reading = False
+hit: list[gdb.Breakpoint] = []  # Those that the program is stopped at.
+
 
 def address_of(name: str) -> int | None:
     """The address of a C function or variable, with or without debug info."""
@@ -38,11 +41,31 @@ def unread() -> list[str]:
 
 def read(libraries: list[str]) -> None:
     """Read these libraries' symbols. That selects the newest frame."""
+    global is_reading
     if libraries:
         # A basic regular expression over bytes: `.*` stands in for all but plain characters.
         names = (re.sub(r"[^\w/.-]+", ".*", path, flags=re.ASCII) for path in libraries)
         pattern = r"\|".join(f"^{name}$" for name in names)
-        gdb.execute(f"sharedlibrary {pattern}", to_string=True)
+        _forget_stale_hit()
+        before, is_reading = is_reading, True
+        try:
+            gdb.execute(f"sharedlibrary {pattern}", to_string=True)
+        finally:
+            is_reading = before
+
+
+def _forget_stale_hit() -> None:
+    """Reading symbols will remake the locations of breakpoints.
+
+    If the stop was at one with several, gdb 13 and newer then warn at each command that they cannot
+    find it. `advance` drops the record of the stop before it objects to its argument.
+    """
+    thread = gdb.selected_thread()
+    is_ambiguous = any(b.is_valid() and len(getattr(b, "locations", ())) > 1 for b in hit)
+    if is_ambiguous and thread and thread.is_stopped() and not any(b.commands for b in hit):
+        hit.clear()
+        with suppress(gdb.error):
+            gdb.execute("advance *", to_string=True)
 
 
 def extensions() -> Iterator[Binary]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Callable, TypeVar
+from typing import Callable, Iterator, TypeVar
 
 import gdb
 
@@ -77,6 +77,17 @@ def evaluate(expression: str, convert: Callable[[gdb.Value], T]) -> T:
                     with suppress(gdb.error, WrongType):
                         return convert(gdb.parse_and_eval(expression))
         raise
+
+
+def in_frame(frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
+    """The frame's tensor variables whose declarations have run, parameters first."""
+    found: dict[str, gdb.Symbol] = {}
+    for symbol in frames.symbols(frame):
+        if symbol.type and is_tensor_type(symbol.type) and not frames.not_reached(symbol, frame):
+            found.setdefault(symbol.name, symbol)
+    for name, symbol in sorted(found.items(), key=lambda item: not item[1].is_argument):
+        with suppress(gdb.error):
+            yield name, symbol.value(frame)
 
 
 def refuse_if_not_reached(value: gdb.Value) -> None:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from typing import Callable
 
 import gdb
 
 from .. import locations
 from ..errors import Error
-from . import cuda, output, process, symbols
+from . import children, cuda, output, process, symbols
 
+is_wanted: Callable[[], bool] = lambda: True  # noqa: E731  # Not if other debuggers have a share.
+
+_resolved: set[int] = set()  # In any process.
 _watchers: list[gdb.Breakpoint] = []
 _faults_at_start = 0
 _started_children = False
@@ -39,6 +43,11 @@ def _objfile_added(event: gdb.NewObjFileEvent) -> None:
             _watchers.append(_Exit("-qualified _exit", internal=True))
 
 
+def _modified(breakpoint: gdb.Breakpoint) -> None:
+    if not breakpoint.pending and gdb.selected_inferior().num != 1:
+        _resolved.add(breakpoint.number)
+
+
 def _waiting() -> list[gdb.Breakpoint]:
     code = (
         b for b in gdb.breakpoints() if b.visible and b.type == gdb.BP_BREAKPOINT and b.location
@@ -49,19 +58,21 @@ def _waiting() -> list[gdb.Breakpoint]:
 def _exited(event: gdb.ExitedEvent) -> None:
     waiting = _waiting()
     uses_python = any("python" in os.path.basename(o.filename or "") for o in gdb.objfiles())
-    if not waiting or not hasattr(event, "exit_code"):
+    if not (is_wanted() and waiting and hasattr(event, "exit_code") and event.inferior.num == 1):
         return
     with suppress(gdb.error, Error, OSError):
         loaded = list(symbols.extensions())
         if not (loaded or uses_python):
             return
         folders = [os.getcwd(), *_site_folders()]
-        run = locations.Run(loaded, folders, cuda.is_cuda_gdb(), _started_children)
+        has_lost_children = _started_children and not children.is_following
+        run = locations.Run(loaded, folders, cuda.is_cuda_gdb(), has_lost_children)
         for breakpoint in waiting:
             location = str(breakpoint.location)
-            cause = locations.explain(location, not breakpoint.pending, run)
+            is_resolved = not breakpoint.pending or breakpoint.number in _resolved
+            cause = locations.explain(location, is_resolved, run)
             if cause:
-                state = "never resolved" if breakpoint.pending else "was never hit"
+                state = "was never hit" if is_resolved else "never resolved"
                 output.note(f"breakpoint {breakpoint.number} ({location}) {state}: {cause}")
 
 
@@ -76,3 +87,4 @@ def _site_folders() -> list[str]:
 def register() -> None:
     gdb.events.new_objfile.connect(_objfile_added)
     gdb.events.exited.connect(_exited)
+    gdb.events.breakpoint_modified.connect(_modified)

@@ -24,13 +24,17 @@ class Objects:
     def pointer(self, address: int) -> int:
         return self.number("Q", address)
 
-    def string(self, address: int) -> str:
-        """A C string that is fit to print."""
+    def text(self, address: int, most: int) -> str:
+        """A C string, cut off at about `most` bytes."""
         raw = b""
-        while b"\0" not in raw and len(raw) < _LONGEST_NAME:
+        while b"\0" not in raw and len(raw) < most:
             at = address + len(raw)
             raw += self.read(at, min(128, _PAGE - at % _PAGE))
-        text = raw.partition(b"\0")[0].decode(errors="replace")
+        return raw.partition(b"\0")[0].decode(errors="replace")
+
+    def string(self, address: int) -> str:
+        """A C string that is fit to print."""
+        text = self.text(address, _LONGEST_NAME)
         if not text or not text.isprintable():
             raise Unavailable(f"there is no name at {address:#x}")
         return text

@@ -1,0 +1,79 @@
+"""Attach to a running process. Leaving the debugger lets it go on.
+
+Example: gdb-torch attach 4242 --batch -ex 'torch-bt --all'
+
+With -b or --catch it runs on to that stop, and the -ex commands run there.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import pwd
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import Error
+from . import debuggers, launch, program
+
+YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
+_RESTART = 'start it with "gdb-torch run"'
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pid", metavar="PID", type=int)
+    launch.add_stop_options(parser)
+    launch.add_debugger_options(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    cause = refusal(options.pid)
+    if cause:
+        raise Error(f"cannot attach to {options.pid}: {cause}")
+    resume = bool(options.breakpoints or options.catches)
+    plan = replace(launch.plan_from(options), attach=options.pid, resume=resume)
+    started = program.Program([os.readlink(f"/proc/{options.pid}/exe")])
+    uses_gpu = "/libcuda.so" in Path(f"/proc/{options.pid}/maps").read_text(errors="replace")
+    debugger = debuggers.choose(options.debugger, may_use_gpu=uses_gpu or resume)
+    launch.become(debugger, plan, started, program.original_environment(), [])
+
+
+def refusal(pid: int) -> str | None:
+    """Why the system would refuse, and the way around. Opening its memory needs the same right."""
+    try:
+        status = dict(re.findall(r"(\w+):\t(\S+)", Path(f"/proc/{pid}/status").read_text()))
+    except OSError:
+        return "there is no such process here; one in a container has another number outside it"
+    if status["State"] == "Z":
+        return "it has already exited"
+    if status["TracerPid"] != "0":
+        return f"process {status['TracerPid']} is tracing it already; detach that one first"
+    try:
+        os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
+    except OSError:
+        scope = int(YAMA.read_text()) if YAMA.exists() else 0
+        return explain_denial(int(status["Uid"]), os.stat(f"/proc/{pid}/mem").st_uid, scope)
+    return None
+
+
+def explain_denial(user: int, files_owner: int, yama_scope: int) -> str:
+    if user != os.geteuid():
+        name = str(user)
+        with suppress(KeyError):
+            name = pwd.getpwuid(user).pw_name
+        return f"it belongs to {name}; attach as that user, or {_RESTART}"
+    if files_owner != user:
+        return f"it has made itself undumpable, or changed its user; {_RESTART}"
+    if yama_scope == 1:
+        return (
+            "Yama (kernel.yama.ptrace_scope = 1) lets only its ancestors trace it. Without root, "
+            f"{_RESTART}, or have it call gdb_torch.allow_debugger() or wait_for_debugger()"
+        )
+    if yama_scope:
+        return (
+            f"Yama (kernel.yama.ptrace_scope = {yama_scope}) forbids all tracing without root. "
+            'A core file needs none: "ulimit -c unlimited", kill -ABRT, then "gdb-torch core"'
+        )
+    return f"a container or a security module forbids it; add --cap-add=SYS_PTRACE, or {_RESTART}"

@@ -1,0 +1,102 @@
+"""cuda-gdb cannot follow a child, so each Python child is given a debugger of its own.
+
+target/startup/sitecustomize.py runs in the child, and calls `main` here. A new interpreter starts
+again under cuda-gdb. A fork cannot start again, nor use CUDA, so plain gdb attaches to it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import paths
+from ..plan import SHARED_FOLDER, Plan
+from . import debuggers, program
+
+_MODULE = [sys.executable, "-I", "-S", str(paths.LOADER), "cli.offspring"]
+
+
+def prepare(
+    debugger: str, plan: Plan, environment: dict[str, str], forks: bool
+) -> tuple[Plan, dict[str, str]]:
+    """The plan for the first debugger, and the variables that lead children to theirs."""
+    shared = Path(tempfile.mkdtemp(prefix="gdb-torch-"))
+    plan = replace(plan, shared=str(shared))
+    childs = replace(plan, wrapper="", report="", hang_after=0, is_childs=True)
+    first = {"pid": os.getpid(), "environment": environment, "plan": childs.to_json()}
+    (shared / "first.json").write_text(json.dumps(first))
+    chosen = {"program": debugger}
+    if forks or plan.breakpoints or plan.catches:
+        gdb = shutil.which("gdb")
+        chosen.update({"fork": gdb} if gdb and not debuggers.problem(gdb) else {})
+    for role, path in chosen.items():
+        (shared / role).write_bytes(os.fsencode("\0".join([*_MODULE, role, str(shared), path])))
+    for number in (1, 2):  # If these are files, the other debuggers append to them.
+        with suppress(OSError):
+            fcntl.fcntl(number, fcntl.F_SETFL, fcntl.fcntl(number, fcntl.F_GETFL) | os.O_APPEND)
+    search = [str(paths.PACKAGE / "target/startup"), environment.get("PYTHONPATH")]
+    return plan, {SHARED_FOLDER: str(shared), "PYTHONPATH": os.pathsep.join(filter(None, search))}
+
+
+def main() -> None:
+    role, *arguments = sys.argv[1:]
+    if role == "restore":
+        _restore(Path(arguments[0]), arguments[1:])
+    shared, debugger, *rest = arguments
+    first = json.loads(Path(shared, "first.json").read_text())
+    plan = Plan.from_json(first["plan"])
+    if role == "fork":
+        _attach(debugger, replace(plan, attach=int(rest[0]), resume=True), first)
+    else:
+        saved = Path(shared, f"child-{os.getpid()}.json")
+        streams = {number: os.dup(number) for number in (0, 1, 2)}
+        for copy in streams.values():
+            os.set_inheritable(copy, True)
+        saved.write_text(json.dumps([program.original_environment(), list(streams.items())]))
+        wrapper = shlex.join([*_MODULE, "restore", str(saved)])
+        _become(debugger, replace(plan, exec_wrapper=wrapper), first, rest[0], ["--args", *rest])
+
+
+def _restore(saved: Path, command: list[str]) -> NoReturn:
+    """Between the debugger and the child: give it back its own environment and streams."""
+    environment, streams = json.loads(saved.read_text())
+    for number, copy in streams:
+        os.dup2(copy, number)
+        os.close(copy)
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execve(command[0], command, environment)
+
+
+def _attach(debugger: str, plan: Plan, first: dict[str, Any]) -> None:
+    """Returns once the debugger holds the process."""
+    helper = os.fork()
+    if not helper:
+        _become(debugger, plan, first, os.readlink(f"/proc/{plan.attach}/exe"), [])
+    held = Path(plan.shared, f"process-{plan.attach}")
+    while not held.exists() and not os.waitpid(helper, os.WNOHANG)[0]:
+        time.sleep(0.02)
+
+
+def _become(
+    debugger: str, plan: Plan, first: dict[str, Any], python: str, rest: list[str]
+) -> NoReturn:
+    from . import launch
+
+    for number in (0, 1, 2):  # The child's own may be pipes that its parent reads.
+        path = f"/proc/{first['pid']}/fd/{number}" if number or not plan.batch else os.devnull
+        with suppress(OSError):
+            os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)
+    environment = {**first["environment"], "SHELL": "/bin/sh"}
+    launch.become(debugger, plan, program.Program([python]), environment, rest)

@@ -1,0 +1,31 @@
+"""Merge the reports of a job's ranks: name the first failure, and the rank that differs.
+
+The reports come from "gdb-torch run --report DIR". From several machines, give each one's folder
+or copy the files together. The exit status is 0 if every rank exited normally, and 1 if not.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from ..errors import Error
+from ..failures import reports
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", metavar="DIR", nargs="+", type=Path)
+    parser.add_argument("--json", action="store_true", help="print one JSON object on one line")
+
+
+def execute(options: argparse.Namespace) -> int:
+    found: list[reports.Report] = []
+    for folder in options.folders:
+        files = sorted(folder.glob("rank-*.json"))
+        if not files:
+            raise Error(f'{folder} has no reports; "gdb-torch run --report DIR" writes them')
+        found += map(reports.read, files)
+    job = reports.Job(found)
+    print(json.dumps(job.to_json()) if options.json else job.text())
+    return 0 if job.is_clean else 1

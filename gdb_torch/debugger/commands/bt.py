@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+import json
+
+from ...failures import stacks as model
+from ...failures import threads
+from .. import frames, output, stacks
+from ..command import JSON, Call, Option, command
+
+_ALL = Option("--all", "every thread, grouped by stack, and who holds the GIL")
+_FULL = Option("--full", "fold nothing")
+
+
+@command("torch-bt", "", JSON, _ALL, _FULL)
+def torch_bt(call: Call) -> None:
+    """Print the CUDA, C++ and Python frames as one stack.
+
+    Frames of the dispatcher, pybind11, the interpreter and the C++ runtime are folded. The numbers
+    are those that "frame" takes; from a kernel, a host frame's is for its own thread.
+
+    Example: torch-bt --all
+    """
+    frames.selected()
+    notes: list[str] = []
+    fold = _FULL.flag not in call.options
+    if _ALL.flag in call.options:
+        found = stacks.all_threads(notes)
+        text = threads.text(found, fold)
+        answer = {
+            "threads": [thread.to_json() for thread in found],
+            "groups": [[thread.number for thread in group] for group in threads.groups(found)],
+            "gil_holder": next((thread.number for thread in found if thread.holds_gil), None),
+        }
+        text = text.partition("\n\n")[2] if notes else text  # Then the GIL's holder is unknown.
+    else:
+        stack = stacks.whole(notes)
+        text = "\n".join(model.lines(stack, fold))
+        answer = {"frames": [{**frame.to_json(), "folded": frame.plumbing} for frame in stack]}
+    print(json.dumps({**answer, "notes": notes}) if JSON.flag in call.options else text)
+    for note in notes:
+        output.note(note)

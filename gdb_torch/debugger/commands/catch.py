@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict
+
+from ...errors import Error
+from ...failures.text import harmless
+from .. import throws
+from ..command import JSON, Call, Option, command
+
+
+@command(
+    "torch-catch",
+    "[TEXT]",
+    Option("--type", "only this class and its subclasses, such as c10::IndexError", "CLASS"),
+    Option("--message", "only messages that match", "REGEX"),
+    Option("--library", "only throws from a library with this in its path", "NAME"),
+    Option("--skip", "let the first N pass", "N"),
+    Option("--log", "print a line for each, and go on"),
+    Option("--list", "list the catches, and the latest throws"),
+    Option("--off", "remove all catches"),
+    JSON,
+)
+def torch_catch(call: Call) -> None:
+    """Stop where a c10::Error or another std::exception is thrown, in any thread.
+
+    With TEXT, only if the message contains it. Each use adds a catch. Exceptions that only carry
+    Python's own errors through C++ are left out, unless --type names them.
+
+    Example: torch-catch --type c10::IndexError out of range
+    """
+    options = call.options
+    if "--off" in options:
+        throws.catches.clear()
+    elif "--list" not in options:
+        throws.catches.append(_catch(call))
+        throws.watch()
+    recent = [failure for _, failure in throws.records] if "--list" in options else []
+    if JSON.flag in options:
+        catches = [asdict(catch) for catch in throws.catches]
+        print(json.dumps({"catches": catches, "throws": [each.to_json() for each in recent]}))
+        return
+    lines = [*map(_describe, throws.catches)] or ["no catches"]
+    for failure in recent[-10:]:
+        place = f", in {failure.frame}" if failure.frame else ""
+        lines.append(f"thread {failure.thread} threw {failure.headline.splitlines()[0]}{place}")
+    print(harmless("\n".join(lines)))
+
+
+def _catch(call: Call) -> throws.Catch:
+    options = call.options
+    if call.operand and "--message" in options:
+        raise Error("give TEXT or --message, not both")
+    pattern, skip = options.get("--message", re.escape(call.operand)), options.get("--skip", "0")
+    if not skip.isdecimal():
+        raise Error(f"--skip takes a count, not {skip}")
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise Error(f"--message takes a regular expression: {error}") from None
+    kind, library = options.get("--type", ""), options.get("--library", "")
+    return throws.Catch(kind, pattern, library, int(skip), "--log" in options)
+
+
+def _describe(catch: throws.Catch) -> str:
+    words = [
+        f"{'logging' if catch.logs else 'stopping at'} each {catch.type or 'std::exception'}",
+        f" that matches {catch.message.replace(chr(92) + ' ', ' ')}" * bool(catch.message),
+        f" from {catch.library}" * bool(catch.library),
+        f" after the first {catch.skip}" * bool(catch.skip),
+        f" ({catch.hits} so far)" * bool(catch.hits),
+    ]
+    return "".join(words)

@@ -1,0 +1,55 @@
+"""Under cuda-gdb, stops at a kernel launch that fails. Many extensions never check for that."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+import gdb
+
+from ..errors import Error
+from . import caches, cuda, memory, settings, symbols
+
+_REPORTER = "cudbgReportDriverApiError"  # The driver calls it for the debugger's sake.
+_ERRORS = {
+    1: "invalid argument",
+    9: "invalid configuration argument",
+    98: "invalid device function",
+    209: "no kernel image is available for execution on the device",
+    701: "too many resources requested for launch",
+}
+
+stopped_at = ""  # The error, while the program is stopped at one.
+_watchers: list[gdb.Breakpoint] = []
+
+
+def _variable(name: str) -> int:
+    return memory.objects.pointer(symbols.address_of(f"cudbgReportedDriverApiError{name}") or 0)
+
+
+class _ApiError(gdb.Breakpoint):
+    def stop(self) -> bool:
+        global stopped_at
+        with suppress(Error, gdb.error):
+            function = memory.objects.string(_variable("FuncNameAddr"))
+            code = _variable("Code") & 0xFFFFFFFF
+            if function.startswith("cudaLaunch") and code in _ERRORS and settings.why.value:
+                stopped_at = f"{function} returned error {code}, {_ERRORS[code]}"
+        return bool(stopped_at)
+
+
+def _objfile_added(event: gdb.NewObjFileEvent) -> None:
+    is_driver = os.path.basename(event.new_objfile.filename or "").startswith("libcuda.so")
+    if is_driver and not _watchers and cuda.is_cuda_gdb() and symbols.address_of(_REPORTER):
+        _watchers.append(_ApiError(_REPORTER, internal=True))
+        _watchers[0].silent = True
+
+
+def _resumed() -> None:
+    global stopped_at
+    stopped_at = ""
+
+
+def register() -> None:
+    gdb.events.new_objfile.connect(_objfile_added)
+    caches.on_resume(_resumed)

@@ -1,0 +1,120 @@
+"""Explains a failure as it happens: at a stop, or when Python gives up on an exception."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from typing import Callable
+
+import gdb
+
+from ..errors import Error
+from ..failures import text
+from ..failures.failure import Failure
+from . import evidence, output, process, python, settings, stops, symbols, throws, worker
+
+_RECENT_SECONDS = 2
+
+always = False  # Otherwise only programs that use torch are explained.
+latest: Failure | None = None  # It outlives the process.
+listeners: list[Callable[[Failure], None]] = []
+before_showing: Callable[[], None] = lambda: None  # noqa: E731
+
+_shown: list[float] = []
+_watchers: list[gdb.Breakpoint] = []
+
+
+def show(failure: Failure, from_tty: bool = True) -> None:
+    def paint(code: str, file: str) -> str:
+        with suppress(Error):
+            return str(worker.call("highlight", text=code, file=file))
+        return code
+
+    gdb.write(f"{text.render(failure, paint if output.wants_colour(from_tty) else None)}\n")
+    gdb.flush()
+
+
+def announce(failure: Failure, is_news: bool = True) -> None:
+    global latest
+    latest = failure
+    for listener in listeners:
+        listener(failure)
+    if is_news and failure.time not in _shown:
+        _shown.append(failure.time)
+        gdb.write("\n")
+        show(failure)
+
+
+def _is_wanted() -> bool:
+    return bool(settings.why.value and (always or process.library("libc10.so")))
+
+
+def _stopped(_event: gdb.StopEvent) -> None:
+    try:
+        if throws.stopped_at or (stops.is_python_breakpoint() and _is_wanted()):
+            before_showing()
+            stop = stops.explain()
+            show(stop)
+            evidence.select(stop.frame)
+        elif stops.is_failure() and _is_wanted():
+            before_showing()
+            failure = stops.explain()
+            announce(failure)
+            evidence.select(failure.frame if failure.stack[0].level == 0 else None)
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        output.note(f"cannot explain this stop: {output.explain(error)}")
+
+
+class _Finalising(gdb.Breakpoint):
+    """Python has printed any final traceback, and still holds its exception."""
+
+    def stop(self) -> bool:
+        with suppress(Error, gdb.error):
+            is_stub = (gdb.newest_frame().name() or "").endswith("@plt")
+            if _is_wanted() and not is_stub and (final := python.final_exception()):
+                _python_gave_up(*final)
+        return False
+
+
+def _python_gave_up(name: str, message: str) -> None:
+    pid, record = gdb.selected_inferior().pid, throws.record_behind(message)
+    if record:
+        where = f"process {record.pid}" if record.pid != pid else f"thread {record.thread}"
+        announce(stops.recalled(record, f"thrown in {where}; it ended the program as {name}"))
+    elif name != "KeyboardInterrupt":
+        failure = Failure("python", name, message, time=time.time(), pid=pid)
+        announce(failure, is_news=bool(failure.to_json()["hints"]))  # Python has said the rest.
+
+
+def _exited(event: gdb.ExitedEvent) -> None:
+    """multiprocessing prints a child's traceback itself, and ends the child with status 1."""
+    if event.inferior.num != 1 and getattr(event, "exit_code", 0) == 1 and settings.why.value:
+        own = (f for _, f in reversed(throws.records) if f.pid == event.inferior.pid)
+        last = next(own, None)
+        is_latest = last and last is throws.records[-1][1]
+        if (
+            last
+            and time.time() - (throws.released_at if is_latest else last.time) < _RECENT_SECONDS
+        ):
+            how = f"process {last.pid} threw it just before it exited with status 1"
+            announce(stops.recalled(last, how))
+
+
+def _objfile_added(event: gdb.NewObjFileEvent) -> None:
+    global latest
+    name = os.path.basename(event.new_objfile.filename or "")
+    if name.startswith("ld-") and gdb.selected_inferior().num == 1:  # A new run.
+        latest = None
+        throws.forget()
+    is_python = name.startswith(("ld-", "libpython", "libc.so")) and process.is_live()
+    if is_python and not _watchers and symbols.address_of("Py_FinalizeEx"):
+        _watchers.append(_Finalising("-qualified Py_FinalizeEx", internal=True))
+
+
+def register() -> None:
+    gdb.events.stop.connect(_stopped)
+    gdb.events.exited.connect(_exited)
+    gdb.events.new_objfile.connect(_objfile_added)

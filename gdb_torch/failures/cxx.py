@@ -1,0 +1,84 @@
+"""A C++ exception's type and message, from its bytes (Itanium ABI, libstdc++, glibc)."""
+
+from __future__ import annotations
+
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ..errors import Unavailable
+from ..tensors.objects import Objects, name_parts
+
+# In each of these a string follows the vtable pointer, and begins with the address of its text.
+_WITH_MESSAGE = ("c10::Error", "std::runtime_error", "std::logic_error", "torch::PyTorchError")
+_MOST_CLASSES, _LONGEST_MESSAGE = 32, 4096
+_HEADER, _UNWIND_HEADER = 112, 80  # The size of __cxa_exception, and the offset of its last part.
+
+
+@dataclass(frozen=True)
+class Thrown:
+    address: int
+    classes: tuple[str, ...]  # Its own, then its bases.
+    message: str | None  # None where only a call to what() could tell.
+
+
+def _class_name(objects: Objects, type_info: int) -> str:
+    mangled = objects.type_name(type_info)
+    parts = name_parts(mangled)
+    parts = parts[: parts.index("<")] if "<" in parts else parts
+    parts = ["std"] * mangled.startswith(("St", "NSt")) + parts
+    return "::".join(p for p in parts if not p.startswith(("_GLOBAL__N", "__cxx11"))) or mangled
+
+
+def _classes(objects: Objects, type_info: int) -> dict[str, int]:
+    """The class and its non-virtual bases, each with its offset in the object."""
+    found: dict[str, int] = {}
+    waiting = [(type_info, 0)]
+    while waiting and len(found) < _MOST_CLASSES:
+        info, offset = waiting.pop()
+        found.setdefault(_class_name(objects, info), offset)
+        kind = objects.type_name(objects.type_info(info))
+        if "__si_class" in kind:
+            waiting.append((objects.pointer(info + 16), offset))
+        elif "__vmi_class" in kind:
+            count = min(objects.number("I", info + 20), _MOST_CLASSES)
+            bases = struct.iter_unpack("<Qq", objects.read(info + 24, 16 * count))
+            waiting += [(base, offset + (flags >> 8)) for base, flags in bases if not flags & 1]
+    return found
+
+
+def read(objects: Objects, address: int, type_info: int) -> Thrown:
+    classes = _classes(objects, type_info)
+    message = None
+    with suppress(Unavailable):
+        if holder := next((name for name in _WITH_MESSAGE if name in classes), None):
+            message = objects.text(objects.pointer(address + classes[holder] + 8), _LONGEST_MESSAGE)
+        elif "std::exception" in classes:
+            message = _string_member(objects, address + classes["std::exception"] + 8)
+    return Thrown(address, tuple(classes), message)
+
+
+def _string_member(objects: Objects, address: int) -> str | None:
+    """Most other exceptions begin with a std::string too; its length shows that it is one."""
+    start, length = struct.unpack("<QQ", objects.read(address, 16))
+    text = objects.text(start, _LONGEST_MESSAGE)
+    return text if length and len(text.encode()) == length else None
+
+
+def being_handled(objects: Objects, thread_pointer: int) -> Thrown | None:
+    """The exception that a thread has caught, as it has in std::terminate.
+
+    The C++ runtime keeps it at the start of a thread-local block, which has no symbol. So each
+    library's block is tried, and the exception is known by the mark in its header.
+    """
+    vector = objects.pointer(thread_pointer + 8)
+    for module in range(1, min(objects.pointer(vector - 16), 512) + 1):
+        block = objects.pointer(vector + 16 * module)
+        for slot in range(0, 64, 8):
+            with suppress(Unavailable):
+                header = objects.pointer(block + slot)
+                mark = objects.read(header + _UNWIND_HEADER, 8)
+                if mark[1:] == b"++CCUNG" and mark[0] < 2:  # 1: rethrown through an exception_ptr.
+                    address = objects.pointer(header) if mark[0] else header + _HEADER
+                    return read(objects, address, objects.pointer(address - _HEADER))
+    return None

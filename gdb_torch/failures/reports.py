@@ -1,0 +1,205 @@
+"""One rank's report, and what the reports of a job say together. docs/ranks.md has the format."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Sequence
+
+from ..errors import Error
+from . import hints, stacks, text, threads
+from .failure import Failure
+from .threads import Thread
+
+FORMAT = 1
+RUNNING, EXITED, FAILED, HUNG, TERMINATED = "running", "exited", "failed", "hung", "terminated"
+_LARGEST_FILE = 64 << 20
+
+
+@dataclass
+class Report:
+    rank: int
+    world_size: int
+    host: str
+    started: float
+    state: str = RUNNING
+    time: float = 0.0  # When it reached that state.
+    exit_status: int | None = None
+    failure: Failure | None = None
+    threads: list[Thread] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        failure, listed = self.failure and self.failure.to_json(), self.threads
+        return {
+            "format": FORMAT,
+            **vars(self),
+            "failure": failure,
+            "threads": [t.to_json() for t in listed],
+        }
+
+    @property
+    def main_thread(self) -> Thread | None:
+        """That of the first process that runs Python, which a shell script may have started."""
+        mains = [thread for thread in self.threads if thread.pid == thread.tid]
+        return next(
+            (t for t in mains if stacks.python_frames(t.frames)), mains[0] if mains else None
+        )
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        """Where the main thread is, in terms that are the same on each machine."""
+        frames = self.main_thread.frames if self.main_thread else []
+        chosen = [f for f in frames if f.language == stacks.PYTHON] or [
+            f for f in frames if f.is_users
+        ]
+        return tuple(f"{f.function} at {Path(f.file).name}:{f.line}" for f in chosen)
+
+
+def read(file: Path) -> Report:
+    try:
+        if file.stat().st_size > _LARGEST_FILE:
+            raise ValueError("it is too large")
+        record = json.loads(file.read_bytes())
+        if record["format"] != FORMAT:
+            raise ValueError(f"it has format {record['format']}, and this gdb-torch reads {FORMAT}")
+        report = Report(
+            int(record["rank"]),
+            int(record["world_size"]),
+            str(record["host"]),
+            float(record["started"]),
+            str(record["state"]),
+            float(record["time"]),
+            record["exit_status"],
+            record["failure"] and Failure.from_json(record["failure"]),
+            [Thread.from_json(thread) for thread in record["threads"]],
+        )
+        if not 0 <= report.rank < report.world_size <= 1 << 20:
+            raise ValueError(f"it is of rank {report.rank} of {report.world_size}")
+        Job([report]).text()  # So that a wrong type anywhere in it is blamed on this file.
+        return report
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise Error(text.harmless(f"{file} is not a usable report: {detail}")) from None
+
+
+def _ranks(numbers: Sequence[int]) -> str:
+    spans: list[list[int]] = []
+    for number in sorted(numbers):
+        if spans and spans[-1][-1] == number - 1:
+            spans[-1][1:] = [number]
+        else:
+            spans.append([number])
+    listed = ", ".join("-".join(map(str, span)) for span in spans)
+    return f"rank{'s' * (len(numbers) > 1)} {listed}"
+
+
+class Job:
+    def __init__(self, reports: list[Report]) -> None:
+        # A larger job that used this folder earlier has left its higher ranks behind.
+        self.world_size = max(reports, key=lambda report: report.started).world_size
+        self.reports = sorted(
+            (r for r in reports if r.world_size == self.world_size), key=lambda r: r.rank
+        )
+        self.missing = sorted({*range(self.world_size)} - {report.rank for report in self.reports})
+        self.places: dict[tuple[str, ...], list[Report]] = {}
+        for report in self.reports:
+            if report.state in (HUNG, TERMINATED):
+                self.places.setdefault(report.place, []).append(report)
+
+    @property
+    def first(self) -> Report | None:
+        """The earliest failure. Clocks differ between machines, so an echo is never the first."""
+        failed = [report for report in self.reports if report.state == FAILED and report.failure]
+        return min(failed, key=lambda r: (self._is_echo(r), r.time), default=None)
+
+    @staticmethod
+    def _is_echo(report: Report) -> bool:
+        return bool(report.failure and hints.is_echo(report.failure.message))
+
+    @property
+    def odd(self) -> list[int]:
+        """The ranks that differ from the others, if the others agree."""
+        first = self.first
+        if first and not self._is_echo(first):
+            return [first.rank]
+        if not any(report.state == HUNG for report in self.reports):
+            silent = (r.rank for r in self.reports if r.state in (RUNNING, EXITED))
+            return [*silent, *self.missing] if first or self.places else []
+
+        def weight(group: list[Report]) -> tuple[int, bool]:
+            """Of two groups of one size, the one in a collective is waiting for the other."""
+            frames = group[0].main_thread.frames if group[0].main_thread else []
+            return len(group), any("torch/distributed" in frame.file for frame in frames)
+
+        most, *others = sorted(self.places.values(), key=weight, reverse=True)
+        if others and weight(others[0]) == weight(most):
+            return []
+        return sorted({*range(self.world_size)} - {report.rank for report in most})
+
+    @property
+    def is_clean(self) -> bool:
+        return not self.missing and all(
+            r.state == EXITED and not r.exit_status for r in self.reports
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        first = self.first
+        keys = ("rank", "host", "state", "exit_status")
+        return {
+            "world_size": self.world_size,
+            "first_failure": first
+            and first.failure
+            and {"rank": first.rank, "host": first.host, **first.failure.to_json()},
+            "odd_ranks": self.odd,
+            "missing_ranks": self.missing,
+            "ranks": [{key: getattr(report, key) for key in keys} for report in self.reports],
+            "stacks": [
+                {"ranks": [report.rank for report in group], "place": list(place)}
+                for place, group in self.places.items()
+            ],
+        }
+
+    def text(self) -> str:
+        first, parts = self.first, [self._verdict()]
+        if first and first.failure:
+            parts.append(text.render(first.failure))
+        if any(report.state == HUNG for report in self.reports):
+            for group in sorted(self.places.values(), key=len):
+                frames = group[0].main_thread.frames if group[0].main_thread else []
+                listing = stacks.lines(
+                    [f for f in frames if f.language == stacks.PYTHON or f.is_users] or frames
+                )
+                title = f"{_ranks([report.rank for report in group])}:"
+                parts.append("\n".join([title, *listing, *threads.gil_lines(group[0].threads)]))
+        states: dict[str, list[int]] = {}
+        for report in self.reports:
+            states.setdefault(_state(report), []).append(report.rank)
+        states.update({"no report": self.missing} if self.missing else {})
+        parts.append("\n".join(f"{_ranks(ranks)}: {state}" for state, ranks in states.items()))
+        return text.harmless("\n\n".join(parts))
+
+    def _verdict(self) -> str:
+        first, odd = self.first, self.odd
+        differs = f"{_ranks(odd)} differ{'s' * (len(odd) == 1)} from the others" * bool(odd)
+        if first and not self._is_echo(first):
+            return f"rank {first.rank} of {self.world_size} failed first, on {first.host}"
+        if any(report.state == HUNG for report in self.reports):
+            same = "in one place" if len(self.places) == 1 else "and no place has a majority"
+            return f"the job is stuck: {differs}" if odd else f"the job is stuck, {same}"
+        if self.is_clean:
+            return "every rank exited normally"
+        return f"no rank recorded the cause; {differs}" if odd else "no rank recorded a failure"
+
+
+def _state(report: Report) -> str:
+    frames = stacks.python_frames(report.main_thread.frames) if report.main_thread else []
+    where = f" in {frames[-1]}" if frames else ""
+    if report.failure and report.state == FAILED:
+        return f"failed: {report.failure.headline.splitlines()[0][:120]}"
+    return {
+        RUNNING: "still running, or killed without warning",
+        EXITED: f"exited with status {report.exit_status}",
+        HUNG: f"stuck{where}",
+        TERMINATED: f"told to end{where}",
+    }[report.state]

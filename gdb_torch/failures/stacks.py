@@ -1,0 +1,154 @@
+"""CUDA, C++ and Python frames as one stack."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from typing import Any, Iterable, Sequence
+
+CUDA, NATIVE, PYTHON = "cuda", "c++", "python"
+INTERPRETER = "interpreter"
+
+# What a frame is part of, going by its function and by its library's name. The first fit counts.
+_PLUMBING = [
+    (part, re.compile(functions), re.compile(libraries))
+    for part, functions, libraries in (
+        (INTERPRETER, r"_?Py[A-Z_]", r"(lib)?python[\d.]|python$|_ctypes\.|libffi"),
+        ("pybind11", r"pybind11::|torch::detail::wrap_pybind", r"$^"),
+        (
+            "dispatcher",
+            r"c10::(impl::|Dispatcher|KernelFunction|BoxedKernel|callUnboxed|TypedOperator)"
+            r"|at::(_ops|redispatch|autocast)::|at::.*wrapper_|torch::(ADInplaceOrView|"
+            r"autograd::VariableType)::|torch::jit::(invokeOperator|_get_operation)",
+            r"$^",
+        ),
+        (
+            "runtime",
+            r"std::|__gnu_cxx::|__cxa|_start$|__device_stub|__cuda|cudaLaunch|libcudart",
+            r"(libc|libm|libpthread|libstdc\+\+|libgcc_s|libgomp|libcuda\w*|ld-linux)[.-]",
+        ),
+    )
+]
+_FOREIGN_SOURCE = re.compile(
+    r"^/usr/(include|lib)/|/include/(c\+\+|ATen|c10|torch|pybind11|cccl|crt|cub|thrust)/"
+    r"|/(cuda[^/]*|cu\d+)/.*include/|/glm/|^/tmp/tmpxft"
+)
+_TORCH = re.compile(r"lib(torch|c10|shm|caffe2|cu[a-zA-Z]+|nccl|mkl|uv)[._A-Z]")
+_RELAYS = re.compile(r"/gdb_torch/|/torch/(_ops|autograd/function|nn/modules/module)\.py$")
+_LIBRARY_PYTHON = re.compile(r"/(site|dist)-packages/|/lib/python3[^/]*/|^<frozen|/gdb_torch/")
+
+
+@dataclass(frozen=True)
+class Frame:
+    language: str
+    function: str
+    file: str = ""
+    line: int = 0
+    library: str = ""
+    level: int | None = None  # The debugger's number for it, in its thread or kernel.
+
+    @property
+    def plumbing(self) -> str:
+        """The machinery that it belongs to, or nothing for a frame worth showing."""
+        name = os.path.basename(self.library)
+        for part, functions, libraries in _PLUMBING if self.language != PYTHON else ():
+            if functions.match(self.function) or (name and libraries.match(name)):
+                return part
+        return ""
+
+    @property
+    def is_users(self) -> bool:
+        if self.language == PYTHON:
+            return not _LIBRARY_PYTHON.search(self.file)
+        is_foreign = _FOREIGN_SOURCE.search(self.file) or self.is_torchs
+        return not (self.plumbing or is_foreign or self.function.startswith(("at::", "c10::")))
+
+    @property
+    def is_torchs(self) -> bool:
+        return bool(_TORCH.match(os.path.basename(self.library)))
+
+    def __str__(self) -> str:
+        if self.file and not (self.plumbing and self.file.startswith(".")):
+            return f"{self.function} at {_near(self.file)}:{self.line}"
+        return self.function + f" in {os.path.basename(self.library)}" * bool(self.library)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def _near(path: str) -> str:
+    here = os.path.join(os.getcwd(), "")
+    if here != "/" and path.startswith(here):
+        return path[len(here) :]
+    return re.sub(r".*/((site|dist)-packages|lib/python3[^/]*)/", "", path)
+
+
+def short_name(function: str) -> str:
+    """Without the return type, parameters and template arguments."""
+    name = function.replace("(anonymous namespace)::", "")
+    name = re.sub(r"operator(\(\)|<<|>>|<=|>=|->|<|>)| \[clone[^]]*\]|\[abi:\w+\]", _kept, name)
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)( const)?", "", name)) != name:
+        name = shorter
+    return re.sub(r"^.*(?<!operator) ", "", name.rstrip(" &")).translate(_BACK) or function
+
+
+_HIDDEN = str.maketrans("<>()", "\1\2\3\4")
+_BACK = str.maketrans("\1\2\3\4", "<>()")
+
+
+def _kept(match: re.Match[str]) -> str:
+    return match.group().translate(_HIDDEN) if match.group(1) else ""
+
+
+def merge(native: Sequence[Frame], python: Sequence[tuple[Frame, bool]]) -> list[Frame]:
+    """Put each run of Python frames where the C interpreter runs it.
+
+    A Python frame comes with whether it began a run. Should the runs not match the interpreter's
+    frames, as when a stripped Python has moved code out of line, all go where it first appears.
+    """
+    loops = [n for n, f in enumerate(native) if f.function.startswith("_PyEval_EvalFrameDefault")]
+    runs: list[list[Frame]] = [[]]
+    for frame, is_entry in python:
+        runs[-1].append(frame)
+        runs += [[]] * is_entry
+    runs = [run for run in runs if run]
+    if len(runs) != len(loops):
+        inside = (n for n, frame in enumerate(native) if frame.plumbing == INTERPRETER)
+        first = loops[0] if loops else next(inside, len(native))
+        loops, runs = [first], [[frame for frame, _ in python]]
+    merged = list(native)
+    for at, run in reversed(list(zip(loops, runs))):
+        merged[at:at] = run
+    return merged
+
+
+def own_frame(frames: Iterable[Frame]) -> Frame | None:
+    """The innermost compiled frame that is the user's: with source, if any has it."""
+    own = [frame for frame in frames if frame.language != PYTHON and frame.is_users]
+    return next((frame for frame in own if frame.file), own[0] if own else None)
+
+
+def python_frames(frames: Iterable[Frame]) -> list[Frame]:
+    """The innermost Python frame and, if that is a library's, the user's that led there."""
+    python = [f for f in frames if f.language == PYTHON and not _RELAYS.search(f.file)]
+    own = next((frame for frame in python if frame.is_users), None)
+    return list(dict.fromkeys(filter(None, [*python[:1], own])))
+
+
+def lines(frames: Sequence[Frame], fold: bool = True) -> list[str]:
+    """Python frames stand for the interpreter's, and for those that started it."""
+    has_python = any(frame.language == PYTHON for frame in frames)
+    shown = []
+    for is_folded, group in groupby(
+        enumerate(frames), lambda f: bool(fold and f[0] and f[1].plumbing)
+    ):
+        run = [frame for _, frame in group]
+        parts = list(dict.fromkeys(frame.plumbing for frame in run))
+        if not is_folded:
+            numbers = ("" if frame.level is None else f"#{frame.level}" for frame in run)
+            shown += [f"{n:<5}{frame.language:<8}{frame}" for n, frame in zip(numbers, run)]
+        elif not (has_python and (parts == [INTERPRETER] or run[-1] is frames[-1])):
+            shown.append(f"{'':<13}... {len(run)} frame{'s' * (len(run) > 1)}: {', '.join(parts)}")
+    return shown

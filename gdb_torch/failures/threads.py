@@ -1,0 +1,81 @@
+"""The threads of a process, grouped by their stacks."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any, Sequence
+
+from . import stacks
+from .stacks import Frame
+
+_TAKES_GIL = re.compile(r"take_gil|PyEval_(RestoreThread|AcquireThread)|PyGILState_Ensure")
+_BLOCKS = re.compile(r"futex|pthread_(cond|join|clockjoin|mutex)|lll_lock|sem_wait|^syscall$")
+
+
+@dataclass(frozen=True)
+class Thread:
+    number: str  # As the debugger's `thread` command takes it.
+    pid: int
+    tid: int
+    frames: list[Frame]
+    holds_gil: bool = False
+
+    @property
+    def waits_for_gil(self) -> bool:
+        return not self.holds_gil and any(_TAKES_GIL.match(f.function) for f in self.frames[:10])
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(_BLOCKS.search(frame.function) for frame in self.frames[:4])
+
+    def to_json(self) -> dict[str, Any]:
+        frames = [frame.to_json() for frame in self.frames]
+        return {**vars(self), "frames": frames, "waits_for_gil": self.waits_for_gil}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Thread:
+        frames = [Frame(**frame) for frame in record["frames"]]
+        return cls(record["number"], record["pid"], record["tid"], frames, record["holds_gil"])
+
+
+def _named(threads: Sequence[Thread]) -> str:
+    numbers = [thread.number for thread in threads[:8]] + ["..."] * (len(threads) > 8)
+    return f"thread{'s' * (len(threads) > 1)} {', '.join(numbers)}"
+
+
+def gil_lines(threads: Sequence[Thread]) -> list[str]:
+    """For each process whose GIL is held: by whom, and who waits."""
+    lines = []
+    for holder in (thread for thread in threads if thread.holds_gil):
+        waiting = [t for t in threads if t.pid == holder.pid and t.waits_for_gil]
+        line = f"thread {holder.number} holds the GIL"
+        if waiting:
+            line += f", and {_named(waiting)} wait{'s' * (len(waiting) == 1)} for it"
+        if waiting and holder.is_blocked:
+            line += (
+                ". The holder is waiting too, which suggests a deadlock: release the GIL there, "
+                "with py::gil_scoped_release"
+            )
+        lines.append(line)
+    return lines
+
+
+def groups(threads: Sequence[Thread]) -> list[list[Thread]]:
+    """Those with Python frames or the user's code come first."""
+    found: dict[Any, list[Thread]] = {}
+    for thread in threads:
+        found.setdefault((thread.holds_gil, *map(str, thread.frames)), []).append(thread)
+    return sorted(found.values(), key=lambda group: not any(f.is_users for f in group[0].frames))
+
+
+def text(threads: Sequence[Thread], fold: bool = True) -> str:
+    parts = ["\n".join(gil_lines(threads)) or "no thread holds the GIL"]
+    for group in groups(threads):
+        first = group[0]
+        state = " (holds the GIL)" * first.holds_gil + " (waits for the GIL)" * first.waits_for_gil
+        count = f"{len(group)} alike: " * (len(group) > 1)
+        parts.append(
+            "\n".join([f"{count}{_named(group)}{state}", *stacks.lines(first.frames, fold)])
+        )
+    return "\n\n".join(parts)

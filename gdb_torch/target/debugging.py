@@ -1,0 +1,51 @@
+"""What Python code can ask of a debugger. Each is harmless when there is none."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+
+_SET_PTRACER, _ANYONE = 0x59616D61, -1
+
+
+def is_debugged() -> bool:
+    """Whether gdb or cuda-gdb holds this process. A tracer such as strace does not count."""
+    with suppress(OSError), open("/proc/self/status") as status:
+        tracer = re.findall(r"TracerPid:\t(\d+)", status.read())[0]
+        with open(f"/proc/{tracer}/comm") as name:
+            return "gdb" in name.read()
+    return False
+
+
+def breakpoint() -> None:
+    """Stop here in gdb or cuda-gdb, where torch-tensor-repr takes the names of Python's locals."""
+    if is_debugged():
+        signal.pthread_kill(threading.get_ident(), signal.SIGTRAP)
+
+
+def allow_debugger() -> None:
+    """Let any process of the same user attach, where Yama would allow only an ancestor."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).prctl(_SET_PTRACER, ctypes.c_ulong(_ANYONE), 0, 0, 0)
+
+
+def wait_for_debugger(timeout: float | None = 60) -> bool:
+    """Wait for "gdb-torch attach", for `timeout` seconds or with None for ever; True if it came."""
+    if not is_debugged():
+        allow_debugger()
+        limit = "" if timeout is None else f" for {timeout:g} s"
+        command = f"gdb-torch attach {os.getpid()}"
+        print(f"waiting{limit} on {socket.gethostname()}: {command}", file=sys.stderr, flush=True)
+    started = time.monotonic()
+    while not is_debugged():
+        if timeout is not None and time.monotonic() - started >= timeout:
+            return False
+        time.sleep(0.05)
+    return True

@@ -1,0 +1,85 @@
+"""gdb-torch attach and case A7, and what Python code can ask of a debugger."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from harness import GDB, GDB_TORCH, Debugger, ex, run, succeed
+
+import gdb_torch
+from gdb_torch.cli import attach
+
+ATTACH = [*GDB_TORCH, "attach", "--debugger", GDB, "--batch"]
+
+
+@contextmanager
+def waiting(before="", after=""):
+    script = (
+        f"{before}\nimport gdb_torch\nprint(gdb_torch.wait_for_debugger(), flush=True)\n{after}"
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], text=True, **pipes) as process:
+        try:
+            assert process.stderr.readline().endswith(f"gdb-torch attach {process.pid}\n")
+            yield process
+        finally:
+            process.kill()
+
+
+def test_attach_runs_to_a_breakpoint_and_leaves_the_program_running(failing):
+    with waiting(failing, "ops.check_rows(points, 2); print(input())") as process:
+        commands = ex("print points", "torch-bt")
+        output = succeed(*ATTACH, "-b", "errors::check_rows", *commands, process.pid)
+        assert "= Tensor float32[2, 3] cpu {0, 1, 2" in output and "python  <module>" in output
+        assert process.communicate("unharmed\n", timeout=60)[0] == "True\nunharmed\n"
+
+
+def test_cuda_gdb_attaches_to_a_process_without_cuda(cuda_gdb_path):
+    with waiting(after="input()") as process:
+        output = succeed(*ATTACH, "--debugger", cuda_gdb_path, *ex("torch-bt"), process.pid)
+        assert "python  wait_for_debugger" in output and process.poll() is None
+
+
+def test_with_no_debugger_the_calls_are_harmless():
+    assert gdb_torch.breakpoint() is None and not gdb_torch.is_debugged()
+    assert gdb_torch.wait_for_debugger(timeout=0.1) is False
+
+
+def refused(pid, **options):
+    finished = run(*ATTACH, pid, **options)
+    assert finished.returncode == 2 and finished.stdout.count("\n") == 1, finished.stdout
+    return finished.stdout
+
+
+def test_no_such_process():
+    assert "there is no such process" in refused(2**22 + 1)
+
+
+def test_a_process_that_is_traced_already():
+    with waiting() as process, Debugger("-p", process.pid, source=False) as gdb:
+        assert f"process {gdb.process.pid} is tracing it already" in refused(process.pid)
+
+
+def test_a7_a_real_refusal_is_explained():
+    def give_up_tracing_rights():
+        for capability in range(41):
+            ctypes.CDLL(None).prctl(24, capability, 0, 0, 0)  # PR_CAPBSET_DROP, for root.
+
+    undumpable = "import ctypes, time; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)"
+    with waiting(undumpable) as process:
+        assert '"gdb-torch run"' in refused(process.pid, preexec_fn=give_up_tracing_rights)
+
+
+@pytest.mark.parametrize(("scope", "way"), [(1, "allow_debugger()"), (2, "gdb-torch core")])
+def test_a7_each_yama_scope_has_a_way_without_root(scope, way):
+    assert way in attach.explain_denial(os.geteuid(), os.geteuid(), scope)
+
+
+@pytest.mark.parametrize("content", [b"", b"\x7fELF\2\1\1" + bytes(9) + b"\4\0\x3e\0" + bytes(9)])
+def test_a_file_that_is_no_usable_core(tmp_path, content):
+    (tmp_path / "core").write_bytes(content)
+    finished = run(*GDB_TORCH, "core", "--batch", tmp_path / "core")
+    assert finished.returncode == 2 and finished.stdout.count("\n") == 1

@@ -1,0 +1,68 @@
+"""Case C6 and other failures on a real GPU, and children under cuda-gdb."""
+
+import pytest
+from harness import GDB_TORCH, PROGRAMS, debug, ex, last_json, nvcc, run, succeed
+from test_attach import waiting
+
+from gdb_torch.cli import debuggers
+
+pytestmark = pytest.mark.gpu
+
+IMPORT = "from tiny_rasterizer import *; from tiny_rasterizer import scenes"
+
+
+def on_gpu(*options, **more):
+    return debug(*options, debugger=debuggers.choose(None), **more)
+
+
+def test_c6_a_fault_names_its_kernel_line_thread_and_python_line(rasterizer):
+    script = rasterizer / "crash.py"
+    script.write_text(f"{IMPORT}\nset_guarded(False)\nrasterize(scenes.broken('cuda'))\n")
+    finished = on_gpu(*ex("torch-bt", "torch-why --json"), script=script)
+    why = last_json(finished.stdout)
+    assert finished.returncode == 1 and "error: CUDA exception: Warp" in finished.stdout
+    assert why["cuda"]["kernel"] == "tiny::gpu::identifyTileRanges"
+    assert why["frame"]["function"] == "tiny::markTileRange" and why["source"]
+    assert why["python_source"][-1] == "rasterize(scenes.broken('cuda'))"
+    assert why["splats"]["findings"][0]["rule"] == "unwritten-keys"
+    assert list(dict.fromkeys(frame["language"] for frame in why["stack"])) == [
+        "cuda",
+        "c++",
+        "python",
+    ]
+
+
+def test_a_device_assert_in_torch(tmp_path):
+    (tmp_path / "index.py").write_text("import torch\nt = torch.ones(3).cuda()\nt[t.long() + 9]\n")
+    why = last_json(on_gpu(*ex("torch-why --json"), script=tmp_path / "index.py").stdout)
+    assert why["type"] == "device assert" and "index" in why["cuda"]["kernel"]
+    assert why["python_source"] == ["t[t.long() + 9]"]
+
+
+def test_a_failed_launch_that_nothing_checks(tmp_path):
+    succeed(nvcc(), "-g", "-arch=native", "-o", tmp_path / "launch", PROGRAMS / "launch.cu")
+    finished = run(*GDB_TORCH, "run", "--batch", *ex("torch-why --json"), "--", tmp_path / "launch")
+    why = last_json(finished.stdout)
+    assert (why["kind"], why["frame"]["line"], finished.returncode) == ("launch", 8, 1)
+
+
+def test_a6_a_kernel_in_a_child_of_a_process_that_uses_cuda(rasterizer):
+    child = f"import torch; {IMPORT}; rasterize(scenes.healthy('cuda'))"
+    script = f"""
+        import subprocess, sys, torch
+        torch.ones(1).cuda()
+        sys.exit(subprocess.call([sys.executable, "-c", {child!r}]) + 5)
+    """
+    commands = ex("print P", "delete", "continue")
+    finished = on_gpu("-b", "preprocessCUDA", *commands, script=script, cwd=rasterizer)
+    assert "$1 = 2000" in finished.stdout and finished.returncode == 5
+
+
+def test_attach_reads_device_tensors():
+    before = (
+        "import torch; t = torch.arange(3).cuda()\ndef hold(x): gdb_torch.breakpoint(); input()"
+    )
+    with waiting(before, "hold(t)") as process:
+        commands = ex("continue", "torch-tensor-repr x")
+        output = succeed(*GDB_TORCH, "attach", "--batch", *commands, process.pid)
+        assert "tensor([0, 1, 2], device='cuda:0')" in output and process.poll() is None

@@ -1,0 +1,131 @@
+"""Cases C4 and C5 across ranks: real torchrun and gloo, on loopback."""
+
+import json
+import random
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import GDB, GDB_TORCH, ROOT, debug, last_json, run
+
+TRAIN = ROOT / "examples/ranks/train.py"
+STORED = Path(__file__).with_name("stored") / "reports-1"
+TORCHRUN = Path(sys.executable).with_name("torchrun")
+RUN = [*GDB_TORCH, "run", "--debugger", GDB]
+
+
+def two_nodes(folder, fault, *options, ranks=(2, 1)):
+    """The first node's gdb-torch starts torchrun, and the second's is started by it."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    nodes = []
+    for node, count in enumerate(ranks):
+        ours = [*RUN, "--report", folder / str(node), *options]
+        torchrun = [TORCHRUN, "--nnodes=2", f"--node-rank={node}", f"--nproc-per-node={count}"]
+        torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+        inside = [*torchrun, "--no-python", *ours, "--batch", "--", sys.executable]
+        command = [*(inside if node else [*ours, "--", *torchrun]), TRAIN, fault]
+        with open(folder / f"log-{node}", "w") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            nodes.append(subprocess.Popen([*map(str, command)], cwd="/", **streams))
+    try:
+        return [node.wait(timeout=240) for node in nodes]
+    finally:
+        for node in nodes:
+            node.terminate()
+
+
+def report(*folders):
+    text, record = (run(*GDB_TORCH, "report", *flag, *folders) for flag in ([], ["--json"]))
+    assert text.returncode == record.returncode
+    return text.returncode, text.stdout, last_json(record.stdout)
+
+
+def test_c4_the_first_failure_among_its_echoes(tmp_path):
+    assert two_nodes(tmp_path, "shape") == [1, 1]
+    status, text, job = report(tmp_path / "0", tmp_path / "1")
+    assert status == 1 and text.startswith("rank 1 of 3 failed first")
+    first = job["first_failure"]
+    assert first["message"].startswith("mat1 and mat2 shapes cannot be multiplied")
+    assert first["python"][-1]["function"] == "load_batch" and job["odd_ranks"] == [1]
+    assert all(rank["state"] in ("failed", "terminated") for rank in job["ranks"])
+
+
+def test_c5_the_rank_that_is_out_of_step(tmp_path):
+    assert two_nodes(tmp_path, "stall", "--hang-after", "8") == [1, 1]
+    status, text, job = report(tmp_path / "0", tmp_path / "1")
+    assert (status, job["odd_ranks"]) == (1, [1])
+    assert text.startswith("the job is stuck: rank 1 differs from the others")
+    places = {tuple(group["ranks"]): group["place"][0] for group in job["stacks"]}
+    assert places[1,].startswith("load_batch") and places[0, 2].startswith("all_reduce")
+
+
+def test_a_report_survives_being_told_to_end(tmp_path):
+    script = """
+        import os, signal, time
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(9))
+        def waiting(): os.kill(os.getppid(), signal.SIGTERM); time.sleep(60)
+        waiting()
+    """
+    assert debug("--report", tmp_path, script=script).returncode == 9
+    status, text, _ = report(tmp_path)
+    assert status == 1 and "rank 0: told to end in waiting" in text
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "line"),
+    [
+        ("pass", 0, "every rank exited normally"),
+        ("raise KeyError('lost')", 1, "error: KeyError: lost"),
+        ("raise SystemExit(4)", 1, "error: exit status 4"),
+        ("import os; os.kill(os.getpid(), 9)", 1, "error: SIGKILL"),
+    ],
+)
+def test_each_way_to_end(tmp_path, script, status, line):
+    debug("--report", tmp_path, script=script)
+    found, text, _ = report(tmp_path)
+    assert found == status and line in text
+
+
+def test_only_the_interactive_rank_stops(tmp_path):
+    (tmp_path / "job.py").write_text("import os; os.getppid(); print('rank', os.environ['RANK'])")
+    options = ["--interactive-rank", "1", "-b", "getppid", "--", TORCHRUN, "--standalone"]
+    typed = "python import os; print('stopped in', os.environ['RANK'])\ncontinue\nquit\n"
+    job = ["--nproc-per-node=2", "--local-addr=127.0.0.1", tmp_path / "job.py"]
+    finished = run(*RUN, *options, *job, stdin=None, input=typed)
+    assert finished.returncode == 0 and finished.stdout.count("Breakpoint 1,") == 1
+    assert all(text in finished.stdout for text in ("stopped in 1", "rank 0", "rank 1"))
+
+
+def test_reports_of_format_1_open():
+    status, text, job = report(STORED)
+    assert (status, job["first_failure"]["rank"], job["world_size"]) == (1, 1, 3)
+    assert "torch.ones(2, 3) @ torch.ones(2, 3)" in text
+
+
+def test_a_damaged_report_gets_one_line(tmp_path):
+    from gdb_torch.errors import Error
+    from gdb_torch.failures import reports
+
+    assert run(*GDB_TORCH, "report", tmp_path).returncode == 2
+    file, whole = tmp_path / "rank-1.json", (STORED / "rank-1.json").read_text()
+    file.write_text(whole[:200])
+    finished = run(*GDB_TORCH, "report", tmp_path)
+    assert finished.returncode == 2 and finished.stdout.count("\n") == 1
+    assert f"{file} is not a usable report" in finished.stdout
+
+    generator = random.Random(0)
+    for _ in range(300):
+        record = json.loads(whole)
+        holder = generator.choice([record, record["failure"], record["failure"]["stack"][0]])
+        holder[generator.choice(sorted(holder))] = generator.choice([None, -1, "\x1b", [], [3], {}])
+        file.write_text(json.dumps(record))
+        try:
+            job = reports.Job([reports.read(file)])
+        except Error as error:
+            assert str(file) in str(error)
+        else:
+            assert "\x1b" not in job.text() and json.dumps(job.to_json())
