@@ -5,3 +5,4 @@
 #include "autoload.h"
 #include "layout.h"
 #include "repr.h"
+#include "uncaught.h"

@@ -24,6 +24,7 @@ class Plan:
     attach: int = 0
     resume: bool = False  # After attaching.
     report: str = ""  # The folder for this rank's report.
+    syscalls: str = ""  # The file to log them in.
     hang_after: float = 0
     shared: str = ""  # The folder through which debuggers of one program take turns.
     is_childs: bool = False  # Whether another debugger started the program's first process.

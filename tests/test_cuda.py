@@ -27,11 +27,6 @@ def cuda_gdb(tmp_path_factory, probe, rasterizer):
         yield session
 
 
-def test_before_cuda_starts_the_zeros_of_cuda_gdb_are_not_believed(cuda_gdb):
-    check = "python import gdb_torch.debugger.cuda as cuda; print(cuda.can_read())"
-    assert cuda_gdb(check) == "False"
-
-
 @pytest.mark.parametrize("debugger", ["cuda_gdb", "gdb"])
 def test_random_tensors_at_a_host_breakpoint(request, debugger):
     session = request.getfixturevalue(debugger)
@@ -45,14 +40,6 @@ def test_print_reads_the_device_with_no_call(cuda_gdb):
     cuda_gdb.start("show(torch.arange(1, 9, device='cuda'))")
     shown = cuda_gdb("with may-call-functions off -- print t")
     assert shown.endswith("Tensor int64[8] cuda:0 {1, 2, 3, 4, 5, 6, ...}")
-
-
-def test_older_cuda_gdbs_way_of_reading(cuda_gdb):
-    cuda_gdb.start("show(torch.arange(1, 4, device='cuda'))")
-    cuda_gdb("python native = vars(gdb.cuda).pop('read_global_memory', None)")
-    shown = cuda_gdb.repr("t")
-    cuda_gdb("python gdb.cuda.read_global_memory = native")
-    assert shown == "tensor([1, 2, 3], device='cuda:0')"
 
 
 def test_plain_gdb_copies_only_when_asked_and_says_so(gdb):

@@ -1,5 +1,7 @@
 """Case C6 and other failures on a real GPU, and children under cuda-gdb."""
 
+import sys
+
 import pytest
 from harness import GDB_TORCH, PROGRAMS, debug, ex, last_json, nvcc, run, succeed
 from test_attach import waiting
@@ -30,6 +32,21 @@ def test_c6_a_fault_names_its_kernel_line_thread_and_python_line(rasterizer):
         "c++",
         "python",
     ]
+
+
+def test_c6_the_same_from_core_files(rasterizer, tmp_path):
+    script = tmp_path / "crash.py"
+    script.write_text(
+        f"import sys; sys.path.insert(0, {str(rasterizer)!r})\n"
+        f"{IMPORT}\nset_guarded(False)\nrasterize(scenes.broken('cuda'))\n"
+    )
+    run(*GDB_TORCH, "run", "--gpu-core", "full", "--", sys.executable, script, cwd=tmp_path)
+    cores = [*tmp_path.glob("core*"), *tmp_path.glob("gpu-core*")]
+    assert len(cores) == 2, "the system's core_pattern must put cores in the working folder"
+    why = last_json(succeed(*GDB_TORCH, "core", "--batch", *ex("torch-why --json"), *cores))
+    assert why["cuda"]["kernel"] == "tiny::gpu::identifyTileRanges" and why["source"]
+    assert why["python_source"][-1] == "rasterize(scenes.broken('cuda'))"
+    assert why["splats"]["findings"][0]["rule"] == "unwritten-keys"
 
 
 def test_a_device_assert_in_torch(tmp_path):

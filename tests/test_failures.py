@@ -4,10 +4,25 @@ import os
 import random
 import re
 import shlex
+import shutil
+import signal
 import sys
 
 import pytest
-from harness import GDB, GDB_TORCH, ROOT, Debugger, debug, ex, last_json, succeed
+from harness import (
+    GDB,
+    GDB_TORCH,
+    ROOT,
+    Debugger,
+    built,
+    debug,
+    ex,
+    last_json,
+    run,
+    succeed,
+    torch_flags,
+    torch_libraries,
+)
 from test_splat_inspect import SET_UP
 
 from gdb_torch.failures import hints, stacks
@@ -48,6 +63,14 @@ def test_c1_an_abort_from_a_worker_thread(failing, tmp_path):
     core.unlink()
     assert_is_the_check(later, 7)
     assert later["python"] == why["python"]
+
+
+def test_c1_both_shapes_after_fifty_handled_exceptions(failing):
+    handled = "for _ in range(50):\n try: ops.mismatch(points, points)\n except RuntimeError: pass"
+    output = debug(script=f"{failing}\n{handled}\nops.mismatch_in_thread(points)").stdout
+    (report,) = output.split("\nerror: ")[1:]
+    assert re.search(r"from errors::mismatch at .*ops.cpp:\d+(.*\n)+ +> .*left.mm\(right\)", report)
+    assert f"left = {POINTS}" in report and "right = Tensor float32[4, 6]" in report
 
 
 def test_c2_a_rethrow_that_terminates_shows_the_original_throw(failing):
@@ -291,3 +314,24 @@ def test_merging_keeps_every_frame_in_order():
 )
 def test_short_names(name, short):
     assert stacks.short_name(name) == short
+
+
+def test_with_no_debugger_the_header_names_the_line(failing, tmp_path):
+    source = ROOT / "csrc/uncaught.h"
+    library = built(
+        "uncaught.so",
+        "-shared",
+        "-g",
+        *torch_flags(),
+        "-xc++",
+        source,
+        "-xnone",
+        *torch_libraries(),
+    )
+    loads = "".join(f"ctypes.CDLL({str(shutil.copy(library, tmp_path / n))!r}); " for n in "ab")
+    script = f"{failing}; import ctypes; {loads} ops.in_thread(points)"
+    finished = run(sys.executable, "-c", script)
+    assert finished.returncode == -signal.SIGABRT
+    first, second, third = finished.stdout.splitlines()
+    assert first == "error: c10::IndexError: expected 7 rows, got 2" and "nothing caught" in second
+    assert third == f"  in errors::check_rows at {ROOT}/examples/errors/ops.cpp:{CHECK_LINE}"

@@ -16,7 +16,7 @@ TORCHRUN = Path(sys.executable).with_name("torchrun")
 RUN = [*GDB_TORCH, "run", "--debugger", GDB]
 
 
-def two_nodes(folder, fault, *options, ranks=(2, 1)):
+def two_nodes(folder, fault, *options, ranks=(2, 2)):
     """The first node's gdb-torch starts torchrun, and the second's is started by it."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -47,7 +47,7 @@ def report(*folders):
 def test_c4_the_first_failure_among_its_echoes(tmp_path):
     assert two_nodes(tmp_path, "shape") == [1, 1]
     status, text, job = report(tmp_path / "0", tmp_path / "1")
-    assert status == 1 and text.startswith("rank 1 of 3 failed first")
+    assert status == 1 and text.startswith("rank 1 of 4 failed first")
     first = job["first_failure"]
     assert first["message"].startswith("mat1 and mat2 shapes cannot be multiplied")
     assert first["python"][-1]["function"] == "load_batch" and job["odd_ranks"] == [1]
@@ -55,7 +55,7 @@ def test_c4_the_first_failure_among_its_echoes(tmp_path):
 
 
 def test_c5_the_rank_that_is_out_of_step(tmp_path):
-    assert two_nodes(tmp_path, "stall", "--hang-after", "8") == [1, 1]
+    assert two_nodes(tmp_path, "stall", "--hang-after", "8", ranks=(2, 1)) == [1, 1]
     status, text, job = report(tmp_path / "0", tmp_path / "1")
     assert (status, job["odd_ranks"]) == (1, [1])
     assert text.startswith("the job is stuck: rank 1 differs from the others")

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
+import shlex
 import sys
 
 import pexpect
 import pytest
-from harness import GDB, GDB_TORCH, run
+from harness import GDB, GDB_TORCH, debug, run
 
 RUN = [*GDB_TORCH, "run", "--debugger", GDB]
 ARGUMENTS = [
@@ -162,3 +164,33 @@ def test_a_terminal_session_through_a_shell_script(tmp_path, probe):
         terminal.expect(r"hit Breakpoint 1")
         terminal.sendline("with confirm off -- quit")
         terminal.expect(pexpect.EOF)
+
+
+def test_system_calls_are_logged(tmp_path):
+    script = "import os; os.path.exists('/no such'); os.isatty(os.open('/dev/null', 0)); os.abort()"
+    assert debug("--syscalls", tmp_path / "log", script=script).returncode == 1
+    log = (tmp_path / "log").read_text()
+    assert re.search(r"stat\w*\(.*'/no such'.*\) = -1 ENOENT\n", log)
+    assert re.search(r"ioctl\(\d+</dev/null>, 0x\w+, 0x\w+\) = -1 ENOTTY\n", log)
+
+
+@pytest.mark.parametrize("end", ["os.abort()", "os._exit(0)", "os.kill(os.getpid(), 9)"])
+def test_the_terminal_is_left_sane(end):
+    script = f"import os, tty; tty.setraw(0); os.write(1, b'\\033[?25l'); {end}"
+    command = shlex.join([*RUN, "--batch", "--", sys.executable, "-c", script])
+    shell = ["-c", f"stty -g; {command}; stty -g"]
+    env = {**os.environ, "TERM": "xterm"}
+    with pexpect.spawn("sh", shell, encoding="utf-8", timeout=60, env=env, cwd="/") as terminal:
+        output = terminal.read()
+    before, after = re.findall(r"(?:[\da-f]+:){20,}", output)
+    assert before == after and output.rfind("\033[?25h") > output.rfind("\033[?25l") > 0
+
+
+@pytest.mark.parametrize(("preset", "has_tensors"), [("small", False), ("full", True)])
+def test_the_presets_for_gpu_cores(tmp_path, preset, has_tensors):
+    finished = run(*RUN, "--gpu-core", preset, "--", sys.executable, "-c", REPORT, cwd=tmp_path)
+    env = json.loads(finished.stdout.splitlines()[-1])[1]
+    assert env["CUDA_ENABLE_COREDUMP_ON_EXCEPTION"] == "1"
+    assert env["CUDA_COREDUMP_FILE"].startswith(str(tmp_path))
+    assert ("skip_global_memory" not in env["CUDA_COREDUMP_GENERATION_FLAGS"]) == has_tensors
+    assert ("expect gigabytes" in finished.stdout) == has_tensors

@@ -38,6 +38,10 @@ void mismatch(const at::Tensor& left, const at::Tensor& right) {
   const at::Tensor product = left.mm(right);
 }
 
+void mismatch_in_thread(const at::Tensor& points) {
+  std::thread(mismatch, points, points.repeat({2, 2})).join();
+}
+
 struct Tagged {
   virtual ~Tagged() = default;
   long tag = 1;
@@ -63,6 +67,7 @@ TORCH_LIBRARY(errors, library) {
   library.def("in_parallel", in_parallel);
   library.def("passed_on", passed_on);
   library.def("mismatch", mismatch);
+  library.def("mismatch_in_thread", mismatch_in_thread);
   library.def("standard", standard);
   library.def("asserts", asserts);
   library.def("crash", crash);

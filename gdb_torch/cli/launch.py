@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
-import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -110,7 +109,4 @@ def become(
         *("-ex", f"python {session}.start({plan.to_json()!a})"),
         *rest,
     ]
-    sys.stdout.flush()
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
-        signal.signal(ignored, signal.SIG_DFL)
-    os.execve(debugger, arguments, environment)
+    program.become(arguments, environment)

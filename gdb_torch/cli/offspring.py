@@ -11,7 +11,6 @@ import json
 import os
 import shlex
 import shutil
-import signal
 import sys
 import tempfile
 import time
@@ -74,9 +73,7 @@ def _restore(saved: Path, command: list[str]) -> NoReturn:
     for number, copy in streams:
         os.dup2(copy, number)
         os.close(copy)
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored, signal.SIG_DFL)
-    os.execve(command[0], command, environment)
+    program.become(command, environment)
 
 
 def _attach(debugger: str, plan: Plan, first: dict[str, Any]) -> None:

@@ -6,7 +6,10 @@ import os
 import re
 import shlex
 import shutil
+import signal
+import sys
 from dataclasses import dataclass
+from typing import NoReturn
 
 from ..errors import Error
 
@@ -70,3 +73,10 @@ def carry(environment: dict[str, str], extra: dict[str, str]) -> tuple[dict[str,
     carried = {carrier: environment[name] for carrier, name in carriers.items()}
     # gdb starts the program through $SHELL, and the user's would read its start-up files.
     return {**environment, **carried, "SHELL": "/bin/sh"}, " ".join(words)
+
+
+def become(argv: list[str], environment: dict[str, str]) -> NoReturn:
+    sys.stdout.flush()
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execve(argv[0], argv, environment)

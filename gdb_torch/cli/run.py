@@ -16,7 +16,7 @@ import sys
 from dataclasses import replace
 
 from ..errors import Error
-from . import debuggers, launch, torchrun
+from . import debuggers, dumping, launch, torchrun
 
 
 def _seconds(text: str) -> float:
@@ -56,6 +56,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=int,
         help="give this rank the prompt, the breakpoints and the commands; the others run in batch",
     )
+    parser.add_argument("--syscalls", metavar="FILE", help="log the program's system calls")
+    parser.add_argument(
+        "--gpu-core",
+        choices=list(dumping.PRESETS),
+        help="use no debugger, and write cores at a CUDA exception; only full has the tensors",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
@@ -63,6 +69,13 @@ def execute(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
+    if options.gpu_core:
+        debugging = ("breakpoints", "catches", "commands", "report", "hang_after", "syscalls")
+        if any(getattr(options, name) for name in debugging):
+            raise Error(
+                "--gpu-core runs with no debugger, so it takes none of a debugger's options"
+            )
+        dumping.start(command, options.gpu_core, options.synchronous)
     debugger = debuggers.choose(options.debugger)
     report = os.path.abspath(options.report) if options.report else ""
     if report:
@@ -76,6 +89,10 @@ def execute(options: argparse.Namespace) -> int:
             command, [*own, "--debugger", debugger, *["--report", report] * bool(report)]
         )
     plan = replace(launch.plan_from(options), report=report, hang_after=options.hang_after or 0)
+    if options.syscalls:
+        suffix = f".{os.environ['RANK']}" if "RANK" in os.environ else ""
+        plan = replace(plan, syscalls=os.path.abspath(options.syscalls) + suffix)
+        open(plan.syscalls, "w").close()
     if options.interactive_rank not in (None, int(os.environ.get("RANK", 0))):
         plan = replace(plan, batch=True, breakpoints=[], catches=[], commands=[])
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -38,4 +38,4 @@ def start(command: list[str], options: list[str]) -> NoReturn:
     text = f'#!/bin/sh\nunset PYTHON_EXEC\nexec {shlex.join(rank)} "$@"\n'.encode()
     starter = paths.writable_cache("ranks") / hashlib.sha256(text).hexdigest()[:12]
     paths.write_atomically(starter, text, mode=0o700)
-    os.execve(started.argv[0], started.argv, {**environment, "PYTHON_EXEC": str(starter)})
+    program.become(started.argv, {**environment, "PYTHON_EXEC": str(starter)})

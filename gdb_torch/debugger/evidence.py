@@ -90,5 +90,5 @@ def _one_line(value: gdb.Value, with_values: bool) -> str:
 
 def select(frame: Frame | None) -> None:
     """Select the user's own frame, so that its variables are at hand."""
-    if frame and frame.file and (frame.language == CUDA) == bool(cuda.focus()):
-        frames.at_level(frame.level or 0).select()
+    if frame and frame.file and frame.level and (frame.language == CUDA) == bool(cuda.focus()):
+        frames.at_level(frame.level).select()

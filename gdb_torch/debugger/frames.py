@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import contextmanager, suppress
 from typing import Iterator
 
@@ -124,7 +125,8 @@ def not_reached(symbol: gdb.Symbol, frame: gdb.Frame) -> bool:
 
 def function_name(frame: gdb.Frame) -> str:
     """Without its parameters."""
-    return (frame.name() or "??").replace("(anonymous namespace)::", "").partition("(")[0]
+    name = (frame.name() or "??").replace("(anonymous namespace)::", "")
+    return re.sub(r"^void ", "", name).partition("(")[0]
 
 
 def is_interpreter(frame: gdb.Frame) -> bool:

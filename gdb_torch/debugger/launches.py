@@ -33,7 +33,7 @@ class _ApiError(gdb.Breakpoint):
         with suppress(Error, gdb.error):
             function = memory.objects.string(_variable("FuncNameAddr"))
             code = _variable("Code") & 0xFFFFFFFF
-            if function.startswith("cudaLaunch") and code in _ERRORS and settings.why.value:
+            if "Launch" in function and code in _ERRORS and settings.why.value:
                 stopped_at = f"{function} returned error {code}, {_ERRORS[code]}"
         return bool(stopped_at)
 

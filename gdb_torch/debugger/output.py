@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import traceback
+from contextlib import suppress
 
 import gdb
 
@@ -20,6 +21,14 @@ def progress(text: str) -> None:
     """Rewrite the status line of a terminal; empty text clears it."""
     if os.isatty(2):
         os.write(2, f"\r{text}\033[K".encode())
+
+
+def restore_terminal(_event: object = None) -> None:
+    """The debugger restores the terminal's modes, but not the cursor that a progress bar hid."""
+    terminal = next(filter(os.isatty, (2, 1)), None)
+    if terminal and os.environ.get("TERM") != "dumb":
+        with suppress(OSError):
+            os.write(terminal, b"\033[0m\033[?25h")
 
 
 def wants_colour(from_tty: bool) -> bool:

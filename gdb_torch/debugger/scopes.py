@@ -29,8 +29,8 @@ def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
     in_kernel = cuda.focus() is not None
     given = {role: (text, tensors.evaluate(text, _required)) for role, text in overrides.items()}
     thread = _gpu_thread() if in_kernel else None
-    found = _stack(frames.selected(), known, in_kernel)
     with frames.selection_kept():
+        found = _stack(frames.selected(), known, in_kernel)
         if not in_kernel or lazy.enter_host():
             found += _stack(gdb.newest_frame(), known, False) if in_kernel else []
             if not ("means" in given or _has_inputs(found, known)):
@@ -71,6 +71,7 @@ def _stack(top: gdb.Frame, known: dict[str, Profile], in_kernel: bool) -> list[S
             arguments = None if in_kernel else callers.from_registers(frame, known)
             found.append(arguments or Scope(function, in_kernel, False, {}))
             continue
+        frame.select()  # cuda-gdb finds a variable in a register only in the selected frame.
         variables = _variables(frame, names)
         found.append(
             Scope(function, in_kernel, True, variables, _passed(frame) if variables else "")
@@ -127,6 +128,8 @@ def describe(value: gdb.Value) -> Variable | None:
         except Absent:
             return ABSENT
     kind = values.plain_type(value.type)
+    if kind.code == gdb.TYPE_CODE_BOOL and int(values.present(value)) not in (0, 1):
+        return Problem("its register holds something else by now")
     if kind.code in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_ENUM):
         return int(values.present(value))
     if kind.code == gdb.TYPE_CODE_FLT:

@@ -17,6 +17,7 @@ from . import (
     output,
     stops,
     stubs,
+    syscalls,
     throws,
     unresolved,
     why,
@@ -27,6 +28,8 @@ from .turns import SharedTurns, Turns
 
 _FAILED, _UNUSABLE = 1, 2
 _SETTINGS = ("breakpoint pending on", "print thread-events off", "print inferior-events off")
+# torch makes dozens of driver calls that it expects to fail, and each would get a warning.
+_CUDA_SETTINGS = ("api_failures hide", "driver_logs off")
 _ROUTINE_SIGNALS = "SIGPIPE SIGTERM SIGHUP SIGUSR1 SIGUSR2 SIGCONT SIGXCPU"
 
 
@@ -100,6 +103,8 @@ class _Session:
         requests = [f"break {place}" for place in plan.breakpoints]
         if not all(map(_request, [*requests, *(f"torch-catch {each}" for each in plan.catches)])):
             return False
+        if plan.syscalls:
+            syscalls.log_to(plan.syscalls)
         if plan.opening:
             self.status, self.has_stopped = 0, True
             if not plan.commands:
@@ -185,6 +190,9 @@ def start(plan_json: str) -> None:
     stubs.is_wanted = why.always = True
     for setting in _SETTINGS:
         gdb.execute(f"set {setting}")
+    for setting in _CUDA_SETTINGS if cuda.is_cuda_gdb() else ():
+        with suppress(gdb.error):
+            gdb.execute(f"set cuda {setting}")
     gdb.execute(f"handle {_ROUTINE_SIGNALS} nostop noprint pass", to_string=True)
     if plan.exec_wrapper:
         gdb.execute("set exec-wrapper " + plan.exec_wrapper)
@@ -193,6 +201,8 @@ def start(plan_json: str) -> None:
     if plan.follow_children:
         children.follow()
     interludes.register()
+    for event in (gdb.events.stop, gdb.events.exited, gdb.events.gdb_exiting):
+        event.connect(output.restore_terminal)
     session = _Session(plan)
     unresolved.is_wanted = lambda: session.is_alone
     if plan.attach:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 import gdb
 
@@ -19,7 +20,24 @@ def compiled(most: int = _DEEPEST) -> list[Frame]:
     """The frames of the selected thread or kernel."""
     lazy.read_for_stack()
     language = CUDA if cuda.focus() else NATIVE
-    return [_describe(frame, language) for frame in frames.outwards(gdb.newest_frame(), most)]
+    found = [_describe(frame, language) for frame in frames.outwards(gdb.newest_frame(), most)]
+    for at in range(1, len(found)):
+        if "__device_stub" in found[at - 1].function:
+            found[at] = replace(found[at], is_stub=True)
+    return [*_fault(found[0]), *found] if language == CUDA else found
+
+
+def _fault(reported: Frame) -> list[Frame]:
+    """A warp runs on a little before its exception is noticed. The device keeps the true place."""
+    with suppress(gdb.error, RuntimeError):
+        pc = int(gdb.parse_and_eval("$errorpc"))
+        place, block = gdb.find_pc_line(pc), gdb.block_for_pc(pc)
+        while block and not block.function:
+            block = block.superblock
+        if pc and block and block.function and place.symtab and place.line != reported.line:
+            name = stacks.short_name(block.function.print_name)
+            return [Frame(CUDA, name, place.symtab.fullname(), place.line)]
+    return []
 
 
 def _describe(frame: gdb.Frame, language: str) -> Frame:

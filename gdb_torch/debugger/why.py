@@ -61,7 +61,7 @@ def _stopped(_event: gdb.StopEvent) -> None:
             before_showing()
             failure = stops.explain()
             announce(failure)
-            evidence.select(failure.frame if failure.stack[0].level == 0 else None)
+            evidence.select(failure.frame)
     except KeyboardInterrupt:
         pass
     except Exception as error:

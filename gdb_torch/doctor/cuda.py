@@ -13,8 +13,9 @@ from typing import Any
 from .report import Report, last_line, output_of
 
 _KERNEL = """
-__global__ void doctor_kernel(int answer) { __syncthreads(); }
-int main() { doctor_kernel<<<1, 1>>>(42); return cudaDeviceSynchronize(); }
+__device__ int answer = 42;
+__global__ void doctor_kernel() { answer += threadIdx.x; }
+int main() { doctor_kernel<<<1, 1>>>(); return cudaDeviceSynchronize(); }
 """
 
 
@@ -83,7 +84,7 @@ def _check_kernel_stop(report: Report, nvcc: str, cuda_gdb: str, architecture: s
         said = output_of(cuda_gdb, "-nx", "-batch", *options, str(program))
     works = report.facts["cuda-gdb stops in kernels"] = "$1 = 42" in said
     if works:
-        report.add("kernel stop", "ok", "cuda-gdb stopped in a kernel and read its parameter")
+        report.add("kernel stop", "ok", "cuda-gdb stopped in a kernel and read its memory")
     else:
         fix = "use the cuda-gdb that matches the driver; sandboxes such as gVisor cannot do this"
         report.add(

@@ -26,14 +26,14 @@ _PLUMBING = [
         ),
         (
             "runtime",
-            r"std::|__gnu_cxx::|__cxa|_start$|__device_stub|__cuda|cudaLaunch|libcudart",
+            r"std::|__gnu_cxx::|__cxa|_start$|gdb_torch_on_terminate|(__wrapper)?__device_stub|__cuda|cudaLaunch|libcudart",
             r"(libc|libm|libpthread|libstdc\+\+|libgcc_s|libgomp|libcuda\w*|ld-linux)[.-]",
         ),
     )
 ]
 _FOREIGN_SOURCE = re.compile(
     r"^/usr/(include|lib)/|/include/(c\+\+|ATen|c10|torch|pybind11|cccl|crt|cub|thrust)/"
-    r"|/(cuda[^/]*|cu\d+)/.*include/|/glm/|^/tmp/tmpxft"
+    r"|/(cuda[^/]*|cu\d+|toolchains)/(.*/)?include/|/glm/|^/tmp/tmpxft"
 )
 _TORCH = re.compile(r"lib(torch|c10|shm|caffe2|cu[a-zA-Z]+|nccl|mkl|uv)[._A-Z]")
 _RELAYS = re.compile(r"/gdb_torch/|/torch/(_ops|autograd/function|nn/modules/module)\.py$")
@@ -48,10 +48,13 @@ class Frame:
     line: int = 0
     library: str = ""
     level: int | None = None  # The debugger's number for it, in its thread or kernel.
+    is_stub: bool = False  # The host function that stands for a kernel, and has its name.
 
     @property
     def plumbing(self) -> str:
         """The machinery that it belongs to, or nothing for a frame worth showing."""
+        if self.is_stub:
+            return "runtime"
         name = os.path.basename(self.library)
         for part, functions, libraries in _PLUMBING if self.language != PYTHON else ():
             if functions.match(self.function) or (name and libraries.match(name)):

@@ -31,7 +31,8 @@ def in_tile(study: Study, x: int, y: int) -> tuple[Values, str]:
     x0, y0, x1, y1 = projection.rect.T
     covers = (x0 <= x) & (x < x1) & (y0 <= y) & (y < y1)
     indices = np.flatnonzero(covers & (projection.fate == model.VISIBLE))
-    return indices[np.argsort(projection.depth[indices], kind="stable")], "model"
+    # Keys sort by the depth's bits, so any behind the camera come last.
+    return indices[np.argsort(projection.depth[indices].view(np.uint32), kind="stable")], "model"
 
 
 def gaussians_of(study: Study, rows: Values) -> Values:
@@ -64,10 +65,11 @@ def pixel(study: Study, x: int, y: int) -> dict[str, Any]:
     power = -(conic[:, 0] * dx * dx + conic[:, 2] * dy * dy) / 2 - conic[:, 1] * dx * dy
     alphas = np.fmin(study.scene.profile.conventions["max_alpha"], opacity * np.exp(power))
 
+    blends_last = study.scene.profile.conventions.get("blends_last")
     contributors, transmittance, total = [], 1.0, np.zeros(1)
     for at in np.flatnonzero(~(power > 0) & (alphas >= _LEAST_ALPHA)):
         index, alpha = int(indices[at]), float(alphas[at])
-        if transmittance * (1 - alpha) < _LEAST_TRANSMITTANCE:
+        if transmittance * (1 if blends_last else 1 - alpha) < _LEAST_TRANSMITTANCE:
             break
         weight, colour = alpha * transmittance, _colour(study, index)
         owner, depth = int(gaussians_of(study, indices[[at]])[0]), depths(study)[index]

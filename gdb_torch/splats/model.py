@@ -27,6 +27,7 @@ FATES = (
 )
 VISIBLE, BEHIND, OUTSIDE, TRANSPARENT, DEGENERATE, UNWRITTEN = range(len(FATES))
 _CHUNK = 1 << 15  # Keeps the temporaries in the processor's cache.
+_CULL_BY_OPACITY = ("diff_gauss", "gsplat")
 _NEEDS = {
     "inria": ("width", "height", "tan_fovx", "tan_fovy", "tiles"),
     "diff_gauss": ("width", "height", "tan_fovx", "tan_fovy", "tiles"),
@@ -65,8 +66,8 @@ def project(
         raise Unavailable(
             "only the usual projection, by a pinhole camera with no mask, is modelled"
         )
-    if kind == "gsplat" and (scene.backward or scene.has("rows")):
-        raise Unavailable("its opacities are in scope only while it runs")
+    if kind in _CULL_BY_OPACITY and (scene.backward or scene.has("rows")):
+        raise Unavailable("it depends on the opacities, which are not in scope here")
     means = scene.inputs.get("means")
     if means and means.array and np.prod(means.array.shape[:-2]) > 1:
         raise Unavailable("a batch of scenes is not modelled")
@@ -74,7 +75,7 @@ def project(
         "means",
         *(["covariances"] if "covariances" in scene.inputs else ["scales", "rotations"]),
     ]
-    roles += ["opacities"] * (kind in ("diff_gauss", "gsplat") and "opacities" in scene.inputs)
+    roles += ["opacities"] * (kind in _CULL_BY_OPACITY and "opacities" in scene.inputs)
     rows = {role: shaped(role) for role in roles}
     camera = ("view", "intrinsics" if kind == "gsplat" else "projection")
     matrices = [shaped(role).astype(f32) for role in camera]
@@ -149,6 +150,7 @@ def _clipped(scene: Scene, edges: tuple[Values, Values]) -> Values:
 def _square(scene: Scene, centre: Values, radius: Values) -> Values:
     """The tiles around a centre, as Inria's rasterizer and its forks round them."""
     size, reach = f32(scene.numbers["tile_size"]), radius.astype(f32)
+    reach += f32(0.5) * (scene.profile.model == "diff_gauss")
     return _clipped(scene, ((centre - reach) / size, (centre + reach + (size - 1)) / size))
 
 

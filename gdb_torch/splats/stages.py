@@ -42,7 +42,7 @@ def locate(scene: Scene, stack: Stack) -> None:
 
 
 def _stage_of(scene: Scene, scope: Scope) -> str | None:
-    name = scope.function.partition("<")[0].rpartition("::")[2].rpartition(" ")[2]
+    name = scope.function.partition("<")[0].rpartition("::")[2]
     rules = scene.profile.stages
     return next((stage for stage in STAGES if re.match(rules[stage]["function"], name)), None)
 

@@ -14,4 +14,4 @@ export CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1
 CUDA_COREDUMP_FILE=ranges ./fault || true
 CUDA_COREDUMP_FILE=preprocess ./fault trap || true
 CUDA_COREDUMP_FILE=no-memory CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory ./fault trap || true
-tar -c --owner=0 --group=0 ranges preprocess no-memory | xz -6 > "$here/cores.tar.xz"
+tar -c --owner=0 --group=0 ranges preprocess no-memory | xz -9 > "$here/cores.tar.xz"

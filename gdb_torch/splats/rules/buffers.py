@@ -94,7 +94,7 @@ def check_point_list(study: Study) -> Iterator[Finding]:
     if study.has("point_list") and (
         bad := np.count_nonzero(study.values("point_list") >= study.scene.count)
     ):
-        message = f"{bad:,} entries of point_list are not Gaussians"
+        message = f"point_list names a Gaussian that does not exist, in {bad:,} of its entries"
         yield _broken(study, "id-out-of-range", "point_list", message)
 
 
