@@ -19,11 +19,11 @@ rasterize(scenes.healthy("cuda" if WITH_CUDA else "cpu", count={count}, degree=3
 """
 MEASURE = """
 import time
-from gdb_torch.debugger import memory, tensors
+from gdb_torch.debugger import memory, operands
 
 def read_bytes():
     for name in ("means3D", "opacity", "scales", "rotations", "sh"):
-        array = tensors.from_expression(name).elements()
+        array = operands.resolve(name).elements()
         memory.read(array.space, array.address, array.span)
 
 def seconds(action):

@@ -7,3 +7,8 @@ class Error(Exception):
 
 class Unavailable(Error):
     """A value exists, or may exist, but cannot be read or verified."""
+
+
+def harmless(text: str, keep: str = "\n\t") -> str:
+    """Text from a program or a file, with nothing in it that a terminal would act on."""
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)

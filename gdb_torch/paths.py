@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Iterator
+
+from .errors import Error
 
 PACKAGE = Path(__file__).resolve().parent
 LOADER = PACKAGE / "loader.py"
@@ -49,12 +53,40 @@ def environment_python(installed: Path) -> Path | None:
     return None
 
 
-def write_atomically(path: Path, content: bytes, mode: int | None = None) -> None:
-    """Replace `path` with `content`, or leave it as it was."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+@contextmanager
+def replacing(path: Path, mode: int | None = None) -> Iterator[Path]:
+    """A draft, which replaces `path` if the block ends well and otherwise disappears."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gdb-torch-") as folder:
         draft = Path(folder) / path.name
-        draft.write_bytes(content)
+        yield draft
         if mode or path.exists():
             draft.chmod(mode or path.stat().st_mode)
         draft.replace(path)
+
+
+def write_atomically(path: Path, content: bytes, mode: int | None = None) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, mode) as draft:
+        draft.write_bytes(content)
+
+
+def unused(name: str) -> Path:
+    """The first that does not exist of NAME.png, NAME-2.png and so on."""
+    path = Path(name).absolute()
+    others = (path.with_name(f"{path.stem}-{n}{path.suffix}") for n in itertools.count(2))
+    return next(each for each in itertools.chain([path], others) if not os.path.lexists(each))
+
+
+@contextmanager
+def saving(name: str | Path, force: bool) -> Iterator[Path]:
+    """`replacing`, for a file that the user named."""
+    path = Path(os.path.realpath(os.path.expanduser(name)))
+    if path.exists() and not (force and path.is_file()):
+        raise Error(
+            f"{path} exists; --force replaces it" if path.is_file() else f"{path} is no file"
+        )
+    try:
+        with replacing(path) as draft:
+            yield draft
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None

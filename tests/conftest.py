@@ -8,6 +8,7 @@ from harness import (
     HAS_GPU,
     PROGRAMS,
     ROOT,
+    Debugger,
     Session,
     built,
     torch_flags,
@@ -60,6 +61,20 @@ def failing():
 def libtorch_program():
     arguments = ["-g", "-DPROBE_MAIN", *torch_flags(), PROGRAMS / "probe.cpp", *torch_libraries()]
     return built("libtorch_program", *arguments)
+
+
+@pytest.fixture(scope="session")
+def types_program():
+    return built("types", "-g", *torch_flags(), PROGRAMS / "types.cpp", *torch_libraries())
+
+
+@pytest.fixture(scope="session")
+def types(types_program):
+    """Stopped among the variables of programs/types.cpp. Nothing may be called."""
+    with Debugger(types_program) as gdb:
+        for command in ("break stop_here", "run", "up", "set may-call-functions off"):
+            gdb(command)
+        yield gdb
 
 
 @pytest.fixture(scope="session")

@@ -153,3 +153,12 @@ def test_at_a_terminal(program, debugger):
         terminal.expect(r"Inferior 1 .* exited normally")
         terminal.sendline("quit")
         terminal.expect(pexpect.EOF)
+
+
+def test_a_script_that_runs_one_program_after_another(program, tmp_path):
+    script = program("fork", "ops.check_rows(points, int(sys.argv[1]))")
+    (tmp_path / "all.sh").write_text(f"for n in 2 3; do {sys.executable} {script} $n; done")
+    options = ["-b", "errors::check_rows if rows == 3", *ex("print rows", "continue")]
+    output = debug(*options, script=tmp_path / "all.sh", python="sh").stdout
+    assert "$1 = 3" in output and "error: c10::IndexError: expected 3 rows" in output
+    assert "Error in re-setting" not in output

@@ -48,6 +48,21 @@ def test_splat_inspect_reads_a_kernels_parameters(trapped):
     assert (trapped("cuda kernel block thread"), trapped("frame")) == before
 
 
+def test_a_kernels_pointers_arrays_and_vectors(trapped, tmp_path):
+    trapped("frame function tiny::gpu::preprocessCUDA")
+    trapped(f"torch-tensor-save orig_points[:P] {tmp_path}/means.npy")
+    statistics = trapped.json("torch-tensor-stats --json --shape P,6 cov3D_precomp[:, 0]")
+    shown = [trapped.repr(operand) for operand in ("grid", "camera.viewmatrix[:2]")]
+    is_negative = trapped.print("$torch_min(cov3D_precomp, 6 * P) < 0")
+    trapped("frame 0")
+    wanted = MEANS.astype(np.float32)
+    wanted[270, 2] = -1
+    np.testing.assert_array_equal(np.load(tmp_path / "means.npy"), wanted)
+    assert (statistics["shape"], statistics["min"]) == ([300], np.float32(-0.01))
+    assert shown[0].startswith("tensor([4, 3], device='cuda'") and is_negative in ("true", "1")
+    assert shown[1] == "tensor([1., 0.], device='cuda')"
+
+
 def test_older_cuda_gdbs_way_of_reading(trapped):
     wanted = trapped.json("splat-inspect --json")
     trapped("python native = vars(gdb.cuda).pop('read_global_memory')")

@@ -101,7 +101,7 @@ def test_breakpoints_work_through_scripts(tmp_path, probe, kind):
         ("import os; os.getppid(); os.abort()", ["-b", "getppid"], 0),
         ("import os; os.getppid(); os.abort()", ["-b", "getppid", "-ex", "continue"], 1),
         ("import os; os.abort()", ["-ex", "continue"], 1),
-        ("import os; r, w = os.pipe(); os.close(r); os.write(w, b'x')", ["-ex", "quit 9"], 1),
+        ("import os, signal; os.kill(os.getpid(), signal.SIGPIPE)", ["-ex", "quit 9"], 0),
     ],
 )
 def test_exit_status(code, options, status):

@@ -1,18 +1,23 @@
-"""From an array descriptor to a NumPy array."""
+"""From an array descriptor to NumPy arrays, whole or in pieces."""
 
 from __future__ import annotations
 
+import math
+import tempfile
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Unavailable
 from ..tensors import dtypes
-from ..tensors.array import Array, Reader
+from ..tensors.array import Array, Reader, contiguous_strides
+from ..tensors.slicing import index
 
 _LARGEST_WASTE = 8 << 20
+_TILE = 1 << 20  # Elements.
 
 
 def load(array: Array, read: Reader) -> NDArray[Any]:
@@ -40,6 +45,9 @@ def _stored(array: Array, read: Reader) -> NDArray[Any]:
     shape = (*array.shape, array.dtype.size // component.itemsize)
     if not array.numel:
         return np.empty(shape, component)
+    array, reversed_axes = array.forwards()
+    if reversed_axes:
+        return np.flip(_stored(array, read), reversed_axes)
     if array.span > array.numel * array.dtype.size + _LARGEST_WASTE:
         # A thin slice of something large: halve it along its longest step.
         axis = max((a for a, n in enumerate(array.shape) if n > 1), key=array.strides.__getitem__)
@@ -60,3 +68,67 @@ def _halves(array: Array, axis: int) -> list[Array]:
         )
         for start, stop in ((0, size // 2), (size // 2, size))
     ]
+
+
+def tiles(*arrays: Array) -> Iterator[tuple[slice, ...]]:
+    """Cuts arrays of one shape into pieces of bounded size, each near itself in all of them."""
+    shape = arrays[0].shape
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    orders = {tuple(sorted(long, key=lambda axis: -abs(a.strides[axis]))) for a in arrays}
+    order = orders.pop() if len(orders) == 1 else None
+    waiting = [tuple(range(size) for size in shape)] if arrays[0].numel else []
+    while waiting:
+        box = waiting.pop()
+        if math.prod(map(len, box)) <= _TILE:
+            yield tuple(slice(side.start, side.stop) for side in box)
+            continue
+        longest = max(long, key=lambda axis: len(box[axis]))
+        axis = next(a for a in order if len(box[a]) > 1) if order else longest
+        half = len(box[axis]) // 2
+        waiting += [
+            (*box[:axis], part, *box[axis + 1 :]) for part in (box[axis][half:], box[axis][:half])
+        ]
+
+
+def bits(array: Array, read: Reader) -> NDArray[Any]:
+    """The elements as torch would store them, with lazy negation and conjugation carried out."""
+    stored = np.array(_stored(array, read), order="C")
+    if array.dtype.kind == "int" and array.negative:
+        return -stored
+    if array.negative or array.conjugate:
+        words = stored.view(f"u{stored.itemsize}")
+        signs = [array.negative, array.negative != array.conjugate][: stored.shape[-1]]
+        words ^= np.array(signs, words.dtype) << words.dtype.type(8 * stored.itemsize - 1)
+    return stored
+
+
+def row_major_bytes(array: Array, read: Reader, spool: Path) -> Iterator[bytes]:
+    """In bounded pieces. An array in another order passes through a file in the folder `spool`."""
+    wanted = replace(array, strides=contiguous_strides(array.shape))
+    steps = [abs(stride) for size, stride in zip(array.shape, array.strides) if size > 1]
+    if steps == sorted(steps, reverse=True) or array.numel <= _TILE:
+        for tile in tiles(wanted):
+            yield bits(index(array, tile), read).tobytes()
+        return
+    with tempfile.TemporaryFile(dir=spool) as file:
+        for tile in tiles(array, wanted):
+            place = index(replace(wanted, address=0), tile)
+            cut = max(axis for axis, size in enumerate(place.shape) if size < array.shape[axis])
+            starts = place.offsets([range(size) for size in place.shape[:cut]])
+            for start, run in zip(starts, bits(index(array, tile), read).reshape(len(starts), -1)):
+                file.seek(place.address + start * array.dtype.size)
+                file.write(run.data)
+        file.seek(0)
+        yield from iter(lambda: file.read(8 * _TILE), b"")
+
+
+def pieces(
+    read: Reader, progress: Callable[[str], None], *arrays: Array
+) -> Iterator[tuple[tuple[slice, ...], list[NDArray[Any]]]]:
+    """Each tile, and the values that each array has there."""
+    done = 0
+    for tile in tiles(*arrays):
+        progress(f"reading: {100 * done // arrays[0].numel}%")
+        values = [np.asarray(load(index(array, tile), read)) for array in arrays]
+        done += values[0].size
+        yield tile, values

@@ -45,7 +45,13 @@ def _highlight(_: Debugger, **arguments: str) -> str:
 def _splats(debugger: Debugger, **arguments: Any) -> dict[str, Any]:
     from ..splats import service
 
-    return service.answer(debugger.read, debugger.progress, **arguments)
+    return service.serve(debugger.read, debugger.progress, **arguments)
+
+
+def _tensors(debugger: Debugger, job: str, **arguments: Any) -> Any:
+    from . import service
+
+    return getattr(service, job)(debugger.read, debugger.progress, **arguments)
 
 
 def _python_stacks(_: Debugger, **arguments: Any) -> list[Any]:
@@ -58,6 +64,7 @@ _ANALYSES: dict[str, Callable[..., Any]] = {
     "ready": lambda _: None,
     "highlight": _highlight,
     "splats": _splats,
+    "tensors": _tensors,
     "python-stacks": _python_stacks,
 }
 
@@ -75,6 +82,8 @@ def main() -> None:
                 answer = {"result": analysis(Debugger(channel), **request["arguments"])}
             except Error as error:
                 answer = {"error": str(error)}
+            except OSError as error:  # Such as a full disk.
+                answer = {"error": f"cannot write or read a file: {error.strerror or error}"}
             except Exception as error:
                 answer = {"error": repr(error), "fault": traceback.format_exc()}
             channel.send(answer)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from .. import paths
 from ..errors import Error
-from . import debuggers
+from . import debuggers, vscode
 
 _BEGIN = "# >>> gdb-torch >>>"
 _END = "# <<< gdb-torch <<<"
@@ -28,6 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--print", action="store_true", help="write the lines to standard output")
     choice.add_argument("--remove", action="store_true", help="take the block out again")
+    choice.add_argument(
+        "--vscode",
+        action="store_true",
+        help="instead, add a launch configuration to .vscode/launch.json in this folder",
+    )
     parser.add_argument(
         "--trust",
         metavar="FOLDER",
@@ -38,6 +43,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    if options.vscode:
+        file = Path(".vscode/launch.json")
+        print(f"{file}: {vscode.add(file)}")
+        return 0
     text = "" if options.remove else block(options.trust)
     if options.print:
         print(text, end="")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -56,7 +57,11 @@ def plan_from(options: argparse.Namespace) -> Plan:
 
 def _trusted(started: program.Program) -> list[str]:
     """Scripts that gdb would decline at length: this checkout's, and the interpreter's own."""
-    scripts = [f"{paths.PACKAGE.parent}/.gdbinit", f"{os.path.realpath(started.argv[0])}-gdb.py"]
+    programs = filter(None, [started.argv[0], *map(shutil.which, ("python", "python3"))])
+    scripts = [
+        f"{paths.PACKAGE.parent}/.gdbinit",
+        *{f"{os.path.realpath(p)}-gdb.py" for p in programs},
+    ]
     for shim in map(Path, started.argv[1:2]):  # pyenv chooses among these only as it runs.
         if started.is_wrapper and shim.parent.name == "shims":
             scripts += map(str, shim.parent.parent.glob("versions/*/bin/python*-gdb.py"))

@@ -12,7 +12,7 @@ import gdb
 
 from ..binaries import Binary
 from ..errors import Unavailable
-from . import caches, interludes
+from . import caches, interludes, watchers
 
 # Programs whose job is to start another.
 _STARTERS = re.compile(
@@ -74,24 +74,21 @@ def _is_related(program: str) -> bool:
     return bool(_STARTERS.fullmatch(os.path.basename(program)))
 
 
-class _Start(gdb.Breakpoint):
+def _starting() -> bool:
     """In the dynamic linker, before any code of a newly executed program."""
-
-    def stop(self) -> bool:
-        inferior = gdb.selected_inferior()
-        if inferior.num == 1 or _is_related(inferior.progspace.filename or ""):
-            return False
-        interludes.begin(lambda: _detach(inferior))
-        return True
+    inferior = gdb.selected_inferior()
+    if inferior.num == 1 or _is_related(inferior.progspace.filename or ""):
+        return False
+    interludes.begin(lambda: _detach(inferior))
+    return True
 
 
-_watchers: list[gdb.Breakpoint] = []
+_watcher = watchers.Watcher("_dl_debug_state", _starting)
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:
-    if not _watchers and os.path.basename(event.new_objfile.filename or "").startswith("ld-"):
-        _watchers.append(_Start("-qualified _dl_debug_state", internal=True))
-        _watchers[0].silent = True
+    if os.path.basename(event.new_objfile.filename or "").startswith("ld-"):
+        _watcher.start()
 
 
 def _detach(inferior: gdb.Inferior) -> None:
@@ -110,7 +107,7 @@ def _exited(event: gdb.ExitedEvent) -> None:
     global _is_running
     was_running, _is_running = _is_running, False  # Otherwise the user killed or detached it.
     if was_running and event.inferior.num != 1:
-        interludes.begin()
+        interludes.begin(watchers.drop_unplaced)
     elif was_running:  # What outlives the program does so without the debugger.
         interludes.begin(_detach_all)
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import inspect
+import json
+import math
+import os
 import re
 from dataclasses import dataclass
 from typing import Any, Callable
@@ -33,9 +37,23 @@ class Call:
     operand: str
     options: dict[str, str]
     from_tty: bool
+    text: str = ""  # The operand with any quotes around it.
+
+    def answer(self, record: Any, text: str) -> None:
+        print(json.dumps(record, allow_nan=False) if JSON.flag in self.options else text)
+
+    def number(self, option: Option, default: float) -> float:
+        try:
+            value = type(default)(self.options.get(option.flag, default))
+            if value == value and abs(value) != math.inf:
+                return value
+        except ValueError:
+            pass
+        raise Error(f"{option.flag} takes a number, not {self.options[option.flag]}")
 
 
 JSON = Option("--json", "print one JSON object on one line")
+FORCE = Option("--force", "replace the file if it exists")
 
 
 @dataclass(frozen=True)
@@ -53,7 +71,7 @@ class Command:
     @property
     def help(self) -> str:
         headline, _, details = inspect.cleandoc(self.function.__doc__ or "").partition("\n")
-        options = "".join(f"\n  {option.usage:<16}{option.help}" for option in self.options)
+        options = "".join(f"\n  {option.usage:<18}{option.help}" for option in self.options)
         return f"{headline}\n{self.usage}{options}\n{details}"
 
     def parse(self, text: str, from_tty: bool) -> Call:
@@ -77,7 +95,7 @@ class Command:
             operand = operand[1:-1].strip()
         if bool(operand) != bool(self.operand) and not self.operand.startswith("["):
             raise Error(self.usage)
-        return Call(operand, given, from_tty)
+        return Call(operand, given, from_tty, text.strip())
 
     def register(self) -> None:
         def invoke(this: gdb.Command, text: str, from_tty: bool) -> None:
@@ -91,10 +109,19 @@ class Command:
 
         def complete(_: gdb.Command, text: str, word: str | None) -> Any:
             last = text.rpartition(" ")[2]
-            if not last.startswith("--"):
+            typed = len(last) - len(word or "")  # The debugger's words end at "-", "/" and ".".
+            if last.startswith("--"):
+                return [each.flag[typed:] for each in self.options if each.flag.startswith(last)]
+            is_second = len(re.sub(r"--\S+", "", f"{text}.").split()) > 1
+            takes_file = "FILE" in self.operand.split(" ")[0] or (
+                "FILE" in self.operand and is_second
+            )
+            if not (takes_file or last.startswith(("/", "./", "../", "~"))):
                 return gdb.COMPLETE_EXPRESSION
-            typed = len(last) - len(word or "")
-            return [option.flag[typed:] for option in self.options if option.flag.startswith(last)]
+            start = os.path.expanduser(last)
+            return [
+                (last + path[len(start) :])[typed:] for path in glob.glob(f"{glob.escape(start)}*")
+            ]
 
         members = {"__doc__": self.help, "invoke": invoke, "complete": complete}
         type("Command", (gdb.Command,), members)(self.name, gdb.COMMAND_USER)

@@ -12,6 +12,8 @@ import gdb
 from ..errors import Unavailable
 from . import caches
 
+SPACES = ("shared", "local", "parameter", "constant", "generic")
+
 _NEVER_ALLOCATED = 0x1000
 _LARGEST_READ = 32 << 20
 
@@ -21,13 +23,13 @@ def is_cuda_gdb() -> bool:
     return "info cuda" in gdb.execute("complete info cuda", to_string=True).splitlines()
 
 
-def _read(address: int, size: int) -> bytes:
+def _read(address: int, size: int, space: str = "global") -> bytes:
     native = getattr(getattr(gdb, "cuda", None), "read_global_memory", None)
-    if native:
+    if native and space == "global":
         return bytes(native(address, size))
     with tempfile.NamedTemporaryFile() as file, gdb.with_parameter("max-value-size", None):
         with gdb.with_parameter("language", "c++"):
-            value = f"*(@global unsigned char*){address:#x}@{size}"
+            value = f"*(@{space} unsigned char*){address:#x}@{size}"
             gdb.execute(f"dump binary value {file.name} {value}", to_string=True)
         return file.read()
 
@@ -47,18 +49,26 @@ def can_read() -> bool:
     return False
 
 
-def read(address: int, size: int) -> bytes:
+def read(address: int, size: int, space: str = "global") -> bytes:
+    """Any space but the global one belongs to the focused thread or block."""
     try:
         starts = range(0, size, _LARGEST_READ)
-        content = b"".join(_read(address + at, min(_LARGEST_READ, size - at)) for at in starts)
+        parts = (_read(address + at, min(_LARGEST_READ, size - at), space) for at in starts)
+        content = b"".join(parts)
         if len(content) == size:
             return content
     except (gdb.error, RuntimeError, OverflowError):
         pass
     raise Unavailable(
-        f"cannot read {size:,} bytes of device memory at {address:#x}: it is not allocated, "
-        "or was not saved in the core file"
+        f"cannot read {size:,} bytes of {space.replace('global', 'device')} memory at "
+        f"{address:#x}: it is not allocated, or was not saved in the core file"
     )
+
+
+def space_of(kind: gdb.Type) -> str | None:
+    """The address space in the name of a type, as in "@shared float [256]"."""
+    found = re.search(rf"@({'|'.join(SPACES)})\b", str(kind)) if focus() else None
+    return found.group(1) if found else None
 
 
 def untagged(address: int) -> int:

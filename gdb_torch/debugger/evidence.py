@@ -57,7 +57,7 @@ def _verdict() -> dict[str, object] | None:
         signatures = [set(names) for profile in known.values() for names in profile.signature]
         if any(s.profile or any(n <= s.variables.keys() for n in signatures) for s in stack.scopes):
             with calls.forbidden():
-                answer = worker.call("splats", stack=stack.to_json(), options={})
+                answer = worker.call("splats", job="inspect", subject=stack.to_json(), options={})
             return dict(answer["json"])
     return None
 

@@ -9,11 +9,11 @@ import gdb
 
 from .. import binaries
 from . import output, registers, symbols, values
+from .watchers import Watcher
 
 _OUT_OF_RESOURCES = 701  # cudaErrorLaunchOutOfResources
 
 _said: set[str] = set()
-_watchers: list[gdb.Breakpoint] = []
 
 
 def _stopped(_event: gdb.StopEvent) -> None:
@@ -27,16 +27,16 @@ def _stopped(_event: gdb.StopEvent) -> None:
             output.note(f'your edit is not in the running code: {complaint}. Run "gdb-torch build"')
 
 
-class _ErrorText(gdb.Breakpoint):
+def _describing_error() -> bool:
     """torch and extensions ask for an error's text just before they report it."""
+    frame = gdb.newest_frame()
+    code = frame.read_register(registers.INTEGER[frame.architecture().name()][0])
+    if values.address(code) & 0xFFFFFFFF == _OUT_OF_RESOURCES:
+        _explain_resources()
+    return False
 
-    def stop(self) -> bool:
-        with suppress(gdb.error, KeyError):
-            frame = gdb.newest_frame()
-            code = frame.read_register(registers.INTEGER[frame.architecture().name()][0])
-            if values.address(code) & 0xFFFFFFFF == _OUT_OF_RESOURCES:
-                _explain_resources()
-        return False
+
+_watcher = Watcher("cudaGetErrorString", _describing_error)
 
 
 def _explain_resources() -> None:
@@ -51,9 +51,8 @@ def _explain_resources() -> None:
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:
-    is_runtime = os.path.basename(event.new_objfile.filename or "").startswith("libcudart")
-    if is_runtime and not _watchers and symbols.address_of("cudaGetErrorString"):
-        _watchers.append(_ErrorText("cudaGetErrorString", internal=True))
+    if os.path.basename(event.new_objfile.filename or "").startswith("libcudart"):
+        _watcher.start()
 
 
 def register() -> None:

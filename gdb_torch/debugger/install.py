@@ -7,6 +7,7 @@ import gdb
 from . import (
     caches,
     commands,
+    functions,
     hints,
     launches,
     lazy,
@@ -16,6 +17,7 @@ from . import (
     unresolved,
     why,
     worker,
+    xmethods,
 )
 
 _installed = False
@@ -28,11 +30,13 @@ def install() -> None:
         gdb.write(f"gdb-torch needs gdb 12.1 or newer, and this is {gdb.VERSION}\n", gdb.STDERR)
         return
     commands.register()
+    functions.register()
     if not _installed:
         _installed = True
         settings.register()
         caches.register()
         printers.register()
+        xmethods.register()
         worker.register()
         lazy.register()
         hints.register()

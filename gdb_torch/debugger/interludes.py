@@ -67,15 +67,12 @@ def _facts(pid: int, tid: int) -> list[str]:
     return ["X", "256"]
 
 
-def _settle_quietly() -> None:
-    with suppress(KeyboardInterrupt, gdb.error):
-        settle()
-
-
 def _prompting(_event: object = None) -> None:
-    """A command typed at the prompt has ended in an interlude."""
-    if _chores and not _is_settling:
-        gdb.post_event(_settle_quietly)
+    """A command typed at the prompt may have ended in an interlude."""
+    try:
+        settle()
+    except (KeyboardInterrupt, gdb.error) as error:
+        gdb.write(f"{error}\n", gdb.STDERR)
 
 
 def register() -> None:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 
 import gdb
 
-from ..errors import Error
 from . import caches, cuda, memory, settings, symbols
+from .watchers import Watcher
 
 _REPORTER = "cudbgReportDriverApiError"  # The driver calls it for the debugger's sake.
 _ERRORS = {
@@ -20,29 +19,27 @@ _ERRORS = {
 }
 
 stopped_at = ""  # The error, while the program is stopped at one.
-_watchers: list[gdb.Breakpoint] = []
 
 
 def _variable(name: str) -> int:
     return memory.objects.pointer(symbols.address_of(f"cudbgReportedDriverApiError{name}") or 0)
 
 
-class _ApiError(gdb.Breakpoint):
-    def stop(self) -> bool:
-        global stopped_at
-        with suppress(Error, gdb.error):
-            function = memory.objects.string(_variable("FuncNameAddr"))
-            code = _variable("Code") & 0xFFFFFFFF
-            if "Launch" in function and code in _ERRORS and settings.why.value:
-                stopped_at = f"{function} returned error {code}, {_ERRORS[code]}"
-        return bool(stopped_at)
+def _reported() -> bool:
+    global stopped_at
+    function, code = memory.objects.string(_variable("FuncNameAddr")), _variable("Code") % 2**32
+    if "Launch" in function and code in _ERRORS and settings.why.value:
+        stopped_at = f"{function} returned error {code}, {_ERRORS[code]}"
+    return bool(stopped_at)
+
+
+_watcher = Watcher(_REPORTER, _reported)
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:
     is_driver = os.path.basename(event.new_objfile.filename or "").startswith("libcuda.so")
-    if is_driver and not _watchers and cuda.is_cuda_gdb() and symbols.address_of(_REPORTER):
-        _watchers.append(_ApiError(_REPORTER, internal=True))
-        _watchers[0].silent = True
+    if is_driver and cuda.is_cuda_gdb():
+        _watcher.start()
 
 
 def _resumed() -> None:

@@ -20,7 +20,7 @@ import gdb
 from .. import locations
 from ..binaries import Binary
 from ..errors import Error, Unavailable
-from . import caches, cuda, frames, process, settings, stubs, symbols, trust
+from . import caches, cuda, frames, output, process, settings, stubs, symbols, trust
 
 _watchers: list[gdb.Breakpoint] = []
 _is_deferring = _is_between_images = False
@@ -43,14 +43,6 @@ def _may_use_torch(program: str) -> bool:
 def _is_wanted() -> bool:
     program = gdb.selected_inferior().progspace.filename
     return bool(program and process.is_local() and _may_use_torch(program))
-
-
-@lru_cache(maxsize=None)
-def _has_front_end() -> bool:
-    """An editor lists the frames of every thread, and runs no hooks when it does."""
-    with open("/proc/self/cmdline", "rb") as file:
-        options = file.read().partition(b"\0--args\0")[0]
-    return bool(re.search(rb"\0--?i(nterpreter)?[=\0](mi|dap)", options))
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:
@@ -82,7 +74,7 @@ def _has_just_executed(program: str) -> bool:
 def defer() -> None:
     """Call this before attaching to a process."""
     global _is_deferring
-    if not _is_deferring and not _has_front_end() and gdb.parameter("auto-solib-add"):
+    if not _is_deferring and not output.has_front_end() and gdb.parameter("auto-solib-add"):
         gdb.execute("set auto-solib-add off")
         _is_deferring = True
 
@@ -98,7 +90,8 @@ def _watch() -> None:
 
 
 def _libraries_changed() -> None:
-    wanted = _is_wanted() and not _has_front_end()
+    # An editor lists the frames of every thread, and runs no hooks when it does.
+    wanted = _is_wanted() and not output.has_front_end()
     if wanted:
         defer()
     if _is_deferring:

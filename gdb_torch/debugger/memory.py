@@ -12,6 +12,8 @@ from ..tensors.array import DEVICE, HOST, Reader
 from ..tensors.objects import Objects
 from . import cuda, device_copy, process
 
+_HELD = "held "
+
 
 def _read_host(address: int, size: int) -> bytes:
     if not size:
@@ -35,8 +37,17 @@ def space_of(address: int) -> str:
     return DEVICE if cuda.can_read() or process.library("libcuda.so") else HOST
 
 
+def held(content: bytes) -> str:
+    """A space for a value that has no address, such as one in registers. Its name is its bytes."""
+    return _HELD + content.hex()
+
+
 def read(space: str, address: int, size: int) -> bytes:
     """Read elements without calling into the process."""
+    if space.startswith(_HELD):
+        return bytes.fromhex(space[len(_HELD) :])[address : address + size]
+    if space in cuda.SPACES:
+        return cuda.read(address, size, space)
     if space == DEVICE:
         if cuda.can_read():
             return cuda.read(address, size)

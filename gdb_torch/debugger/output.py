@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import traceback
 from contextlib import suppress
+from functools import lru_cache
 
 import gdb
 
@@ -29,6 +31,14 @@ def restore_terminal(_event: object = None) -> None:
     if terminal and os.environ.get("TERM") != "dumb":
         with suppress(OSError):
             os.write(terminal, b"\033[0m\033[?25h")
+
+
+@lru_cache(maxsize=None)
+def has_front_end() -> bool:
+    """Whether an editor drives the debugger, through MI or DAP."""
+    with open("/proc/self/cmdline", "rb") as file:
+        options = file.read().partition(b"\0--args\0")[0]
+    return bool(re.search(rb"\0--?i(nterpreter)?[=\0](mi|dap)", options))
 
 
 def wants_colour(from_tty: bool) -> bool:

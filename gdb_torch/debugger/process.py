@@ -21,6 +21,7 @@ class Region(NamedTuple):
     readable: bool  # Whether reading it as host memory gives what the program would see.
     path: str = ""
     offset: int = 0
+    writable: bool = False
 
 
 def _connection() -> str:
@@ -74,9 +75,9 @@ def interpreter() -> str | None:
     return os.path.abspath(gdb.objfiles()[0].username or program)
 
 
-_PROC_LINE = re.compile(r"^(\w+)-(\w+) (.)\S+ (\w+) \S+ \d+ *(.*)$", re.MULTILINE)
+_PROC_LINE = re.compile(r"^(\w+)-(\w+) (..)\S+ (\w+) \S+ \d+ *(.*)$", re.MULTILINE)
 _GDB_LINE = re.compile(
-    r"^ *(0x\w+) +(0x\w+) +0x\w+ +(0x\w+)(?: +([r-])[w-][x-][ps])? *(.*?) *$", re.MULTILINE
+    r"^ *(0x\w+) +(0x\w+) +0x\w+ +(0x\w+)(?: +([r-][w-])[x-][ps])? *(.*?) *$", re.MULTILINE
 )
 
 
@@ -96,9 +97,10 @@ def mappings() -> list[Region]:
         Region(
             int(start, 16),
             int(end, 16),
-            access != "-" and not path.startswith("/dev/nvidia"),
+            not access.startswith("-") and not path.startswith("/dev/nvidia"),
             path,
             int(offset, 16),
+            "w" in access,
         )
         for start, end, access, offset, path in rows
     ]
@@ -126,11 +128,18 @@ def _core_regions() -> list[Region]:
                     part.address,
                     part.address + max(0, min(part.file_size, size - part.offset)),
                     bool(part.flags & elf.READABLE),
+                    writable=bool(part.flags & 2),
                 )
                 for part in elf.segments(elf.file_reader(path))
                 if part.kind == elf.LOAD
             )
     return []
+
+
+def writable() -> list[Region]:
+    """The memory that the program's objects can be in."""
+    regions = _core_regions() if is_core() else mappings()
+    return [r for r in regions if r.readable and r.writable and not r.path.startswith("/")]
 
 
 def is_host_memory(address: int, size: int) -> bool:

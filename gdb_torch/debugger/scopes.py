@@ -12,22 +12,15 @@ from ..errors import Error
 from ..splats import profiles
 from ..splats.profiles import Profile
 from ..splats.scope import ABSENT, GRADIENT, Pointer, Problem, Scope, Stack, Variable
-from ..tensors import dtypes
+from ..tensors import slicing
 from ..tensors.array import HOST, Array
 from ..tensors.tensor import Absent
-from . import callers, cuda, frames, lazy, memory, process, tensors, values
-
-_NAMED_SCALARS = {
-    "__half": "float16",
-    "c10::Half": "float16",
-    "__nv_bfloat16": "bfloat16",
-    "c10::BFloat16": "bfloat16",
-}
+from . import callers, cuda, frames, lazy, memory, numbers, operands, process, tensors, values
 
 
 def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
     in_kernel = cuda.focus() is not None
-    given = {role: (text, tensors.evaluate(text, _required)) for role, text in overrides.items()}
+    given = {role: (text, _given(text)) for role, text in overrides.items()}
     thread = _gpu_thread() if in_kernel else None
     with frames.selection_kept():
         found = _stack(frames.selected(), known, in_kernel)
@@ -44,6 +37,12 @@ def _has_inputs(scopes: list[Scope], known: dict[str, Profile]) -> bool:
     names = {name for profile in known.values() for name in profile.names["means"]}
     host = (scope.variables for scope in scopes if not scope.in_kernel)
     return any(isinstance(found.get(name), (Array, Pointer)) for found in host for name in names)
+
+
+def _given(text: str) -> Variable:
+    parts = slicing.subscript(text)
+    is_slice = parts and (":" in parts[1] or "..." in parts[1])
+    return operands.resolve(text).elements() if is_slice else tensors.evaluate(text, _required)
 
 
 def _required(value: gdb.Value) -> Variable:
@@ -134,27 +133,7 @@ def describe(value: gdb.Value) -> Variable | None:
         return int(values.present(value))
     if kind.code == gdb.TYPE_CODE_FLT:
         return float(values.present(value))
-    if kind.code == gdb.TYPE_CODE_PTR and (dtype := _scalar(kind.target())):
+    if kind.code == gdb.TYPE_CODE_PTR and (dtype := numbers.scalar(kind.target())):
         address = cuda.untagged(values.address(values.present(value)))
         return Pointer(address, memory.space_of(address) if address else HOST, dtype)
-    return None
-
-
-def _scalar(kind: gdb.Type) -> dtypes.DType | None:
-    """The type of a number, or of the components of a vector such as float3 or glm::vec4."""
-    kind = values.plain_type(kind)
-    if kind.tag in _NAMED_SCALARS:
-        return dtypes.named(_NAMED_SCALARS[kind.tag])
-    if kind.code == gdb.TYPE_CODE_FLT:
-        return dtypes.named(f"float{8 * kind.sizeof}")
-    if kind.code == gdb.TYPE_CODE_BOOL:
-        return dtypes.named("bool")
-    if kind.code == gdb.TYPE_CODE_INT:
-        return dtypes.named(f"{'' if kind.is_signed else 'u'}int{8 * kind.sizeof}")
-    if kind.code == gdb.TYPE_CODE_ARRAY:
-        return _scalar(kind.target())
-    if kind.code in values.RECORDS:
-        stored = (f.type for f in kind.fields() if f.type and hasattr(f, "bitpos"))
-        components = {_scalar(member) for member in stored}
-        return components.pop() if len(components) == 1 else None
     return None

@@ -27,7 +27,12 @@ from .reporting import Reporter
 from .turns import SharedTurns, Turns
 
 _FAILED, _UNUSABLE = 1, 2
-_SETTINGS = ("breakpoint pending on", "print thread-events off", "print inferior-events off")
+_SETTINGS = (
+    "breakpoint pending on",
+    "print thread-events off",
+    "print inferior-events off",
+    "print symbol-loading off",
+)
 # torch makes dozens of driver calls that it expects to fail, and each would get a warning.
 _CUDA_SETTINGS = ("api_failures hide", "driver_logs off")
 _ROUTINE_SIGNALS = "SIGPIPE SIGTERM SIGHUP SIGUSR1 SIGUSR2 SIGCONT SIGXCPU"
@@ -100,7 +105,7 @@ class _Session:
         plan = self.plan
         if not all(map(self.execute, plan.opening)):
             return False
-        requests = [f"break {place}" for place in plan.breakpoints]
+        requests = [request for place in plan.breakpoints for request in _breaking(place, plan)]
         if not all(map(_request, [*requests, *(f"torch-catch {each}" for each in plan.catches)])):
             return False
         if plan.syscalls:
@@ -173,6 +178,15 @@ class _Session:
                 self.shared.end_all(status, why.latest)
             gdb.execute("set confirm off")
             gdb.execute(f"quit {status}")
+
+
+def _breaking(place: str, plan: Plan) -> list[str]:
+    """Given its condition at once, one whose code is only in a child is disabled as that exits."""
+    location, _, condition = place.partition(" if ")
+    is_apart = condition and plan.follow_children
+    return (
+        [f"break {location}", f"condition $bpnum {condition}"] if is_apart else [f"break {place}"]
+    )
 
 
 def _request(command: str) -> bool:

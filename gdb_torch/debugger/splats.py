@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import json
 import re
 from typing import Any
 
 from ..errors import Error
 from ..splats import profiles
-from . import memory, output, scopes, worker
-from .command import JSON, Call, Option
+from . import memory, scopes, worker
+from .command import Call, Option
 
 PROFILE = Option("--profile", "the rasterizer, or a profile file of your own", "NAME")
 
 
-def ask(call: Call, assignments: str, **arguments: Any) -> None:
-    """Print the worker's answer. `assignments` is like "means=ptr + 3 count=n"."""
+def file_and_fields(call: Call) -> tuple[str, str]:
+    name, *rest = re.split(r"(?:^|\s+)(?=\w+=[^=])", call.operand, maxsplit=1)
+    return name.strip("\"'"), "".join(rest)
+
+
+def ask(job: str, call: Call, assignments: str, **arguments: Any) -> Any:
+    """The worker's answer. `assignments` is like "means=ptr + 3 count=n"."""
     overrides = {}
     for assignment in filter(None, re.split(r"\s+(?=\w+=[^=])", assignments)):
         role, _, expression = assignment.partition("=")
@@ -24,14 +28,6 @@ def ask(call: Call, assignments: str, **arguments: Any) -> None:
         overrides[role] = expression
     stack = scopes.collect(profiles.load(call.options.get(PROFILE.flag, "")), overrides)
     with memory.reader() as read:
-        answer = worker.call(
-            "splats",
-            read,
-            stack=stack.to_json(),
-            options=call.options,
-            colour=output.wants_colour(call.from_tty),
-            **arguments,
+        return worker.call(
+            "splats", read, job=job, subject=stack.to_json(), options=call.options, **arguments
         )
-    print(
-        json.dumps(answer["json"], allow_nan=False) if JSON.flag in call.options else answer["text"]
-    )

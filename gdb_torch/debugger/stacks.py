@@ -20,7 +20,7 @@ def compiled(most: int = _DEEPEST) -> list[Frame]:
     """The frames of the selected thread or kernel."""
     lazy.read_for_stack()
     language = CUDA if cuda.focus() else NATIVE
-    found = [_describe(frame, language) for frame in frames.outwards(gdb.newest_frame(), most)]
+    found = [describe(frame, language) for frame in frames.outwards(gdb.newest_frame(), most)]
     for at in range(1, len(found)):
         if "__device_stub" in found[at - 1].function:
             found[at] = replace(found[at], is_stub=True)
@@ -40,7 +40,7 @@ def _fault(reported: Frame) -> list[Frame]:
     return []
 
 
-def _describe(frame: gdb.Frame, language: str) -> Frame:
+def describe(frame: gdb.Frame, language: str) -> Frame:
     place = frame.find_sal()
     file = place.symtab.fullname() if place.symtab else ""
     library = gdb.solib_name(frame.pc()) or gdb.selected_inferior().progspace.filename or ""

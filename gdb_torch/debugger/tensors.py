@@ -51,11 +51,12 @@ def at_impl(address: int) -> Tensor:
     return decode.decode(memory.objects, layouts.current(), address)
 
 
-def from_expression(expression: str) -> Tensor:
+def from_expression(expression: str, convert: Callable[[gdb.Value], T]) -> T | Tensor:
+    """`evaluate`, which also knows `this` in torch's own code, and Python's variables."""
     if expression.replace(" ", "") in ("this", "*this") and frames.selected().function() is None:
         return at_impl(this.impl_address())
     try:
-        return evaluate(expression, from_value)
+        return evaluate(expression, convert)
     except gdb.error:
         impl = python.tensor_named(expression)
         if impl is None:
@@ -118,6 +119,8 @@ def refuse_if_not_reached(value: gdb.Value) -> None:
 def _impl_address(value: gdb.Value) -> int:
     value = values.present(value)
     kind = values.plain_type(value.type)
+    if (address := python_object(value)) is not None:
+        return python.objects().tensor_impl(address)
     if kind.code == gdb.TYPE_CODE_INT:
         return bare_address(values.address(value))
     if kind.code == gdb.TYPE_CODE_PTR:
@@ -136,11 +139,25 @@ def _impl_address(value: gdb.Value) -> int:
             return values.address(value.address)
     elif values.derives_from(kind, HANDLES):
         return _handle_target(value)
+    elif name == "c10::IValue" and str(values.required(value, "tag")).endswith("::Tensor"):
+        return _handle_target(values.required(value, "as_tensor"))
     elif name in OPTIONALS:
-        return _impl_address(_optional_content(value))
+        return _impl_address(optional_content(value))
     elif name in _HOLDERS and (held := values.member(value, _HOLDERS[name])) is not None:
         return _impl_address(held)
     raise WrongType(value, "a tensor")
+
+
+def python_object(value: gdb.Value) -> int | None:
+    """The address in a PyObject* or in one of pybind11's handles."""
+    kind = values.plain_type(value.type)
+    if kind.code == gdb.TYPE_CODE_PTR and values.plain_type(kind.target()).tag == "_object":
+        return values.address(values.present(value))
+    if (kind.tag or "").startswith("pybind11::") and values.derives_from(
+        kind, ("pybind11::handle",)
+    ):
+        return values.address(values.required(value, "m_ptr"))
+    return None
 
 
 def _handle_target(handle: gdb.Value) -> int:
@@ -156,7 +173,7 @@ def _handle_target(handle: gdb.Value) -> int:
     return values.address(values.present(target))
 
 
-def _optional_content(optional: gdb.Value) -> gdb.Value:
+def optional_content(optional: gdb.Value) -> gdb.Value:
     flag = values.member(optional, "_M_engaged", "__engaged_", "init_")
     content = values.member(optional, "_M_value", "__val_", "value_")
     if flag is None or content is None:

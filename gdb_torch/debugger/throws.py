@@ -7,15 +7,15 @@ import re
 import shlex
 import time
 from collections import Counter, deque
-from contextlib import suppress
 from dataclasses import dataclass
 
 import gdb
 
-from ..errors import Error
-from ..failures import cxx, text
+from ..errors import harmless
+from ..failures import cxx
 from ..failures.failure import Failure
-from . import caches, calls, evidence, memory, output, process, registers, settings, values
+from . import caches, evidence, memory, output, process, registers, settings, values
+from .watchers import Watcher
 
 _MOST_RECORDS, _MOST_COUNTED = 64, 4096
 _QUOTED = 60  # Characters of a message that identify it.
@@ -59,7 +59,6 @@ stopped_at: Failure | None = None
 released_at = 0.0  # When the program went on from the latest throw.
 
 _seen: Counter[tuple[int, str]] = Counter()
-_watchers: list[gdb.Breakpoint] = []
 _full_records_due = 0.0
 
 
@@ -96,10 +95,9 @@ def _rerun(failure: Failure) -> str:
 
 def _thrown() -> bool:
     global stopped_at, released_at
-    frame = gdb.newest_frame()
-    if (frame.name() or "").endswith("@plt"):
+    if not (catches or settings.record_throws.value):
         return False
-    caches.forget_stop()
+    frame = gdb.newest_frame()
     first, second = registers.INTEGER[frame.architecture().name()][:2]
     address, type_info = (values.address(frame.read_register(name)) for name in (first, second))
     thrown = cxx.read(memory.objects, address, type_info)
@@ -113,7 +111,7 @@ def _thrown() -> bool:
     for catch in (catch for catch in wanting if catch.accepts_place(failure)):
         catch.hits += 1
         if catch.hits > catch.skip and catch.logs:
-            first_line = text.harmless(failure.headline.partition("\n")[0])
+            first_line = harmless(failure.headline.partition("\n")[0])
             place = f", in {failure.frame}" if failure.frame else ""
             output.note(f"thread {failure.thread} throws {first_line}{place}")
         elif catch.hits > catch.skip:
@@ -121,12 +119,7 @@ def _thrown() -> bool:
     return stopped_at is not None
 
 
-class _Throw(gdb.Breakpoint):
-    def stop(self) -> bool:
-        if catches or settings.record_throws.value:
-            with suppress(Error, gdb.error, KeyError), calls.forbidden():
-                return _thrown()
-        return False
+_watcher = Watcher("__cxa_throw", _thrown)
 
 
 def record_of(thrown: cxx.Thrown) -> Failure | None:
@@ -145,9 +138,8 @@ def record_behind(python_message: str) -> Failure | None:
 def watch() -> None:
     """Begin once the program has a C++ runtime."""
     has_runtime = any("/libstdc++" in (objfile.filename or "") for objfile in gdb.objfiles())
-    if not _watchers and has_runtime and process.is_live():
-        _watchers.append(_Throw("-qualified __cxa_throw", internal=True))
-        _watchers[0].silent = True
+    if has_runtime and process.is_live():
+        _watcher.start()
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:

@@ -11,11 +11,11 @@ import gdb
 from .. import locations
 from ..errors import Error
 from . import children, cuda, output, process, symbols
+from .watchers import Watcher
 
 is_wanted: Callable[[], bool] = lambda: True  # noqa: E731  # Not if other debuggers have a share.
 
 _resolved: set[int] = set()  # In any process.
-_watchers: list[gdb.Breakpoint] = []
 _faults_at_start = 0
 _started_children = False
 
@@ -27,11 +27,13 @@ def _faults_of_children() -> int:
     return 0
 
 
-class _Exit(gdb.Breakpoint):
-    def stop(self) -> bool:
-        global _started_children
-        _started_children = _faults_of_children() > _faults_at_start
-        return False
+def _exiting() -> bool:
+    global _started_children
+    _started_children = _faults_of_children() > _faults_at_start
+    return False
+
+
+_watcher = Watcher("_exit", _exiting)
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:
@@ -39,8 +41,7 @@ def _objfile_added(event: gdb.NewObjFileEvent) -> None:
     is_libc = os.path.basename(event.new_objfile.filename or "").startswith("libc.so")
     if is_libc and process.is_local() and process.interpreter():
         _faults_at_start, _started_children = _faults_of_children(), False
-        if not _watchers:
-            _watchers.append(_Exit("-qualified _exit", internal=True))
+        _watcher.start()
 
 
 def _modified(breakpoint: gdb.Breakpoint) -> None:

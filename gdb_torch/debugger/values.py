@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gdb
 
-from ..errors import Error
+from ..errors import Error, Unavailable
 from ..tensors.tensor import NoTensor
 
 REFERENCES = (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF)
@@ -76,3 +76,10 @@ def member(value: gdb.Value, *names: str) -> gdb.Value | None:
 
 def address(value: gdb.Value) -> int:
     return int(value) & (1 << 64) - 1
+
+
+def required(value: gdb.Value, *names: str) -> gdb.Value:
+    found = member(present(value), *names)
+    if found is None:
+        raise Unavailable(f"the debug info does not describe {value.type}")
+    return found

@@ -12,7 +12,8 @@ import gdb
 from ..errors import Error
 from ..failures import text
 from ..failures.failure import Failure
-from . import evidence, output, process, python, settings, stops, symbols, throws, worker
+from . import evidence, output, process, python, settings, stops, throws, worker
+from .watchers import Watcher
 
 _RECENT_SECONDS = 2
 
@@ -22,7 +23,6 @@ listeners: list[Callable[[Failure], None]] = []
 before_showing: Callable[[], None] = lambda: None  # noqa: E731
 
 _shown: list[float] = []
-_watchers: list[gdb.Breakpoint] = []
 
 
 def show(failure: Failure, from_tty: bool = True) -> None:
@@ -37,6 +37,12 @@ def show(failure: Failure, from_tty: bool = True) -> None:
 
 def announce(failure: Failure, is_news: bool = True) -> None:
     global latest
+    if (
+        latest
+        and (latest.pid, latest.headline) == (failure.pid, failure.headline)
+        and not failure.stack
+    ):
+        return  # The breakpoint has two locations in some builds of Python.
     latest = failure
     for listener in listeners:
         listener(failure)
@@ -68,15 +74,14 @@ def _stopped(_event: gdb.StopEvent) -> None:
         output.note(f"cannot explain this stop: {output.explain(error)}")
 
 
-class _Finalising(gdb.Breakpoint):
+def _finalising() -> bool:
     """Python has printed any final traceback, and still holds its exception."""
+    if _is_wanted() and (final := python.final_exception()):
+        _python_gave_up(*final)
+    return False
 
-    def stop(self) -> bool:
-        with suppress(Error, gdb.error):
-            is_stub = (gdb.newest_frame().name() or "").endswith("@plt")
-            if _is_wanted() and not is_stub and (final := python.final_exception()):
-                _python_gave_up(*final)
-        return False
+
+_watcher = Watcher("Py_FinalizeEx", _finalising)
 
 
 def _python_gave_up(name: str, message: str) -> None:
@@ -109,9 +114,8 @@ def _objfile_added(event: gdb.NewObjFileEvent) -> None:
     if name.startswith("ld-") and gdb.selected_inferior().num == 1:  # A new run.
         latest = None
         throws.forget()
-    is_python = name.startswith(("ld-", "libpython", "libc.so")) and process.is_live()
-    if is_python and not _watchers and symbols.address_of("Py_FinalizeEx"):
-        _watchers.append(_Finalising("-qualified Py_FinalizeEx", internal=True))
+    if name.startswith(("ld-", "libpython", "libc.so")) and process.is_live():
+        _watcher.start()
 
 
 def register() -> None:

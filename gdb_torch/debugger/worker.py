@@ -169,3 +169,9 @@ def stop(_event: object = None) -> str:
 
 def register() -> None:
     gdb.events.gdb_exiting.connect(stop)
+
+
+def analyse(job: str, **arguments: Any) -> Any:
+    """One of analysis/service.py's jobs, which may copy device memory in the process."""
+    with memory.reader() as read:
+        return call("tensors", read, job=job, **arguments)

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import Unavailable
-from ..tensors.objects import Objects, name_parts
+from ..tensors.objects import Objects
 
 # In each of these a string follows the vtable pointer, and begins with the address of its text.
 _WITH_MESSAGE = ("c10::Error", "std::runtime_error", "std::logic_error", "torch::PyTorchError")
-_MOST_CLASSES, _LONGEST_MESSAGE = 32, 4096
+_LONGEST_MESSAGE = 4096
 _HEADER, _UNWIND_HEADER = 112, 80  # The size of __cxa_exception, and the offset of its last part.
 
 
@@ -22,33 +22,8 @@ class Thrown:
     message: str | None  # None where only a call to what() could tell.
 
 
-def _class_name(objects: Objects, type_info: int) -> str:
-    mangled = objects.type_name(type_info)
-    parts = name_parts(mangled)
-    parts = parts[: parts.index("<")] if "<" in parts else parts
-    parts = ["std"] * mangled.startswith(("St", "NSt")) + parts
-    return "::".join(p for p in parts if not p.startswith(("_GLOBAL__N", "__cxx11"))) or mangled
-
-
-def _classes(objects: Objects, type_info: int) -> dict[str, int]:
-    """The class and its non-virtual bases, each with its offset in the object."""
-    found: dict[str, int] = {}
-    waiting = [(type_info, 0)]
-    while waiting and len(found) < _MOST_CLASSES:
-        info, offset = waiting.pop()
-        found.setdefault(_class_name(objects, info), offset)
-        kind = objects.type_name(objects.type_info(info))
-        if "__si_class" in kind:
-            waiting.append((objects.pointer(info + 16), offset))
-        elif "__vmi_class" in kind:
-            count = min(objects.number("I", info + 20), _MOST_CLASSES)
-            bases = struct.iter_unpack("<Qq", objects.read(info + 24, 16 * count))
-            waiting += [(base, offset + (flags >> 8)) for base, flags in bases if not flags & 1]
-    return found
-
-
 def read(objects: Objects, address: int, type_info: int) -> Thrown:
-    classes = _classes(objects, type_info)
+    classes = objects.classes(type_info)
     message = None
     with suppress(Unavailable):
         if holder := next((name for name in _WITH_MESSAGE if name in classes), None):

@@ -6,17 +6,13 @@ import re
 import textwrap
 from typing import Any, Callable
 
+from ..errors import harmless
 from . import hints, stacks
 from .failure import Failure
 
 Painter = Callable[[str, str], str]  # From code and its file's name to coloured code.
 
 _MOST_MESSAGE_LINES, _MOST_TENSORS, _WIDEST = 6, 12, 160
-
-
-def harmless(text: str) -> str:
-    """Text from a program or a file, with nothing in it that a terminal would act on."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def render(failure: Failure, paint: Painter | None = None) -> str:

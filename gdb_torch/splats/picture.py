@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import io
-
 import numpy as np
 
-from ..errors import Error
+from ..analysis import images
 from . import inspection, model
 from .findings import gaussians
 from .study import Study, Values
 
-_PANEL, _CAPTION, _GAP = 640, 22, 8
+_PANEL, _SMALL_PANEL, _CAPTION, _GAP = 640, 128, 22, 8
 _MOST_RINGS = 400
-_MARK = (255, 0, 255)
+_MARK = images.NAN
 _HEAT = np.array([[8, 8, 24], [40, 60, 160], [30, 170, 150], [250, 230, 60]])
 
 
@@ -29,15 +27,12 @@ def tile_loads(study: Study) -> Values:
     return np.asarray(corners.cumsum(0).cumsum(1)[:-1, :-1])
 
 
-def draw(study: Study) -> tuple[bytes, str]:
-    """The PNG, and a line that describes it."""
-    try:
-        from PIL import Image, ImageDraw
-    except ImportError:
-        raise Error('the picture needs Pillow: run "pip install pillow" for the worker') from None
+def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
+    """The picture, and a line that describes it. A terminal is too coarse for rings and words."""
+    Image, ImageDraw = images.pillow().Image, images.pillow().ImageDraw
     inspection.inspect(study)
     projection, numbers = study.projection(), study.scene.numbers
-    zoom = _PANEL / max(numbers["width"], numbers["height"])
+    zoom = (_SMALL_PANEL if for_terminal else _PANEL) / max(numbers["width"], numbers["height"])
     width, height = (max(1, round(numbers[side] * zoom)) for side in ("width", "height"))
     places = np.floor((projection.centre + 0.5) * zoom)
     in_view = (places >= 0).all(axis=1) & (places < (width, height)).all(axis=1)
@@ -52,7 +47,7 @@ def draw(study: Study) -> tuple[bytes, str]:
     points = Image.fromarray(grey.astype(np.uint8)).convert("RGB")
     pen = ImageDraw.Draw(points)
     for rank, (x, y) in enumerate(places[in_view & offenders].tolist()):
-        reach = 4 if rank < _MOST_RINGS else 0
+        reach = 4 if rank < _MOST_RINGS and not for_terminal else 0
         pen.ellipse((x - reach, y - reach, x + reach, y + reach), outline=_MARK)
         pen.point((x, y), _MARK)
 
@@ -70,10 +65,11 @@ def draw(study: Study) -> tuple[bytes, str]:
         f"{marked:,} of {total:,} offenders are in view (magenta)",
         f"Gaussians in each tile: 0 (dark) to {loads.max():,} (yellow)",
     )
+    if for_terminal:
+        gap = np.full((height, 2, 3), 255, np.uint8)
+        return np.hstack([np.asarray(points), gap, np.asarray(tiles)]), "; ".join(captions)
     sheet = Image.new("RGB", (2 * max(width, 400) + _GAP, height + _CAPTION), "white")
     for left, panel, caption in zip((0, max(width, 400) + _GAP), (points, tiles), captions):
         sheet.paste(panel, (left, _CAPTION))
         ImageDraw.Draw(sheet).text((left + 4, 5), caption, "black")
-    png = io.BytesIO()
-    sheet.save(png, "PNG")
-    return png.getvalue(), "; ".join(captions)
+    return np.asarray(sheet), "; ".join(captions)

@@ -13,9 +13,9 @@ from typing import Any, Callable, Dict, Tuple
 import numpy as np
 
 from ..errors import Error, Unavailable
+from ..tensors.summary import table
 from . import blending, inspection, model
 from .findings import gaussians
-from .report import table
 from .scene import PER_GAUSSIAN
 from .study import Study, Values
 

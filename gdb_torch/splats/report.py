@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any
 
+from ..tensors.summary import table
 from .findings import Finding, gaussians
 from .inspection import Column, Inspection
 from .scene import Scene, field_name
@@ -28,11 +29,6 @@ def text(result: Inspection, colour: bool) -> str:
     parts = [heading(result.scene), *(findings[:_MOST_IN_FULL] or ["no problems found"]), brief]
     parts += [_fields(result.columns), "\n".join(filter(None, last))]
     return "\n\n".join(filter(None, parts))
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, cells)) for cells in zip(*rows)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _fields(columns: list[Column]) -> str:

@@ -26,6 +26,12 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def dense(
+    address: int, space: str, dtype: DType, shape: Sequence[int], device: str = "cpu"
+) -> Array:
+    return Array(address, space, dtype, tuple(shape), contiguous_strides(shape), device)
+
+
 @dataclass(frozen=True)
 class Array:
     address: int  # Of the first element.
@@ -46,13 +52,20 @@ class Array:
         """Bytes from the first element to the end of the last."""
         if not self.numel:
             return 0
-        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        last = sum((size - 1) * abs(stride) for size, stride in zip(self.shape, self.strides))
         return (last + 1) * self.dtype.size
 
     @property
     def is_contiguous(self) -> bool:
         steps = zip(self.shape, self.strides, contiguous_strides(self.shape))
         return not self.numel or all(size == 1 or have == want for size, have, want in steps)
+
+    def forwards(self) -> tuple[Array, tuple[int, ...]]:
+        """The same elements with no negative stride, and the axes that this reverses."""
+        axes = tuple(axis for axis, stride in enumerate(self.strides) if stride < 0)
+        back = sum(max(0, self.shape[axis] - 1) * self.strides[axis] for axis in axes)
+        address = self.address + back * self.dtype.size
+        return replace(self, address=address, strides=tuple(map(abs, self.strides))), axes
 
     def rows(self, start: int, stop: int) -> Array:
         """The view `[start:stop]`."""

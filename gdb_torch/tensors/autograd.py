@@ -18,7 +18,7 @@ def annotate(objects: Objects, at: Offsets, tensor: Tensor) -> Tensor:
     if not meta:
         return tensor
     requires_grad, node = _own_state(objects, at, meta)
-    grad_fn = _node_name(objects, at, node) if node else None
+    grad_fn = node_name(objects, at, node) if node else None
     base = _view_base(objects, at, tensor.address, meta)
     if base:
         base_meta = objects.pointer(base + at.autograd_meta)
@@ -32,7 +32,7 @@ def annotate(objects: Objects, at: Offsets, tensor: Tensor) -> Tensor:
                 grad_fn = "Invalid"  # A view that must not be rebuilt, such as one from no_grad.
             elif not (node and _is_replayed(objects, at, tensor, base)):
                 grad_fn = "AsStridedBackward0"
-    return replace(tensor, requires_grad=requires_grad, grad_fn=grad_fn)
+    return replace(tensor, requires_grad=requires_grad, grad_fn=grad_fn, node=node)
 
 
 def _own_state(objects: Objects, at: Offsets, meta: int) -> tuple[bool, int]:
@@ -64,7 +64,7 @@ def _is_replayed(objects: Objects, at: Offsets, tensor: Tensor, base: int) -> bo
     return lazy or len(dtype_numbers) > 1
 
 
-def _node_name(objects: Objects, at: Offsets, node: int) -> str:
+def node_name(objects: Objects, at: Offsets, node: int) -> str:
     type_info = objects.type_info(node)
     try:
         parts = name_parts(objects.type_name(type_info))

@@ -184,13 +184,14 @@ def _locate(
         conjugate="Conjugate" in keys,
         negative="Negative" in keys,
     )
+    tensor = replace(tensor, storage=objects.pointer(tensor.address + at.storage))
     if "ZeroTensor" in keys or not array.numel:
         return replace(tensor, array=array, problem="")
 
     offset = objects.number("q", tensor.address + at.storage_offset)
     if offset < 0 or any(stride < 0 and size > 1 for size, stride in zip(shape, strides)):
         raise Unavailable(f"its strides are {list(strides[:8])} and its offset is {offset}")
-    storage = objects.pointer(tensor.address + at.storage)
+    storage = tensor.storage
     objects.type_info(storage)
     data, nbytes = objects.pointer(storage + at.data), objects.number("q", storage + at.nbytes)
     start = offset * tensor.dtype.size

@@ -108,6 +108,16 @@ _CPP_NAMES = {
 }
 
 
+def parse(name: str) -> DType:
+    """A dtype as a user names it."""
+    plain = name.rpartition(".")[2]
+    aliases = {"half": "float16", "float": "float32", "double": "float64", "int": "int32"}
+    dtype = named({**aliases, "long": "int64"}.get(plain, plain))
+    if dtype.kind == "opaque":
+        raise Unavailable(f"there is no dtype {name}; some are float32, bfloat16, int64 and bool")
+    return dtype
+
+
 def named(name: str) -> DType:
     """The dtype by its Python or C++ name. Quantized, sub-byte and future types are opaque."""
     name = _CPP_NAMES.get(name, name.lower())

@@ -9,7 +9,7 @@ from typing import Callable
 from ..errors import Unavailable
 
 _PAGE = 4096
-_LONGEST_NAME = 1024
+_LONGEST_NAME, _MOST_CLASSES = 1024, 32
 
 
 class Objects:
@@ -52,10 +52,35 @@ class Objects:
         """The mangled name in a std::type_info."""
         return self.string(self.pointer(type_info + 8)).lstrip("*")
 
+    def classes(self, type_info: int) -> dict[str, int]:
+        """A class and its non-virtual bases, each with its offset in the object."""
+        found: dict[str, int] = {}
+        waiting = [(type_info, 0)]
+        for _ in range(_MOST_CLASSES):
+            if not waiting:
+                break
+            info, offset = waiting.pop()
+            found.setdefault(_class_name(self.type_name(info)), offset)
+            kind = self.type_name(self.type_info(info))
+            if "__si_class" in kind:
+                waiting.append((self.pointer(info + 16), offset))
+            elif "__vmi_class" in kind:
+                count = min(self.number("I", info + 20), _MOST_CLASSES)
+                bases = struct.iter_unpack("<Qq", self.read(info + 24, 16 * count))
+                waiting += [(base, offset + (flags >> 8)) for base, flags in bases if not flags & 1]
+        return found
+
     def python_type_name(self, address: int, type_offset: int, name_offset: int) -> str:
         """`type(x).__name__` for the PyObject at `address`."""
         python_type = self.pointer(address + type_offset)
         return self.string(self.pointer(python_type + name_offset)).rpartition(".")[2]
+
+
+def _class_name(mangled: str) -> str:
+    parts = name_parts(mangled)
+    parts = parts[: parts.index("<")] if "<" in parts else parts
+    parts = ["std"] * mangled.startswith(("St", "NSt")) + parts
+    return "::".join(p for p in parts if not p.startswith(("_GLOBAL__N", "__cxx11"))) or mangled
 
 
 def name_parts(mangled: str) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 from ..errors import Unavailable
 from .array import Array, Reader
 from .dtypes import Number
@@ -37,10 +39,20 @@ def summary(tensor: Tensor, read: Reader, most: int = FIRST_VALUES) -> str:
 def first_values(array: Array, read: Reader, most: int) -> str:
     count = min(most, array.numel)
     values = array.gather(read, [array.offset(position) for position in range(count)])
-    return "{" + ", ".join([*map(_short, values), *["..."] * (count < array.numel)]) + "}"
+    return "{" + ", ".join([*map(short, values), *["..."] * (count < array.numel)]) + "}"
 
 
-def _short(value: Number) -> str:
+def short(value: Number) -> str:
     if isinstance(value, int):
         return str(value)
     return f"{value:.5g}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, cells)) for cells in zip(*rows)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def in_units(size: int) -> str:
+    power = min(4, max(0, size.bit_length() - 1) // 10)
+    return f"{size / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{size} B"

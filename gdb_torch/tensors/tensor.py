@@ -37,8 +37,15 @@ class Tensor:
     grad_fn: str | None = None
     python_type: str | None = None  # The class of its Python object, if it has one.
     named: bool = False  # Whether its dimensions have names.
+    storage: int = 0  # The StorageImpl of a dense tensor that has one.
+    node: int = 0  # Its grad_fn.
 
     def elements(self) -> Array:
         if self.array is None:
             raise Unavailable(self.problem)
         return self.array
+
+
+def of_array(array: Array) -> Tensor:
+    """A slice, or raw memory, to be shown as a tensor."""
+    return Tensor(0, DENSE, array.dtype, array.shape, array.device, 0, array)

@@ -65,6 +65,15 @@ extern "C" void show(void** impls, long count) {
   stop_here();
 }
 
+struct _object {
+  long references;
+};
+
+extern "C" void python_objects(void** objects, long) {
+  _object *tensor = static_cast<_object*>(objects[0]), *other = static_cast<_object*>(objects[1]);
+  stop_here();
+}
+
 extern "C" void show_in_thread(void** impls, long count) { std::thread(show, impls, count).join(); }
 
 // A thread's start routine.

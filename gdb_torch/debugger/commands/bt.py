@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-import json
-
 from ...failures import stacks as model
 from ...failures import threads
 from .. import frames, output, stacks
@@ -36,6 +34,6 @@ def torch_bt(call: Call) -> None:
         stack = stacks.whole(notes)
         text = "\n".join(model.lines(stack, fold))
         answer = {"frames": [{**frame.to_json(), "folded": frame.plumbing} for frame in stack]}
-    print(json.dumps({**answer, "notes": notes}) if JSON.flag in call.options else text)
+    call.answer({**answer, "notes": notes}, text)
     for note in notes:
         output.note(note)

@@ -4,8 +4,7 @@ import json
 import re
 from dataclasses import asdict
 
-from ...errors import Error
-from ...failures.text import harmless
+from ...errors import Error, harmless
 from .. import throws
 from ..command import JSON, Call, Option, command
 

@@ -3,10 +3,10 @@ from __future__ import annotations
 import gdb
 
 from .. import layouts, tensors, values
-from ..command import Call, command
+from ..command import JSON, Call, command
 
 
-@command("torch-dispatch-keyset-repr", "EXP")
+@command("torch-dispatch-keyset-repr", "EXP", JSON)
 def torch_dispatch_keyset_repr(call: Call) -> None:
     """Print a c10::DispatchKeySet with the names of its keys.
 
@@ -15,7 +15,7 @@ def torch_dispatch_keyset_repr(call: Call) -> None:
     Example: torch-dispatch-keyset-repr ks
     """
     names = layouts.current().key_names(tensors.evaluate(call.operand, _bits))
-    print(f"DispatchKeySet({', '.join(names)})")
+    call.answer({"keys": names}, f"DispatchKeySet({', '.join(names)})")
 
 
 def _bits(value: gdb.Value) -> int:

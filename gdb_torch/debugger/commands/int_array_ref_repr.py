@@ -3,36 +3,32 @@ from __future__ import annotations
 import gdb
 
 from ...errors import Error, Unavailable
-from ...tensors import dtypes
-from ...tensors.array import HOST, Array
-from .. import memory, tensors, values
-from ..command import Call, command
+from ...tensors.array import HOST, Array, dense
+from .. import memory, numbers, sequences, tensors, values
+from ..command import JSON, Call, command
 
 _LONGEST = 1 << 16
 
 
-@command("torch-int-array-ref-repr", "EXP")
+@command("torch-int-array-ref-repr", "EXP", JSON)
 def torch_int_array_ref_repr(call: Call) -> None:
     """Print a c10::IntArrayRef as a list.
 
     Example: torch-int-array-ref-repr sizes
     """
     array = tensors.evaluate(call.operand, _array)
-    print(array.gather(memory.read, range(array.numel)))
+    listed = array.gather(memory.read, range(array.numel))
+    call.answer({"values": listed}, str(listed))
 
 
 def _array(value: gdb.Value) -> Array:
-    view = values.pointee(value)
-    is_view = values.template_name(view.type) in ("c10::ArrayRef", "c10::HeaderOnlyArrayRef")
-    data = values.member(view, "Data") if is_view else None
-    length = values.member(view, "Length") if is_view else None
-    if data is None or length is None:
+    items = sequences.of(values.pointee(value))
+    if items is None:
         raise values.WrongType(value, "an IntArrayRef")
-    element = values.plain_type(values.plain_type(data.type).target())
-    if element.code != gdb.TYPE_CODE_INT:
-        raise Error(f"that is an ArrayRef of {element}, not of integers")
-    count = int(values.present(length))
-    if count > _LONGEST:
-        raise Unavailable(f"its length is {count:,}: it is uninitialised or corrupt")
-    dtype = dtypes.named(f"{'' if element.is_signed else 'u'}int{8 * element.sizeof}")
-    return Array(values.address(values.present(data)), HOST, dtype, (count,), (1,))
+    dtype = numbers.scalar(items.element)
+    if dtype is None or values.plain_type(items.element).code != gdb.TYPE_CODE_INT:
+        raise Error(f"that is an ArrayRef of {values.plain_type(items.element)}, not of integers")
+    if items.length > _LONGEST:
+        raise Unavailable(f"its length is {items.length:,}: it is uninitialised or corrupt")
+    first = items.at(0).address if items.length else None
+    return dense(0 if first is None else values.address(first), HOST, dtype, [items.length])

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from .. import splats
+from .. import output, splats
 from ..command import JSON, Call, Option, command
 
 
@@ -24,4 +24,5 @@ def splat_inspect(call: Call) -> None:
 
     Example: splat-inspect means=xyz scales=s count=n
     """
-    splats.ask(call, call.operand)
+    answer = splats.ask("inspect", call, call.operand, colour=output.wants_colour(call.from_tty))
+    call.answer(answer["json"], answer["text"])

@@ -1,29 +1,18 @@
 from __future__ import annotations
 
-import os
-import re
+from functools import partial
 
-from ...errors import Error
-from .. import splats
-from ..command import JSON, Call, Option, command
-
-_FORCE = Option("--force", "replace the file if it exists")
+from .. import pictures, splats
+from ..command import FORCE, JSON, Call, command
 
 
-@command("splat-show", "[FILE] [FIELD=EXPR]...", JSON, _FORCE, splats.PROFILE)
+@command("splat-show", "[FILE.png] [FIELD=EXPR]...", JSON, FORCE, pictures.TERMINAL, splats.PROFILE)
 def splat_show(call: Call) -> None:
     """Draw the projected Gaussians with the offenders marked, and the load on each tile.
 
-    It writes a PNG: FILE, or else the first free name among splats.png, splats-2.png and so on.
+    With neither a file nor a terminal it writes splats.png, or the next free name.
 
     Example: splat-show /tmp/frame.png
     """
-    name, *rest = re.split(r"(?:^|\s+)(?=\w+=[^=])", call.operand, maxsplit=1)
-    file = os.path.abspath(os.path.expanduser(name.strip("\"'") or "splats.png"))
-    number = 1
-    while not name and os.path.exists(file):
-        number += 1
-        file = os.path.abspath(f"splats-{number}.png")
-    if os.path.exists(file) and _FORCE.flag not in call.options:
-        raise Error(f"{file} exists; --force replaces it")
-    splats.ask(call, "".join(rest), png=file)
+    file, assignments = splats.file_and_fields(call)
+    pictures.show(call, partial(splats.ask, "show", call, assignments), file, "splats.png")

@@ -6,30 +6,30 @@ from ...errors import Error, Unavailable
 from ...tensors.summary import describe
 from ...tensors.tensor import DENSE, NoTensor, Tensor
 from ...tensors.text import tensor_repr
-from .. import memory, output, special, tensors, worker
-from ..command import Call, command
+from .. import memory, operands, output, special, worker
+from ..command import JSON, Call, command
 
 
-@command("torch-tensor-repr", "EXP")
+@command("torch-tensor-repr", "EXP", JSON, operands.SHAPE, operands.DTYPE)
 def torch_tensor_repr(call: Call) -> None:
     """Print a tensor as Python's repr does.
 
-    EXP may give a Tensor, TensorBase or optional tensor, a pointer or reference to one, a
-    TensorImpl, or the address of either in a register or a number. In torch's own code,
-    "this" works at the entry of a tensor's method. A sparse, quantized, nested or subclassed
-    tensor needs a call into the process.
+    EXP may give a tensor in any form, its address, an accessor, an array or a Python variable,
+    with NumPy's slices. A pointer needs a length, as in ptr[:N]. In torch's own code, "this"
+    works at the entry of a tensor's method. A sparse, quantized, nested or subclassed tensor
+    needs a call into the process.
 
-    Example: torch-tensor-repr inputs[0]
+    Example: torch-tensor-repr inputs[0][3, :, ::2]
     """
     try:
-        text = _text(tensors.from_expression(call.operand))
+        text = _text(operands.of(call))
     except NoTensor as error:
         text = f"<{error}>"
     else:
-        if output.wants_colour(call.from_tty):
+        if output.wants_colour(call.from_tty) and JSON.flag not in call.options:
             with suppress(Error):
                 text = worker.call("highlight", text=text)
-    print(f"Python-level repr of {call.operand}:\n{text}")
+    call.answer({"repr": text}, f"Python-level repr of {call.operand}:\n{text}")
 
 
 def _text(tensor: Tensor) -> str:

@@ -2,51 +2,80 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from contextlib import suppress
+from typing import Any, Iterator
 
 import gdb
 import gdb.printing
 
+from ...errors import Error
 from ...tensors.tensor import NoTensor
-from .. import output, tensors
-from . import tensor
+from .. import output
+from . import containers, scalars, tensor
+from .kinds import Kind, View
+
+_KINDS = [*tensor.KINDS, *containers.KINDS, *scalars.KINDS]
 
 
 class _Line:
-    """Prints one value as one line."""
+    def __init__(self, view: View) -> None:
+        self._view = view
 
-    def __init__(self, describe: Callable[[gdb.Value], str], value: gdb.Value) -> None:
-        self._describe, self._value = describe, value
+    def to_string(self) -> str | None:
+        return self._view.text
 
-    def to_string(self) -> str:
+
+class _Tree(_Line):
+    def children(self) -> Iterator[tuple[str, Any]]:
         try:
-            return self._describe(self._value)
-        except NoTensor as error:
-            return f"<{error}>"
+            yield from self._view.children() if self._view.children else ()
         except Exception as error:
-            return f"<unavailable: {output.explain(error)}>"
+            yield "...", f"<unavailable: {output.explain(error)}>"
+
+    def display_hint(self) -> str | None:
+        return "array" if self._view.is_array else None
 
 
 class _Printer(gdb.printing.SubPrettyPrinter):
-    def __init__(
-        self, name: str, accepts: Callable[[gdb.Type], bool], describe: Callable[[gdb.Value], str]
-    ) -> None:
-        super().__init__(name)
-        self.accepts, self.describe = accepts, describe
+    def __init__(self, kind: Kind) -> None:
+        super().__init__(kind.name)
+        self.kind = kind
 
 
 class _Printers(gdb.printing.PrettyPrinter):
-    def __init__(self, printers: list[_Printer]) -> None:
-        super().__init__("gdb-torch", list(printers))
-        self._printers = printers
+    def __init__(self) -> None:
+        self._printers = [_Printer(kind) for kind in _KINDS]
+        super().__init__("gdb-torch", list(self._printers))
 
-    def __call__(self, value: gdb.Value) -> _Line | None:
+    def __call__(self, value: gdb.Value) -> Any:
         for printer in self._printers:
-            if printer.enabled and printer.accepts(value.type):
-                return _Line(printer.describe, value)
+            with suppress(gdb.error, Error):
+                if printer.enabled and printer.kind.accepts(value.type):
+                    view = _view(printer.kind, value)
+                    return view and (_Tree if view.children else _Line)(view)
         return None
 
 
+def _view(kind: Kind, value: gdb.Value) -> View | None:
+    try:
+        found = kind.show(value)
+        return View(found) if isinstance(found, str) else found
+    except NoTensor as error:
+        return View(f"<{error}>")
+    except Exception as error:
+        return View(f"<unavailable: {output.explain(error)}>")
+
+
 def register() -> None:
-    printers = [_Printer("Tensor", tensors.is_tensor_type, tensor.describe)]
-    gdb.printing.register_pretty_printer(None, _Printers(printers), replace=True)
+    printers = _Printers()
+    gdb.printing.register_pretty_printer(None, printers, replace=True)
+
+    def go_before_cpythons(_event: object) -> None:
+        """A library's printers come before global ones, and CPython's takes every PyObject*."""
+        for objfile in gdb.objfiles():
+            theirs: list[Any] = objfile.pretty_printers
+            is_cpythons = any(getattr(p, "__name__", "") == "pretty_printer_lookup" for p in theirs)
+            if is_cpythons and printers not in theirs:
+                theirs.insert(0, printers)
+
+    gdb.events.stop.connect(go_before_cpythons)

@@ -1,0 +1,180 @@
+"""Statistics of the finite values of an array, in one pass over its pieces."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import Error
+from ..tensors.array import Array, Reader
+from .arrays import pieces
+
+Values = NDArray[Any]
+
+_MOST_BINS, _MOST_GROUPS = 12, 1 << 16
+_CACHED = 1 << 17  # Elements whose float64 copies stay in the processor's cache.
+_SQUARES_OVERFLOW = 1e150
+
+
+class _Moments:
+    """For each group: the count, mean and sum of squared deviations, merged by Chan's rule."""
+
+    def __init__(self, groups: int, dtype: np.dtype[Any]) -> None:
+        self.count, self.zeros, self.nan, self.posinf, self.neginf = np.zeros((5, groups), np.int64)
+        self.mean, self.squares = np.zeros((2, groups), np.longdouble)
+        is_float = dtype.kind == "f"
+        self._most = np.inf if is_float else np.iinfo(dtype).max
+        self._least = -np.inf if is_float else np.iinfo(dtype).min
+        self.low, self.high = (np.full(groups, edge, dtype) for edge in (self._most, self._least))
+
+    def add(self, groups: slice, rows: Values) -> bool:
+        """Take in one row for each of these groups. Returns whether all values were finite."""
+        low, high, count = rows.min(axis=1), rows.max(axis=1), rows.shape[1]
+        self.zeros[groups] += count - (
+            np.count_nonzero(rows, axis=1) if len(rows) > 1 else np.count_nonzero(rows)
+        )
+        finite: Any = None
+        if not (np.isfinite(low).all() and np.isfinite(high).all()):
+            finite = np.isfinite(rows)
+            self.nan[groups] += np.isnan(rows).sum(axis=1)
+            self.posinf[groups] += (rows == np.inf).sum(axis=1)
+            self.neginf[groups] += (rows == -np.inf).sum(axis=1)
+            low = rows.min(axis=1, where=finite, initial=self._most)
+            high = rows.max(axis=1, where=finite, initial=self._least)
+            rows, count = np.where(finite, rows, 0), finite.sum(axis=1)
+        self.low[groups] = np.minimum(self.low[groups], low)
+        self.high[groups] = np.maximum(self.high[groups], high)
+
+        is_huge = rows.itemsize == 8 and np.abs(rows.astype(np.float64)).max() > _SQUARES_OVERFLOW
+        wide: Values = rows.astype(np.longdouble if is_huge else np.float64)
+        mean = wide.sum(axis=1) / np.maximum(count, 1)
+        wide -= mean[:, None]
+        if finite is not None:
+            wide *= finite
+        # The deviations' own sum corrects a mean that was rounded.
+        residue = wide.sum(axis=1).astype(np.longdouble) / np.maximum(count, 1)
+        squares = np.einsum("ij,ij->i", wide, wide) - residue * residue * count
+        total = self.count[groups] + count
+        shift, share = (
+            mean + residue - self.mean[groups],
+            count / np.maximum(total, 1).astype(np.longdouble),
+        )
+        self.squares[groups] += squares + shift * shift * self.count[groups] * share
+        self.mean[groups] += shift * share
+        self.count[groups] = total
+        return finite is None
+
+    def record(self, group: int) -> dict[str, Any]:
+        count = int(self.count[group])
+        std = float(np.sqrt(max(0, self.squares[group]) / (count - 1))) if count > 1 else math.nan
+        counts = {
+            key: int(getattr(self, key)[group]) for key in ("zeros", "nan", "posinf", "neginf")
+        }
+        return {
+            "min": self.low[group].item() if count else None,
+            "max": self.high[group].item() if count else None,
+            "mean": float(self.mean[group]) if count else None,
+            "std": std if math.isfinite(std) else None,
+            "finite": count,
+            **counts,
+        }
+
+
+class _Histogram:
+    """Bins are a power of two wide, so that they merge exactly as the range grows."""
+
+    def __init__(self, is_integral: bool) -> None:
+        self._exponent = 0 if is_integral else -1022
+        self._counts: dict[int, int] = {}
+
+    def add(self, values: Values, low: float, high: float) -> None:
+        """`low` and `high` bound all values so far."""
+        precise = math.frexp(max(-low, high))[1] - 52
+        exponent = max(
+            self._exponent, precise, math.frexp(high / 32 - low / 32)[1] if high > low else precise
+        )
+        while math.ldexp(high, -exponent) // 1 - math.ldexp(low, -exponent) // 1 >= _MOST_BINS:
+            exponent += 1
+        if not (low or high):
+            exponent = self._exponent
+        merged: dict[int, int] = {}
+        for number, count in self._counts.items():
+            number >>= exponent - self._exponent
+            merged[number] = merged.get(number, 0) + count
+        first = int(low // 2.0**exponent)
+        edges = [
+            np.float64(number * 2.0**exponent)
+            for number in range(first + 1, int(high // 2.0**exponent) + 1)
+        ]
+        # Comparing with a dozen edges is faster than computing each value's bin.
+        narrow = [edge.astype(values.dtype) for edge in edges] if values.dtype.kind == "f" else []
+        exact = narrow if narrow and all(a == b for a, b in zip(narrow, edges)) else edges
+        values = values if exact is narrow else values.astype(np.float64)
+        above = [values.size, *(int(np.count_nonzero(values >= edge)) for edge in exact), 0]
+        for number, (wider, narrower) in enumerate(zip(above, above[1:]), first):
+            merged[number] = merged.get(number, 0) + wider - narrower
+        self._exponent, self._counts = exponent, merged
+
+    def record(self) -> dict[str, Any] | None:
+        if not self._counts:
+            return None
+        numbers = range(min(self._counts), max(self._counts) + 2)
+        largest = float(np.finfo(np.float64).max)
+        edges = [max(-largest, min(largest, number * 2.0**self._exponent)) for number in numbers]
+        return {"edges": edges, "counts": [self._counts.get(number, 0) for number in numbers[:-1]]}
+
+
+def _real(values: Values) -> Values:
+    if values.dtype.kind == "c":
+        return np.asarray(np.abs(values.astype(np.complex128)))
+    wider = {"bool": np.uint8, "float16": np.float32}.get(values.dtype.name)
+    return values.astype(wider) if wider else values
+
+
+def summarise(
+    array: Array,
+    read: Reader,
+    progress: Callable[[str], None],
+    dim: int | None = None,
+    bins: bool = True,
+) -> dict[str, Any]:
+    if dim is not None and not -len(array.shape) <= dim < len(array.shape):
+        raise Error(f"there is no dimension {dim} in the shape {list(array.shape)}")
+    if dim is not None and array.shape[dim] > _MOST_GROUPS:
+        raise Error(f"--dim gives a line for each index, and {array.shape[dim]:,} are too many")
+    dtype = np.dtype(array.dtype.name if array.dtype.kind == "int" else np.float64)
+    dtype = np.dtype(np.uint8) if array.dtype.kind == "bool" else dtype
+    whole, histogram = _Moments(1, dtype), _Histogram(dtype.kind != "f")
+    groups = _Moments(0 if dim is None else array.shape[dim], dtype)
+    first_bad: tuple[int, ...] | None = None
+    for tile, (values,) in pieces(read, progress, array):
+        values = _real(values)
+        flat, is_finite = values.ravel("K"), True
+        for start in range(0, flat.size, _CACHED):
+            part = flat[start : start + _CACHED]
+            if not whole.add(slice(1), part[None]):
+                part, is_finite = part[np.isfinite(part)], False
+            if part.size and bins:
+                histogram.add(part, float(whole.low[0]), float(whole.high[0]))
+        if not is_finite:
+            local = np.unravel_index(np.argmin(np.isfinite(values)), values.shape)
+            bad = tuple(int(at + side.start) for at, side in zip(local, tile))
+            first_bad = bad if first_bad is None else min(bad, first_bad)
+        if dim is not None:
+            groups.add(tile[dim], np.moveaxis(values, dim, 0).reshape(values.shape[dim], -1))
+    record = {
+        "shape": list(array.shape),
+        "dtype": array.dtype.name,
+        "device": array.device,
+        **whole.record(0),
+        "first_nonfinite": None if first_bad is None else list(first_bad),
+        "histogram": histogram.record(),
+    }
+    if dim is not None:
+        record.update(
+            dim=dim % len(array.shape), along=[*map(groups.record, range(array.shape[dim]))]
+        )
+    return record

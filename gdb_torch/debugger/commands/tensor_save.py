@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+import os
+
+from ... import paths
+from ...errors import Error
+from ...tensors.summary import describe, in_units
+from .. import operands, worker
+from ..command import FORCE, JSON, Call, command
+
+
+@command("torch-tensor-save", "EXP FILE", JSON, FORCE, operands.SHAPE, operands.DTYPE)
+def torch_tensor_save(call: Call) -> None:
+    """Save a tensor, bit for bit, as .npy, .pt or .safetensors.
+
+    It is saved contiguous and for the CPU. In a .safetensors file its name is "tensor".
+
+    Example: torch-tensor-save means3D[:1000] /tmp/means.npy
+    """
+    from ...formats import exports  # It would slow the debugger's start.
+
+    expression, name = operands.and_file(call.text, ())
+    if not name:
+        raise Error("give a tensor and a file, as in: torch-tensor-save t /tmp/t.npy")
+    tensor = operands.of(call, expression)
+    array = tensor.elements()
+    exports.check(array, name)
+    with paths.saving(name, FORCE.flag in call.options) as draft:
+        worker.analyse(
+            "save", array=array.to_json(), draft=str(draft), suffix=os.path.splitext(name)[1]
+        )
+        size = draft.stat().st_size
+    file = os.path.abspath(os.path.expanduser(name))
+    record = {"file": file, "shape": array.shape, "dtype": array.dtype.name, "bytes": size}
+    call.answer(record, f"wrote {file} ({in_units(size)}): {describe(tensor)}")

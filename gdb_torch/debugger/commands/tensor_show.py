@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from ...errors import Error
+from .. import operands, pictures, worker
+from ..command import FORCE, JSON, Call, Option, command
+
+_LAYOUT = Option("--layout", "the order of the axes, such as CHW, HWC, NHW or NCHW", "AXES")
+_RANGE = Option("--range", "the values of black and of white", "LOW,HIGH")
+
+
+@command(
+    "torch-tensor-show",
+    "EXP [FILE.png]",
+    *(JSON, FORCE, pictures.TERMINAL, _LAYOUT, _RANGE, operands.SHAPE, operands.DTYPE),
+)
+def torch_tensor_show(call: Call) -> None:
+    """Draw a tensor as an image, with NaN in magenta and Inf in cyan.
+
+    The layout is guessed from the shape. Values from 0 to 1 are shown as they are, and others are
+    stretched. With neither a file nor a terminal it writes tensor.png, or the next free name.
+
+    Example: torch-tensor-show --shape 3,H,W out_color /tmp/frame.png
+    """
+    expression, file = operands.and_file(call.text, (".png", ".jpg", ".jpeg", ".bmp", ".tif"))
+    array = operands.of(call, expression if file else call.operand).elements()
+    options = {"layout": call.options.get(_LAYOUT.flag, ""), "extent": _extent(call)}
+    pictures.show(
+        call, partial(worker.analyse, "show", array=array.to_json(), **options), file, "tensor.png"
+    )
+
+
+def _extent(call: Call) -> list[float] | None:
+    if _RANGE.flag not in call.options:
+        return None
+    try:
+        low, high = map(float, call.options[_RANGE.flag].split(","))
+        if -math.inf < low < high < math.inf:
+            return [low, high]
+    except ValueError:
+        pass
+    raise Error(f"--range takes two rising numbers, as in -1,1, not {call.options[_RANGE.flag]}")

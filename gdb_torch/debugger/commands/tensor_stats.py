@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+from typing import Any
+
+from ...tensors.summary import describe, table
+from .. import operands, worker
+from ..command import JSON, Call, Option, command
+
+_DIM = Option("--dim", "also give a line for each index along this dimension", "D")
+_BAR, _MOST_ROWS = 40, 24
+
+
+@command("torch-tensor-stats", "EXP", JSON, _DIM, operands.SHAPE, operands.DTYPE)
+def torch_tensor_stats(call: Call) -> None:
+    """Summarise a tensor: range, mean, deviation, zeros, NaN, Inf and a histogram.
+
+    The figures cover the finite values, and the magnitudes of complex ones.
+
+    Example: torch-tensor-stats --dim 1 --shape P,3 means3D
+    """
+    tensor = operands.of(call)
+    dim = int(call.number(_DIM, 0)) if _DIM.flag in call.options else None
+    found = worker.analyse("stats", array=tensor.elements().to_json(), dim=dim)
+    heading = describe(tensor) + ", by magnitude" * (tensor.dtype.kind == "complex")
+    lines = [heading, *_faults(found), f"  {_figures(found)}", *_histogram(found["histogram"])]
+    call.answer(found, "\n".join(lines + _along(found)))
+
+
+def _shown(value: Any) -> str:
+    return "none" if value is None else f"{value:.7g}" if isinstance(value, float) else f"{value:,}"
+
+
+def _faults(found: dict[str, Any]) -> list[str]:
+    kinds = {"nan": "NaN", "posinf": "+Inf", "neginf": "-Inf"}
+    counts = ", ".join(f"{found[key]:,} {name}" for key, name in kinds.items() if found[key])
+    return [f"  NOT FINITE: {counts}; the first is at {found['first_nonfinite']}"] * bool(counts)
+
+
+def _figures(found: dict[str, Any]) -> str:
+    return "  ".join(
+        f"{key} {_shown(found[key])}" for key in ("min", "max", "mean", "std", "zeros")
+    )
+
+
+def _histogram(bins: dict[str, Any] | None) -> list[str]:
+    if bins is None or len(bins["counts"]) < 2:
+        return []
+    most, edges = max(bins["counts"]), bins["edges"]
+    digits = next(
+        n for n in range(4, 18) if len({f"{e:.{n}g}" for e in edges}) == len(edges) or n == 17
+    )
+    rows = [
+        [f"[{low:.{digits}g}, {high:.{digits}g})", f"{count:,}", "#" * -(-_BAR * count // most)]
+        for low, high, count in zip(edges, edges[1:], bins["counts"])
+    ]
+    return [table(rows)]
+
+
+def _along(found: dict[str, Any]) -> list[str]:
+    if "along" not in found:
+        return []
+    keys = ("min", "max", "mean", "std", "zeros", "nan", "posinf", "neginf")
+    rows = [
+        [str(n), *(_shown(row[key]) for key in keys)]
+        for n, row in enumerate(found["along"][:_MOST_ROWS])
+    ]
+    more = ["  ... (--json has all)"] * (len(found["along"]) > _MOST_ROWS)
+    return [f"along dimension {found['dim']}:", table([["index", *keys], *rows]), *more]

@@ -1,0 +1,1 @@
+"""Tensors in files. The readers trust nothing, run nothing, and import neither torch nor gdb."""

@@ -1,0 +1,48 @@
+"""Writes one array as .npy, .pt or .safetensors, bit for bit."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Callable, Iterator
+
+from ..errors import Error
+from ..tensors.array import Array, Reader
+from . import npy, safetensors, torchfile
+
+_HOLDS: dict[str, Callable[[Array], bool]] = {
+    ".npy": lambda array: npy.can_hold(array.dtype),
+    ".safetensors": lambda array: array.dtype.name in safetensors.CODES,
+    ".pt": lambda array: array.dtype.kind != "opaque",
+}
+
+
+def check(array: Array, name: str) -> None:
+    suffix = Path(name).suffix.replace(".pth", ".pt")
+    if suffix not in _HOLDS:
+        raise Error(f"the file's name must end in .npy, .pt or .safetensors, unlike {name}")
+    if not _HOLDS[suffix](array):
+        able = " or ".join(other for other, holds in _HOLDS.items() if holds(array))
+        way = f"use {able}" if able else "save its bytes, with --dtype uint8"
+        raise Error(f"{suffix} cannot hold {array.dtype.name}; {way}")
+
+
+def write(
+    array: Array, read: Reader, progress: Callable[[str], None], path: Path, suffix: str
+) -> None:
+    from ..analysis.arrays import row_major_bytes
+
+    def content() -> Iterator[bytes]:
+        done = 0
+        for piece in row_major_bytes(array, read, path.parent):
+            done += len(piece)
+            progress(f"writing: {100 * done // (array.numel * array.dtype.size)}%")
+            yield piece
+
+    if suffix in (".pt", ".pth"):
+        return torchfile.write(path, array, content())
+    with open(path, "wb") as file:
+        is_npy = suffix == ".npy"
+        file.write(
+            npy.header(array) if is_npy else safetensors.header({"tensor": array}, {"format": "pt"})
+        )
+        file.writelines(content())

@@ -1,0 +1,109 @@
+"""Opens a file of tensors by its content, whatever its name."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from contextlib import contextmanager
+from typing import Any, Iterator
+
+from ..errors import Error, harmless
+from ..tensors.array import Array
+from . import npy, safetensors, torchfile
+from .archives import Archive
+from .pickles import Record
+from .source import Damaged, Source
+
+DEEPEST, MOST_VALUES = 32, 100_000
+_OTHERS = {
+    b"version https://git-lfs": 'it is a Git LFS pointer, not the file; run "git lfs pull"',
+    b"/annex/objects/": 'it is a git-annex pointer, not the file; run "git annex get"',
+    b"\x1f\x8b": "it is compressed with gzip; unpack it first",
+    b"\x7fELF": 'it is a program or a core file; for a core, use "gdb-torch core"',
+    b"<!DOCTYPE": "it is a web page: the download went wrong",
+    b"glTF": "it is a glTF model",
+}
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[Source]:
+    """Any damage found within the block becomes one line that names the file."""
+    try:
+        try:
+            source = Source(path)
+        except OSError as error:
+            raise Damaged(str(error.strerror).lower()) from None
+        with source.file:
+            yield source
+    except Damaged as error:
+        raise Error(harmless(f"{os.fspath(path)}: {error}", keep="")) from None
+
+
+def load(source: Source) -> tuple[Any, dict[str, Any]]:
+    """The saved object, and the metadata of a safetensors file."""
+    head = source.bytes(0, min(64, source.size))
+    if head.startswith(b"PK\3\4"):
+        archive = Archive(source)
+        if index := next((n for n in archive.members if n.endswith("/data.pkl")), None):
+            return torchfile.load(archive, index), {}
+        names = [name for name in archive.members if name.endswith(".npy")]
+        if names:
+            return {name[:-4]: npy.load(source, *archive.place(name)) for name in names}, {}
+        raise Damaged("it is a zip file, but not one of torch.save or numpy.savez")
+    if head[2:].startswith(torchfile.OLD_MARK):
+        return torchfile.load_old(source), {}
+    if head.startswith(npy.MARK):
+        return npy.load(source, source.space, 0, source.size), {}
+    if head[8:9] == b"{":
+        return safetensors.load(source)
+    known = (cause for start, cause in _OTHERS.items() if head.startswith(start))
+    unknown = "it is not a file of torch.save, NumPy, safetensors or PLY" if head else "it is empty"
+    raise Damaged(next(known, unknown))
+
+
+def children(value: Any) -> list[tuple[str, Any]]:
+    """The named parts of a dict, a sequence or an object."""
+    if isinstance(value, Record):
+        states = value.state[:2] if isinstance(value.state, tuple) else [value.state]
+        holders = [*(value.arguments or ())[:3], *states, value.entries]
+        named = [
+            pair for holder in holders if isinstance(holder, dict) for pair in children(holder)
+        ]
+        return named or children(value.items or value.arguments)
+    if isinstance(value, dict):
+        return [(str(key)[:200], item) for key, item in value.items()]
+    return (
+        list((str(n), v) for n, v in enumerate(value)) if isinstance(value, (list, tuple)) else []
+    )
+
+
+def walk(root: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Every value with the names that lead to it, shallowest first. Cycles are followed once."""
+    waiting: deque[tuple[tuple[str, ...], Any]] = deque([((), root)])
+    seen, count = set(), 0
+    while waiting:
+        path, value = waiting.popleft()
+        yield path, value
+        if id(value) not in seen and (parts := children(value)):
+            seen.add(id(value))
+            count += len(parts)
+            if len(path) == DEEPEST or count > MOST_VALUES:
+                raise Damaged(
+                    f"it nests deeper than {DEEPEST}, or holds over {MOST_VALUES:,} values"
+                )
+            waiting += [((*path, name), part) for name, part in parts]
+
+
+@contextmanager
+def one_tensor(path: str, name: str) -> Iterator[tuple[Source, Array]]:
+    """The file's only tensor, or the one with this name, such as "model.weight"."""
+    with opened(path) as source:
+        found = {
+            ".".join(at): value for at, value in walk(load(source)[0]) if isinstance(value, Array)
+        }
+        if not (name in found if name else len(found) == 1):
+            listed = ", ".join([*found][:8]) + ", ..." * (len(found) > 8)
+            raise Damaged(
+                f"name one of its tensors as FILE:NAME: {listed}" if found else "it holds no tensor"
+            )
+        yield source, found[name] if name else next(iter(found.values()))

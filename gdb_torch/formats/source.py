@@ -1,0 +1,89 @@
+"""An open file whose arrays are read through descriptors, as a process's are."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import stat
+from typing import Any, Callable, Sequence
+
+from ..errors import Error, Unavailable
+from ..tensors.array import Array, Reader, contiguous_strides
+from ..tensors.dtypes import DType
+
+MOST_DIMENSIONS = 16
+LARGEST_HEADER = 16 << 20
+
+_spaces = (f"file {number}" for number in itertools.count())
+
+
+class Damaged(Error):
+    """What is wrong with a file. Whoever opened it adds the name."""
+
+
+class Source:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
+        facts = os.fstat(descriptor)
+        if not stat.S_ISREG(facts.st_mode):
+            os.close(descriptor)
+            raise Damaged("it is not a regular file")
+        self.file, self.size = os.fdopen(descriptor, "rb"), facts.st_size
+        self._readers: dict[str, Callable[[int, int], Any]] = {}
+        self.space = self.add_space(self.bytes)
+
+    def bytes(self, at: int, size: int) -> bytes:
+        self.expect(at + size)
+        parts = [
+            os.pread(self.file.fileno(), min(1 << 30, size - n), at + n)
+            for n in range(0, size, 1 << 30)
+        ]
+        if sum(map(len, parts)) != size:
+            raise Damaged("it became shorter as it was read")
+        return b"".join(parts)
+
+    def expect(self, end: int) -> None:
+        if not 0 <= end <= self.size:
+            raise Damaged(f"it is truncated: it promises {end:,} bytes, and holds {self.size:,}")
+
+    def add_space(self, read: Callable[[int, int], Any]) -> str:
+        """For bytes that are not simply in the file: unpacked, or computed."""
+        space = next(_spaces)
+        self._readers[space] = read
+        return space
+
+    def reader(self, otherwise: Reader | None = None) -> Reader:
+        def read(space: str, address: int, size: int) -> Any:
+            if space in self._readers:
+                return self._readers[space](address, size)
+            if otherwise is None:
+                raise Unavailable(f"there is no memory called {space}")
+            return otherwise(space, address, size)
+
+        return read
+
+
+def sizes(values: Any, what: str = "shape") -> tuple[int, ...]:
+    if not isinstance(values, (list, tuple)) or len(values) > MOST_DIMENSIONS:
+        raise Damaged(f"a tensor's {what} is not a list of at most {MOST_DIMENSIONS} numbers")
+    if not all(type(value) is int and 0 <= value < 1 << 62 for value in values):
+        raise Damaged(f"a tensor's {what} holds something that is not a size")
+    return tuple(values)
+
+
+def placed(
+    space: str,
+    start: int,
+    room: int,
+    dtype: DType,
+    shape: Any,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    """An array that must fit in `room` bytes."""
+    shape = sizes(shape)
+    steps = contiguous_strides(shape) if strides is None else sizes(strides, "strides")
+    array = Array(start, space, dtype, shape, steps)
+    if len(steps) != len(shape) or array.span > room or math.prod(max(1, n) for n in shape) >> 48:
+        raise Damaged(f"a tensor of shape {list(shape)} does not fit in the {room:,} bytes it has")
+    return array

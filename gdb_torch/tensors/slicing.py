@@ -1,0 +1,93 @@
+"""NumPy's basic indexing and reshaping, on descriptors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, Iterator, Sequence
+
+from ..errors import Error
+from .array import Array, contiguous_strides
+from .dtypes import DType
+
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+
+
+def top_level(text: str) -> Iterator[tuple[int, str]]:
+    """The positions and characters outside brackets and quotes, with the outermost brackets."""
+    closers: list[str] = []
+    for at, character in enumerate(text):
+        is_quoted = closers[-1:] in (['"'], ["'"])
+        if closers and character == closers[-1]:
+            closers.pop()
+        elif not is_quoted and character in "([{\"'":
+            yield from [] if closers else [(at, character)]
+            closers.append(_CLOSERS.get(character, character))
+        if not closers:
+            yield at, character
+
+
+def split(text: str, separators: str) -> list[str]:
+    cuts = [at for at, character in top_level(text) if character in separators]
+    return [text[a + 1 : b].strip() for a, b in zip([-1, *cuts], [*cuts, len(text)])]
+
+
+def subscript(text: str) -> tuple[str, str] | None:
+    """The two parts of `BASE[INDEX]`, unless an operator applies to the whole."""
+    marks = list(top_level(text))
+    if [character for _, character in marks[-2:]] != ["[", "]"] or not marks[-2][0]:
+        return None
+    at = marks[-2][0]
+    outside = "".join(character for _, character in marks[:-2]).replace("->", "").replace("::", "")
+    return None if set(outside) & set("*&+-/?@,=") else (text[:at].strip(), text[at + 1 : -1])
+
+
+def index(array: Array, items: Sequence[Any]) -> Array:
+    """`array[items]`, for integers, slices, None and Ellipsis."""
+    used = sum(item is not None and item is not ... for item in items)
+    if used > len(array.shape):
+        raise Error(f"too many indices: {used}, for the shape {list(array.shape)}")
+    if items.count(...) > 1:
+        raise Error("an index can have only one ...")
+    at = items.index(...) if ... in items else len(items)
+    whole = [slice(None)] * (len(array.shape) - used)
+    shape, strides, offset, axis = [], [], 0, 0
+    for item in [*items[:at], *whole, *items[at + 1 :]]:
+        if item is None:
+            shape.append(1)
+            strides.append(0)
+            continue
+        size, stride = array.shape[axis], array.strides[axis]
+        if isinstance(item, slice):
+            if item.step == 0:
+                raise Error("a slice's step cannot be zero")
+            taken = range(size)[item]
+            offset += taken.start * stride if taken else 0
+            shape.append(len(taken))
+            strides.append(stride * taken.step)
+        elif -size <= item < size:
+            offset += item % size * stride
+        else:
+            raise Error(f"index {item} is out of range for dimension {axis}, of size {size}")
+        axis += 1
+    address = array.address + offset * array.dtype.size
+    return replace(array, address=address, shape=tuple(shape), strides=tuple(strides))
+
+
+def view(array: Array, shape: Sequence[int] | None, dtype: DType | None) -> Array:
+    """The same bytes, or their start, with another shape or dtype. One size may be -1."""
+    if not array.is_contiguous or array.conjugate or array.negative:
+        raise Error("--shape and --dtype need contiguous memory, which this view is not")
+    dtype = dtype or array.dtype
+    count = array.span // dtype.size
+    if shape is None:
+        shape = [*array.shape[:-1], -1] if dtype.size != array.dtype.size else array.shape
+    sizes = list(shape)
+    if sizes.count(-1) == 1:
+        others = -math.prod(sizes)
+        if others <= 0 or array.span % (others * dtype.size):
+            raise Error(f"{array.span:,} bytes of {dtype.name} do not make the shape {sizes}")
+        sizes[sizes.index(-1)] = count // others
+    if min(sizes, default=0) < 0 or math.prod(sizes) > count:
+        raise Error(f"the shape {sizes} does not fit in its {count:,} elements of {dtype.name}")
+    return replace(array, dtype=dtype, shape=tuple(sizes), strides=contiguous_strides(sizes))

@@ -1,0 +1,160 @@
+"""Tensors in an editor's variables pane, over MI and DAP, and init --vscode."""
+
+import json
+import select
+import subprocess
+
+import pytest
+from harness import GDB, GDB_TORCH, ROOT, run, succeed
+from pygdbmi.gdbcontroller import GdbController
+
+from gdb_torch.cli import vscode
+
+
+def test_mi(types_program):
+    gdb = GdbController([GDB, "-nx", "-q", "--interpreter=mi3", str(types_program)], 0.02)
+
+    def ask(command, until="done"):
+        gdb.write(command, read_response=False)
+        while True:
+            for record in gdb.get_gdb_response(timeout_sec=90):
+                assert record["message"] != "error", record
+                if record["message"] == until:
+                    return record["payload"]
+
+    def children(name):
+        listed = ask(f'-var-list-children --all-values "{name}"')["children"]
+        return {child["exp"]: child for child in listed}
+
+    try:
+        for command in vscode.configurations()[0]["setupCommands"]:
+            ask(command["text"])
+        ask("-break-insert stop_here")
+        ask("-exec-run", until="stopped")
+        ask("-stack-select-frame 1")
+        variable = ask("-var-create view * view")
+        assert variable["has_more"] == "1", variable
+        rows = children("view")
+        assert "Tensor float32[4, 3, 2] cpu {0, 12," in rows["summary"]["value"]
+        numbers = children(children(rows["[1]"]["name"])["[2]"]["name"])
+        assert {name: child["value"] for name, child in numbers.items()} == {
+            "[0]": "9",
+            "[1]": "21",
+        }
+
+        name = ask("-var-create huge * huge")["name"]
+        for part in (
+            "[10000:16384]",
+            "[16300:16384]",
+            "[16383]",
+            "[0:10000]",
+            "[100:200]",
+            "[199]",
+        ):
+            listed = children(name)
+            assert 2 <= len(listed) <= 101
+            name = listed[part]["name"]
+        assert len(ask("-data-evaluate-expression huge")["value"]) < 10_000
+    finally:
+        gdb.exit()
+
+
+class Adapter:
+    def __init__(self, debugger):
+        command = [debugger, "-nx", "-q", "-i", "dap", "-iex", f"source {ROOT}/.gdbinit"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        self.process, self.events = subprocess.Popen(command, cwd="/", **pipes), []
+
+    def receive(self):
+        def read(count):
+            assert select.select([self.process.stdout], [], [], 90)[0]
+            content = self.process.stdout.read(count)
+            assert content
+            return content + read(count - len(content)) if len(content) < count else content
+
+        header = b""
+        while not header.endswith(b"\r\n\r\n"):
+            header += read(1)
+        message = json.loads(read(int(header.split()[-1])))
+        self.events += [message] * (message["type"] == "event")
+        return message
+
+    def send(self, command, **arguments):
+        body = json.dumps({"seq": 1, "type": "request", "command": command, "arguments": arguments})
+        self.process.stdin.write(f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
+
+    def ask(self, command, **arguments):
+        self.send(command, **arguments)
+        while (message := self.receive()).get("command") != command:
+            pass
+        assert message["success"], message
+        return message.get("body")
+
+    def variables(self, reference):
+        return {
+            v["name"]: v for v in self.ask("variables", variablesReference=reference)["variables"]
+        }
+
+
+def test_dap(cuda_gdb_path, types_program):
+    """cuda-gdb is built on a gdb that is recent enough."""
+    adapter = Adapter(cuda_gdb_path)
+    try:
+        adapter.ask("initialize", adapterID="test")
+        adapter.ask("setFunctionBreakpoints", breakpoints=[{"name": "stop_here"}])
+        adapter.send("launch", program=str(types_program))
+        adapter.ask("configurationDone")
+        while not any(event["event"] == "stopped" for event in adapter.events):
+            adapter.receive()
+        caller = adapter.ask("stackTrace", threadId=1)["stackFrames"][1]["id"]
+        scopes = {s["name"]: s for s in adapter.ask("scopes", frameId=caller)["scopes"]}
+        found = adapter.variables(scopes["Locals"]["variablesReference"])
+        assert found["huge"]["value"].startswith("Tensor float32[16384, 16384] cpu")
+        assert list(adapter.variables(found["huge"]["variablesReference"])) == [
+            "summary",
+            "[0:10000]",
+            "[10000:16384]",
+        ]
+        variable = found["t"]
+        for part in ("[1]", "[2]", "[3]"):
+            variable = adapter.variables(variable["variablesReference"])[part]
+        assert variable["value"] == "23"
+    finally:
+        adapter.process.kill()
+        adapter.process.communicate()
+
+
+MINE = '{"name": "mine // [", "type": "debugpy"}'
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        "{}",
+        '{"version": "0.2.0"}',
+        '{\r\n // "configurations": [\r\n "configurations": [ /* none */ ]\r\n}',
+        f'\ufeff{{"inputs": [{{"configurations": []}}], "configurations": [\n{MINE},\n],}}',
+    ],
+)
+def test_init_vscode_keeps_what_is_there(tmp_path, before):
+    file = tmp_path / ".vscode/launch.json"
+    file.parent.mkdir()
+    file.write_bytes(before.encode())
+    succeed(*GDB_TORCH, "init", "--vscode", cwd=tmp_path)
+    after = file.read_bytes().decode()
+    characters = iter(after)
+    assert all(character in characters for character in before)
+    names = [each["name"] for each in vscode._parse(after.lstrip("\ufeff"))["configurations"]]
+    assert names[0] == "gdb-torch: current Python file" and ("mine // [" in names) == (
+        MINE in before
+    )
+    assert "already set up" in succeed(*GDB_TORCH, "init", "--vscode", cwd=tmp_path)
+
+
+def test_a_damaged_launch_file_is_left_alone(tmp_path):
+    file = tmp_path / ".vscode/launch.json"
+    file.parent.mkdir()
+    file.write_text('{"configurations": [')
+    assert run(*GDB_TORCH, "init", "--vscode", cwd=tmp_path).returncode == 2
+    assert file.read_text() == '{"configurations": ['
