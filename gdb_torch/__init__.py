@@ -7,13 +7,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["allow_debugger", "breakpoint", "is_debugged", "wait_for_debugger"]
+__all__ = ["BadCall", "allow_debugger", "breakpoint", "is_debugged", "wait_for_debugger", "watch"]
 
 if TYPE_CHECKING:
     from .target.debugging import allow_debugger, breakpoint, is_debugged, wait_for_debugger
+    from .target.watching import BadCall, watch
 
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        return getattr(importlib.import_module(f"{__name__}.target.debugging"), name)
+        module = "watching" if name in ("BadCall", "watch") else "debugging"
+        return getattr(importlib.import_module(f"{__name__}.target.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field
 
 SHARED_FOLDER = "GDB_TORCH_SESSION"  # The variable that tells children where their debuggers meet.
+WATCH = "GDB_TORCH_WATCH"  # The one that tells the program to watch its rasterizer, as JSON.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Plan:
     resume: bool = False  # After attaching.
     report: str = ""  # The folder for this rank's report.
     syscalls: str = ""  # The file to log them in.
+    scratch: list[str] = field(default_factory=list)  # Folders to remove at the end.
     hang_after: float = 0
     shared: str = ""  # The folder through which debuggers of one program take turns.
     is_childs: bool = False  # Whether another debugger started the program's first process.

@@ -1,3 +1,4 @@
+import importlib
 import os
 import sys
 
@@ -30,6 +31,16 @@ def pytest_collection_modifyitems(items):
 def rasterizer():
     """A folder with a debug build of the example."""
     return demo.build_example(sys.executable)
+
+
+@pytest.fixture(scope="session")
+def tiny(rasterizer):
+    """The built package, with its submodules loaded."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(rasterizer)
+        importlib.import_module("tiny_rasterizer.reference")
+        importlib.import_module("tiny_rasterizer.scenes")
+    return sys.modules["tiny_rasterizer"]
 
 
 @pytest.fixture(scope="session")
@@ -90,6 +101,14 @@ def gdb(shared_session):
     for setting in ("layout", "may-call on", f"python {sys.executable}"):
         shared_session(f"set torch {setting}")
     shared_session.finish()
+
+
+@pytest.fixture(scope="module")
+def cuda_gdb(tmp_path_factory, probe, rasterizer):
+    options = {"debugger": debuggers.choose(None), "env": {"CUDA_LAUNCH_BLOCKING": "1"}}
+    assert "cuda-gdb" in options["debugger"]
+    with Session(tmp_path_factory.mktemp("cuda"), probe, rasterizer, **options) as session:
+        yield session
 
 
 @pytest.fixture(scope="session")

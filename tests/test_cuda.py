@@ -4,10 +4,8 @@ import os
 
 import pytest
 import torch
-from harness import GDB_TORCH, ROOT, Session, last_json, new_environment, succeed
+from harness import GDB_TORCH, ROOT, last_json, new_environment, succeed
 from test_splat_inspect import BROKEN, ENTRY, SET_UP, assert_broken_scene, finding, stop_in
-
-from gdb_torch.cli import debuggers
 
 pytestmark = pytest.mark.gpu
 
@@ -17,14 +15,6 @@ SAMPLES = """
     tell(texts)
     show(*tensors)
 """
-
-
-@pytest.fixture(scope="module")
-def cuda_gdb(tmp_path_factory, probe, rasterizer):
-    options = {"debugger": debuggers.choose(None), "env": {"CUDA_LAUNCH_BLOCKING": "1"}}
-    assert "cuda-gdb" in options["debugger"]
-    with Session(tmp_path_factory.mktemp("cuda"), probe, rasterizer, **options) as session:
-        yield session
 
 
 @pytest.mark.parametrize("debugger", ["cuda_gdb", "gdb"])

@@ -6,7 +6,7 @@ import math
 
 import pytest
 import torch
-from test_example_rasterizer import ABSENT, decode, device, run_python, tiny  # noqa: F401
+from test_example_rasterizer import ABSENT, decode, device, run_python  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import signal
 import subprocess
@@ -21,16 +20,6 @@ ABSENT = torch.empty(0)
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
-
-
-@pytest.fixture(scope="module")
-def tiny(rasterizer):
-    """The built package, with its submodules loaded."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(rasterizer)
-        importlib.import_module("tiny_rasterizer.reference")
-        importlib.import_module("tiny_rasterizer.scenes")
-    return sys.modules["tiny_rasterizer"]
 
 
 def small_scene(tiny, **options):

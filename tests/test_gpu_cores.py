@@ -1,10 +1,12 @@
 """Device code paths with no GPU: cuda-gdb on cores that cores/record.sh made of our own kernels."""
 
+import re
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from harness import GDB_TORCH, ROOT, Debugger, ex, last_json, succeed
 from test_splat_inspect import errors, finding
 
@@ -104,3 +106,33 @@ def test_before_cuda_starts_cuda_gdbs_reads_are_not_believed(cuda_gdb_path):
         gdb("starti")
         gdb("python import gdb_torch.debugger.cuda as cuda")
         assert gdb("python print(cuda.is_cuda_gdb(), cuda.can_read())") == "True False"
+
+
+def check_kernel_operands(gdb):
+    """In cores/operands.cu, at its trap."""
+    points, lanes = torch.arange(12.0).reshape(4, 3), torch.arange(32, dtype=torch.int32)
+    wanted = {
+        "transposed": points.T,
+        "transposed[1, ::-1]": points.T[1].flip(0),
+        "points[:count]": points,
+        "squares": (lanes * lanes + 1000.0).reshape(4, 8),
+        "squares[:, 2]": (lanes * lanes + 1000.0)[2::8],
+        "dynamic[:32]": -lanes,
+        "own": torch.tensor([5.0, 10, 15]),
+    }
+    for operand, tensor in wanted.items():
+        shown = gdb.repr(operand)
+        assert "device='cuda" in shown, operand
+        assert eval(
+            re.sub(r"device='cuda[:0]*',?", "", shown), {**vars(torch), "torch": torch}
+        ).equal(tensor), operand
+    assert "PackedTensorAccessor float32[3, 4] cuda {0, 3, 6, 9, 1, 4, ...}" in gdb.print(
+        "transposed"
+    )
+    assert gdb.print("$torch_max(squares)") == "1961"
+    assert "[:N]" in gdb("torch-tensor-repr dynamic")
+
+
+def test_accessors_and_shared_and_local_memory(cuda_gdb_path, cores):
+    with opened(cuda_gdb_path, cores / "operands") as gdb:
+        check_kernel_operands(gdb)

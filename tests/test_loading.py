@@ -12,7 +12,7 @@ from test_splat_inspect import stop_in
 
 WORKER = "python import gdb_torch.debugger.worker as w; "
 WHICH = WORKER + "w.call('ready'); print(w._worker.python)"
-PID = WORKER + "w.call('ready'); print(w._worker._process.pid)"
+PID = WORKER + "w.call('ready'); print(w.pid())"
 
 
 @pytest.fixture

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import shlex
 import shutil
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from .. import paths
-from ..plan import Plan
+from ..plan import WATCH, Plan
 from . import debuggers, offspring, program
 
 
@@ -69,7 +71,12 @@ def _trusted(started: program.Program) -> list[str]:
 
 
 def launch(
-    debugger: str, command: list[str], plan: Plan, synchronous: bool = True, follow: str = "auto"
+    debugger: str,
+    command: list[str],
+    plan: Plan,
+    synchronous: bool = True,
+    follow: str = "auto",
+    watch: bool = False,
 ) -> NoReturn:
     """Become the debugger, and start the program."""
     environment = program.original_environment()
@@ -84,10 +91,22 @@ def launch(
         )
     plan = replace(plan, command_line=shlex.join(command), wrapper=started.argv[0])
     for_program: dict[str, str] = {}
+    if watch:
+        folder = tempfile.mkdtemp(prefix="gdb-torch-")
+        plan = replace(plan, scratch=[*plan.scratch, folder])
+        wanted = {
+            "folder": folder,
+            "snapshots": plan.report or os.getcwd(),
+        }
+        for_program[WATCH] = json.dumps(wanted)
     if follow != "none" and debuggers.is_cuda_gdb(debugger):
-        plan, for_program = offspring.prepare(debugger, plan, environment, forks=follow == "all")
+        plan, more = offspring.prepare(debugger, plan, environment, forks=follow == "all")
+        for_program.update(more)
     elif follow != "none":
         plan = replace(plan, follow_children=True)
+    if for_program:
+        search = [str(paths.PACKAGE / "target/startup"), environment.get("PYTHONPATH")]
+        for_program["PYTHONPATH"] = os.pathsep.join(filter(None, search))
     environment, restore = program.carry(environment, for_program)
     if "=" not in started.argv[0]:  # env would take such a path for a variable.
         plan = replace(plan, exec_wrapper=restore)

@@ -9,7 +9,19 @@ import sys
 from .. import __version__, paths
 from ..errors import Error
 
-_SUBCOMMANDS = ("demo", "run", "attach", "core", "report", "build", "doctor", "init", "calibrate")
+_SUBCOMMANDS = (
+    "demo",
+    "run",
+    "attach",
+    "core",
+    "report",
+    "inspect",
+    "replay",
+    "build",
+    "doctor",
+    "init",
+    "calibrate",
+)
 
 
 def _parser() -> argparse.ArgumentParser:

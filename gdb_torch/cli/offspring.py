@@ -31,7 +31,7 @@ def prepare(
 ) -> tuple[Plan, dict[str, str]]:
     """The plan for the first debugger, and the variables that lead children to theirs."""
     shared = Path(tempfile.mkdtemp(prefix="gdb-torch-"))
-    plan = replace(plan, shared=str(shared))
+    plan = replace(plan, shared=str(shared), scratch=[*plan.scratch, str(shared)])
     childs = replace(plan, wrapper="", report="", hang_after=0, is_childs=True)
     first = {"pid": os.getpid(), "environment": environment, "plan": childs.to_json()}
     (shared / "first.json").write_text(json.dumps(first))
@@ -44,8 +44,7 @@ def prepare(
     for number in (1, 2):  # If these are files, the other debuggers append to them.
         with suppress(OSError):
             fcntl.fcntl(number, fcntl.F_SETFL, fcntl.fcntl(number, fcntl.F_GETFL) | os.O_APPEND)
-    search = [str(paths.PACKAGE / "target/startup"), environment.get("PYTHONPATH")]
-    return plan, {SHARED_FOLDER: str(shared), "PYTHONPATH": os.pathsep.join(filter(None, search))}
+    return plan, {SHARED_FOLDER: str(shared)}
 
 
 def main() -> None:

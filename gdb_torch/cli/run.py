@@ -36,6 +36,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="leave kernel launches asynchronous, rather than setting CUDA_LAUNCH_BLOCKING=1",
     )
     parser.add_argument(
+        "--watch",
+        action="store_true",
+        help="check each call of a known rasterizer; stop at the first bad one, and save it",
+    )
+    parser.add_argument(
         "--children",
         choices=["auto", "all", "none"],
         default="auto",
@@ -70,7 +75,15 @@ def execute(options: argparse.Namespace) -> int:
     if not command:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
     if options.gpu_core:
-        debugging = ("breakpoints", "catches", "commands", "report", "hang_after", "syscalls")
+        debugging = (
+            "breakpoints",
+            "catches",
+            "commands",
+            "report",
+            "hang_after",
+            "syscalls",
+            "watch",
+        )
         if any(getattr(options, name) for name in debugging):
             raise Error(
                 "--gpu-core runs with no debugger, so it takes none of a debugger's options"
@@ -96,4 +109,5 @@ def execute(options: argparse.Namespace) -> int:
     if options.interactive_rank not in (None, int(os.environ.get("RANK", 0))):
         plan = replace(plan, batch=True, breakpoints=[], catches=[], commands=[])
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    launch.launch(debugger, command, plan, options.synchronous, options.children)
+    synchronous = options.synchronous and not options.watch  # A watch stops before the fault.
+    launch.launch(debugger, command, plan, synchronous, options.children, options.watch)

@@ -19,6 +19,7 @@ from . import calls, cuda, frames, memory, scopes, stacks, tensors, worker
 
 _CONTEXT_LINES = 2
 _BRIEF_FRAMES = 40
+_MOST_CALLERS = 4
 
 
 def gather(failure: Failure, in_full: bool = True) -> Failure:
@@ -36,6 +37,18 @@ def gather(failure: Failure, in_full: bool = True) -> Failure:
         failure.splats = _verdict()
     if not (failure.splats and failure.splats["findings"]):
         _add_tensors(failure, in_full)
+    return failure
+
+
+def gather_callers(failure: Failure) -> Failure:
+    """For a failure that Python code found: only the user's lines that led to it."""
+    failure.time, failure.pid = time.time(), gdb.selected_inferior().pid
+    failure.thread = stacks.number_of(gdb.selected_thread())
+    failure.stack = [frame for frame in stacks.whole(failure.notes) if frame.language == PYTHON]
+    main = (frame for frame, _ in stacks.python_of(failure.pid, failure.notes))
+    own = dict.fromkeys(frame for frame in (*failure.stack, *main) if frame.is_users)
+    failure.python = [*own][-_MOST_CALLERS:]
+    failure.python_source = [linecache.getline(f.file, f.line).strip() for f in failure.python]
     return failure
 
 

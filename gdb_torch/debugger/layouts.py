@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import elf, paths
 from ..errors import Unavailable
-from ..plan import SHARED_FOLDER
+from ..plan import SHARED_FOLDER, WATCH
 from ..tensors import layout as layouts
 from ..tensors.layout import Layout
 from . import caches, memory, output, process, settings, symbols
@@ -101,7 +101,7 @@ def _calibrate(library: Path, build: str) -> Layout | Unavailable:
     package = library.parent.parent
     site = [str(package.parent)] if (package / "__init__.py").exists() else []
     environment = process.environment()
-    environment.pop(SHARED_FOLDER, None)
+    environment = {n: v for n, v in environment.items() if n not in (SHARED_FOLDER, WATCH)}
     search = [*site, *filter(None, [environment.get("PYTHONPATH")])]
     try:
         finished = subprocess.run(

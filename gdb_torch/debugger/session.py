@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from contextlib import suppress
 
 import gdb
@@ -88,8 +89,8 @@ class _Session:
                 self.reporter.failed(failure)
 
     def _leaving(self, _event: object) -> None:
-        if self.shared and not self.is_childs:
-            self.shared.close()
+        for folder in () if self.is_childs else self.plan.scratch:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def execute(self, command: str, from_tty: bool = False) -> bool:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import Error
 from ..splats import profiles
-from . import memory, scopes, worker
+from . import memory, scopes, watching, worker
 from .command import Call, Option
 
 PROFILE = Option("--profile", "the rasterizer, or a profile file of your own", "NAME")
@@ -26,8 +26,14 @@ def ask(job: str, call: Call, assignments: str, **arguments: Any) -> Any:
         if not (role.isidentifier() and expression):
             raise Error(f"expected options, then FIELD=EXPR, not: {assignment}")
         overrides[role] = expression
-    stack = scopes.collect(profiles.load(call.options.get(PROFILE.flag, "")), overrides)
+    watched = None if overrides else watching.hit()
+    known = profiles.load(call.options.get(PROFILE.flag, ""))
+    subject = (
+        watched["snapshot"]
+        if watched and watched["snapshot"]
+        else scopes.collect(known, overrides).to_json()
+    )
     with memory.reader() as read:
         return worker.call(
-            "splats", read, job=job, subject=stack.to_json(), options=call.options, **arguments
+            "splats", read, job=job, subject=subject, options=call.options, **arguments
         )

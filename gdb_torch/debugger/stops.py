@@ -13,7 +13,19 @@ from ..errors import Error
 from ..failures import cxx
 from ..failures.failure import Failure
 from ..tensors.array import DEVICE
-from . import cuda, evidence, frames, launches, memory, process, stacks, symbols, throws, values
+from . import (
+    cuda,
+    evidence,
+    frames,
+    launches,
+    memory,
+    process,
+    stacks,
+    symbols,
+    throws,
+    values,
+    watching,
+)
 
 FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGSYS")
 _SENT_BY_THE_THREAD = -6  # SI_TKILL
@@ -42,7 +54,7 @@ def is_python_breakpoint() -> bool:
 def is_failure() -> bool:
     name = stop_signal()[0]
     in_kernel = name.startswith("CUDA_EXCEPTION") or (name == "SIGTRAP" and cuda.focus())
-    return bool(name in FATAL_SIGNALS or in_kernel or launches.stopped_at)
+    return bool(name in FATAL_SIGNALS or in_kernel or launches.stopped_at or watching.hit())
 
 
 def explain() -> Failure:
@@ -53,6 +65,9 @@ def explain() -> Failure:
         return evidence.gather(replace(throws.stopped_at, how=_HERE, notes=[], tensors={}))
     if launches.stopped_at:
         return evidence.gather(Failure("launch", "a kernel launch failed", launches.stopped_at))
+    if hit := watching.hit():
+        failure = Failure("watch", "", hit["message"], notes=hit["notes"], splats=hit["report"])
+        return evidence.gather_callers(failure)
     if cuda.focus() and (name or process.is_core()):
         return _in_kernel(name, meaning)
     if name == "SIGABRT":

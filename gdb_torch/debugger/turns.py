@@ -9,7 +9,6 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import shutil
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -87,6 +86,3 @@ class SharedTurns(Turns):
             with suppress(OSError):
                 if f"TracerPid:\t{file.read_text()}\n" in Path(f"/proc/{pid}/status").read_text():
                     os.kill(pid, signal.SIGKILL)
-
-    def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)

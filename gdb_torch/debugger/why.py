@@ -58,7 +58,8 @@ def _is_wanted() -> bool:
 
 def _stopped(_event: gdb.StopEvent) -> None:
     try:
-        if throws.stopped_at or (stops.is_python_breakpoint() and _is_wanted()):
+        is_asked = stops.is_python_breakpoint() and _is_wanted() and not stops.is_failure()
+        if throws.stopped_at or is_asked:
             before_showing()
             stop = stops.explain()
             show(stop)

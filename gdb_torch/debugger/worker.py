@@ -34,7 +34,7 @@ class _Worker:
         self.setting = settings.python.value
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         # In its own session it gets no Ctrl-C. It ends when its input closes, however gdb ends.
-        self._process = subprocess.Popen(
+        self.process = subprocess.Popen(
             [python, str(paths.LOADER), "analysis.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -42,10 +42,10 @@ class _Worker:
             start_new_session=True,
             env={name: value for name, value in os.environ.items() if name != "PYTHONHOME"},
         )
-        assert self._process.stdin and self._process.stdout
+        assert self.process.stdin and self.process.stdout
         with suppress(OSError):
-            fcntl.fcntl(self._process.stdin, _SET_PIPE_SIZE, 1 << 20)
-        self._channel = Channel(self._process.stdout.fileno(), self._process.stdin.fileno())
+            fcntl.fcntl(self.process.stdin, _SET_PIPE_SIZE, 1 << 20)
+        self._channel = Channel(self.process.stdout.fileno(), self.process.stdin.fileno())
 
     def call(self, name: str, arguments: dict[str, Any], read: Reader) -> dict[str, Any]:
         """The worker's final message."""
@@ -70,8 +70,8 @@ class _Worker:
 
     def stop(self) -> str:
         """End the process, and return its last words."""
-        with suppress(OSError), self._process:
-            self._process.kill()
+        with suppress(OSError), self.process:
+            self.process.kill()
         with self._log:
             self._log.seek(0)
             lines = self._log.read().decode(errors="replace").strip().splitlines()
@@ -165,6 +165,10 @@ def stop(_event: object = None) -> str:
     global _worker
     worker, _worker = _worker, None
     return worker.stop() if worker else ""
+
+
+def pid() -> int | None:
+    return _worker.process.pid if _worker else None
 
 
 def register() -> None:

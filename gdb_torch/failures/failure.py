@@ -11,7 +11,7 @@ from .stacks import Frame
 
 @dataclass
 class Failure:
-    # "exception", "python", "abort", "signal", "cuda", "launch" or "hang"; "stop" if none.
+    # "exception", "python", "abort", "signal", "cuda", "launch", "watch", "hang" or "stop".
     kind: str
     type: str  # An exception's class, or a signal's name.
     message: str = ""

@@ -44,7 +44,7 @@ def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
         scene.notes.append(
             "not checked: the buffers, and what depends on a rasterizer's conventions"
         )
-    if any(scope.profile for scope in stack.scopes):
+    if any(scope.profile and not scope.is_saved for scope in stack.scopes):
         scene.notes.append(
             "with no debug info only the call's arguments were found, and not the buffers that "
             'it makes; "gdb-torch build" gives those'
@@ -105,7 +105,7 @@ class _Binder:
         numbers = dict(self._profile.defaults)
         for role in {*self._profile.names, *self._stack.overrides} - self._profile.shapes.keys():
             for _, value in self._candidates(role):
-                if isinstance(value, (int, float)) and (value >= 0 or role == "scale_modifier"):
+                if isinstance(value, (int, float)) and _is_plausible(role, value):
                     numbers[role] = value
                     break
         means, sh = self._tensor("means"), self._tensor("sh")
@@ -117,13 +117,13 @@ class _Binder:
         if sh and len(sh.shape) == 3:
             numbers["sh_count"] = sh.shape[1]
         incoming = (v for s in self._scopes for n, v in s.variables.items() if n == "dL_dout_color")
-        for gradient in incoming:  # The backward entry is not told the image's size.
-            if isinstance(gradient, Array) and len(gradient.shape) == 3:
-                numbers["height"], numbers["width"] = gradient.shape[1:]
+        gradient = next((v for v in incoming if isinstance(v, Array) and len(v.shape) == 3), None)
+        if gradient:  # The backward entry is not told the image's size.
+            numbers["height"], numbers["width"] = gradient.shape[1:]
         if "count" not in numbers:
             raise Error(_nothing_found(self._stack.scopes))
 
-        scene = Scene(self._profile, self._stack.scopes[0].function, numbers)
+        scene = Scene(self._profile, self._stack.scopes[0].function, numbers, incoming=gradient)
         if all(0 < numbers.get(side, 0) <= _LARGEST_SIDE for side in ("width", "height")):
             numbers["tiles"] = math.prod(scene.grid)
         for scope in reversed(self._scopes):
@@ -195,6 +195,14 @@ class _Binder:
                 "the inputs are not in scope here, so each index is a row of means2d: one camera's "
                 "view of one Gaussian"
             )
+
+
+def _is_plausible(role: str, value: float) -> bool:
+    """A variable that is not set yet, or a damaged file, holds anything."""
+    most = {"degree": 16, "tile_size": 1024, "sh_count": 1024}.get(role, math.inf)
+    if role in ("count", "width", "height", "intersections", "degree", "tile_size", "sh_count"):
+        return isinstance(value, int) and (role == "tile_size") <= value <= most
+    return value >= 0 or role == "scale_modifier"
 
 
 def _from_pointer(scene: Scene, role: str, name: str, pointer: Pointer) -> Input:

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from ..tensors import dtypes
-from ..tensors.array import Array, contiguous_strides
+from ..tensors.array import DEVICE, HOST, Array, contiguous_strides
 from .scene import WRITTEN_BY, Input, Scene
 
 _ALIGNMENT = 128
@@ -35,7 +35,8 @@ def decode(scene: Scene, buffer: str, whole: Array) -> dict[str, Input]:
     """
     fields = {}
     offset: int | None = 0
-    base = whole.address + -whole.address % _ALIGNMENT
+    # A place in a file says nothing of the address, which torch's CUDA allocator had aligned.
+    base = whole.address + (-whole.address % _ALIGNMENT if whole.space in (HOST, DEVICE) else 0)
     for description in scene.profile.buffers[buffer]:
         if description == "scratch":
             offset = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from ..formats.snapshot import Snapshot
 from ..tensors.array import Array
 from .profiles import UNKNOWN, Profile
 from .scope import Scope, Variable
@@ -23,8 +24,16 @@ def label(function: str, arguments: Sequence[Variable], known: dict[str, Profile
         _, profile, call = max(fitting, key=lambda fit: fit[0])
         names = [word.partition(":")[0] for word in call.split()]
         return Scope(function, False, False, dict(zip(names, arguments)), profile=profile.name)
-    named = _by_anchor(arguments)
-    return Scope(function, False, False, named, profile=UNKNOWN) if named else None
+    places = {at: name for name, at in _by_anchor(arguments).items()}
+    named = {places.get(at, f"argument_{at}"): value for at, value in enumerate(arguments)}
+    return Scope(function, False, False, named, profile=UNKNOWN) if places else None
+
+
+def as_snapshot(scope: Scope) -> Snapshot:
+    """Of labelled arguments."""
+    values = {n: v for n, v in scope.variables.items() if isinstance(v, (Array, int, float))}
+    is_whole = len(values) == len(scope.variables)
+    return Snapshot(scope.profile, values, is_whole, backward="dL_dout_color" in values)
 
 
 def _is_number(argument: Variable) -> bool:
@@ -45,29 +54,30 @@ def _shape(argument: Variable) -> tuple[int, ...]:
     return argument.shape if isinstance(argument, Array) else ()
 
 
-def _by_anchor(arguments: Sequence[Variable]) -> dict[str, Variable]:
-    """Forks insert tensors anywhere, but keep two matrices and the two tangents together."""
+def _by_anchor(arguments: Sequence[Variable]) -> dict[str, int]:
+    """The places of a fork's arguments.
+
+    Forks insert tensors anywhere, but keep the two matrices and the two tangents together.
+    """
+    shapes = [*map(_shape, arguments)]
     for at in range(len(arguments) - 4):
-        matrices, tangents = arguments[at : at + 2], arguments[at + 2 : at + 4]
-        if all(_shape(m)[-2:] == (4, 4) for m in matrices) and all(map(_is_number, tangents)):
+        has_matrices = all(shape[-2:] == (4, 4) for shape in shapes[at : at + 2])
+        if has_matrices and all(map(_is_number, arguments[at + 2 : at + 4])):
             break
     else:
         return {}
-    named = dict(zip(("viewmatrix", "projmatrix", "tan_fovx", "tan_fovy"), arguments[at:]))
-    before, after = arguments[:at], arguments[at + 4 :]
-    means = next((a for a in before if len(_shape(a)) == 2 and _shape(a)[1] == 3), None)
+    named = dict(zip(("viewmatrix", "projmatrix", "tan_fovx", "tan_fovy"), range(at, at + 4)))
+    before, after = range(at), range(at + 4, len(arguments))
+    means = next((n for n in before if len(shapes[n]) == 2 and shapes[n][1] == 3), None)
     if means is None:
         return {}
-    count = _shape(means)[0]
-    named["means3D"] = means
+    named["means3D"], count = means, shapes[means][0]
 
-    def take(name: str, among: Sequence[Variable], *shapes: tuple[int, ...]) -> None:
-        taken = list(map(id, named.values()))
-        found = next((a for a in among if _shape(a) in shapes and id(a) not in taken), None)
-        if found is not None:
-            named[name] = found
+    def take(name: str, among: Sequence[int], *wanted: tuple[int, ...]) -> None:
+        free = (n for n in among if shapes[n] in wanted and n not in named.values())
+        named.update(zip([name], free))
 
-    modifier = next((n for n, argument in enumerate(before) if _is_number(argument)), at)
+    modifier = next((n for n in before if _is_number(arguments[n])), at)
     named.update(zip(["scale_modifier"], before[modifier:]))
     # Scales and rotations come just before the modifier; colours look like scales, but come early.
     take("rotations", before[:modifier][::-1], (count, 4))
@@ -79,10 +89,10 @@ def _by_anchor(arguments: Sequence[Variable]) -> dict[str, Variable]:
     take("background", before[:1], (3,))
     take("campos", after, (3,), (1, 3))
     take("sh", after, *((count, size * size, 3) for size in range(1, 6)))
-    if len(after) > 1 and all(isinstance(side, int) for side in after[:2]):
+    if len(after) > 1 and all(isinstance(arguments[n], int) for n in after[:2]):
         named["image_height"], named["image_width"] = after[:2]
         after = after[2:]
-    elif len(_shape(after[0])) == 3:
+    elif len(shapes[after[0]]) == 3:
         named["dL_dout_color"] = after[0]
-    named.update(zip(["degree"], (a for a in after if type(a) is int)))
+    named.update(zip(["degree"], (n for n in after if type(arguments[n]) is int)))
     return named

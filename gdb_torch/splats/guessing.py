@@ -14,7 +14,7 @@ _HINTS = {"means": "mean|xyz|pos|cent|point", "scales": "scal|size|extent", "col
 _LEAST_TENSORS = 3
 
 
-def _role(name: str, row: tuple[int, ...]) -> str | None:
+def role_of(name: str, row: tuple[int, ...]) -> str | None:
     if row == (3,):  # Three fields have this shape.
         return next((role for role, hint in _HINTS.items() if re.search(hint, name.lower())), None)
     if len(row) == 2 and row[0] in (1, 4, 9, 16) and row[1] == 3:
@@ -40,7 +40,7 @@ def extend(profile: Profile, scopes: list[Scope]) -> Profile:
         names = {role: list(known_names) for role, known_names in profile.names.items()}
         for name, tensor in tensors.items():
             is_free = tensor.shape[0] == count and name not in known and not GRADIENT.match(name)
-            if is_free and (role := _role(name, tensor.shape[1:])):
+            if is_free and (role := role_of(name, tensor.shape[1:])):
                 names[role].append(name)
         if tensors.keys() & names["means"]:
             return replace(profile, names=names)

@@ -74,6 +74,7 @@ class Inspection:
             "count": scene.count,
             "function": scene.function,
             "pass": "backward" if scene.backward else "forward",
+            "call": scene.call,
             "stages_done": list(scene.done),
             "buffers": list(scene.buffers),
             "focus": scene.focus or None,
@@ -98,7 +99,7 @@ def inspect(study: Study) -> Inspection:
         try:
             findings += rule(study)
         except Unavailable as error:
-            is_moot = scene.has("rows") and "modelled" in str(error)  # The real results are there.
+            is_moot = (scene.has("rows") or scene.is_raw) and "modelled" in str(error)
             notes += [] if is_moot or str(error) in said else [f"not checked: {error}"]
     findings.sort(key=lambda f: (_SEVERITIES.index(f.severity), f.rule not in _VERDICTS))
     return Inspection(scene, columns, findings, _prediction(study), list(dict.fromkeys(notes)))

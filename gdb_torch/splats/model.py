@@ -60,6 +60,8 @@ def project(
     kind = scene.profile.model
     if kind not in _NEEDS:
         raise Unavailable(f"there is no model of the {scene.profile.name} rasterizer")
+    if scene.is_raw and "view" not in scene.inputs:
+        raise Unavailable("the file has no camera")
     if not scene.has(*_NEEDS[kind]):
         raise Unavailable("the image's size or the field of view is not in scope")
     if scene.numbers.get("camera_model") or scene.numbers.get("unmodelled"):

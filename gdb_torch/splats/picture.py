@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..analysis import images
-from . import inspection, model
+from . import inspection, model, profiles
 from .findings import gaussians
 from .study import Study, Values
 
@@ -27,10 +29,29 @@ def tile_loads(study: Study) -> Values:
     return np.asarray(corners.cumsum(0).cumsum(1)[:-1, :-1])
 
 
+def _with_overview(study: Study) -> Study:
+    """For a file with no camera: one that looks along +z and sees most of the Gaussians."""
+    scene, means = study.scene, study.shaped("means")
+    sample = means[:: max(1, len(means) >> 16)]
+    sample = sample[np.isfinite(sample).all(axis=1)]
+    centre = np.median(sample, axis=0) if len(sample) else np.zeros(3)
+    reach = np.quantile(np.abs(sample - centre).max(axis=1), 0.9) if len(sample) else 0
+    view = np.eye(4, dtype=np.float32)
+    view[3, :3] = [0, 0, 3.5 * float(reach) + 0.5] - centre
+    lens = np.array([[2, 0, 0, 0], [0, 2, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0]], np.float32)
+    base = profiles.load("2dgs" if scene.profile.model == "2dgs" else "inria").popitem()[1]
+    profile = replace(base, conventions={**base.conventions, "normalises_quaternions": True})
+    numbers = {"width": _PANEL, "height": _PANEL, "tan_fovx": 0.5, "tan_fovy": 0.5, "tiles": 1600}
+    seen = replace(scene, profile=profile, numbers={**scene.numbers, **numbers}, is_raw=False)
+    return study.through(seen, view=view, projection=view @ lens)
+
+
 def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
     """The picture, and a line that describes it. A terminal is too coarse for rings and words."""
     Image, ImageDraw = images.pillow().Image, images.pillow().ImageDraw
     inspection.inspect(study)
+    is_overview = study.scene.is_file and not study.has("view")
+    study = _with_overview(study) if is_overview else study
     projection, numbers = study.projection(), study.scene.numbers
     zoom = (_SMALL_PANEL if for_terminal else _PANEL) / max(numbers["width"], numbers["height"])
     width, height = (max(1, round(numbers[side] * zoom)) for side in ("width", "height"))
@@ -63,7 +84,8 @@ def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
     captions = (
         f"centres of {gaussians(study.scene.count)}; "
         f"{marked:,} of {total:,} offenders are in view (magenta)",
-        f"Gaussians in each tile: 0 (dark) to {loads.max():,} (yellow)",
+        f"Gaussians in each tile: 0 (dark) to {loads.max():,} (yellow)"
+        + ", from an overview" * is_overview,
     )
     if for_terminal:
         gap = np.full((height, 2, 3), 255, np.uint8)

@@ -16,12 +16,16 @@ _MOST_IN_FULL = 3
 def heading(scene: Scene) -> str:
     size = "{width:.0f}x{height:.0f}, ".format(**scene.numbers) if scene.has("tiles") else ""
     rasterizer = f"{scene.profile.name} rasterizer{', backward' * scene.backward}"
-    line = f"{gaussians(scene.count)}, {size}{rasterizer}, stopped in {scene.function}"
+    rasterizer += f", call {scene.call:,}" if scene.call else ""
+    rasterizer = rasterizer.replace("rasterizer", "layout") if scene.is_raw else rasterizer
+    place = f"{'in' if scene.is_file else 'stopped in'} {scene.function}"
+    line = f"{gaussians(scene.count)}, {size}{rasterizer}, {place}"
     return f"{line}\n{scene.focus}" if scene.focus else line
 
 
 def text(result: Inspection, colour: bool) -> str:
-    findings = [_finding(finding, colour) for finding in result.findings]
+    command = "gdb-torch inspect" if result.scene.is_file else "splat-inspect"
+    findings = [_finding(finding, colour, command) for finding in result.findings]
     brief = "\n".join(finding.partition("\n")[0] for finding in findings[_MOST_IN_FULL:])
     buffers = [role.replace("row_", "") for role in result.scene.buffers]
     checked = f"buffers checked: {', '.join(buffers)}" * bool(buffers)
@@ -56,12 +60,12 @@ def _prediction(prediction: dict[str, Any] | None) -> str:
     return f"predicted: {prediction['visible']:,} visible{culled}; {cost}"
 
 
-def _finding(finding: Finding, colour: bool) -> str:
+def _finding(finding: Finding, colour: bool, command: str) -> str:
     label = f"{finding.severity}:"
     if colour:
         label = f"\033[1;{_COLOURS[finding.severity]}m{label}\033[0m"
     first = ", ".join([*map(str, finding.first), *["..."] * (finding.count > len(finding.first))])
-    first += f"  (splat-inspect --id {finding.first[0]})" if finding.first else ""
+    first += f"  ({command} --id {finding.first[0]})" if finding.first else ""
     details = {"cause": finding.cause, "effect": finding.effect, "first": first, "fix": finding.fix}
     lines = (f"\n  {name}: {detail}" for name, detail in details.items() if detail)
     return f"{label} {finding.message}{''.join(lines)}"

@@ -67,6 +67,11 @@ class Scene:
     inputs: dict[str, Input] = field(default_factory=dict)
     buffers: dict[str, Input] = field(default_factory=dict)  # Only those already written.
     gradients: dict[str, Array] = field(default_factory=dict)
+    incoming: Array | None = None  # The image's gradient, in a backward pass.
+    results: dict[str, Array] = field(default_factory=dict)  # What a watched call gave back.
+    call: int | None = None  # Its number, if it was watched.
+    is_file: bool = False  # Then `function` is the file's name.
+    is_raw: bool = False  # Stored as logits and logarithms, with no camera; read activated.
     buffer_device: str = ""  # Where the rasterizer allocated, which is where its kernels run.
     notes: list[str] = field(default_factory=list)  # What was guessed, and what was not checked.
 

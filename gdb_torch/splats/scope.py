@@ -43,6 +43,7 @@ class Scope:
     passed: str = ""  # The function's source, up to the statement that is running.
     profile: str = ""  # Set where the variables are a call's arguments, named by their order.
     is_python: bool = False
+    is_saved: bool = False  # From a file.
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "variables": {k: _encode(v) for k, v in self.variables.items()}}

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
@@ -32,17 +35,36 @@ def show(study: Study, _options: dict[str, str], **where: Any) -> dict[str, Any]
     return {"caption": caption, "picture": images.deliver(pixels, **where)}
 
 
-_JOBS: dict[str, Callable[..., dict[str, Any]]] = {"inspect": inspect, "show": show}
-
-
 def serve(
-    read: Reader,
+    read: Reader | None,
     progress: Callable[[str], None],
     job: str,
-    subject: dict[str, Any],
+    subject: dict[str, Any] | str,
     options: dict[str, str],
     **arguments: Any,
 ) -> dict[str, Any]:
-    scene = binding.bind(Stack.from_json(subject), profiles.load(options.get("--profile", "")))
-    with np.errstate(all="ignore"):
-        return _JOBS[job](Study(scene, read, progress), options, **arguments)
+    """`subject` is a stack, whose process `read` reads, or the path of a file."""
+    with ExitStack() as resources, np.errstate(all="ignore"):
+        profile, scopes = options.get("--profile", ""), []
+        if isinstance(subject, str):
+            from . import files
+
+            study = resources.enter_context(files.study(subject, profile, progress))
+        else:
+            assert read
+            stack = Stack.from_json(subject)
+            scopes = stack.scopes
+            study = Study(binding.bind(stack, profiles.load(profile)), read, progress)
+        if job != "save":
+            return (inspect if job == "inspect" else show)(study, options, **arguments)
+        from . import saving
+
+        draft = Path(arguments["draft"])
+        if arguments["is_ply"]:
+            what = saving.write_ply(study, draft)
+        elif isinstance(subject, str):
+            shutil.copyfile(subject, draft)
+            what = "the watched call"
+        else:
+            what = saving.write_snapshot(study, scopes, draft)
+        return {"count": study.scene.count, "what": what}

@@ -25,6 +25,12 @@ class Study:
         self.offenders: dict[str, Mask] = {}  # For each error about values: whom it concerns.
         self._values: dict[str, Values] = {}
 
+    def through(self, scene: Scene, **camera: Values) -> Study:
+        """The same Gaussians, seen by another camera."""
+        other = Study(scene, self.read, self.progress)
+        other.offenders, other._values = self.offenders, {**self._values, **camera}
+        return other
+
     def array(self, role: str) -> Array:
         found = self.scene.inputs.get(role) or self.scene.buffers.get(role)
         if found is None or found.array is None:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from ...splats.options import QUERIES
 from .. import output, splats
 from ..command import JSON, Call, Option, command
 
@@ -8,11 +9,7 @@ from ..command import JSON, Call, Option, command
     "splat-inspect",
     "[FIELD=EXPR]...",
     JSON,
-    Option("--id", "tell one Gaussian's story, from its inputs to its gradients", "N"),
-    Option("--tile", "list a tile's Gaussians, front to back", "X,Y"),
-    Option("--pixel", "list a pixel's contributors, with their weights", "X,Y"),
-    Option("--where", 'list the Gaussians that fit, as in "scales>10 and radius>0"', "TEST"),
-    Option("--top", "rank the Gaussians by radius or by tiles", "KEY"),
+    *(Option(*query) for query in QUERIES),
     splats.PROFILE,
 )
 def splat_inspect(call: Call) -> None:

@@ -31,7 +31,9 @@ def view(tensor: Tensor, opening: str = "") -> View:
     array = tensor.array
     if array and array.shape and array.numel and output.has_front_end() and "<values" not in text:
         # Over MI, older debuggers show any value that has children as "{...}".
-        return View(text, lambda: itertools.chain([("summary", _packed(text))], _children(array, 0, None)))
+        return View(
+            text, lambda: itertools.chain([("summary", _packed(text))], _children(array, 0, None))
+        )
     return View(text)
 
 

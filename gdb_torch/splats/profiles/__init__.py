@@ -27,6 +27,8 @@ class Profile:
     buffers: dict[str, list[str]]  # Each byte buffer's fields, in memory order.
     stages: dict[str, dict[str, str]]
     calls: list[str]  # The entry points' arguments, for builds without debug info.
+    modules: list[str]  # The Python packages that have it, for a replay.
+    results: list[str]  # What its backward pass returns, in order.
 
 
 def user_folder() -> Path:
@@ -71,12 +73,16 @@ def _record(file: Path, by_name: dict[str, Path], children: tuple[Path, ...]) ->
     return {**base, "signature": [], "marks": [], "calls": [], **record, **merged}
 
 
+def _names(call: str) -> list[str]:
+    return [word.partition(":")[0] for word in call.split()]
+
+
 def variable_names(profiles: dict[str, Profile]) -> set[str]:
     """Every name that one of these profiles has a use for."""
     return {
         name
         for profile in profiles.values()
-        for names in (*profile.names.values(), *profile.signature)
+        for names in (*profile.names.values(), *profile.signature, *map(_names, profile.calls))
         for name in names
     }
 

@@ -11,6 +11,7 @@ from ..study import Study, Values
 
 _CHUNK = 1 << 15
 _QUATERNION_TOLERANCE = 0.01
+_ENOUGH_TO_TELL, _HUGE = 16, 100
 
 
 def _indefinite(rows: Values) -> Mask:
@@ -70,7 +71,10 @@ def check_quaternions(study: Study) -> Iterator[Finding]:
     normalises = study.scene.profile.conventions["normalises_quaternions"]
     if not study.has("rotations") or normalises is None:
         return
-    rows, name = study.shaped("rotations").astype(np.float32), study.scene.name("rotations")
+    rows, name = (
+        study.shaped("rotations").astype(np.float32, copy=False),
+        study.scene.name("rotations"),
+    )
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     if normalises and (zero := norms == 0).any():
         study.offenders[f"{name} is zero"] = zero
@@ -82,3 +86,35 @@ def check_quaternions(study: Study) -> Iterator[Finding]:
         message = f"{name} is not of unit length for {{them}}, and the kernel does not normalise it"
         fix = f"pass torch.nn.functional.normalize({name})"
         yield Finding("quaternion-norm", "warning", "rotations", message, fix).of(off)
+
+
+def check_stored_values(study: Study) -> Iterator[Finding]:
+    """A file holds logits and logarithms, which every reader activates."""
+    scene = study.scene
+    if not scene.is_raw or scene.count < _ENOUGH_TO_TELL:
+        return
+    # Of the values from 0 to 1, or above 0, that would have been stored by mistake.
+    ranges = {"opacities": (0.5, 0.7311, "logits"), "scales": (1, np.inf, "logarithms")}
+    for role, (low, high, wanted) in ranges.items():
+        values = study.shaped(role) if study.has(role) else np.zeros(1)
+        if low <= values.min() < values.max() <= high:
+            message = f"the {role} look activated already, so a reader activates them twice"
+            finding = Finding("activated-twice", "warning", role, message, f"store {wanted}")
+            finding.cause = (
+                f"all of {scene.name(role)} is from {values.min():.4g} to {values.max():.4g}"
+            )
+            yield finding.of(np.ones(scene.count, bool))
+
+
+def check_huge_scales(study: Study) -> Iterator[Finding]:
+    if not (study.scene.is_raw and study.scene.count >= _ENOUGH_TO_TELL and study.has("scales")):
+        return
+    sample = study.shaped("means")[:: max(1, study.scene.count >> 16)]
+    extent = np.ptp(sample[np.isfinite(sample)]) if np.isfinite(sample).any() else 0
+    scales = study.shaped("scales")
+    if extent and scales.max() > _HUGE * extent:
+        huge = np.asarray(((scales > _HUGE * extent) & (scales < np.inf)).any(axis=1))
+        message = f"{{them}} are over {_HUGE} times as large as the whole scene"
+        finding = Finding("huge-scale", "warning", "scales", message, "prune or clamp them")
+        finding.effect = "each covers every tile, which can bring a viewer down"
+        yield from [finding.of(huge)] * bool(huge.any())

@@ -1,1 +1,1 @@
-"""The folder that cuda-gdb's program gets on its PYTHONPATH, for its sitecustomize.py alone."""
+"""The folder that the program may get on its PYTHONPATH, for its sitecustomize.py alone."""

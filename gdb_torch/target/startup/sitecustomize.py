@@ -1,6 +1,6 @@
-"""Gives the Python children of a program under cuda-gdb their own debuggers.
+"""Starts `run --watch`, and gives the Python children of cuda-gdb's program their own debuggers.
 
-It runs in the user's interpreter, of any version, and imports nothing from gdb-torch.
+It runs in the user's interpreter, where gdb-torch may not be installed.
 """
 
 import os
@@ -54,6 +54,18 @@ def _attach_to_fork(_: object) -> None:
         subprocess.run([*_command("fork"), str(os.getpid())], stdin=subprocess.DEVNULL)
 
 
+def _load_package() -> None:
+    import importlib.util
+
+    package = os.path.dirname(os.path.dirname(_HERE))
+    spec = importlib.util.spec_from_file_location(
+        "gdb_torch", os.path.join(package, "__init__.py"), submodule_search_locations=[package]
+    )
+    assert spec and spec.loader
+    sys.modules["gdb_torch"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["gdb_torch"])
+
+
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     if os.path.isdir(_SHARED):
@@ -63,6 +75,9 @@ def _start() -> None:
             import multiprocessing.util
 
             multiprocessing.util.register_after_fork(sys, _attach_to_fork)
+    if os.environ.get("GDB_TORCH_WATCH"):
+        _load_package()
+        __import__("gdb_torch.target.watching", fromlist=["_"]).start_under_debugger()
     own = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")  # The one that this file hides.

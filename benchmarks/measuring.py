@@ -1,0 +1,52 @@
+"""What the benchmarks share."""
+
+from __future__ import annotations
+
+import inspect
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Callable
+
+GDB_TORCH = [sys.executable, "-m", "gdb_torch"]
+
+
+def paired(
+    name: str, baseline: Callable[[], object], ours: Callable[[], object], rounds: int
+) -> None:
+    """Times the two in turn, after a round that warms both, and prints the medians."""
+    times: list[list[float]] = [[], []]
+    for _ in range(rounds + 1):
+        for seconds, action in zip(times, (baseline, ours)):
+            started = time.perf_counter()
+            action()
+            seconds.append(time.perf_counter() - started)
+    before, after = (1000 * statistics.median(seconds[1:]) for seconds in times)
+    print(
+        f"{name}: {after:,.2f} ms, baseline {before:,.2f} ms, ratio {after / before:.2f}",
+        flush=True,
+    )
+
+
+def peak_megabytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
+
+
+def at_breakpoint(
+    location: str, program: str, function: Callable[..., None], *arguments: object
+) -> None:
+    """Runs Python code up to a location, and then a function inside the debugger."""
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
+        script.write(
+            f"import gdb, sys; sys.path.append({str(Path(__file__).resolve().parent)!r})\n"
+            f"from measuring import *\n{inspect.getsource(function)}\n"
+            f"{function.__name__}{arguments!r}"
+        )
+        script.flush()
+        options = ["--batch", "-b", location, "-ex", f"source {script.name}"]
+        subprocess.run(
+            [*GDB_TORCH, "run", *options, "--", sys.executable, "-c", program], check=True
+        )

@@ -1,0 +1,70 @@
+"""A forward and backward step with the watch, beside the same without it.
+
+It needs a GPU, and a release build of diff_gaussian_rasterization or of gsplat.
+Usage: python benchmarks/watch.py [inria|gsplat [COUNT]]
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Callable
+
+import torch
+from measuring import paired
+
+import gdb_torch
+
+WIDTH, HEIGHT, FOCAL, STEPS = 1920, 1080, 1600.0, 20
+
+
+def inria(means: Any, quats: Any, scales: Any, opacities: Any, sh: Any) -> Callable[[], Any]:
+    from diff_gaussian_rasterization import GaussianRasterizationSettings, GaussianRasterizer
+
+    view, origin = torch.eye(4), torch.zeros(3)
+    tangents = WIDTH / 2 / FOCAL, HEIGHT / 2 / FOCAL
+    projection = torch.diag(torch.tensor([1 / tangents[0], 1 / tangents[1], 1, 0]))
+    projection[2, 3], projection[3, 2] = 1, -0.01
+    values = [HEIGHT, WIDTH, *tangents, origin, 1.0, view, projection, 3, origin]
+    switches = [False] * (len(GaussianRasterizationSettings._fields) - len(values))
+    rasterizer = GaussianRasterizer(GaussianRasterizationSettings(*values, *switches))
+    centres = torch.zeros_like(means)
+    return lambda: rasterizer(means, centres, opacities[:, None], sh, None, scales, quats)[0]
+
+
+def gsplat(*parameters: Any) -> Callable[[], Any]:
+    import gsplat
+
+    view = torch.eye(4)[None]
+    intrinsics = torch.tensor([[[FOCAL, 0, WIDTH / 2], [0, FOCAL, HEIGHT / 2], [0, 0, 1]]])
+    return lambda: gsplat.rasterization(
+        *parameters, view, intrinsics, WIDTH, HEIGHT, sh_degree=3, packed=False
+    )[0]
+
+
+def main(name: str = "inria", count: str = "1000000") -> None:
+    torch.manual_seed(0)
+    size = int(count)
+    with torch.device("cuda"):
+        means = (torch.rand(size, 3) - 0.5) * torch.tensor([8, 4.5, 4]) + torch.tensor([0, 0, 6])
+        quats = torch.nn.functional.normalize(torch.randn(size, 4))
+        scales, sh = (torch.randn(size, 3) * 0.7 - 5).exp(), torch.randn(size, 16, 3) / 4
+        parameters = [
+            each.requires_grad_() for each in (means, quats, scales, torch.rand(size), sh)
+        ]
+        render = {"inria": inria, "gsplat": gsplat}[name](*parameters)
+
+    def steps() -> None:
+        for _ in range(STEPS):
+            torch.autograd.grad(render().mean(), parameters)
+        torch.cuda.synchronize()
+
+    def watched() -> None:
+        with gdb_torch.watch() as watching:
+            steps()
+        assert watching.calls == STEPS
+
+    paired(f"{STEPS} watched steps of {name}, {size:,} Gaussians", steps, watched, 5)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

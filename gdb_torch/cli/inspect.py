@@ -1,0 +1,83 @@
+"""Check a snapshot, a snapshot_fw.dump, a checkpoint or a PLY, with no GPU, debugger or torch.
+
+Example: gdb-torch inspect snapshot_fw.dump --id 33
+
+The exit status is 0 with no error finding, 1 with one, and 2 if the file cannot be read.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+import time
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from .. import paths, screens
+from ..errors import Error, harmless
+from ..splats.options import QUERIES
+
+_QUIET_SECONDS = 0.5
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--json", action="store_true", help="print one JSON object on one line")
+    job = parser.add_mutually_exclusive_group()
+    for flag, meaning, value in QUERIES:
+        job.add_argument(flag, metavar=value, help=meaning)
+    job.add_argument(
+        "--show", metavar="FILE.png", nargs="?", const="", help="draw it, in a PNG or the terminal"
+    )
+    job.add_argument(
+        "--save", metavar="FILE.ply", help="write its Gaussians in the standard layout"
+    )
+    parser.add_argument("--force", action="store_true", help="replace that file if it exists")
+    parser.add_argument(
+        "--profile",
+        metavar="NAME",
+        default="",
+        help="the rasterizer, or a profile file of your own",
+    )
+
+
+def execute(options: argparse.Namespace) -> int:
+    from ..splats import service
+
+    started = time.monotonic()
+
+    def progress(text: str) -> None:
+        if sys.stderr.isatty() and time.monotonic() - started > _QUIET_SECONDS:
+            print(f"\r{text}\033[K", end="", file=sys.stderr, flush=True)
+
+    given = {flag: getattr(options, flag[2:]) for flag, *_ in (*QUERIES, ("--profile",))}
+    asked = {flag: value for flag, value in given.items() if value is not None}
+    serve = partial(service.serve, None, progress, subject=options.file, options=asked)
+    with ExitStack() as stack:
+        stack.callback(progress, "")
+        answer = _answer(options, serve)
+    print(answer.get("picture", ""), end="")
+    print(json.dumps(answer["json"], allow_nan=False) if options.json else answer["text"])
+    return int(any(each["severity"] == "error" for each in answer["json"].get("findings", ())))
+
+
+def _answer(options: argparse.Namespace, serve: Any) -> dict[str, Any]:
+    if options.show is not None:
+        is_watched = sys.stdout.isatty() and not options.json
+        file = options.show or ("" if is_watched else str(paths.unused("splats.png")))
+        return screens.show(partial(serve, job="show"), file, options.force)
+    if options.save:
+        if not options.save.lower().endswith(".ply"):
+            raise Error(f"--save writes a PLY, so the name must end in .ply, unlike {options.save}")
+        with paths.saving(options.save, options.force) as draft:
+            found = serve(job="save", draft=str(draft), is_ply=True)
+        text = harmless(f"wrote {options.save}: {found['what']}")
+        return {
+            "json": {"file": os.path.abspath(options.save), "count": found["count"]},
+            "text": text,
+        }
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return dict(serve(job="inspect", colour=colour))

@@ -1,0 +1,55 @@
+"""Run a saved call through the installed rasterizer, under the debugger.
+
+Example: gdb-torch replay snapshot_fw.dump -b forward.cu:497
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from .. import paths
+from . import debuggers, launch, pythons
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", help="a snapshot, snapshot_fw.dump or snapshot_bw.dump"
+    )
+    launch.add_stop_options(parser)
+    launch.add_debugger_options(parser)
+    parser.add_argument(
+        "--module",
+        metavar="NAME",
+        default="",
+        help="the rasterizer's package, if not the usual one",
+    )
+    pythons.add_option(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from ..formats import opening, ply, snapshot
+    from ..formats.source import Damaged
+    from ..splats import files, profiles
+
+    debugger, python = debuggers.choose(options.debugger), pythons.choose(options)
+    plan, file = launch.plan_from(options), Path(options.file).absolute()
+    with opening.opened(options.file) as source:
+        root, metadata = (None, {}) if ply.is_ply(source) else opening.load(source)
+        found = files.calls.find(source, root, metadata, profiles.load())
+        if found is None:
+            raise Damaged('it holds no call of a rasterizer; "gdb-torch inspect" may read it')
+        if not metadata:  # The program is given only our own format, so it meets no pickle.
+            plan = replace(plan, scratch=[tempfile.mkdtemp(prefix="gdb-torch-")])
+            file = Path(plan.scratch[0], "call.snapshot")
+            snapshot.write(file, found, source.reader())
+    command = [
+        python,
+        str(paths.LOADER),
+        "target.replay",
+        str(file),
+        *filter(None, [options.module]),
+    ]
+    launch.launch(debugger, command, plan)

@@ -1,0 +1,113 @@
+"""Our snapshot of one rasterizer call: a safetensors file. docs/snapshots.md has the format."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Union
+
+from ..tensors import dtypes
+from ..tensors.array import Array, Reader, dense
+from . import safetensors
+from .source import Damaged, placed
+
+FORMAT, VERSION = "gdb-torch-snapshot", 1
+_CHUNK = 16 << 20
+_NAME = re.compile(r"[A-Za-z_][\w.]{0,63}", re.ASCII)
+
+Value = Union[Array, int, float]
+
+
+@dataclass
+class Snapshot:
+    profile: str
+    arguments: dict[str, Value]
+    is_positional: bool  # Whether they are all the entry point's arguments, in its order.
+    backward: bool = False
+    call: int | None = None  # Its number among the calls in its direction, from 1.
+    results: dict[str, Array] = field(default_factory=dict)  # Those that were not finite.
+
+
+def _stored(array: Array) -> Array:
+    """A view that is not contiguous is stored as all the memory that it spans."""
+    dtype = array.dtype if array.dtype.name in safetensors.CODES else dtypes.named("uint8")
+    shape = (
+        array.shape if array.is_contiguous and dtype == array.dtype else [array.span // dtype.size]
+    )
+    return dense(array.address, array.space, dtype, shape)
+
+
+def write(path: Path, snapshot: Snapshot, read: Reader) -> None:
+    def describe(name: str, value: Value) -> dict[str, Any]:
+        if not isinstance(value, Array):
+            return {"name": name, "value": value if value - value == 0 else str(value)}
+        facts = {
+            key: getattr(value, key)
+            for key in ("shape", "strides", "device", "conjugate", "negative")
+        }
+        return {"name": name, "dtype": value.dtype.name, **facts}
+
+    call = {
+        **vars(snapshot),
+        **{
+            part: [describe(*item) for item in getattr(snapshot, part).items()]
+            for part in ("arguments", "results")
+        },
+    }
+    named = {**snapshot.arguments, **{f"results.{n}": v for n, v in snapshot.results.items()}}
+    arrays = {name: _stored(value) for name, value in named.items() if isinstance(value, Array)}
+    metadata = {"format": FORMAT, "version": str(VERSION), "call": json.dumps(call)}
+    with open(path, "wb") as file:
+        file.write(safetensors.header(arrays, metadata))
+        for array in arrays.values():
+            step = _CHUNK // array.dtype.size
+            for first in range(0, array.numel, step):
+                file.write(array.fetch(read, first, min(step, array.numel - first)))
+
+
+def parse(arrays: dict[str, Array], metadata: dict[str, Any]) -> Snapshot:
+    if metadata.get("version") != str(VERSION):
+        found = str(metadata.get("version"))[:20]
+        raise Damaged(f"it is a snapshot of version {found}, and this gdb-torch reads {VERSION}")
+
+    def value(entry: dict[str, Any], prefix: str = "") -> Any:
+        if not _NAME.fullmatch(entry["name"]):
+            raise ValueError("a name")
+        if "value" in entry:
+            return entry["value"] if isinstance(entry["value"], int) else float(entry["value"])
+        stored = arrays[prefix + entry["name"]]
+        if not re.fullmatch(
+            r"[a-z]{1,16}(:\d{1,3})? \w{1,24}", f"{entry['device']} {entry['dtype']}", re.ASCII
+        ):
+            raise ValueError("a device or a dtype")
+        dtype = dtypes.named(entry["dtype"])
+        array = placed(
+            stored.space, stored.address, stored.span, dtype, entry["shape"], entry["strides"]
+        )
+        return replace(
+            array,
+            device=entry["device"],
+            conjugate=entry.get("conjugate") is True,
+            negative=entry.get("negative") is True,
+        )
+
+    try:
+        call = json.loads(metadata["call"])
+        if not re.fullmatch(r"[\w.-]{1,64}", call["profile"], re.ASCII):
+            raise ValueError("its profile")
+        return Snapshot(
+            call["profile"],
+            {entry["name"]: value(entry) for entry in call["arguments"]},
+            call["is_positional"] is True,
+            call["backward"] is True,
+            None if call["call"] is None else int(call["call"]),
+            {
+                entry["name"]: value(entry, "results.")
+                for entry in call["results"]
+                if "value" not in entry
+            },
+        )
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        raise Damaged(f"its description of the call is damaged ({str(error)[:60]})") from None

@@ -1,0 +1,180 @@
+"""Gaussians in PLY: Inria's layout and its variants, and the compressed one."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from ...formats.ply import Element, Ply
+from ...formats.source import Damaged, Source
+from ..scene import Scene
+from .stored import SH_BASE, Builder, Rows, Values, exp, sigmoid
+
+_PACKED = ("packed_position", "packed_rotation", "packed_scale", "packed_color")
+_CHUNK = 256  # Gaussians that share their ranges.
+
+
+def scene(source: Source) -> Scene:
+    ply = Ply(source)
+    vertex = ply.elements.get("vertex")
+    if vertex is None:
+        raise Damaged("it is a PLY file with no vertices")
+    if vertex.properties.keys() >= set(_PACKED):
+        return _compressed(source, ply, vertex)
+    if not any(re.match("scale_0|rot_0|f_dc_0", name) for name in vertex.properties):
+        faces = ply.elements.get("face")
+        if faces and faces.count:
+            raise Damaged(f"it is a mesh of {vertex.count:,} vertices and {faces.count:,} faces")
+        raise Damaged(
+            f"it is a plain point cloud of {vertex.count:,} points, with no scales or rotations"
+        )
+    return _plain(source, ply, vertex)
+
+
+def _numbered(element: Element | None, prefix: str) -> list[str]:
+    names = [
+        name
+        for name in (element.properties if element else ())
+        if re.fullmatch(rf"{prefix}_\d+", name)
+    ]
+    wanted = [f"{prefix}_{number}" for number in range(len(names))]
+    if missing := set(wanted) - set(names):
+        raise Damaged(f"it lacks the property {min(missing)}")
+    return wanted
+
+
+def _require(element: Element, names: list[str]) -> list[str]:
+    if missing := [name for name in names if name not in element.properties]:
+        raise Damaged(f"it lacks the propert{'ies' if missing[1:] else 'y'} {', '.join(missing)}")
+    return names
+
+
+def _columns(ply: Ply, element: Element, names: list[str]) -> Rows:
+    dtype = element.dtype
+    codes = set(element.properties.values())
+    places = [list(element.properties).index(name) for name in names]
+    is_run = (
+        len(codes) == 1 and bool(names) and places == [*range(places[0], places[0] + len(names))]
+    )
+
+    def rows(start: int, stop: int) -> Values:
+        table = ply.rows(element, start, stop)
+        if is_run:
+            return table.view(dtype[0]).reshape(len(table), -1)[:, places[0] : places[-1] + 1]
+        return (
+            np.stack([table[name] for name in names], 1) if names else np.empty((stop - start, 0))
+        )
+
+    return rows
+
+
+def _add_sh(builder: Builder, base: Rows, rest: Rows, count: int) -> None:
+    """f_rest has all of one channel's coefficients, and then the next channel's."""
+    if count % 3:
+        raise Damaged(
+            f"its {count} f_rest properties are not the same number for each of 3 channels"
+        )
+
+    def rows(start: int, stop: int) -> Values:
+        values = np.empty((stop - start, 1 + count // 3, 3), np.float32)
+        values[:, 0], others = base(start, stop), rest(start, stop)
+        for channel in range(3):
+            values[:, 1:, channel] = others[:, channel * count // 3 : (channel + 1) * count // 3]
+        return values
+
+    builder.add("sh", "f_dc, f_rest" if count else "f_dc", (1 + count // 3, 3), rows)
+
+
+def _plain(source: Source, ply: Ply, vertex: Element) -> Scene:
+    def columns(*names: str) -> Rows:
+        return _columns(ply, vertex, _require(vertex, list(names)))
+
+    scales = ["scale_0", "scale_1", *["scale_2"] * ("scale_2" in vertex.properties)]
+    logarithms, logits = columns(*scales), columns("opacity")
+    builder = Builder(source, "inria", vertex.count, len(scales))
+    builder.add("means", "x, y, z", (3,), columns(*"xyz"))
+    builder.add("scales", "exp(scale)", (len(scales),), lambda *span: exp(logarithms(*span)))
+    builder.add("rotations", "rot", (4,), columns(*(f"rot_{n}" for n in range(4))))
+    builder.add("opacities", "sigmoid(opacity)", (1,), lambda *span: sigmoid(logits(*span)))
+    if "f_dc_0" in vertex.properties:
+        rest = _numbered(vertex, "f_rest")
+        _add_sh(builder, columns("f_dc_0", "f_dc_1", "f_dc_2"), columns(*rest), len(rest))
+    elif "red" in vertex.properties:
+        colours, whole = (
+            columns("red", "green", "blue"),
+            255 if vertex.dtype["red"].kind == "u" else 1,
+        )
+        builder.add("colors", "red, green, blue", (3,), lambda *span: colours(*span) / whole)
+    if ply.is_text:
+        ply.rows(vertex, 0, 0)  # So that damage is found now.
+    return builder.scene
+
+
+def _fractions(words: Values, *widths: int) -> Values:
+    """The fields of packed words, highest first, each from 0 to 1."""
+    shifts = [sum(widths[n + 1 :]) for n in range(len(widths))]
+    parts = [
+        (words[:, 0] >> shift & (1 << width) - 1) / ((1 << width) - 1)
+        for shift, width in zip(shifts, widths)
+    ]
+    return np.stack(parts, 1)
+
+
+def _compressed(source: Source, ply: Ply, vertex: Element) -> Scene:
+    chunk, sh = ply.elements.get("chunk"), ply.elements.get("sh")
+    if (
+        chunk is None
+        or chunk.count < -(-vertex.count // _CHUNK)
+        or (sh and sh.count != vertex.count)
+    ):
+        raise Damaged("it is a compressed PLY whose chunks or SH do not cover its vertices")
+    if any(vertex.dtype[name].str[1:] != "u4" for name in _PACKED):
+        raise Damaged("its packed properties are not of type uint")
+    position, rotation, scale, colour = (_columns(ply, vertex, [name]) for name in _PACKED)
+
+    def ranged(packed: Rows, widths: tuple[int, ...], *names: str) -> Rows:
+        edges = [
+            _columns(ply, chunk, _require(chunk, [f"{end}_{n}" for n in names]))
+            for end in ("min", "max")
+        ]
+
+        def rows(start: int, stop: int) -> Values:
+            owners = np.arange(start, stop) // _CHUNK
+            low, high = (
+                edge(start // _CHUNK, -(-stop // _CHUNK))[owners - start // _CHUNK]
+                for edge in edges
+            )
+            share = _fractions(packed(start, stop), *widths)[:, :3]
+            return np.asarray(low * (1 - share) + high * share)
+
+        return rows
+
+    def quaternions(start: int, stop: int) -> Values:
+        """Two bits say which component is the largest, and the other three follow."""
+        words = rotation(start, stop)
+        others = (_fractions(words, 10, 10, 10) - 0.5) * np.sqrt(2)
+        is_largest, values = (words >> 30) == np.arange(4), np.empty((stop - start, 4))
+        values[is_largest] = np.sqrt((1 - (others * others).sum(axis=1)).clip(0))
+        values[~is_largest] = others.ravel()
+        return values
+
+    def channels(*span: int) -> Values:
+        return _fractions(colour(*span), 8, 8, 8, 8)
+
+    logarithms = ranged(scale, (11, 10, 11), "scale_x", "scale_y", "scale_z")
+    colours = ranged(colour, (8, 8, 8, 8), *"rgb") if "min_r" in chunk.properties else channels
+    builder = Builder(source, "inria", vertex.count, 3)
+    builder.add("means", "packed_position", (3,), ranged(position, (11, 10, 11), *"xyz"))
+    builder.add("scales", "exp(packed_scale)", (3,), lambda *span: exp(logarithms(*span)))
+    builder.add("rotations", "packed_rotation", (4,), quaternions)
+    builder.add("opacities", "packed_color", (1,), lambda *span: channels(*span)[:, 3])
+    names = _numbered(sh, "f_rest")
+    steps = _columns(ply, sh if sh and names else vertex, names)
+    _add_sh(
+        builder,
+        lambda *span: (colours(*span)[:, :3] - 0.5) / SH_BASE,
+        lambda *span: (steps(*span).astype(np.float32) + 0.5) / 32 - 4,
+        len(names),
+    )
+    return builder.scene

@@ -1,0 +1,55 @@
+"""Gaussians as they are stored between runs, activated as they are read."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...formats.source import Source
+from ...tensors import dtypes
+from ...tensors.array import dense
+from .. import profiles
+from ..scene import Input, Scene
+
+Values = NDArray[Any]
+Rows = Callable[[int, int], Values]  # The values of the Gaussians from one index to another.
+
+SH_BASE = 0.28209479177387814  # The harmonic of degree 0.
+STEP = 1 << 14  # Gaussians whose rows stay in the processor's cache.
+
+
+def sigmoid(logits: Values) -> Values:
+    return np.asarray(1 / (1 + np.exp(-logits.astype(np.float32))))
+
+
+def exp(logarithms: Values) -> Values:
+    return np.asarray(np.exp(logarithms.astype(np.float32)))
+
+
+class Builder:
+    def __init__(self, source: Source, profile: str, count: int, scales: int) -> None:
+        """Whoever reads such a file normalises its quaternions."""
+        base = profiles.load("2dgs" if scales == 2 else profile).popitem()[1]
+        adapted = replace(base, conventions={**base.conventions, "normalises_quaternions": True})
+        self._source, self._count = source, count
+        self.scene = Scene(adapted, "", {**base.defaults, "count": count}, is_raw=True)
+
+    def add(self, role: str, name: str, row: tuple[int, ...], rows: Rows) -> None:
+        size = 4 * math.prod(row)
+
+        def read(address: int, length: int) -> Any:
+            first, stop = address // size, -(-(address + length) // size)
+            values = np.empty((stop - first, *row), np.float32)
+            for start in range(first, stop, STEP):
+                part = values[start - first : start - first + STEP]
+                part[...] = rows(start, start + len(part)).reshape(part.shape)
+            return values.reshape(-1).view(np.uint8)[address % size :][:length].data
+
+        array = dense(0, self._source.add_space(read), dtypes.named("float32"), (self._count, *row))
+        self.scene.inputs[role] = Input(name, array)
+        if role == "sh":
+            self.scene.numbers.update(sh_count=row[0], degree=math.isqrt(row[0]) - 1)

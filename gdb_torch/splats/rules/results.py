@@ -1,0 +1,64 @@
+"""What comes into a backward pass, and what a watched call gave back."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+import numpy as np
+
+from ...analysis.arrays import pieces
+from ...tensors.array import Array
+from ..findings import Finding, Mask
+from ..study import Study
+from .prediction import blame
+
+_FIELDS = {
+    "opac": "opacities",
+    "mean": "means",
+    "scale": "scales",
+    "rot": "rotations",
+    "quat": "rotations",
+    "cov": "covariances",
+    "_sh": "sh",
+    "dsh": "sh",
+    "color": "colors",
+}
+
+
+def _bad_rows(study: Study, array: Array) -> tuple[Mask, int]:
+    """Along the first dimension; and how many elements are bad."""
+    mask, count = np.zeros(array.shape[:1], bool), 0
+    for tile, (values,) in pieces(study.read, study.progress, array) if array.shape else ():
+        bad = ~np.isfinite(values)
+        mask[tile[0]] |= bad.reshape(len(bad), -1).any(axis=1)
+        count += int(np.count_nonzero(bad))
+    return mask, count
+
+
+def check_results(study: Study) -> Iterator[Finding]:
+    scene, upstream = study.scene, ""
+    if scene.incoming and (count := _bad_rows(study, scene.incoming)[1]):
+        upstream = "the image's gradient holds NaN or Inf"
+        fix = "look at the loss, and at what lies between it and the image"
+        message = f"{upstream} in {count:,} places as the backward pass begins"
+        yield Finding("non-finite-gradient", "error", "image", message, fix)
+    for name, array in scene.results.items():
+        mask, count = _bad_rows(study, array)
+        if not count:
+            continue
+        finding = Finding(
+            "non-finite-output", "error", "image", f"{name} holds NaN or Inf in {count:,} places"
+        )
+        cause = "; ".join(study.offenders)
+        if scene.backward and len(mask) == scene.count:
+            finding.field = next((role for part, role in _FIELDS.items() if part in name), name)
+            finding.message = f"the gradient {name} holds NaN or Inf for {{them}}"
+            finding.effect = "the optimiser's next step spreads it to the parameters"
+            finding, cause = finding.of(mask), blame(study, mask)
+        finding.cause = (
+            upstream or cause or "the inputs are finite, so the kernel's arithmetic made it"
+        )
+        finding.fix = (
+            "" if upstream or cause else "look at their values with --id, or replay the call"
+        )
+        yield finding

@@ -1,0 +1,165 @@
+"""Writes a scene as a snapshot of its call, or its Gaussians as a PLY that viewers open."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..analysis.arrays import load
+from ..errors import Error, Unavailable
+from ..formats import ply, snapshot
+from ..formats.snapshot import Snapshot, Value
+from ..tensors import dtypes
+from ..tensors.array import ZEROS, Array, dense
+from . import calls
+from .files.stored import SH_BASE, STEP
+from .scene import Scene
+from .scope import Problem, Scope
+from .study import Study, Values
+
+_FLAT = 1e-9  # The scale of a Gaussian along an axis in which it has no extent.
+
+
+def _from_roles(scene: Scene) -> dict[str, Value]:
+    """The inputs and the numbers, under every name that the profile has for them."""
+    found: dict[str, Value] = {}
+    for role, names in scene.profile.names.items():
+        given = scene.inputs.get(role)
+        if given and given.array is None:
+            raise Unavailable(f"{given.variable} cannot be saved: {given.problem}")
+        value = given.array if given else scene.numbers.get(role)
+        found.update(dict.fromkeys(names, value) if value is not None else {})
+    return found
+
+
+def as_snapshot(scene: Scene, scopes: list[Scope]) -> Snapshot:
+    """With the entry point's own arguments where they are in scope, so that it can be replayed."""
+    if labelled := next((scope for scope in scopes if scope.profile), None):
+        return calls.as_snapshot(labelled)
+    by_role = _from_roles(scene)
+    entry = next((s.variables for s in scopes if isinstance(s.variables.get("means3D"), Array)), {})
+    for call in scene.profile.calls:
+        kinds = dict(word.partition(":")[::2] for word in call.split())
+        if ("dL_dout_color" in kinds) != scene.backward:
+            continue
+        given = {
+            **by_role,
+            **{n: v for n, v in entry.items() if isinstance(v, (Array, int, float))},
+        }
+        for name, kind in kinds.items():
+            if kind == "b":
+                given[name] = bool(given.get(name))
+            elif (
+                kind not in ("f", "i")
+                and not scene.backward
+                and not isinstance(entry.get(name), Problem)
+            ):
+                given.setdefault(
+                    name, dense(0, ZEROS, dtypes.named(kind if kind.isalpha() else "float32"), [0])
+                )
+        if given.keys() >= kinds.keys():
+            return Snapshot(scene.profile.name, {n: given[n] for n in kinds}, True, scene.backward)
+    firsts = (names[0] for names in scene.profile.names.values() if names)
+    arguments = {name: by_role[name] for name in firsts if name in by_role}
+    return Snapshot(scene.profile.name, arguments, False, scene.backward)
+
+
+def write_snapshot(study: Study, scopes: list[Scope], path: Path) -> str:
+    if not study.has("means"):
+        raise Error("the call's inputs are not in scope here, so there is nothing to save")
+    found = as_snapshot(study.scene, scopes)
+    snapshot.write(path, found, study.read)
+    return f"the {'backward' if found.backward else 'forward'} call"
+
+
+def _axes(covariances: Values) -> tuple[Values, Values, int]:
+    """Scales and quaternions for these covariances, and how many had a negative eigenvalue."""
+    is_finite = np.asarray(np.isfinite(covariances).all(axis=1))
+    full = np.where(is_finite[:, None], covariances, 0)[:, [0, 1, 2, 1, 3, 4, 2, 4, 5]]
+    variances, r = np.linalg.eigh(full.reshape(-1, 3, 3).astype(np.float64))
+    r[:, :, 0] *= np.linalg.det(r)[:, None]
+    # This matrix is 4 q q^T, so its longest row is the most exact multiple of the quaternion.
+    trace, twist = np.trace(r, axis1=1, axis2=2), r - r.transpose(0, 2, 1)
+    outer = np.empty((len(r), 4, 4))
+    outer[:, 0, 0], outer[:, 1:, 1:] = (
+        1 + trace,
+        r + r.transpose(0, 2, 1) + np.eye(3) * (1 - trace)[:, None, None],
+    )
+    outer[:, 0, 1:] = outer[:, 1:, 0] = twist[:, [2, 0, 1], [1, 2, 0]]
+    longest = outer[np.arange(len(r)), np.einsum("nii->ni", outer).argmax(axis=1)]
+    scales = np.where(is_finite[:, None], np.sqrt(variances.clip(0)), np.nan)
+    negative = int(np.count_nonzero(variances[:, 0] < -1e-6 * np.abs(variances).max(axis=1)))
+    return scales, longest / np.linalg.norm(longest, axis=1, keepdims=True), negative
+
+
+def write_ply(study: Study, path: Path) -> str:
+    """Inria's layout: logit opacity, log scale, and f_rest one channel after another."""
+    scene = study.scene
+    shape_roles = ["covariances"] if study.has("covariances") else ["scales", "rotations"]
+    colour_role = next((role for role in ("colors", "sh") if study.has(role)), None)
+    for role in ("means", "opacities", *shape_roles, *filter(None, [colour_role])):
+        array, wanted = study.array(role), scene.shape(role)
+        if wanted is None or array.numel != np.prod(wanted) or array.shape[:1] != wanted[:1]:
+            raise Unavailable(f"{scene.name(role)} has the wrong shape for a PLY; save a snapshot")
+    more = 3 * (int(scene.numbers["sh_count"]) - 1) if colour_role == "sh" else 0
+    groups = {"f_dc": 3, "f_rest": more, "opacity": 0, "scale": 3, "rot": 4}
+    names = ["x", "y", "z", "nx", "ny", "nz"]
+    for name, count in groups.items():
+        names += [name] if name == "opacity" else [f"{name}_{n}" for n in range(count)]
+    mended = 0
+    with open(path, "wb") as file:
+        file.write(ply.header(scene.count, names))
+        for start in range(0, scene.count, 8 * STEP):
+            study.progress(f"writing: {100 * start // scene.count}%")
+            columns, negative = _ply_rows(
+                study, start, min(scene.count, start + 8 * STEP), colour_role
+            )
+            file.write(np.concatenate(columns, axis=1, dtype="<f4").data)
+            mended += negative
+    remarks = [f"{mended:,} covariances had negative eigenvalues, which became zero"] * bool(mended)
+    return "; ".join(
+        [
+            "the Gaussians",
+            *remarks,
+            *["no colours are in scope, so they are grey"] * (not colour_role),
+        ]
+    )
+
+
+def _ply_rows(
+    study: Study, start: int, stop: int, colour_role: str | None
+) -> tuple[list[Any], int]:
+    def rows(role: str) -> Values:
+        return (
+            load(study.array(role).rows(start, stop), study.read)
+            .reshape(stop - start, -1)
+            .astype(np.float64)
+        )
+
+    if study.has("covariances"):
+        scales, rotations, negative = _axes(rows("covariances"))
+    else:
+        scales, rotations, negative = (
+            np.abs(rows("scales") * study.scene.numbers["scale_modifier"]),
+            rows("rotations"),
+            0,
+        )
+    scales = np.pad(scales, ((0, 0), (0, 3 - scales.shape[1]))).clip(_FLAT)
+    sh = np.zeros((stop - start, 1, 3))
+    if colour_role:
+        sh = rows(colour_role).reshape(stop - start, -1, 3)
+        sh = sh if colour_role == "sh" else (sh - 0.5) / SH_BASE
+    opacities = rows("opacities").clip(1e-7, 1 - 1e-7)  # Infinite logits upset viewers.
+    rest = sh[:, 1:].transpose(0, 2, 1).reshape(stop - start, 3 * (sh.shape[1] - 1))
+    means, logits = rows("means"), np.log(opacities / (1 - opacities))
+    return [
+        means,
+        np.zeros_like(means),
+        sh[:, 0],
+        rest,
+        logits,
+        np.log(scales),
+        rotations,
+    ], negative

@@ -1,0 +1,58 @@
+"""Between torch's tensors and descriptors, inside a program that has torch."""
+
+from __future__ import annotations
+
+import ctypes
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+
+from ..tensors import dtypes
+from ..tensors.array import Array, Reader
+
+
+class Bridge:
+    """Describes tensors, and reads the memory of those that it has described."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[str, Any] = {}
+
+    def describe(self, value: Any) -> Array | int | float | None:
+        if isinstance(value, torch.Tensor):
+            if not value.dim():  # pybind11 takes it for a number.
+                return self.describe(value.item())
+            tensor = (
+                (value.to_dense() if value.is_sparse else value)
+                .detach()
+                .resolve_conj()
+                .resolve_neg()
+            )
+            space = str(len(self._tensors))
+            self._tensors[space] = tensor
+            dtype = dtypes.named(str(tensor.dtype).rpartition(".")[2])
+            return Array(0, space, dtype, tuple(tensor.shape), tensor.stride(), str(tensor.device))
+        if isinstance(value, Integral):
+            return value if isinstance(value, bool) else int(value)
+        return float(value) if isinstance(value, Real) else None
+
+    def read(self, space: str, address: int, size: int) -> bytes:
+        tensor = self._tensors[space]
+        width = tensor.element_size()
+        part = tensor.as_strided(
+            [size // width], [1], tensor.storage_offset() + address // width
+        ).cpu()
+        return ctypes.string_at(part.data_ptr(), size)
+
+
+def to_tensor(array: Array, read: Reader, device: str) -> Any:
+    """With the strides that it had."""
+    dtype = getattr(torch, array.dtype.name)
+    if not array.numel:
+        return torch.empty(array.shape, dtype=dtype, device=device)
+    content = bytearray(array.fetch(read, 0, array.span // array.dtype.size))
+    return (
+        torch.frombuffer(content, dtype=dtype)
+        .to(device, copy=True)
+        .as_strided(array.shape, array.strides)
+    )

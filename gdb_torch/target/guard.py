@@ -1,0 +1,209 @@
+"""Screens each call of a rasterizer, and hands a suspicious one to `on_suspicion`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from dataclasses import dataclass, field
+from typing import Any, Callable
+
+import torch
+
+from ..formats.snapshot import Snapshot
+from ..splats import calls, profiles
+from . import screening
+from .bridge import Bridge
+
+_GSPLAT_INPUTS = ("means", "quats", "scales", "opacities", "colors", "covars")
+
+
+@dataclass
+class Call:
+    number: int
+    backward: bool
+    profile: str
+    named: dict[str, Any]
+    is_positional: bool = True
+    results: dict[str, Any] = field(default_factory=dict)
+
+    def snapshot(self, bridge: Bridge) -> Snapshot:
+        bad = {
+            n: t
+            for n, t in self.results.items()
+            if not all(v.isfinite().all() for v in screening.floats([t]))
+        }
+        arguments = {name: bridge.describe(value) for name, value in self.named.items()}
+        kept = {name: value for name, value in arguments.items() if value is not None}
+        results: dict[str, Any] = {name: bridge.describe(tensor) for name, tensor in bad.items()}
+        is_whole = self.is_positional and len(kept) == len(arguments)
+        return Snapshot(self.profile, kept, is_whole, self.backward, self.number, results)
+
+
+class Guard:
+    """`on_suspicion` takes the call, and what about it is in doubt: inputs, outputs or an error."""
+
+    def __init__(self, on_suspicion: Callable[[Call, str], None]) -> None:
+        self._on_suspicion = on_suspicion
+        self._known = profiles.load()
+        self._labels: dict[Any, tuple[str, list[str]] | None] = {}
+        self._lock = threading.Lock()
+        self._pending: tuple[Call, Any, list[int]] | None = None
+        self._excused: set[Any] = set()
+        self.counts = [0, 0]  # Forward, backward.
+
+    def wrap(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        if name == "rasterization":
+            signature = inspect.signature(function)
+            return functools.wraps(function)(
+                lambda *a, **k: self._gsplat(function, signature.bind(*a, **k))
+            )
+        backward = name.endswith("backward")
+        return functools.wraps(function)(lambda *a, **k: self._inria(function, backward, a, k))
+
+    def _begin(self, backward: bool, profile: str, named: dict[str, Any]) -> Call:
+        with self._lock:
+            self.counts[backward] += 1
+            return Call(self.counts[backward], backward, profile, named)
+
+    def _label(self, arguments: tuple[Any, ...]) -> tuple[str, list[str]] | None:
+        """The same function has the same arguments each time, once its shapes have told which."""
+        key = tuple(
+            (a.shape[1:], a.dtype, not a.numel()) if isinstance(a, torch.Tensor) else type(a)
+            for a in arguments
+        )
+        if key not in self._labels:
+            bridge = Bridge()
+            described: list[Any] = [bridge.describe(argument) for argument in arguments]
+            scope = calls.label("", described, self._known)
+            if len(self._labels) > 256:
+                self._labels.clear()
+            self._labels[key] = (scope.profile, list(scope.variables)) if scope else None
+        return self._labels[key]
+
+    def _inria(self, function: Any, backward: bool, arguments: tuple[Any, ...], more: Any) -> Any:
+        labelled = None if more or _is_capturing() else self._label(arguments)
+        if labelled is None:
+            return function(*arguments, **more)
+        profile, names = labelled
+        call = self._begin(backward, profile, dict(zip(names, arguments)))
+        if backward:  # Its inputs were screened going forward, and its results show the rest.
+            results = self._run(call, function, arguments, {})
+            names = self._known[profile].results
+            names = (
+                names
+                if len(names) == len(results)
+                else [f"gradient_{n}" for n in range(len(results))]
+            )
+            call.results = dict(zip(names, results))
+            self._check(call, "gradients", [*results, call.named.get("dL_dout_color")])
+            return results
+        if screening.is_misshapen(call.named) and (form := _form(arguments)) not in self._excused:
+            self.flush()
+            self._on_suspicion(call, "inputs")
+            self._excused.add(form)  # It is a fork's own way, or the user has seen it and gone on.
+        else:
+            self._check(call, "inputs", arguments, call.named.get("cov3D_precomp"))
+        results = self._run(call, function, arguments, {})
+        self._defer(
+            call, {"the_image" if n == 1 else f"output_{n}": r for n, r in enumerate(results)}
+        )
+        return results
+
+    def _gsplat(self, function: Any, bound: inspect.BoundArguments) -> Any:
+        if _is_capturing():
+            return function(*bound.args, **bound.kwargs)
+        bound.apply_defaults()
+        call = self._begin(False, "gsplat", _gsplat_names(bound.arguments, self._known["gsplat"]))
+        call.is_positional = False
+        self._check(call, "inputs", list(call.named.values()), call.named.get("covars"))
+        tapped = [
+            n for n in _GSPLAT_INPUTS if getattr(bound.arguments.get(n), "requires_grad", False)
+        ]
+        if tapped and torch.is_grad_enabled():
+
+            def check(gradients: tuple[Any, ...]) -> None:
+                back = self._begin(True, "gsplat", call.named)
+                back.is_positional, back.results = (
+                    False,
+                    {f"v_{n}": g for n, g in zip(tapped, gradients)},
+                )
+                self._check(back, "gradients", gradients)
+
+            bound.arguments.update(
+                zip(tapped, _Tap.apply(check, *(bound.arguments[n] for n in tapped)))
+            )
+        results = self._run(call, function, bound.args, bound.kwargs)
+        self._defer(call, {"the_image": results[0], "the_alphas": results[1]})
+        return results
+
+    def _run(self, call: Call, function: Any, arguments: Any, more: Any) -> Any:
+        try:
+            return function(*arguments, **more)
+        except RuntimeError:
+            self._on_suspicion(call, "error")
+            raise
+
+    def _check(self, call: Call, what: str, values: Any, covariances: Any = None) -> None:
+        measured = screening.measure(screening.floats(values), covariances)
+        self.flush()
+        if screening.is_bad(measured):
+            self._on_suspicion(call, what)
+
+    def _defer(self, call: Call, results: dict[str, Any]) -> None:
+        """Outputs are judged at the next call, which waits for the device anyway."""
+        call.results = {name: t.detach() for name, t in results.items() if screening.floats([t])}
+        measured = screening.measure(list(call.results.values()))
+        self._pending = call, measured, _versions(call)
+        if not measured.is_cuda:
+            self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            pending, self._pending = self._pending, None
+        if pending and screening.is_bad(pending[1]):
+            is_intact = pending[2] == _versions(pending[0])
+            self._on_suspicion(pending[0], "outputs" if is_intact else "outputs, of changed inputs")
+
+
+def _form(arguments: tuple[Any, ...]) -> Any:
+    """What stays the same from call to call, as the number of Gaussians changes."""
+    tensors = [tensor for tensor in screening.floats(arguments) if tensor.dim()]
+    counts = [len(tensor) for tensor in tensors]
+    return tuple((counts.index(len(t)), t.shape[1:], t.dtype, t.device) for t in tensors)
+
+
+def _versions(call: Call) -> list[int]:
+    tensors = screening.floats([*call.named.values(), *call.results.values()])
+    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+def _is_capturing() -> bool:
+    """Waiting for the device would spoil a CUDA graph."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def _gsplat_names(arguments: dict[str, Any], profile: profiles.Profile) -> dict[str, Any]:
+    """Its covariances are packed, and its words numbered, as the C++ side has them."""
+    named = {name: value for name, value in arguments.items() if value is not None}
+    for name, value in named.items():
+        if isinstance(value, str):
+            named[name] = profile.conventions["words"].get(value)
+    if "covars" in named:
+        named["covars"] = named["covars"].detach().flatten(-2)[..., [0, 1, 2, 4, 5, 8]]
+    return named
+
+
+class _Tap(torch.autograd.Function):  # type: ignore[misc]
+    """Passes tensors on as they are, and shows their gradients to a function."""
+
+    @staticmethod
+    def forward(context: Any, check: Any, *tensors: Any) -> Any:
+        context.check = check
+        context.set_materialize_grads(False)
+        return tensors
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> Any:
+        context.check(gradients)
+        return (None, *gradients)

@@ -1,0 +1,76 @@
+"""Puts wrappers around a rasterizer's entry points, in modules imported before or after."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import sys
+from types import ModuleType
+from typing import Any, Callable
+
+Function = Callable[..., Any]
+
+_EXTENSIONS = ("rasterize_gaussians", "rasterize_gaussians_backward")
+_GSPLAT = "gsplat.rendering"
+
+
+class Patcher:
+    """`wrap` is given each entry point's name and the function, and returns its stand-in."""
+
+    def __init__(self, wrap: Callable[[str, Function], Function]) -> None:
+        self._wrap = wrap
+        self._pairs: list[tuple[Function, Function]] = []
+        self._is_finding = False
+
+    def start(self) -> None:
+        for module in list(sys.modules.values()):
+            self._patch(module)
+        sys.meta_path.insert(0, self)
+
+    def stop(self) -> None:
+        sys.meta_path.remove(self)
+        for original, wrapper in self._pairs:
+            _replace(wrapper, original)
+        self._pairs.clear()
+
+    def _patch(self, module: Any) -> None:
+        members = vars(module) if type(module) is ModuleType else {}
+        is_compiled = str(members.get("__file__")).endswith(".so")
+        names = (
+            _EXTENSIONS
+            if is_compiled
+            else ("rasterization",) * (members.get("__name__") == _GSPLAT)
+        )
+        for name in names:
+            if name in members and not any(members[name] is wrapper for _, wrapper in self._pairs):
+                self._pairs.append((members[name], self._wrap(name, members[name])))
+                _replace(*self._pairs[-1])
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """As the other finders answer, but with a loader that patches what it has loaded."""
+        if self._is_finding or not (name == _GSPLAT or name.endswith("_C") or "raster" in name):
+            return None
+        self._is_finding = True
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._is_finding = False
+        kinds = (importlib.machinery.ExtensionFileLoader, importlib.machinery.SourceFileLoader)
+        if spec and type(spec.loader) in kinds:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                del loader.exec_module
+                execute(module)
+                self._patch(module)
+
+            loader.exec_module = execute_and_patch
+        return spec
+
+
+def _replace(old: Function, new: Function) -> None:
+    """In every module, since `from x import f` has made copies."""
+    for module in list(sys.modules.values()):
+        members = vars(module) if type(module) is ModuleType else {}
+        members.update({name: new for name, value in list(members.items()) if value is old})

@@ -1,0 +1,47 @@
+"""The tensor commands on device data, on a real GPU."""
+
+import pytest
+from harness import ROOT, Debugger, nvcc, succeed, torch_flags
+from test_gpu_cores import check_kernel_operands
+from test_tensor_commands import check_memory, check_saving, check_statistics, random_tensors
+
+from gdb_torch.cli import debuggers
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(params=["cuda_gdb", "gdb"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_statistics_and_saved_files(either, tmp_path):
+    tensors = random_tensors(either, 40, "cuda")
+    check_statistics(either, tensors)
+    check_saving(either, tensors[:16], tmp_path)
+
+
+def test_memory_agrees_with_the_allocator(either):
+    found = check_memory(either, "cuda")
+    assert [found["allocated"], found["reserved"]] == either.told()
+
+
+def test_a_condition_on_device_data(cuda_gdb):
+    cuda_gdb.start("for n in (1, 2, -3, 4): show(torch.tensor([n, 4.0], device='cuda').sqrt())")
+    lines = (ROOT / "tests/programs/probe.cpp").read_text().splitlines()
+    line = lines.index("  const at::Tensor& t = all[0];") + 2
+    cuda_gdb(f"tbreak probe.cpp:{line} if $torch_has_nan(t)")
+    cuda_gdb("disable 1")
+    cuda_gdb("continue")
+    cuda_gdb("enable 1")
+    assert cuda_gdb.repr("t") == "tensor([nan, 2.], device='cuda:0')"
+
+
+def test_accessors_and_shared_and_local_memory(tmp_path):
+    flags = [flag.replace("-isystem", "-I") for flag in torch_flags() if flag != "-fPIC"]
+    source = ROOT / "tests/cores/operands.cu"
+    succeed(nvcc(), "-g", "-G", "-arch=native", *flags, "-o", tmp_path / "look", source)
+    with Debugger(tmp_path / "look", debugger=debuggers.choose(None)) as gdb:
+        gdb("run")
+        gdb("cuda block 1 thread 5")
+        check_kernel_operands(gdb)

@@ -1,0 +1,144 @@
+"""Case B11, and watching a training loop with and without a debugger."""
+
+import os
+import sys
+import types
+
+import pytest
+import torch
+from harness import HAS_GPU, ROOT, debug, ex, last_json
+from splat_files import report, rules
+
+import gdb_torch
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def test_run_stops_at_the_bad_step_and_saves_it(rasterizer, tmp_path):
+    env = {**os.environ, "PYTHONPATH": str(rasterizer), "TMPDIR": str(tmp_path)}
+    train = ROOT / "examples/watch/train.py"
+    script = f"import runpy, sys; sys.argv[1:] = ['30']; runpy.run_path('{train}')"
+    commands = ex("splat-save kept.ply", "splat-inspect --json --id 17")
+    finished = debug("--watch", *commands, script=script, cwd=tmp_path, env=env)
+    assert finished.returncode == 1 and "finished" not in finished.stdout
+    assert "error: forward call 30 of the rasterizer has bad inputs" in finished.stdout
+    assert "scales holds NaN or Inf for 1 Gaussian" in finished.stdout
+    assert "loss = (render(args" in finished.stdout
+    assert last_json(finished.stdout)["inputs"]["scales"][0] == "inf"
+    assert {path.name for path in tmp_path.glob("[!t]*")} == {"forward-30.snapshot", "kept.ply"}
+    assert rules(report(tmp_path / "forward-30.snapshot"))[-1] == ("non-finite", "scales", [17])
+
+
+def test_a_program_with_no_rasterizer_is_told_so():
+    finished = debug("--watch", script="import torch")
+    assert finished.returncode == 0 and "saw no call of a known rasterizer" in finished.stdout
+
+
+def step(tiny, args, weight=1.0):
+    means = args.means3D.clone().requires_grad_()
+    image = tiny.render(args._replace(means3D=means))
+    (image * weight).sum().backward()
+    return image.detach(), means.grad
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_it_changes_no_result_and_leaves_nothing_behind(tiny, tmp_path, device):
+    args = tiny.scenes.with_covariances(tiny.scenes.healthy(device, count=200, degree=1))
+    args.cov3D_precomp[0] = torch.tensor([1, 1, 0, 1, 0, 0]) / 100  # Flat, but valid.
+    args.opacity[1] = 2  # Only worth a warning.
+    original, wanted = tiny._C.rasterize_gaussians, step(tiny, args)
+    with gdb_torch.watch(tmp_path) as watching:
+        found = [step(tiny, args) for _ in range(3)][-1]
+    assert found[0].equal(wanted[0]) and (HAS_GPU or found[1].equal(wanted[1]))
+    assert watching.calls == 3 and tiny._C.rasterize_gaussians is original
+    assert not list(tmp_path.iterdir())
+
+
+def nan_in(tensor, index):
+    tensor = tensor.clone()
+    tensor[index] = float("nan")
+    return tensor
+
+
+FAULTS = {
+    ("non-finite", "rotations"): lambda a, s: a._replace(rotations=nan_in(a.rotations, 3)),
+    ("non-finite", "camera"): lambda a, s: a._replace(viewmatrix=nan_in(a.viewmatrix, 0)),
+    ("not-positive-definite", "covariances"): lambda a, s: s.indefinite(a.means3D.device, count=50),
+    ("dtype", "opacities"): lambda a, s: a._replace(opacity=a.opacity.bfloat16()),
+    ("row-count", "colors"): lambda a, s: a._replace(colors=a.colors[:-1]),
+    ("no-gaussians", "means"): lambda a, s: s.healthy(a.means3D.device, count=0),
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: "-".join(fault))
+def test_bad_inputs_never_reach_the_rasterizer(tiny, tmp_path, fault, device):
+    args = tiny.scenes.healthy(device, count=50)
+    with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
+        step(tiny, args)
+        step(tiny, FAULTS[fault](args, tiny.scenes))
+    assert (caught.value.call, caught.value.backward) == (2, False)
+    assert fault in [each[:2] for each in rules(caught.value.report)]
+    assert report(caught.value.snapshot) == caught.value.report
+    assert {field["device"][:4] for field in caught.value.report["fields"]} == {device}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_b11_finite_inputs_and_gradients_that_are_not(tiny, tmp_path, device):
+    args = tiny.scenes.healthy(device, count=50)
+    args.colors[7] = 1e30
+    _, gradient = step(tiny, args, 1e10)
+    wanted = (~gradient.isfinite().all(1)).nonzero().flatten().tolist()
+    with pytest.raises(gdb_torch.BadCall, match="backward call 2") as caught, gdb_torch.watch(
+        tmp_path
+    ):
+        step(tiny, args)
+        step(tiny, args, 1e10)
+    (found,) = (f for f in caught.value.report["findings"] if "dL_dmeans3D" in f["message"])
+    assert wanted and (found["count"], found["first"]) == (len(wanted), wanted[:10])
+    assert "the inputs are finite" in found["cause"]
+
+
+def test_a_bad_gradient_from_the_loss_is_blamed_on_the_loss(tiny, tmp_path):
+    with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
+        step(tiny, tiny.scenes.healthy(count=50), float("nan"))
+    first, second, *_ = caught.value.report["findings"]
+    assert first["rule"] == "non-finite-gradient" and "the image's gradient" in second["cause"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_image_that_is_not_finite(tiny, tmp_path, device):
+    args = tiny.scenes.healthy(device, count=50, degree=3)
+    args.sh[:] = 3.4e38 * args.sh.sign()
+    with pytest.raises(gdb_torch.BadCall, match=r"call 1 .* an image") as caught, gdb_torch.watch(
+        tmp_path
+    ):
+        tiny.rasterize(args)
+    assert rules(caught.value.report) == [("non-finite-output", "image", [])]
+
+
+def test_gsplats_signature(monkeypatch, tmp_path):
+    """Its kernels need a GPU, so a function with its arguments stands for them here."""
+
+    def rasterization(
+        means, quats, scales, opacities, colors, viewmats, Ks, width, height, camera_model="pinhole"
+    ):
+        return (
+            means.sqrt().sum() * torch.ones(1, height, width, 3),
+            torch.ones(1, height, width, 1),
+            {},
+        )
+
+    module = types.ModuleType("gsplat.rendering")
+    module.rasterization = rasterization
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    means = torch.ones(5, 3)
+    means[3, 0] = 0
+    rest = [torch.ones(5, 4), torch.ones(5, 3), torch.ones(5), torch.ones(5, 3)]
+    with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
+        image, *_ = module.rasterization(
+            means.requires_grad_(), *rest, torch.eye(4)[None], torch.eye(3)[None], 8, 8
+        )
+        image.sum().backward()
+    assert caught.value.report["profile"] == "gsplat"
+    assert rules(caught.value.report) == [("non-finite-output", "means", [3])]
