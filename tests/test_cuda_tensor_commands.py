@@ -23,7 +23,7 @@ def test_statistics_and_saved_files(either, tmp_path):
 
 def test_memory_agrees_with_the_allocator(either):
     found = check_memory(either, "cuda")
-    assert [found["allocated"], found["reserved"]] == either.told()
+    assert [found["allocator"][key] for key in ("allocated", "reserved")] == either.told()
 
 
 def test_a_condition_on_device_data(cuda_gdb):

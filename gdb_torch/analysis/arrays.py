@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable, Iterator
@@ -125,10 +126,25 @@ def row_major_bytes(array: Array, read: Reader, spool: Path) -> Iterator[bytes]:
 def pieces(
     read: Reader, progress: Callable[[str], None], *arrays: Array
 ) -> Iterator[tuple[tuple[slice, ...], list[NDArray[Any]]]]:
-    """Each tile, and the values that each array has there."""
+    """Each tile, and the values that each array has there.
+
+    The next is read while the caller works on this one, so the caller itself must not read.
+    """
     done = 0
-    for tile in tiles(*arrays):
+
+    def fetch(tile: tuple[slice, ...]) -> tuple[tuple[slice, ...], list[NDArray[Any]]]:
+        nonlocal done
         progress(f"reading: {100 * done // arrays[0].numel}%")
-        values = [np.asarray(load(index(array, tile), read)) for array in arrays]
+        with np.errstate(all="ignore"):
+            values = [np.asarray(load(index(array, tile), read)) for array in arrays]
         done += values[0].size
-        yield tile, values
+        return tile, values
+
+    with ThreadPoolExecutor(1) as reader:
+        earlier = None
+        for coming in (reader.submit(fetch, tile) for tile in tiles(*arrays)):
+            if earlier:
+                yield earlier.result()
+            earlier = coming
+        if earlier:
+            yield earlier.result()
