@@ -17,6 +17,8 @@ from pathlib import Path
 
 import torch
 
+from gdb_torch import paths
+
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = ROOT / "tests/programs"
 DATA = ROOT.parent / "shared/data"
@@ -237,8 +239,8 @@ def built(name, *arguments):
         b"".join([repr((compiler, torch.__version__, arguments)).encode(), *inputs])
     )
     target = CACHE / "programs" / key.hexdigest()[:12] / name
-    if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        succeed(compiler, "-o", f"{target}.draft", *arguments)
-        shutil.move(f"{target}.draft", target)
+    with paths.locked(target.parent):
+        if not target.exists():
+            succeed(compiler, "-o", f"{target}.draft", *arguments)
+            shutil.move(f"{target}.draft", target)
     return target

@@ -48,9 +48,13 @@ def build_example(python: str) -> Path:
         raise Error(f"{python} cannot import torch: {torch.stderr.strip().splitlines()[-1]}")
     digest = hashlib.sha256(b"".join([torch.stdout.encode(), *map(Path.read_bytes, files)]))
     folder = paths.writable_cache(f"rasterizer-{digest.hexdigest()[:8]}")
-    if (folder / "built").exists():
-        return folder
+    with paths.locked(folder):
+        if not (folder / "built").exists():
+            _build(python, source, files, folder)
+    return folder
 
+
+def _build(python: str, source: Path, files: list[Path], folder: Path) -> None:
     if not shutil.which(os.environ.get("CXX", "c++").split()[0]):
         raise Error("the demo needs a C++ compiler; install it with: sudo apt install g++")
     print(f"==> Building the example with debug info in {folder} (about a minute)", flush=True)
@@ -63,4 +67,3 @@ def build_example(python: str) -> Path:
     except subprocess.CalledProcessError:
         raise Error(f"the example did not build:{progress.causes(folder / 'log')}") from None
     (folder / "built").touch()
-    return folder
