@@ -14,7 +14,7 @@ from measuring import paired
 
 import gdb_torch
 
-WIDTH, HEIGHT, FOCAL, STEPS = 1920, 1080, 1600.0, 20
+WIDTH, HEIGHT, FOCAL, STEPS = 1920, 1080, 1600.0, 100
 
 
 def inria(means: Any, quats: Any, scales: Any, opacities: Any, sh: Any) -> Callable[[], Any]:
@@ -47,7 +47,7 @@ def main(name: str = "inria", count: str = "1000000") -> None:
     with torch.device("cuda"):
         means = (torch.rand(size, 3) - 0.5) * torch.tensor([8, 4.5, 4]) + torch.tensor([0, 0, 6])
         quats = torch.nn.functional.normalize(torch.randn(size, 4))
-        scales, sh = (torch.randn(size, 3) * 0.7 - 5).exp(), torch.randn(size, 16, 3) / 4
+        scales, sh = (torch.randn(size, 3) * 0.7 - 5.7).exp(), torch.randn(size, 16, 3) / 4
         parameters = [
             each.requires_grad_() for each in (means, quats, scales, torch.rand(size), sh)
         ]
@@ -63,7 +63,7 @@ def main(name: str = "inria", count: str = "1000000") -> None:
             steps()
         assert watching.calls == STEPS
 
-    paired(f"{STEPS} watched steps of {name}, {size:,} Gaussians", steps, watched, 5)
+    paired(f"{STEPS} watched steps of {name}, {size:,} Gaussians", steps, watched, 3)
 
 
 if __name__ == "__main__":

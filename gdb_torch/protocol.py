@@ -15,6 +15,9 @@ from typing import Any
 
 _SIZES = struct.Struct("<IQ")
 
+DENIED = "the system does not let gdb-torch's worker read the process"  # An answer with a remedy.
+STUCK, BLIND = b"SD"  # From analysis.hang: nothing has moved; it may not look.
+
 
 class Channel:
     """Raises EOFError once the other side has gone."""

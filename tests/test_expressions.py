@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from test_tensor_repr import USAGE
 
 TEXT = "tensor([[0., 1., 2.],\n        [3., 4., 5.]])"
 LINE = "Tensor float32[2, 3] cpu {0, 1, 2, 3, 4, 5}"
@@ -61,7 +62,7 @@ def test_optimised_out(gdb):
         ("1.5", "that is a value of type double, not a tensor"),
         ("number", "there is neither a Tensor nor a TensorImpl at 0x7"),
         ("-1", "there is neither a Tensor nor a TensorImpl at 0xffffffffffffffff"),
-        ("--fast value", "torch-tensor-repr has no option --fast. Usage: torch-tensor-repr EXP"),
+        ("--fast value", f"torch-tensor-repr has no option --fast. {USAGE}"),
     ],
 )
 def test_a_mistake_gets_one_line(forms, expression, message):

@@ -110,6 +110,7 @@ def test_before_cuda_starts_cuda_gdbs_reads_are_not_believed(cuda_gdb_path):
 
 def check_kernel_operands(gdb):
     """In cores/operands.cu, at its trap."""
+    gdb("frame function look")
     points, lanes = torch.arange(12.0).reshape(4, 3), torch.arange(32, dtype=torch.int32)
     wanted = {
         "transposed": points.T,
@@ -118,6 +119,7 @@ def check_kernel_operands(gdb):
         "squares": (lanes * lanes + 1000.0).reshape(4, 8),
         "squares[:, 2]": (lanes * lanes + 1000.0)[2::8],
         "dynamic[:32]": -lanes,
+        "halves[:2]": torch.tensor([0, 1.875], dtype=torch.float16),
         "own": torch.tensor([5.0, 10, 15]),
     }
     for operand, tensor in wanted.items():
@@ -129,7 +131,7 @@ def check_kernel_operands(gdb):
     assert "PackedTensorAccessor float32[3, 4] cuda {0, 3, 6, 9, 1, 4, ...}" in gdb.print(
         "transposed"
     )
-    assert gdb.print("$torch_max(squares)") == "1961"
+    assert gdb.print('$torch_max("squares")') == "1961"
     assert "[:N]" in gdb("torch-tensor-repr dynamic")
 
 

@@ -192,3 +192,12 @@ def test_replay(tiny, rasterizer, tmp_path):
     assert "the call returned; 0 of" in succeed(*replay, backward, cwd=rasterizer)
     finished = run(*replay, SNAPSHOT_1)
     assert finished.returncode == 2 and "name the package with --module" in finished.stdout
+
+
+def test_buffers_that_the_usual_kernel_would_not_have_made(tiny, tmp_path):
+    args = tiny.scenes.healthy(count=200)
+    arguments = backward_arguments(tiny, args._replace(scales=args.scales / 100))
+    arguments[4] = args.scales
+    (found,) = report(saved(tmp_path / "snapshot_bw.dump", tuple(arguments)))["findings"]
+    assert (found["rule"], found["severity"]) == ("unlike-the-model", "note")
+    assert f"the model has {tiny.rasterize(args).num_rendered:,}" in found["cause"]

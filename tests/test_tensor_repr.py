@@ -93,11 +93,14 @@ def test_particular_tensors(gdb, expression):
     assert shown == gdb.told()
 
 
+USAGE = "Usage: torch-tensor-repr [--json] [--shape SIZES] [--dtype DTYPE] EXP"
+
+
 def test_the_heading_is_pytorchs(gdb):
     gdb.start("show(torch.ones(2))")
     assert gdb("torch-tensor-repr t") == "Python-level repr of t:\ntensor([1., 1.])"
     assert gdb('torch-tensor-repr "all[1 - 1]"').startswith("Python-level repr of all[1 - 1]:")
-    assert gdb("torch-tensor-repr") == "Usage: torch-tensor-repr EXP"
+    assert gdb("torch-tensor-repr") == USAGE
 
 
 def test_nothing_is_called_in_the_process(gdb):

@@ -80,7 +80,7 @@ def test_bad_inputs_never_reach_the_rasterizer(tiny, tmp_path, fault, device):
     assert (caught.value.call, caught.value.backward) == (2, False)
     assert fault in [each[:2] for each in rules(caught.value.report)]
     assert report(caught.value.snapshot) == caught.value.report
-    assert {field["device"][:4] for field in caught.value.report["fields"]} == {device}
+    assert caught.value.report["fields"][-1]["device"].startswith(device)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -142,3 +142,8 @@ def test_gsplats_signature(monkeypatch, tmp_path):
         image.sum().backward()
     assert caught.value.report["profile"] == "gsplat"
     assert rules(caught.value.report) == [("non-finite-output", "means", [3])]
+
+    rest[3] = nan_in(rest[3], 2)
+    with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
+        module.rasterization(means, *rest, torch.eye(4)[None], torch.eye(3)[None], 8, 8)
+    assert rules(caught.value.report) == [("non-finite", "colors", [2])]

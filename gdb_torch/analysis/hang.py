@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Iterator
 
 from ..errors import Unavailable
+from ..protocol import BLIND, DENIED, STUCK
 from . import pystacks
-
-STUCK, DENIED = b"SD"
 
 _SAMPLES = 10
 _asked: set[int] = set()
@@ -48,9 +47,9 @@ def _position(pid: int) -> object:
     try:
         return next(t["frames"] for t in pystacks.threads(pid, variables=True) if t["tid"] == pid)
     except (Unavailable, StopIteration) as error:
-        if str(error) == pystacks.DENIED and pid not in _asked:
+        if str(error) == DENIED and pid not in _asked:
             _asked.add(pid)
-            os.write(1, bytes([DENIED]))
+            os.write(1, bytes([BLIND]))
     return state[11:13]  # The processor time used.
 
 

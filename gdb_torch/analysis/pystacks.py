@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import Unavailable
-
-DENIED = "the system does not let gdb-torch's worker read the process"
+from ..protocol import DENIED
 
 
 def threads(pid: int, core: str = "", program: str = "", variables: bool = False) -> list[Any]:

@@ -121,16 +121,20 @@ def become(
     rest: list[str],
 ) -> NoReturn:
     loader = ascii(str(paths.LOADER))
-    session = "__import__('importlib').import_module('gdb_torch.debugger.session')"
+    module = "python __import__('importlib').import_module('gdb_torch.debugger.{}')".format
+    commands, is_batch = [f"{module('session')}.start({plan.to_json()!a})"], plan.batch
+    if plan.attach and debuggers.is_cuda_gdb(debugger):  # See debugger/attaching.py.
+        commands += [f"attach {plan.attach}", f"{module('attaching')}.after_command()"]
+        is_batch = False
     arguments = [
-        *(debugger, "-q", *["-batch"] * plan.batch, *debuggers.OWN_PYTHON),
+        *(debugger, "-q", *["-batch"] * is_batch, *debuggers.OWN_PYTHON),
         *("-iex", f"python import runpy; runpy.run_path({loader}); del runpy"),
         *(
             word
             for path in _trusted(started)
             for word in ("-iex", f"add-auto-load-safe-path {path}")
         ),
-        *("-ex", f"python {session}.start({plan.to_json()!a})"),
+        *(word for command in commands for word in ("-ex", command)),
         *rest,
     ]
     program.become(arguments, environment)

@@ -12,7 +12,7 @@ import gdb
 
 from ..binaries import Binary
 from ..errors import Unavailable
-from . import caches, interludes, watchers
+from . import caches, interludes, parking, watchers
 
 # Programs whose job is to start another.
 _STARTERS = re.compile(
@@ -107,6 +107,7 @@ def _exited(event: gdb.ExitedEvent) -> None:
     global _is_running
     was_running, _is_running = _is_running, False  # Otherwise the user killed or detached it.
     if was_running and event.inferior.num != 1:
+        interludes.begin(parking.park)
         interludes.begin(watchers.drop_unplaced)
     elif was_running:  # What outlives the program does so without the debugger.
         interludes.begin(_detach_all)

@@ -68,7 +68,7 @@ def allocator_totals() -> dict[str, dict[str, int]]:
     words: list[int] = []
     with suppress(Unavailable):
         start = memory.objects.pointer(holder) if holder else 0
-        for at in range(0, 16 << 10, 256):
+        for at in range(0, 64 << 10, 256):
             words += struct.unpack("<32Q", memory.objects.read(start + at, 256))
     for begin, end in zip(words, words[1:]):  # A vector with an allocator for each device.
         if begin and 0 < end - begin <= 8 * 64 and not (begin | end) % 8:

@@ -5,10 +5,14 @@ The debugger's event handlers cannot resume or detach, so the work waits until i
 
 from __future__ import annotations
 
+import itertools
+import time
 from contextlib import suppress
 from typing import Callable
 
 import gdb
+
+_MOST_RETRIES = 10
 
 buried_status: int | None = None  # The program's, if the debugger did not see it exit.
 
@@ -30,7 +34,7 @@ def settle() -> None:
     global _is_settling
     if _is_settling:
         return
-    _is_settling = True
+    _is_settling, retries = True, itertools.count()
     try:
         while _chores:
             while _chores:
@@ -40,7 +44,12 @@ def settle() -> None:
             if threads and not any(thread.is_running() for thread in threads):
                 if not (gdb.selected_thread() and gdb.selected_thread().is_valid()):
                     min(threads, key=lambda thread: thread.global_num).switch()
-                gdb.execute("continue")
+                try:
+                    gdb.execute("continue")
+                except gdb.error as error:  # One began to die only after it was looked at.
+                    if "No such process" not in str(error) or next(retries) == _MOST_RETRIES:
+                        raise
+                    begin(lambda: time.sleep(0.05))
     finally:
         _is_settling = False
 

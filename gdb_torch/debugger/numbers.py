@@ -19,12 +19,14 @@ _CUDA_NAMES = {
     "__nv_fp8_e4m3": "float8_e4m3fn",
     "__nv_fp8_e5m2": "float8_e5m2",
 }
-_ACCESSOR = re.compile(r"(at|torch)::(\w+::)*(GenericPacked)?TensorAccessor(Base)?$")
+_ACCESSOR = re.compile(r"((at|torch)::(\w+::)*)?(GenericPacked)?TensorAccessor(Base)?$")
 
 
 def named(kind: gdb.Type) -> DType | None:
     """The dtype of a class that stands for one number, such as c10::Half."""
     name = values.template_name(kind)
+    if re.fullmatch(r"Half|BFloat16|Float8_\w+|complex", name) and cuda.focus():
+        name = f"c10::{name}"  # A kernel's debug info leaves out namespaces.
     if name in ("c10::complex", "std::complex"):
         return dtypes.named(f"complex{8 * values.plain_type(kind).sizeof}")
     if re.fullmatch(r"c10::(Half|BFloat16|Float8_\w+)", name) or name in _CUDA_NAMES:

@@ -47,10 +47,10 @@ def resolve(text: str, shape: str | None = None, dtype: str | None = None) -> Te
         else [_integer(size) for size in slicing.split(shape.strip("[]"), ",")]
     )
     kind = None if dtype is None else dtypes.parse(dtype)
-    return finish(_Resolver(sizes, kind).operand(text.strip()), text)
+    return _tensor(_Resolver(sizes, kind).operand(text.strip()), text)
 
 
-def finish(operand: _Operand, text: str) -> Tensor:
+def _tensor(operand: _Operand, text: str) -> Tensor:
     if isinstance(operand, _Pointer):
         raise Error(f"{text} is a pointer, which has no length: write {text}[:N], or give --shape")
     return operand if isinstance(operand, Tensor) else tensors.from_value(operand)
@@ -125,6 +125,10 @@ class _Resolver:
             return of_array(numbers.of_accessor(value))
         if kind.code == gdb.TYPE_CODE_INT and is_raw:
             return _Pointer(*numbers.place(values.address(value), kind), None, ())
+        has_no_length = kind.code == gdb.TYPE_CODE_ARRAY and not kind.sizeof  # extern __shared__
+        if has_no_length and value.address is not None and (dtype := numbers.scalar(kind)):
+            place = numbers.place(values.address(value.address), value.type)
+            return _Pointer(*place, dtype, numbers.shape_of(kind.target()))
         if kind.code == gdb.TYPE_CODE_PTR:
             target = kind.target()
             is_bytes = (
@@ -166,12 +170,7 @@ class _Resolver:
                 raise Error(f"a pointer has no length, so its sizes cannot be {self._shape}")
             return self._reshaped_pointer(operand, None)
         if isinstance(operand, Tensor) and (self._shape or self._dtype):
-            array = operand.elements()
-            if not array.numel and array.space in ("shared", "generic"):  # extern __shared__ s[]
-                return self.reshaped(
-                    _Pointer(array.address, array.space, array.device, array.dtype, ())
-                )
-            return of_array(slicing.view(array, self._shape, self._dtype))
+            return of_array(slicing.view(operand.elements(), self._shape, self._dtype))
         return operand
 
     def _reshaped_pointer(self, pointer: _Pointer, length: int | None) -> Tensor:
@@ -236,7 +235,10 @@ def from_value(value: gdb.Value, length: int | None = None) -> Tensor:
     if kind.code == gdb.TYPE_CODE_ARRAY and value.address is None and kind.target().name == "char":
         return resolve(value.string())
     resolver = _Resolver(None if length is None else [length])
-    return finish(resolver.reshaped(resolver.classify(value, False)), "the argument")
+    operand = resolver.reshaped(resolver.classify(value, False))
+    if isinstance(operand, _Pointer):  # As the debugger makes of a C array too.
+        raise Error('that is a pointer: add its length, or quote it, as in "array" or "p[:N]"')
+    return _tensor(operand, "")
 
 
 def words(text: str) -> list[str]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import gdb
 
-from ..analysis.pystacks import DENIED
 from ..errors import Error, Unavailable
+from ..protocol import DENIED
 from ..tensors.pyobjects import PyObjects
 from . import caches, calls, cuda, frames, memory, output, process, symbols, worker
 

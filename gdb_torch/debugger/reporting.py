@@ -15,11 +15,11 @@ from pathlib import Path
 import gdb
 
 from .. import paths
-from ..analysis import hang
 from ..errors import Error
 from ..failures import reports, threads
 from ..failures.failure import Failure
 from ..plan import Plan
+from ..protocol import BLIND, STUCK
 from . import interludes, output, python, stacks, why
 
 _GRACE_SECONDS = 3
@@ -52,7 +52,7 @@ class Reporter:
 
         def relay() -> None:
             while request := os.read(incoming, 1)[0]:
-                if self._pid and request in (signal.SIGTERM, hang.STUCK, hang.DENIED):
+                if self._pid and request in (signal.SIGTERM, STUCK, BLIND):
                     self._requests.append(request)
                     with suppress(OSError):
                         os.kill(self._pid, signal.SIGINT)
@@ -87,7 +87,7 @@ class Reporter:
         if getattr(event, "stop_signal", "") != "SIGINT" or not self._requests:
             return
         requests, self._requests = self._requests, []
-        if hang.STUCK in requests:
+        if STUCK in requests:
             self._take_stacks(reports.HUNG)
             seconds = f"{self._plan.hang_after:g}"
             gdb.write(

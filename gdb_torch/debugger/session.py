@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from contextlib import suppress
 
@@ -10,11 +9,11 @@ import gdb
 
 from ..plan import Plan
 from . import (
+    attaching,
     caches,
     children,
     cuda,
     interludes,
-    lazy,
     output,
     stops,
     stubs,
@@ -106,7 +105,7 @@ class _Session:
         plan = self.plan
         if not all(map(self.execute, plan.opening)):
             return False
-        requests = [request for place in plan.breakpoints for request in _breaking(place, plan)]
+        requests = [f"break {place}" for place in plan.breakpoints]
         if not all(map(_request, [*requests, *(f"torch-catch {each}" for each in plan.catches)])):
             return False
         if plan.syscalls:
@@ -122,32 +121,12 @@ class _Session:
         self.has_stopped = False
         return self.execute("continue" if plan.attach else "run")
 
-    def attach(self) -> None:
-        """cuda-gdb 13.1 never returns from attaching to a process that has no CUDA driver."""
-        with suppress(OSError), open(f"/proc/{self.plan.attach}/maps") as maps:
-            if cuda.is_cuda_gdb() and "/libcuda.so" not in maps.read():
-                gdb.events.stop.connect(self._attached)
-        if self.plan.batch:  # Meanwhile it would read the end of its input, and leave.
-            os.dup2(os.pipe()[0], 0)
-        lazy.defer()
-        try:
-            gdb.execute(f"attach {self.plan.attach}", to_string=self.is_childs)
-        except gdb.error as error:
-            output.note(
-                f"cannot attach to {self.plan.attach}: {error} In a container, add "
-                '--cap-add=SYS_PTRACE; or start the program with "gdb-torch run"'
-            )
-            self.status = _UNUSABLE
-            return self.finish()
-        self.carry_out()
-
-    def _attached(self, _event: object) -> None:
-        gdb.events.stop.disconnect(self._attached)
-        gdb.post_event(self.carry_out)
+    def refuse(self, cause: str) -> None:
+        output.note(f"cannot attach to {self.plan.attach}: {cause}")
+        self.status = _UNUSABLE
+        self.finish()
 
     def carry_out(self) -> None:
-        if self._has_begun:
-            return
         self._has_begun = True
         try:
             if self.open():
@@ -177,17 +156,9 @@ class _Session:
             if self.shared and is_alive and status != _UNUSABLE:
                 gdb.flush()
                 self.shared.end_all(status, why.latest)
-            gdb.execute("set confirm off")
+            with suppress(gdb.error):  # It is set, even if the selected thread has just died.
+                gdb.execute("set confirm off")
             gdb.execute(f"quit {status}")
-
-
-def _breaking(place: str, plan: Plan) -> list[str]:
-    """Given its condition at once, one whose code is only in a child is disabled as that exits."""
-    location, _, condition = place.partition(" if ")
-    is_apart = condition and plan.follow_children
-    return (
-        [f"break {location}", f"condition $bpnum {condition}"] if is_apart else [f"break {place}"]
-    )
 
 
 def _request(command: str) -> bool:
@@ -221,6 +192,6 @@ def start(plan_json: str) -> None:
     session = _Session(plan)
     unresolved.is_wanted = lambda: session.is_alone
     if plan.attach:
-        session.attach()
+        attaching.attach(plan, session.carry_out, session.refuse)
     else:
         session.carry_out()

@@ -134,10 +134,11 @@ def own_frame(frames: Iterable[Frame]) -> Frame | None:
 
 
 def python_frames(frames: Iterable[Frame]) -> list[Frame]:
-    """The innermost Python frame and, if that is a library's, the user's that led there."""
+    """The innermost Python frame, the user's that led there, and the caller of that package."""
     python = [f for f in frames if f.language == PYTHON and not _RELAYS.search(f.file)]
-    own = next((frame for frame in python if frame.is_users), None)
-    return list(dict.fromkeys(filter(None, [*python[:1], own])))
+    own = [frame for frame in python if frame.is_users]
+    outside = [f for f in own if os.path.dirname(f.file) != os.path.dirname(own[0].file)]
+    return list(dict.fromkeys([*python[:1], *own[:1], *outside[:1]]))
 
 
 def lines(frames: Sequence[Frame], fold: bool = True) -> list[str]:

@@ -1,7 +1,9 @@
 // A kernel that traps among the kinds of variable that only a kernel has.
 #include <ATen/core/TensorAccessor.h>
+#include <c10/util/Half.h>
 
-__global__ void look(at::PackedTensorAccessor32<float, 2> transposed, const float3* points, int count) {
+__global__ void look(at::PackedTensorAccessor32<float, 2> transposed, const float3* points,
+                     const c10::Half* halves, int count) {
   __shared__ float squares[4][8];
   extern __shared__ int dynamic[];
   const int lane = threadIdx.x;
@@ -10,7 +12,7 @@ __global__ void look(at::PackedTensorAccessor32<float, 2> transposed, const floa
   dynamic[lane] = -lane;
   __syncthreads();
   if (blockIdx.x == 1 && lane == 5) __trap();
-  if (!count) transposed[0][0] = own[lane % 3] + squares[0][0] + dynamic[0] + points[0].x;
+  if (!count) transposed[0][0] = own[lane % 3] + squares[0][0] + dynamic[0] + points[0].x + halves[0].x;
 }
 
 int main() {
@@ -19,6 +21,7 @@ int main() {
   cudaMalloc(&on_device, sizeof values);
   cudaMemcpy(on_device, values, sizeof values, cudaMemcpyHostToDevice);
   const int32_t sizes[] = {3, 4}, strides[] = {1, 3};
-  look<<<2, 32, 32 * sizeof(int)>>>({on_device, sizes, strides}, (float3*)on_device, 4);
+  look<<<2, 32, 32 * sizeof(int)>>>({on_device, sizes, strides}, (float3*)on_device,
+                                    (c10::Half*)(on_device + 1), 4);
   return cudaDeviceSynchronize();
 }

@@ -12,7 +12,7 @@ from ...tensors import dtypes
 from ...tensors.array import ZEROS, Array, dense
 from .. import binding, calls
 from ..profiles import UNKNOWN, Profile
-from ..scene import Scene
+from ..scene import Input, Scene
 from ..scope import Scope, Stack
 
 _MOST_ARGUMENTS = 64
@@ -53,4 +53,18 @@ def scene(found: Snapshot, known: dict[str, Profile]) -> Scene:
     scope = Scope("", False, False, dict(found.arguments), profile=profile, is_saved=True)
     bound = binding.bind(Stack([scope], {}, None, True), known)
     bound.backward, bound.call, bound.results = found.backward, found.call, found.results
+    if profile == "gsplat" and not bound.has("rows"):
+        _add_colours(bound, found)
     return bound
+
+
+def _add_colours(scene: Scene, found: Snapshot) -> None:
+    """Only as gsplat's function is entered does `colors` have a row for each Gaussian."""
+    colours, degree = found.arguments.get("colors"), found.arguments.get("sh_degree")
+    if not (isinstance(colours, Array) and colours.shape[:1] == (scene.count,)):
+        return
+    if isinstance(degree, int) and 0 <= degree <= 16 and colours.shape[2:] == (3,):
+        scene.inputs["sh"] = Input("colors", colours, is_tensor=True)
+        scene.numbers.update(degree=degree, sh_count=colours.shape[1])
+    elif colours.shape[1:] == (3,):
+        scene.inputs["colors"] = Input("colors", colours, is_tensor=True)

@@ -90,3 +90,21 @@ def check_intersections(study: Study) -> Iterator[Finding]:
         cause=f"the largest are {named}",
         effect="the total overflows 32 bits" if overflows else "the GPU may run out of memory",
     ).of(2 * projection.tiles >= projection.tiles[largest[0]])
+
+
+def check_agreement(study: Study) -> Iterator[Finding]:
+    """Rounding moves a few Gaussians across a tile's edge, but never one in twenty."""
+    if not study.has("tiles_touched") or study.offenders:
+        return
+    predicted, counted = study.projection().tiles, study.shaped("tiles_touched").ravel()
+    differs = np.asarray(predicted != counted)
+    if np.count_nonzero(differs) > 10 + len(differs) // 20:
+        yield Finding(
+            "unlike-the-model",
+            "note",
+            "tiles_touched",
+            f"{{them}} touch other tiles than in the usual {study.scene.profile.name} rasterizer",
+            "if it is meant to be the usual one, suspect the build, such as its GLM's version",
+            cause=f"it counted {int(counted.sum(dtype=np.int64)):,} intersections, "
+            f"where the model has {study.projection().intersections:,}",
+        ).of(differs)
