@@ -9,6 +9,14 @@ class Unavailable(Error):
     """A value exists, or may exist, but cannot be read or verified."""
 
 
+class FileError(Error):
+    """The system refused a read or a write. Whoever knows the file can say more."""
+
+    def __init__(self, strerror: str) -> None:
+        super().__init__(f"cannot write or read a file: {strerror}")
+        self.strerror = strerror
+
+
 def harmless(text: str, keep: str = "\n\t") -> str:
     """Text from a program or a file, with nothing in it that a terminal would act on."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)

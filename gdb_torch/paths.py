@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Iterator
 
-from .errors import Error
+from .errors import Error, FileError
 
 PACKAGE = Path(__file__).resolve().parent
 LOADER = PACKAGE / "loader.py"
@@ -89,7 +89,7 @@ def saving(name: str | Path, force: bool) -> Iterator[Path]:
     try:
         with replacing(path) as draft:
             yield draft
-    except OSError as error:
+    except (OSError, FileError) as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
 

@@ -7,6 +7,7 @@ from harness import (
     CACHE,
     DATA,
     HAS_GPU,
+    OWN_PYTHON,
     PROGRAMS,
     ROOT,
     Debugger,
@@ -98,7 +99,7 @@ def shared_session(tmp_path_factory, probe, rasterizer):
 def gdb(shared_session):
     """The debugger that most tests share. What a test leaves running ends before the next."""
     yield shared_session
-    for setting in ("layout", "may-call on", f"python {sys.executable}"):
+    for setting in ("layout", "may-call on", f"python {OWN_PYTHON}"):
         shared_session(f"set torch {setting}")
     shared_session.finish()
 

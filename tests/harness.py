@@ -26,7 +26,9 @@ CACHE = ROOT / ".cache"
 TORCH = Path(torch.__file__).parent
 GDB = os.environ.get("GDB_TORCH_TEST_GDB", "gdb")
 HAS_GPU = torch.cuda.is_available()
-GDB_TORCH = [sys.executable, str(ROOT / "gdb_torch/loader.py"), "cli.main"]
+# gdb-torch's own interpreter. The debugged programs use the one that runs the tests.
+OWN_PYTHON = os.environ.get("GDB_TORCH_TEST_PYTHON", sys.executable)
+GDB_TORCH = [OWN_PYTHON, str(ROOT / "gdb_torch/loader.py"), "cli.main"]
 
 _DONE = "<<done>>"
 _ERROR_MARK = "\u274c\ufe0f "  # gdb 17 and newer put it before errors.
@@ -54,7 +56,7 @@ class Debugger:
             self(f"set {setting}")
         if source:
             assert self(f"source {ROOT}/.gdbinit") == ""
-            self(f"set torch python {sys.executable}")
+            self(f"set torch python {OWN_PYTHON}")
 
     def send(self, command):
         self.process.stdin.write(f"{command}\necho {_DONE}\n".encode())
@@ -223,7 +225,8 @@ def torch_flags():
 
     standard = "c++20" if torch.__version__ >= (2, 10) else "c++17"
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}"
-    return [f"-std={standard}", abi, "-fPIC", *(f"-isystem{path}" for path in include_paths())]
+    chosen = os.environ.get("GDB_TORCH_TEST_FLAGS", "").split()
+    return [f"-std={standard}", abi, "-fPIC", *chosen, *(f"-isystem{p}" for p in include_paths())]
 
 
 def torch_libraries():
@@ -233,7 +236,7 @@ def torch_libraries():
 
 def built(name, *arguments):
     """The compiler's output for these arguments, kept between test runs."""
-    compiler = os.environ.get("CXX", "c++")
+    compiler = os.environ.get("GDB_TORCH_TEST_COMPILER", "c++")
     inputs = [argument.read_bytes() for argument in arguments if isinstance(argument, Path)]
     key = hashlib.sha256(
         b"".join([repr((compiler, torch.__version__, arguments)).encode(), *inputs])

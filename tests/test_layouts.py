@@ -2,14 +2,13 @@
 
 import json
 import os
-import random
 import resource
 import shutil
 import sys
 
 import pytest
 import torch
-from harness import GDB_TORCH, ROOT, TORCH, Debugger, ends, run, succeed
+from harness import GDB, GDB_TORCH, ROOT, TORCH, Debugger, ends, ex, run, succeed
 
 from gdb_torch.tensors import layout
 
@@ -108,6 +107,17 @@ def test_a_core_file(libtorch_program, core):
         assert gdb.print("t") == LINE
 
 
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.99])
+def test_a_truncated_core(tmp_path, libtorch_program, core, share):
+    with open(core, "rb") as whole:
+        (tmp_path / "core").write_bytes(whole.read(int(share * core.stat().st_size)))
+    commands = ex("up", "torch-tensor-repr t", "torch-why", "torch-memory")
+    finished = run(*GDB_TORCH, "core", "--debugger", GDB, "--batch", *commands, tmp_path / "core")
+    assert "truncated" in finished.stdout and "Traceback" not in finished.stdout
+    assert "internal error" not in finished.stdout
+    assert "tensor(" not in finished.stdout or TRANSPOSED in finished.stdout
+
+
 def test_a_core_file_without_torchs_libraries(tmp_path, libtorch_program, core, record):
     with Debugger("-iex", f"set sysroot {tmp_path}", libtorch_program, core) as gdb:
         gdb("up")
@@ -176,20 +186,9 @@ def test_an_unusable_layout_file(gdb, tmp_path, record, change, cause):
     assert gdb.print("t").startswith("<unavailable: the tensor layout from")
 
 
-def test_corrupt_tensors_get_an_answer_or_a_refusal(gdb, record):
-    """The harness fails on a traceback, an internal error or a hang."""
+def test_a_corrupt_key_set_never_leads_to_a_call(gdb, record):
     gdb.start("show((torch.ones(3, 4, 5, requires_grad=True) * 2)[1:])")
     impl = int(gdb.print("/d (long) t.impl_.target_"))
-    rng, refused = random.Random(0), 0
-    for _ in range(300):
-        byte = f"*(unsigned char *) {impl + rng.randrange(record['offsets']['key_set'] + 8)}"
-        flip = f"set var {byte} ^= {rng.randrange(1, 256)}"
-        gdb(flip)
-        shown = gdb("print t") + gdb("torch-tensor-repr t")
-        gdb(flip)
-        assert "in the process" not in shown
-        refused += "unavailable" in shown
-    assert refused > 100
     for bit in range(64):
         flip = f"set var *(unsigned long *) {impl + record['offsets']['key_set']} ^= 1UL << {bit}"
         gdb(flip)

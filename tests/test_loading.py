@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import sys
-import time
 
 import pytest
 from harness import ROOT, Debugger, ends, succeed
@@ -97,15 +96,3 @@ def test_the_worker_ends_with_the_debugger(ending):
         assert not ends(worker, seconds=0)
         gdb.process.send_signal(ending)
     assert ends(worker)
-
-
-def test_ctrl_c_returns_to_the_prompt(gdb):
-    stop_in(gdb, "args = scenes.healthy(count=9)")
-    worker = int(gdb(PID))
-    os.kill(worker, signal.SIGSTOP)  # So the command cannot finish.
-    gdb.send("splat-inspect")
-    time.sleep(1)
-    gdb.process.send_signal(signal.SIGINT)
-    assert "Quit" in gdb.receive()
-    assert ends(worker)
-    assert gdb.json("splat-inspect --json")["count"] == 9

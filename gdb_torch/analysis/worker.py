@@ -83,7 +83,7 @@ def main() -> None:
             except Error as error:
                 answer = {"error": str(error)}
             except OSError as error:  # Such as a full disk.
-                answer = {"error": f"cannot write or read a file: {error.strerror or error}"}
+                answer = {"file_error": error.strerror or str(error)}
             except Exception as error:
                 answer = {"error": repr(error), "fault": traceback.format_exc()}
             channel.send(answer)

@@ -55,7 +55,15 @@ def _objfile_added(event: gdb.NewObjFileEvent) -> None:
         _watcher.start()
 
 
+def _exited(event: gdb.ExitedEvent) -> None:
+    """After a library is rebuilt, the debugger would show its new lines from the old source."""
+    _said.clear()
+    if event.inferior.num == 1:
+        with suppress(gdb.error):
+            gdb.execute("maintenance flush source-cache", to_string=True)
+
+
 def register() -> None:
     gdb.events.stop.connect(_stopped)
     gdb.events.new_objfile.connect(_objfile_added)
-    gdb.events.exited.connect(lambda _: _said.clear())
+    gdb.events.exited.connect(_exited)

@@ -33,6 +33,7 @@ def install() -> None:
     functions.register()
     if not _installed:
         _installed = True
+        _allow_any_path()
         settings.register()
         caches.register()
         printers.register()
@@ -44,3 +45,9 @@ def install() -> None:
         throws.register()
         launches.register()
         why.register()
+
+
+def _allow_any_path() -> None:
+    """In the C locale the debugger cannot hand a path with an accent to Python."""
+    if "auto; currently ANSI_X3.4" in gdb.execute("show host-charset", to_string=True):
+        gdb.execute("set host-charset UTF-8")

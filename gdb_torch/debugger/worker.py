@@ -14,7 +14,7 @@ from typing import Any, Iterator
 import gdb
 
 from .. import paths
-from ..errors import Error, Unavailable
+from ..errors import Error, FileError, Unavailable
 from ..protocol import Channel
 from ..tensors.array import Reader
 from . import memory, output, process, settings
@@ -156,6 +156,8 @@ def call(name: str, read: Reader = memory.read, **arguments: Any) -> Any:
             raise
     if "fault" in answer:
         raise RuntimeError(answer["fault"] if settings.traceback.value else answer["error"])
+    if "file_error" in answer:
+        raise FileError(answer["file_error"])
     if "error" in answer:
         raise Error(answer["error"])
     return answer["result"]

@@ -63,6 +63,7 @@ extern "C" void show(void** impls, long count) {
   const at::Tensor* all = held.data();
   const at::Tensor& t = all[0];
   stop_here();
+  asm volatile("" : : "r"(&all), "r"(&t) : "memory");  // Keeps them in an optimised build.
 }
 
 struct _object {

@@ -1,0 +1,177 @@
+"""Runs the tensor and command tests on other releases of torch and gdb, and other compilers.
+
+Usage: python scripts/versions.py [--write] [CASE...]
+
+It installs what a case needs in .cache/versions, with pip and with micromamba, mamba or conda.
+All cases take about 25 GB. With --write it puts the results in docs/support.md.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CACHE = ROOT / ".cache/versions"
+SUPPORT = ROOT / "docs/support.md"
+TEST_TOOLS = ["pytest", "pytest-timeout", "pillow", "pyelftools", "ninja", "build"]
+
+TENSORS = ["test_tensor_repr.py", "test_tensor_commands.py::test_statistics_of_random_views"]
+SHORT = [
+    *TENSORS,
+    "test_splat_inspect.py",
+    "test_hostile_states.py::test_run_again_with_another_torch",
+]
+COMMANDS = [
+    "test_tensor_repr.py",
+    "test_expressions.py",
+    "test_printers.py",
+    "test_slices.py",
+    "test_tensor_commands.py",
+    *SHORT[2:],
+]
+SUITES = {"tensors": TENSORS, "short": SHORT, "commands": COMMANDS}
+
+
+@dataclass(frozen=True)
+class Case:
+    torch: str = ""  # Empty for this environment's; otherwise the program gets one of its own.
+    debugger: str = ""  # conda-forge's package; empty for the system's gdb.
+    compiler: str = "g++"
+    optimisation: str = "-O0"
+    suite: str = "commands"
+
+
+CASES = {
+    "oldest": Case("1.13.1", "gdb=12.1 python=3.8", suite="short"),  # The one that CI runs.
+    "torch-1.13": Case("1.13.1"),
+    "torch-2.1": Case("2.1.2"),
+    "torch-2.6": Case("2.6.0"),
+    "torch-2.13": Case(),
+    "torch-2.14": Case("2.14.1", "gdb=18.1"),
+    "gdb-12": Case(debugger="gdb=12.1 python=3.8"),
+    "clang": Case(compiler="clang++"),
+    "g++-O2": Case(optimisation="-O2", suite="tensors"),
+    "clang-O2": Case(compiler="clang++", optimisation="-O2", suite="tensors"),
+    "cuda-gdb-12.9": Case(debugger="cuda-gdb=12.9.79=py*", suite="short"),
+    "cuda-gdb-13.1": Case(debugger="cuda-gdb=13.1.115=py*", suite="short"),
+    "cuda-gdb-13.2": Case(debugger="cuda-gdb=13.2.20=py*", suite="short"),
+}
+
+
+def installed(name: str, *commands: list[str]) -> Path:
+    """The folder's `bin`. FOLDER in a command stands for the folder."""
+    folder = CACHE / re.sub(r"[^\w.]+", "-", name).strip("-")
+    if not (folder / "ready").exists():
+        print(f"==> Installing {name}", flush=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        for command in commands:
+            subprocess.run([word.replace("FOLDER", str(folder)) for word in command], check=True)
+        (folder / "ready").touch()
+    return folder / "bin"
+
+
+def python_for(torch: str) -> str:
+    if not torch:
+        return sys.executable
+    is_old = [int(part) for part in torch.split(".")] < [2, 3]
+    era = (
+        ["numpy<2", "setuptools<70", "safetensors<0.5"]
+        if is_old
+        else ["numpy", "setuptools", "safetensors"]
+    )
+    create = [sys.executable, "-m", "venv", "FOLDER"]
+    install = [
+        "FOLDER/bin/pip",
+        "install",
+        "-q",
+        "--no-compile",
+        f"torch=={torch}",
+        *era,
+        *TEST_TOOLS,
+    ]
+    return str(installed(f"torch-{torch}", create, install) / "python")
+
+
+def debugger_for(packages: str) -> str:
+    if not packages:
+        return "gdb"
+    installer = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    if installer is None:
+        raise SystemExit(f"{packages} comes from conda-forge: install micromamba, mamba or conda")
+    create = [
+        installer,
+        "create",
+        "-q",
+        "-y",
+        "-p",
+        "FOLDER",
+        "-c",
+        "conda-forge",
+        *packages.split(),
+    ]
+    return str(installed(packages, create) / packages.partition("=")[0])
+
+
+def version(*command: str) -> str:
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return re.findall(r"\d+(?:\.\d+)+", said)[0]
+
+
+def run(name: str) -> tuple[bool, str]:
+    """Whether the case passed, and its row of the table."""
+    case = CASES[name]
+    if not shutil.which(case.compiler):
+        raise SystemExit(f"the case {name} needs {case.compiler}")
+    python, debugger = python_for(case.torch), debugger_for(case.debugger)
+    environment = {
+        **os.environ,
+        "PATH": os.pathsep.join([os.path.dirname(python), *os.get_exec_path()]),
+        "GDB_TORCH_TEST_PYTHON": sys.executable,
+        "GDB_TORCH_TEST_GDB": debugger,
+        "GDB_TORCH_TEST_COMPILER": case.compiler,
+        "GDB_TORCH_TEST_FLAGS": case.optimisation.replace("-O0", ""),
+    }
+    print(f"==> Testing {name}", flush=True)
+    tests = [f"tests/{test}" for test in SUITES[case.suite]]
+    command = [python, "-m", "pytest", "-q", "--tb=short", "-m", "not gpu", *tests]
+    finished = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
+    summary = finished.stdout.strip().rpartition("\n")[2]
+    print(finished.stdout if finished.returncode else summary, flush=True)
+    cells = [
+        f"`{name}`",
+        version(python, "-c", "import torch; print(torch.__version__)"),
+        f"{os.path.basename(debugger)} {version(debugger, '--version')}",
+        f"{case.compiler} {version(case.compiler, '--version')} `{case.optimisation}`",
+        case.suite,
+        ", ".join(re.findall(r"\d+ (?:passed|failed|errors?)", summary)),
+    ]
+    return not finished.returncode, f"| {' | '.join(cells)} |"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}")
+    parser.add_argument("--write", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - CASES.keys():
+        parser.error(f"there is no case {min(unknown)}")
+    failures = 0
+    for name in options.cases or CASES:
+        passed, row = run(name)
+        failures += not passed
+        print(row, flush=True)
+        if options.write:
+            line = rf"(?m)^\| `{re.escape(name)}` \|.*$"
+            SUPPORT.write_text(re.sub(line, row, SUPPORT.read_text()))
+    return int(bool(failures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
