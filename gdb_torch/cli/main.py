@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import sys
 
 from .. import __version__, paths
@@ -55,7 +56,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _fill_standard_streams() -> None:
+    """A debugger that starts with one closed mistakes its own pipes for it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def main() -> None:
+    _fill_standard_streams()
     parser = _parser()
     options = parser.parse_args()
     if options.place:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import gdb
 
 from . import (
@@ -50,4 +52,5 @@ def install() -> None:
 def _allow_any_path() -> None:
     """In the C locale the debugger cannot hand a path with an accent to Python."""
     if "auto; currently ANSI_X3.4" in gdb.execute("show host-charset", to_string=True):
-        gdb.execute("set host-charset UTF-8")
+        with suppress(gdb.error):  # It knows the sets that iconv lists.
+            gdb.execute("set host-charset UTF-8")
