@@ -49,13 +49,13 @@ class Case:
 
 
 CASES = {
-    "oldest": Case("1.13.1", "gdb=12.1 python=3.8", suite="short"),  # The one that CI runs.
+    "oldest": Case("1.13.1", "gdb=12.1", suite="short"),  # The one that CI runs.
     "torch-1.13": Case("1.13.1"),
     "torch-2.1": Case("2.1.2"),
     "torch-2.6": Case("2.6.0"),
     "torch-2.13": Case(),
     "torch-2.14": Case("2.14.1", "gdb=18.1"),
-    "gdb-12": Case(debugger="gdb=12.1 python=3.8"),
+    "gdb-12": Case(debugger="gdb=12.1"),
     "clang": Case(compiler="clang++"),
     "g++-O2": Case(optimisation="-O2", suite="tensors"),
     "clang-O2": Case(compiler="clang++", optimisation="-O2", suite="tensors"),

@@ -217,7 +217,7 @@ def test_awkward_paths_and_no_terminal(tmp_path, probe):
     finished = debug(
         "-b", "stop_here", *commands, script=folder / "a b.py", env=environment, **options
     )
-    assert finished.returncode == 0 and "<module> at a b.py:2" in finished.stdout, finished.stdout
+    assert finished.returncode == 0 and "name that is not ASCII" in finished.stdout, finished.stdout
     assert np.load(folder / "d'ici à.npy").tolist() == [0, 1, 2]
 
 

@@ -7,6 +7,8 @@ from typing import Any
 from ..errors import Unavailable
 from ..protocol import DENIED
 
+_NOT_ASCII = "it misreads a path or a name that is not ASCII"
+
 
 def threads(pid: int, core: str = "", program: str = "", variables: bool = False) -> list[Any]:
     """Each Python thread's frames, innermost first, and whether it holds the GIL."""
@@ -25,7 +27,8 @@ def threads(pid: int, core: str = "", program: str = "", variables: bool = False
     except Exception as error:  # pystack has no one class for its failures.
         if isinstance(error, PermissionError) or "Operation not permitted" in str(error):
             raise Unavailable(DENIED) from None
-        raise Unavailable(f"pystack cannot read the Python stacks: {error}") from None
+        cause = _NOT_ASCII if "UnicodeDecodeError" in str(error) else error
+        raise Unavailable(f"pystack cannot read the Python stacks: {cause}") from None
     return [
         {"tid": thread.tid, "gil": thread.holds_the_gil > 0, "frames": _frames(thread)}
         for thread in found
@@ -37,6 +40,8 @@ def _frames(thread: Any) -> list[dict[str, Any]]:
     frames, follows_shim = [], False
     for frame in thread.all_frames:
         if not frame.is_shim:
+            if "\0" in frame.code.scope + frame.code.filename:
+                raise Unavailable(f"pystack cannot read the Python stacks: {_NOT_ASCII}")
             frames.append(
                 {
                     "function": frame.code.scope,

@@ -32,7 +32,7 @@ def attach(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], 
 def _await(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], None]) -> None:
     """cuda-gdb lets the process run until its driver has answered, which takes the event loop.
 
-    Its command returns before that in 13.0, and in 13.1 never if the process has no driver.
+    In 13.1 its command never returns if the process has no driver, so the stop is the sign.
     """
     global after_command
 
@@ -55,7 +55,7 @@ def _await(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], 
     def give_up() -> None:
         gdb.post_event(lambda: on_failure("its CUDA driver does not answer; try --debugger gdb"))
 
-    if plan.batch:  # Which cuda-gdb is not told, as it would then skip the event loop.
+    if plan.batch:  # cuda-gdb is not told: with -batch it would force a call into the process.
         os.dup2(os.pipe()[0], 0)
         for setting in ("prompt", "height 0", "width 0", "confirm off"):
             gdb.execute(f"set {setting}")

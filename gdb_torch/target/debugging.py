@@ -13,14 +13,29 @@ import time
 from contextlib import suppress
 
 _SET_PTRACER, _ANYONE = 0x59616D61, -1
+_POLL_SECONDS, _DRIVER_SECONDS = 0.05, 30
+
+
+def _tracer() -> str:
+    with suppress(OSError), open("/proc/self/status") as status:
+        tracer = re.findall(r"TracerPid:\t(\d+)", status.read())[0]
+        with open(f"/proc/{tracer}/comm") as name:
+            return name.read()
+    return ""
 
 
 def is_debugged() -> bool:
     """Whether gdb or cuda-gdb holds this process. A tracer such as strace does not count."""
-    with suppress(OSError), open("/proc/self/status") as status:
-        tracer = re.findall(r"TracerPid:\t(\d+)", status.read())[0]
-        with open(f"/proc/{tracer}/comm") as name:
-            return "gdb" in name.read()
+    return "gdb" in _tracer()
+
+
+def _is_driver_attaching() -> bool:
+    """cuda-gdb lets the process run meanwhile, and a breakpoint then would derail it for good."""
+    with suppress(OSError, ValueError):
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        is_ready = ctypes.c_int.in_dll(driver, "cudbgInitiateDebuggerAttachProcedureFd").value >= 0
+        is_attached = ctypes.c_uint8.in_dll(driver, "cudbgIpcFlag").value
+        return is_ready and not is_attached and "cuda-gdb" in _tracer()
     return False
 
 
@@ -47,5 +62,9 @@ def wait_for_debugger(timeout: float | None = 60) -> bool:
     while not is_debugged():
         if timeout is not None and time.monotonic() - started >= timeout:
             return False
-        time.sleep(0.05)
+        time.sleep(_POLL_SECONDS)
+    for _ in range(int(_DRIVER_SECONDS / _POLL_SECONDS)):
+        if not _is_driver_attaching():
+            break
+        time.sleep(_POLL_SECONDS)
     return True

@@ -82,32 +82,34 @@ class Guard:
         return self._labels[key]
 
     def _inria(self, function: Any, backward: bool, arguments: tuple[Any, ...], more: Any) -> Any:
-        labelled = None if more or _is_capturing() else self._label(arguments)
-        if labelled is None:
+        if more or _is_capturing():
             return function(*arguments, **more)
+        # Backward, its inputs were screened going forward, and its results show the rest.
+        measured = None if backward else screening.measure(arguments)
+        labelled = self._label(arguments)
+        if labelled is None:
+            return function(*arguments)
         profile, names = labelled
         call = self._begin(backward, profile, dict(zip(names, arguments)))
-        if backward:  # Its inputs were screened going forward, and its results show the rest.
+        if backward:
             results = self._run(call, function, arguments, {})
             names = self._known[profile].results
-            names = (
-                names
-                if len(names) == len(results)
-                else [f"gradient_{n}" for n in range(len(results))]
-            )
+            if len(names) != len(results):
+                names = [f"gradient_{n}" for n in range(len(results))]
             call.results = dict(zip(names, results))
-            self._check(call, "gradients", [*results, call.named.get("dL_dout_color")])
+            incoming = call.named.get("dL_dout_color")
+            self._judge(call, "gradients", screening.measure([*results, incoming]))
             return results
         if screening.is_misshapen(call.named) and (form := _form(arguments)) not in self._excused:
             self.flush()
             self._on_suspicion(call, "inputs")
             self._excused.add(form)  # It is a fork's own way, or the user has seen it and gone on.
         else:
-            self._check(call, "inputs", arguments, call.named.get("cov3D_precomp"))
+            covariances = call.named.get("cov3D_precomp")
+            self._judge(call, "inputs", screening.with_definiteness(measured, covariances))
         results = self._run(call, function, arguments, {})
-        self._defer(
-            call, {"the_image" if n == 1 else f"output_{n}": r for n, r in enumerate(results)}
-        )
+        names = ["the_image" if n == 1 else f"output_{n}" for n in range(len(results))]
+        self._defer(call, dict(zip(names, results)))
         return results
 
     def _gsplat(self, function: Any, bound: inspect.BoundArguments) -> Any:
@@ -116,23 +118,19 @@ class Guard:
         bound.apply_defaults()
         call = self._begin(False, "gsplat", _gsplat_names(bound.arguments, self._known["gsplat"]))
         call.is_positional = False
-        self._check(call, "inputs", list(call.named.values()), call.named.get("covars"))
-        tapped = [
-            n for n in _GSPLAT_INPUTS if getattr(bound.arguments.get(n), "requires_grad", False)
-        ]
+        measured = screening.measure(call.named.values())
+        self._judge(call, "inputs", screening.with_definiteness(measured, call.named.get("covars")))
+        given = bound.arguments
+        tapped = [n for n in _GSPLAT_INPUTS if getattr(given.get(n), "requires_grad", False)]
         if tapped and torch.is_grad_enabled():
 
             def check(gradients: tuple[Any, ...]) -> None:
                 back = self._begin(True, "gsplat", call.named)
-                back.is_positional, back.results = (
-                    False,
-                    {f"v_{n}": g for n, g in zip(tapped, gradients)},
-                )
-                self._check(back, "gradients", gradients)
+                back.is_positional = False
+                back.results = {f"v_{name}": each for name, each in zip(tapped, gradients)}
+                self._judge(back, "gradients", screening.measure(gradients))
 
-            bound.arguments.update(
-                zip(tapped, _Tap.apply(check, *(bound.arguments[n] for n in tapped)))
-            )
+            given.update(zip(tapped, _Tap.apply(check, *(given[name] for name in tapped))))
         results = self._run(call, function, bound.args, bound.kwargs)
         self._defer(call, {"the_image": results[0], "the_alphas": results[1]})
         return results
@@ -144,8 +142,7 @@ class Guard:
             self._on_suspicion(call, "error")
             raise
 
-    def _check(self, call: Call, what: str, values: Any, covariances: Any = None) -> None:
-        measured = screening.measure(screening.floats(values), covariances)
+    def _judge(self, call: Call, what: str, measured: Any) -> None:
         self.flush()
         if screening.is_bad(measured):
             self._on_suspicion(call, what)
@@ -153,7 +150,7 @@ class Guard:
     def _defer(self, call: Call, results: dict[str, Any]) -> None:
         """Outputs are judged at the next call, which waits for the device anyway."""
         call.results = {name: t.detach() for name, t in results.items() if screening.floats([t])}
-        measured = screening.measure(list(call.results.values()))
+        measured = screening.measure(call.results.values())
         self._pending = call, measured, _versions(call)
         if not measured.is_cuda:
             self.flush()

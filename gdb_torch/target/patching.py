@@ -28,8 +28,7 @@ class Patcher:
 
     def stop(self) -> None:
         sys.meta_path.remove(self)
-        for original, wrapper in self._pairs:
-            _replace(wrapper, original)
+        _replace({id(wrapper): original for original, wrapper in self._pairs})
         self._pairs.clear()
 
     def _patch(self, module: Any) -> None:
@@ -40,10 +39,14 @@ class Patcher:
             if is_compiled
             else ("rasterization",) * (members.get("__name__") == _GSPLAT)
         )
-        for name in names:
-            if name in members and not any(members[name] is wrapper for _, wrapper in self._pairs):
-                self._pairs.append((members[name], self._wrap(name, members[name])))
-                _replace(*self._pairs[-1])
+        wrappers = {id(wrapper) for _, wrapper in self._pairs}
+        pairs = [
+            (members[name], self._wrap(name, members[name]))
+            for name in names
+            if name in members and id(members[name]) not in wrappers
+        ]
+        self._pairs += pairs
+        _replace({id(original): wrapper for original, wrapper in pairs})
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         """As the other finders answer, but with a loader that patches what it has loaded."""
@@ -69,8 +72,9 @@ class Patcher:
         return spec
 
 
-def _replace(old: Function, new: Function) -> None:
+def _replace(by_id: dict[int, Function]) -> None:
     """In every module, since `from x import f` has made copies."""
-    for module in list(sys.modules.values()):
+    for module in list(sys.modules.values()) if by_id else ():
         members = vars(module) if type(module) is ModuleType else {}
-        members.update({name: new for name, value in list(members.items()) if value is old})
+        if not by_id.keys().isdisjoint(map(id, members.values())):
+            members.update({n: by_id[id(v)] for n, v in list(members.items()) if id(v) in by_id})

@@ -15,6 +15,7 @@ _PER_GAUSSIAN = {
     "cov3D_precomp": 6,
     "sh": 0,
 }
+_LARGE = 1 << 23  # Elements.
 _SLACK = 32 * 2.0**-23
 
 
@@ -38,19 +39,29 @@ def is_misshapen(named: dict[str, Any]) -> bool:
 
 def floats(values: Iterable[Any]) -> list[Any]:
     tensors = (value for value in values if isinstance(value, torch.Tensor))
-    dense = (tensor._values() if tensor.is_sparse else tensor for tensor in tensors)
-    return [tensor.detach() for tensor in dense if tensor.is_floating_point() and tensor.numel()]
+    wanted = (tensor for tensor in tensors if tensor.is_floating_point() and tensor.numel())
+    return [tensor._values() if tensor.is_sparse else tensor for tensor in wanted]
 
 
-def measure(tensors: list[Any], covariances: Any = None) -> Any:
-    """A tensor that is not finite if one of these is not. It does not wait for the device."""
-    if not tensors:
-        return torch.zeros(())
-    # Contiguous tensors share one launch. A sum of finite numbers may overflow, and do no harm.
-    norms = torch._foreach_norm([tensor.contiguous() for tensor in tensors], 1)
-    if covariances is not None and covariances.numel():
-        norms = [*norms, _definiteness(covariances.detach().reshape(-1, 6))]
-    return torch.stack([norm.to(norms[0]) for norm in norms]).sum()
+def measure(values: Iterable[Any]) -> Any:
+    """A tensor that is not finite if one of these is not. It does not wait for the device.
+
+    A sum of finite numbers may overflow, which only leads to a closer look.
+    """
+    tensors = sorted(floats(values), key=torch.Tensor.numel, reverse=True)
+    with torch.no_grad():
+        # The largest go first and alone, so that the device works while the others are gathered.
+        sums = [tensor.sum() for tensor in tensors if tensor.numel() >= _LARGE]
+        sums += torch._foreach_norm(tensors[len(sums) :], 1) if tensors[len(sums) :] else []
+        if len({(each.device, each.dtype) for each in sums}) > 1:
+            sums = [each.to(sums[0].device, torch.float64) for each in sums]
+        return torch.stack(sums).sum() if sums else torch.zeros(())
+
+
+def with_definiteness(measured: Any, covariances: Any) -> Any:
+    if not floats([covariances]) or covariances.numel() % 6:
+        return measured
+    return measured + _definiteness(covariances.detach().reshape(-1, 6)).to(measured.device)
 
 
 def _definiteness(covariances: Any) -> Any:
