@@ -10,7 +10,8 @@ import subprocess
 import sys
 import time
 
-from gdb_torch.cli import debuggers, demo
+from gdb_torch import debuggers
+from gdb_torch.cli import demo
 
 LOCATION = "RasterizeGaussians"
 

@@ -8,22 +8,28 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Callable
+from typing import Callable, ContextManager
 
 GDB_TORCH = [sys.executable, "-m", "gdb_torch"]
 
 
 def paired(
-    name: str, baseline: Callable[[], object], ours: Callable[[], object], rounds: int
+    name: str,
+    baseline: Callable[[], object],
+    ours: Callable[[], object],
+    rounds: int,
+    around_ours: Callable[[], ContextManager[object]] = nullcontext,
 ) -> None:
     """Times the two in turn, after a round that warms both, and prints the medians."""
     times: list[list[float]] = [[], []]
     for _ in range(rounds + 1):
-        for seconds, action in zip(times, (baseline, ours)):
-            started = time.perf_counter()
-            action()
-            seconds.append(time.perf_counter() - started)
+        for seconds, action, around in zip(times, (baseline, ours), (nullcontext, around_ours)):
+            with around():
+                started = time.perf_counter()
+                action()
+                seconds.append(time.perf_counter() - started)
     before, after = (1000 * statistics.median(seconds[1:]) for seconds in times)
     print(
         f"{name}: {after:,.2f} ms, baseline {before:,.2f} ms, ratio {after / before:.2f}",

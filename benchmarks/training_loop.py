@@ -12,7 +12,7 @@ from typing import Callable
 
 from measuring import GDB_TORCH, paired
 
-from gdb_torch.cli import debuggers
+from gdb_torch import debuggers
 
 # Both loops live side by side and take turns, so that a busy machine slows both alike.
 PROGRAM = """
@@ -22,7 +22,7 @@ layers = [torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1)]
 model, inputs = torch.nn.Sequential(*layers).to(device), torch.randn(256, 128, device=device)
 optimiser = torch.optim.Adam(model.parameters())
 for _ in sys.stdin:
-    for _ in range(50):
+    for _ in range(10):
         optimiser.zero_grad()
         model(inputs).square().mean().backward()
         optimiser.step()
@@ -42,10 +42,10 @@ def started(*launcher: str) -> Callable[[], None]:
     return turn
 
 
-def main(chosen: str | None = None, rounds: str = "100") -> None:
+def main(chosen: str | None = None, rounds: str = "300") -> None:
     debugger = debuggers.choose(chosen)
     ours = started(*GDB_TORCH, "run", "--batch", "--debugger", debugger, "--")
-    paired(f"50 steps under {os.path.basename(debugger)}", started(), ours, int(rounds))
+    paired(f"10 steps under {os.path.basename(debugger)}", started(), ours, int(rounds))
 
 
 if __name__ == "__main__":

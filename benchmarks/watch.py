@@ -7,6 +7,7 @@ Usage: python benchmarks/watch.py [inria|gsplat [COUNT]]
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import Any, Callable
 
 import torch
@@ -14,7 +15,8 @@ from measuring import paired
 
 import gdb_torch
 
-WIDTH, HEIGHT, FOCAL, STEPS = 1920, 1080, 1600.0, 100
+WIDTH, HEIGHT, FOCAL = 1920, 1080, 1600.0
+STEPS, ROUNDS = 10, 9
 
 
 def inria(means: Any, quats: Any, scales: Any, opacities: Any, sh: Any) -> Callable[[], Any]:
@@ -53,17 +55,22 @@ def main(name: str = "inria", count: str = "1000000") -> None:
         ]
         render = {"inria": inria, "gsplat": gsplat}[name](*parameters)
 
-    def steps() -> None:
+    def steps(reads_loss: bool) -> None:
         for _ in range(STEPS):
-            torch.autograd.grad(render().mean(), parameters)
+            loss = render().mean()
+            torch.autograd.grad(loss, parameters)
+            if reads_loss:  # As gaussian-splatting and gsplat do, for their progress bars.
+                loss.item()
         torch.cuda.synchronize()
 
-    def watched() -> None:
-        with gdb_torch.watch() as watching:
-            steps()
-        assert watching.calls == STEPS
-
-    paired(f"{STEPS} watched steps of {name}, {size:,} Gaussians", steps, watched, 3)
+    watching = gdb_torch.watch()
+    for reads_loss, kind in ((True, "that read their loss"), (False, "that never wait")):
+        title, action = (
+            f"{STEPS} steps {kind}, {name}, {size:,} Gaussians",
+            partial(steps, reads_loss),
+        )
+        paired(title, action, action, ROUNDS, around_ours=lambda: watching)
+    assert watching.calls == 2 * STEPS * (ROUNDS + 1)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ from harness import (
     torch_libraries,
 )
 
-from gdb_torch.cli import debuggers, demo
+from gdb_torch import debuggers
+from gdb_torch.cli import demo
 
 os.environ["GDB_TORCH_CACHE"] = str(CACHE / "gdb-torch")
 

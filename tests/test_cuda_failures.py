@@ -6,7 +6,7 @@ import pytest
 from harness import GDB_TORCH, PROGRAMS, debug, ex, last_json, nvcc, run, succeed
 from test_attach import waiting
 
-from gdb_torch.cli import debuggers
+from gdb_torch import debuggers
 
 pytestmark = pytest.mark.gpu
 
@@ -83,3 +83,4 @@ def test_attach_reads_device_tensors():
         commands = ex("continue", "torch-tensor-repr x")
         output = succeed(*GDB_TORCH, "attach", "--batch", *commands, process.pid)
         assert "tensor([0, 1, 2], device='cuda:0')" in output and process.poll() is None
+        assert "is running" not in output

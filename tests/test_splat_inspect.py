@@ -67,7 +67,8 @@ def test_the_text_names_variables_and_gaussians(gdb):
 
 @pytest.mark.parametrize("at", [ENTRY, "preprocessCPU"])
 def test_a_real_crash(gdb, spring_gaus, at):
-    stop_in(gdb, f"args = Arguments(*torch.load({str(spring_gaus)!r}, weights_only=True))", at)
+    safely = "weights_only=torch.__version__ >= (2, 0)"  # Before, that refuses a float.
+    stop_in(gdb, f"args = Arguments(*torch.load({str(spring_gaus)!r}, {safely}))", at)
     report = gdb.json("splat-inspect --json")
     found = finding(report, "non-finite", "rotations")
     assert (report["count"], found["count"], found["first"][:3]) == (49561, 39028, [0, 1, 2])

@@ -36,7 +36,9 @@ def resolved(tensor):
 
 def assert_statistics(found, tensor):
     tensor = resolved(tensor)
-    values = tensor.to(torch.complex128).abs() if tensor.is_complex() else tensor.double()
+    values = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+    if tensor.is_complex():
+        values = values.real.hypot(values.imag).masked_fill(values.isnan(), math.nan)
     finite, bad = values[values.isfinite()].numpy().astype(np.longdouble), ~values.isfinite()
     counts = [values.isnan(), values == math.inf, values == -math.inf, values == 0]
     assert [found[key] for key in ("nan", "posinf", "neginf", "zeros")] == [
@@ -81,7 +83,7 @@ def raw(tensor):
 def check_saving(gdb, tensors, folder):
     loaders = {
         "npy": lambda file: torch.from_numpy(np.load(file)),
-        "pt": lambda file: torch.load(file, weights_only=True),
+        "pt": lambda file: torch.load(file, weights_only=torch.__version__ >= (2, 4)),
         "safetensors": lambda file: safetensors.torch.load_file(file)["tensor"],
     }
     written = dict.fromkeys(loaders, 0)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
 from ..formats import exports, opening
 from ..tensors.array import Array, Reader
 from . import comparison, images, statistics
+from .arrays import row_major_bytes
 
 Progress = Callable[[str], None]
 
@@ -33,7 +34,16 @@ def diff(read: Reader, progress: Progress, operands: list[Any], **tolerances: fl
 
 
 def save(read: Reader, progress: Progress, array: Any, draft: str, suffix: str) -> None:
-    exports.write(Array.from_json(array), read, progress, Path(draft), suffix)
+    saved = Array.from_json(array)
+
+    def content() -> Iterator[bytes]:
+        done = 0
+        for piece in row_major_bytes(saved, read, Path(draft).parent):
+            done += len(piece)
+            progress(f"writing: {100 * done // (saved.numel * saved.dtype.size)}%")
+            yield piece
+
+    exports.write(Path(draft), suffix, saved, content())
 
 
 def show(

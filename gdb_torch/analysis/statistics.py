@@ -129,7 +129,7 @@ class _Histogram:
 
 def _real(values: Values) -> Values:
     if values.dtype.kind == "c":
-        return np.asarray(np.abs(values.astype(np.complex128)))
+        return np.where(np.isnan(values), np.nan, np.abs(values.astype(np.complex128)))
     wider = {"bool": np.uint8, "float16": np.float32}.get(values.dtype.name)
     return values.astype(wider) if wider else values
 

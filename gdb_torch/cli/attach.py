@@ -15,8 +15,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from .. import debuggers
 from ..errors import Error
-from . import debuggers, launch, program
+from . import launch, program
 
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 _RESTART = 'start it with "gdb-torch run"'

@@ -16,11 +16,10 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from .. import paths
+from .. import paths, pythons
 from ..binaries import Binary
 from ..build import flags, toolchain, verify, wheels
 from ..errors import Error
-from . import pythons
 
 _OLDEST_SETUPTOOLS = [65, 2]  # The first that can be told where to put its objects.
 

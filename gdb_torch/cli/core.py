@@ -11,9 +11,9 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
-from .. import paths
+from .. import debuggers, paths
 from ..errors import Error
-from . import debuggers, launch, program
+from . import launch, program
 
 _CORE, _CUDA = 4, 190
 _ENTRY_POINT = 9  # AT_ENTRY

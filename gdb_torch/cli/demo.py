@@ -10,11 +10,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .. import paths
+from .. import debuggers, paths, pythons
 from ..build import progress
 from ..errors import Error
 from ..plan import Plan
-from . import debuggers, launch, pythons
+from . import launch
 
 _COMMANDS = ["print means3D", "torch-tensor-repr cov3D_precomp", "splat-inspect"]
 _DESCRIBE_TORCH = (

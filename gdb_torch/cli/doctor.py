@@ -13,9 +13,9 @@ import os
 import sys
 from typing import Any
 
+from .. import pythons
 from ..doctor import examine
 from ..errors import Error
-from . import pythons
 
 _COLOURS = {"ok": 32, "note": 36, "warning": 33, "error": 31}
 

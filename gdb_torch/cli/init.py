@@ -15,9 +15,9 @@ import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
-from .. import paths
+from .. import debuggers, paths
 from ..errors import Error
-from . import debuggers, vscode
+from . import vscode
 
 _BEGIN = "# >>> gdb-torch >>>"
 _END = "# <<< gdb-torch <<<"

@@ -13,9 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from .. import paths
+from .. import debuggers, paths
 from ..plan import WATCH, Plan
-from . import debuggers, offspring, program
+from . import offspring, program
 
 
 def add_debugger_options(parser: argparse.ArgumentParser) -> None:

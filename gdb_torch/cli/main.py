@@ -6,11 +6,12 @@ import argparse
 import importlib
 import os
 import sys
+from typing import Sequence
 
 from .. import __version__, paths
 from ..errors import Error
 
-_SUBCOMMANDS = (
+SUBCOMMANDS = (
     "demo",
     "run",
     "attach",
@@ -25,7 +26,7 @@ _SUBCOMMANDS = (
 )
 
 
-def _parser() -> argparse.ArgumentParser:
+def parser(subcommands: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="gdb-torch", description="See PyTorch tensors and Gaussian splats in gdb and cuda-gdb."
     )
@@ -40,8 +41,7 @@ def _parser() -> argparse.ArgumentParser:
             flag, action="store_const", dest="place", const=path, help=f"print {what}"
         )
     choices = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
-    # Importing only the one that was asked for keeps the way to the first breakpoint short.
-    for name in [name for name in sys.argv[1:2] if name in _SUBCOMMANDS] or _SUBCOMMANDS:
+    for name in subcommands:
         module = importlib.import_module(f"{__package__}.{name}")
         description = module.__doc__ or ""
         subparser = choices.add_parser(
@@ -65,13 +65,14 @@ def _fill_standard_streams() -> None:
 
 def main() -> None:
     _fill_standard_streams()
-    parser = _parser()
-    options = parser.parse_args()
+    # Importing only the one that was asked for keeps the way to the first breakpoint short.
+    whole = parser([name for name in sys.argv[1:2] if name in SUBCOMMANDS] or SUBCOMMANDS)
+    options = whole.parse_args()
     if options.place:
         print(options.place)
         return
     if options.subcommand is None:
-        parser.print_help(sys.stderr)
+        whole.print_help(sys.stderr)
         sys.exit(2)
     try:
         sys.exit(options.execute(options))

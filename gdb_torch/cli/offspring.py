@@ -19,9 +19,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .. import paths
+from .. import debuggers, paths
 from ..plan import SHARED_FOLDER, Plan
-from . import debuggers, program
+from . import program
 
 _MODULE = [sys.executable, "-I", "-S", str(paths.LOADER), "cli.offspring"]
 

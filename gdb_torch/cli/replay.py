@@ -10,8 +10,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from .. import paths
-from . import debuggers, launch, pythons
+from .. import debuggers, paths, pythons
+from . import launch
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

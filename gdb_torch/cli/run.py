@@ -15,8 +15,9 @@ import os
 import sys
 from dataclasses import replace
 
+from .. import debuggers
 from ..errors import Error
-from . import debuggers, dumping, launch, torchrun
+from . import dumping, launch, torchrun
 
 
 def _seconds(text: str) -> float:

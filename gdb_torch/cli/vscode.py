@@ -10,9 +10,8 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from .. import paths
+from .. import debuggers, paths
 from ..errors import Error
-from . import debuggers
 
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/|[][{}]', re.DOTALL)
 _EMPTY = '{\n    "version": "0.2.0",\n    "configurations": []\n}\n'

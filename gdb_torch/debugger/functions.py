@@ -15,6 +15,8 @@ from . import caches, calls, memory, operands, output, worker
 
 _TAKES = 'T may be a tensor, an expression with slices in a string, as in "t[0, :3]", or'
 
+defined: dict[str, str] = {}  # What each gives, for the reference.
+
 
 def _extreme(found: dict[str, Any], key: str) -> float:
     """As torch gives it: an infinity counts, and any NaN wins."""
@@ -86,6 +88,7 @@ def _define(
     name: str, parameters: str, meaning: str, example: str, function: Callable[..., float]
 ) -> None:
     usage = f"Usage: $torch_{name}({parameters})"
+    defined[f"$torch_{name}({parameters})"] = meaning
     fewest = parameters.partition("[")[0].count(",") + 1 - ("..." in parameters)
     most = 64 if "..." in parameters else parameters.count(",") + 1
 

@@ -7,10 +7,9 @@ from typing import Callable, NamedTuple
 import gdb
 
 from ..errors import Unavailable
-from . import memory, values
+from . import layouts, memory, values
 
 _LONGEST = 1 << 32
-_COUNTED = 16  # An intrusive_ptr_target's own size. A ListImpl or a Tuple has its items next.
 VIEWS = ("c10::ArrayRef", "c10::HeaderOnlyArrayRef")
 NAMES = (*VIEWS, "c10::SmallVector", "c10::SmallVectorImpl", "c10::List", "c10::IListRef")
 
@@ -62,9 +61,14 @@ def of(value: gdb.Value) -> Items | None:
     return _from(first, int(values.required(value, "Size")))
 
 
+def past_counts(address: int) -> int:
+    """The first member of a counted object. It is where a TensorImpl has its storage."""
+    return address + layouts.current().offsets.storage
+
+
 def boxed(owner: int, is_tuple: bool = False) -> Items:
     """The IValues of a ListImpl or a Tuple, whose classes the debug info may not describe."""
-    ivalue, start = gdb.lookup_type("c10::IValue"), owner + _COUNTED
+    ivalue, start = gdb.lookup_type("c10::IValue"), past_counts(owner)
     if is_tuple:  # A few are kept in place, and their count comes first.
         in_place, start = memory.objects.pointer(start), start + 8
         if in_place:

@@ -112,18 +112,18 @@ class _Prefix(gdb.Command):
 
     def invoke(self, argument: str, from_tty: bool) -> None:
         if argument or self._verb == "set":
-            names = ", ".join(setting.name for setting in _all())
+            names = ", ".join(setting.name for setting in everything())
             raise gdb.GdbError(f'"{self._verb} torch" takes one of: {names}')
-        for setting in _all():
+        for setting in everything():
             gdb.execute(f"show torch {setting.name}")
 
 
-def _all() -> list[Setting]:
+def everything() -> list[Setting]:
     return [value for value in globals().values() if isinstance(value, Setting)]
 
 
 def register() -> None:
     _Prefix("set")
     _Prefix("show")
-    for setting in _all():
+    for setting in everything():
         setting.register()

@@ -176,6 +176,9 @@ def _handle_target(handle: gdb.Value) -> int:
 def optional_content(optional: gdb.Value) -> gdb.Value:
     flag = values.member(optional, "_M_engaged", "__engaged_", "init_")
     content = values.member(optional, "_M_value", "__val_", "value_")
+    spare = values.member(optional, "uninitialized_")  # c10's own, of an ArrayRef, has no flag.
+    if content is not None and flag is None and spare is not None:
+        flag = gdb.Value(bool(int(spare["p"]) or not int(spare["sz"])))
     if flag is None or content is None:
         raise Unavailable(f"the debug info does not describe {optional.type}")
     engaged = int(values.present(flag))

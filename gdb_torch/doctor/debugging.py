@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from ..cli import debuggers
+from .. import debuggers
 from .report import Report, last_line, output_of
 
 _PYTHON_VERSION = "python import sys; print('Python %d.%d' % sys.version_info[:2])"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..cli import pythons
+from .. import pythons
 from ..errors import Error
 from .report import Report
 

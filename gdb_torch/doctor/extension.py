@@ -11,9 +11,8 @@ from elftools.common.exceptions import DWARFError, ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from .. import binaries
+from .. import binaries, pythons
 from ..binaries import Binary
-from ..cli import pythons
 from ..errors import Error, Unavailable
 from ..splats import profiles
 from .report import Report

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable, Iterable
 
 from ..errors import Error
-from ..tensors.array import Array, Reader
+from ..tensors.array import Array
 from . import npy, safetensors, torchfile
 
 _HOLDS: dict[str, Callable[[Array], bool]] = {
@@ -26,23 +26,13 @@ def check(array: Array, name: str) -> None:
         raise Error(f"{suffix} cannot hold {array.dtype.name}; {way}")
 
 
-def write(
-    array: Array, read: Reader, progress: Callable[[str], None], path: Path, suffix: str
-) -> None:
-    from ..analysis.arrays import row_major_bytes
-
-    def content() -> Iterator[bytes]:
-        done = 0
-        for piece in row_major_bytes(array, read, path.parent):
-            done += len(piece)
-            progress(f"writing: {100 * done // (array.numel * array.dtype.size)}%")
-            yield piece
-
+def write(path: Path, suffix: str, array: Array, content: Iterable[bytes]) -> None:
+    """`content` is the elements in row-major order."""
     if suffix in (".pt", ".pth"):
-        return torchfile.write(path, array, content())
+        return torchfile.write(path, array, content)
     with open(path, "wb") as file:
-        is_npy = suffix == ".npy"
-        file.write(
-            npy.header(array) if is_npy else safetensors.header({"tensor": array}, {"format": "pt"})
-        )
-        file.writelines(content())
+        if suffix == ".npy":
+            file.write(npy.header(array))
+        else:
+            file.write(safetensors.header({"tensor": array}, {"format": "pt"}))
+        file.writelines(content)

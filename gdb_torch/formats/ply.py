@@ -14,23 +14,18 @@ from numpy.typing import NDArray
 from .source import Damaged, Source
 
 LARGEST_HEADER, MOST_PROPERTIES, LARGEST_TEXT = 1 << 20, 4096, 256 << 20
-_TYPES = {
-    **dict(
-        zip(
-            ("char", "uchar", "short", "ushort", "int", "uint"),
-            ("i1", "u1", "i2", "u2", "i4", "u4"),
-        )
-    ),
-    **{f"{sign}int{8 * size}": f"{sign or 'i'}{size}" for sign in ("", "u") for size in (1, 2, 4)},
-    **{
-        "float": "f4",
-        "float32": "f4",
-        "double": "f8",
-        "float64": "f8",
-        "half": "f2",
-        "float16": "f2",
-    },
+_SPELLINGS = {
+    "i1": "char int8",
+    "u1": "uchar uint8",
+    "i2": "short int16",
+    "u2": "ushort uint16",
+    "i4": "int int32",
+    "u4": "uint uint32",
+    "f2": "half float16",
+    "f4": "float float32",
+    "f8": "double float64",
 }
+_TYPES = {name: code for code, names in _SPELLINGS.items() for name in names.split()}
 _ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "<"}
 
 

@@ -6,7 +6,7 @@ from typing import Sequence
 
 from ..formats.snapshot import Snapshot
 from ..tensors.array import Array
-from .profiles import UNKNOWN, Profile
+from .profiles import UNKNOWN, Profile, parameters
 from .scope import Scope, Variable
 
 _NUMBERS = ("f", "i", "b")
@@ -22,7 +22,7 @@ def label(function: str, arguments: Sequence[Variable], known: dict[str, Profile
     ]
     if fitting:
         _, profile, call = max(fitting, key=lambda fit: fit[0])
-        names = [word.partition(":")[0] for word in call.split()]
+        names = parameters(call)
         return Scope(function, False, False, dict(zip(names, arguments)), profile=profile.name)
     places = {at: name for name, at in _by_anchor(arguments).items()}
     named = {places.get(at, f"argument_{at}"): value for at, value in enumerate(arguments)}

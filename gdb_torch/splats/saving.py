@@ -13,7 +13,7 @@ from ..formats import ply, snapshot
 from ..formats.snapshot import Snapshot, Value
 from ..tensors import dtypes
 from ..tensors.array import ZEROS, Array, dense
-from . import calls
+from . import calls, profiles
 from .files.stored import SH_BASE, STEP
 from .scene import Scene
 from .scope import Problem, Scope
@@ -41,7 +41,7 @@ def as_snapshot(scene: Scene, scopes: list[Scope]) -> Snapshot:
     by_role = _from_roles(scene)
     entry = next((s.variables for s in scopes if isinstance(s.variables.get("means3D"), Array)), {})
     for call in scene.profile.calls:
-        kinds = dict(word.partition(":")[::2] for word in call.split())
+        kinds = profiles.parameters(call)
         if ("dL_dout_color" in kinds) != scene.backward:
             continue
         given = {

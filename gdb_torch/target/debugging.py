@@ -11,9 +11,10 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 _SET_PTRACER, _ANYONE = 0x59616D61, -1
-_POLL_SECONDS, _DRIVER_SECONDS = 0.05, 30
+_POLL_SECONDS, _DRIVER_SECONDS = 0.05, 5
 
 
 def _tracer() -> str:
@@ -27,16 +28,6 @@ def _tracer() -> str:
 def is_debugged() -> bool:
     """Whether gdb or cuda-gdb holds this process. A tracer such as strace does not count."""
     return "gdb" in _tracer()
-
-
-def _is_driver_attaching() -> bool:
-    """cuda-gdb lets the process run meanwhile, and a breakpoint then would derail it for good."""
-    with suppress(OSError, ValueError):
-        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-        is_ready = ctypes.c_int.in_dll(driver, "cudbgInitiateDebuggerAttachProcedureFd").value >= 0
-        is_attached = ctypes.c_uint8.in_dll(driver, "cudbgIpcFlag").value
-        return is_ready and not is_attached and "cuda-gdb" in _tracer()
-    return False
 
 
 def breakpoint() -> None:
@@ -53,18 +44,20 @@ def allow_debugger() -> None:
 
 def wait_for_debugger(timeout: float | None = 60) -> bool:
     """Wait for "gdb-torch attach", for `timeout` seconds or with None for ever; True if it came."""
-    if not is_debugged():
-        allow_debugger()
-        limit = "" if timeout is None else f" for {timeout:g} s"
-        command = f"gdb-torch attach {os.getpid()}"
-        print(f"waiting{limit} on {socket.gethostname()}: {command}", file=sys.stderr, flush=True)
+    if is_debugged():
+        return True
+    allow_debugger()
+    limit = "" if timeout is None else f" for {timeout:g} s"
+    command = f"gdb-torch attach {os.getpid()}"
+    print(f"waiting{limit} on {socket.gethostname()}: {command}", file=sys.stderr, flush=True)
     started = time.monotonic()
     while not is_debugged():
         if timeout is not None and time.monotonic() - started >= timeout:
             return False
         time.sleep(_POLL_SECONDS)
-    for _ in range(int(_DRIVER_SECONDS / _POLL_SECONDS)):
-        if not _is_driver_attaching():
-            break
-        time.sleep(_POLL_SECONDS)
+    if "cuda-gdb" in _tracer() and b"/libcuda.so" in Path("/proc/self/maps").read_bytes():
+        # cuda-gdb lets the process run while the driver joins it, and a breakpoint in that time
+        # would spoil the attach. Short sleeps add up to running time, however long it is halted.
+        for _ in range(int(_DRIVER_SECONDS / _POLL_SECONDS)):
+            time.sleep(_POLL_SECONDS)
     return True

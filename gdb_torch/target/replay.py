@@ -45,7 +45,7 @@ def _positional(found: Snapshot, function: Any, named: dict[str, Any]) -> list[A
     if count == len(named) and found.is_positional:
         return list(named.values())
     for call in (call for profile in profiles.load().values() for call in profile.calls):
-        kinds = dict(word.partition(":")[::2] for word in call.split())
+        kinds = profiles.parameters(call)
         optional = {
             name: False if kind == "b" else torch.empty(0, dtype=torch.bool)
             for name, kind in kinds.items()

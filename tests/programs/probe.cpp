@@ -41,7 +41,7 @@ void with_arguments(const at::Tensor& reference, Alias alias, at::Tensor&& rvalu
   c10::IntArrayRef nothing;
   const float weights[] = {1, 2};
   c10::ArrayRef<float> floats(weights);
-  int number = 7;
+  int number = 7 * value.defined();  // clang describes only what is used.
   for (int round = 0; round < 2; ++round) {
     stop_here();  // The second round finds the first one's addresses still on the stack.
     at::Tensor later = reference;

@@ -15,7 +15,7 @@ struct vec4 {  // As glm lays it out.
   union { float w, a; };
 };
 namespace limits {
-const int rows = 2;
+int rows = 2;
 }
 
 extern "C" __attribute__((noinline)) void stop_here() { asm volatile(""); }
@@ -32,6 +32,7 @@ int main() {
   const float3* points = reinterpret_cast<const float3*>(ptr);
   const vec4* quats = reinterpret_cast<const vec4*>(ptr);
   const float3 point = points[1];
+  const vec4 quat = quats[1];
   const short grid[2][3] = {{1, 2, 3}, {4, 5, 6}};
   const std::vector<double> doubles{0.5, 1.5};
 

@@ -8,8 +8,15 @@ import pkgutil
 from ..command import Command
 
 
+def found() -> list[Command]:
+    modules = (
+        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
+    )
+    return [
+        each for module in modules for each in vars(module).values() if isinstance(each, Command)
+    ]
+
+
 def register() -> None:
-    for found in pkgutil.iter_modules(__path__):
-        for value in vars(importlib.import_module(f"{__name__}.{found.name}")).values():
-            if isinstance(value, Command):
-                value.register()
+    for command in found():
+        command.register()

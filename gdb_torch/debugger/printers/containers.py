@@ -72,7 +72,7 @@ def _ivalue(value: gdb.Value) -> View | str:
     target = values.address(values.required(payload, "as_intrusive_ptr"))
     if tag == "String":  # A counted object, and then a std::string.
         most = most_elements(4096)
-        text = memory.objects.text(memory.objects.pointer(target + 16), most + 1)
+        text = memory.objects.text(memory.objects.pointer(sequences.past_counts(target)), most + 1)
         return json.dumps(text[:most]) + "..." * (len(text) > most)
     if tag in ("GenericList", "Tuple"):
         return _listed(tag.replace("Generic", ""), sequences.boxed(target, tag == "Tuple"))

@@ -73,8 +73,9 @@ def _record(file: Path, by_name: dict[str, Path], children: tuple[Path, ...]) ->
     return {**base, "signature": [], "marks": [], "calls": [], **record, **merged}
 
 
-def _names(call: str) -> list[str]:
-    return [word.partition(":")[0] for word in call.split()]
+def parameters(call: str) -> dict[str, str]:
+    """One of a profile's `calls`: each name with its kind, which is empty for any tensor."""
+    return dict(word.partition(":")[::2] for word in call.split())
 
 
 def variable_names(profiles: dict[str, Profile]) -> set[str]:
@@ -82,7 +83,7 @@ def variable_names(profiles: dict[str, Profile]) -> set[str]:
     return {
         name
         for profile in profiles.values()
-        for names in (*profile.names.values(), *profile.signature, *map(_names, profile.calls))
+        for names in (*profile.names.values(), *profile.signature, *map(parameters, profile.calls))
         for name in names
     }
 

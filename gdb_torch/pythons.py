@@ -8,8 +8,8 @@ import shutil
 import subprocess
 import sys
 
-from .. import paths
-from ..errors import Error
+from . import paths
+from .errors import Error
 
 _FIND_TORCH = "import importlib.util as u, sys; u.find_spec('torch') and print(sys.executable)"
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from typing import Iterator
 
-from ..errors import Error
+from .errors import Error
 
 # The user's PYTHONHOME and PYTHONPATH are meant for their Python, not for the debugger's.
 OWN_PYTHON = ["-eiex", "set python ignore-environment on"]
