@@ -1,8 +1,8 @@
 """Messages between the debugger and the worker: a JSON header, then an optional byte payload.
 
-The debugger sends `{"call": NAME, "arguments": {...}}`. Until the worker answers `{"result": ...}`
-or `{"error": TEXT}`, it may send `{"progress": TEXT}`, and `{"read": [SPACE, ADDRESS, SIZE]}`,
-which the debugger answers with the bytes as payload or with `{"error": TEXT}`.
+The debugger sends `{"call": NAME, "arguments": {...}}`. Until the worker answers with a
+`result`, an `error` or a `file_error`, it may send `{"progress": TEXT}`, and
+`{"read": [SPACE, ADDRESS, SIZE]}`, which the debugger answers with the bytes or an `error`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Where a picture goes: to a PNG, or to the terminal."""
+"""The terminal: its colours, and whether a picture goes to it or to a PNG."""
 
 from __future__ import annotations
 
@@ -9,6 +9,16 @@ from typing import Any, Callable
 
 from . import paths
 from .errors import Error
+
+_COLOURS = {"ok": 32, "note": 36, "warning": 33, "error": 31}
+
+
+def has_colour() -> bool:
+    return os.isatty(1) and not os.environ.get("NO_COLOR")
+
+
+def painted(text: str, severity: str) -> str:
+    return f"\033[1;{_COLOURS[severity]}m{text}\033[0m"
 
 
 def show(draw: Callable[..., dict[str, Any]], file: str, force: bool) -> dict[str, Any]:

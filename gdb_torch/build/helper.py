@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import subprocess
@@ -30,8 +29,7 @@ def recipe(compiler: list[str], torch: dict[str, Any], folder: Path) -> dict[str
 def compiled(recipe: dict[str, Any]) -> Path:
     """The object file. Several processes may ask at once, and one of them compiles it."""
     target = Path(recipe["object"])
-    with open(target.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with paths.locked(target.with_suffix(".turn")):
         if not target.exists():
             draft = target.with_suffix(".draft")
             finished = subprocess.run(

@@ -9,15 +9,11 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import sys
 from typing import Any
 
-from .. import pythons
+from .. import pythons, screens
 from ..doctor import examine
 from ..errors import Error
-
-_COLOURS = {"ok": 32, "note": 36, "warning": 33, "error": 31}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -67,11 +63,10 @@ def _saved(path: str) -> dict[str, Any] | None:
 
 
 def _text(report: dict[str, Any], other: str | None) -> str:
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     lines = []
     for check in report["checks"]:
-        word, code = check["status"], _COLOURS[check["status"]]
-        mark = f"\033[{code}m{word:<8}\033[0m" if colour else f"{word:<8}"
+        mark = f"{check['status']:<8}"
+        mark = screens.painted(mark, check["status"]) if screens.has_colour() else mark
         lines.append(f"{mark}{check['name']}: {check['message']}")
         if check["fix"]:
             lines.append(f"{'':8}fix: {check['fix']}")

@@ -79,5 +79,4 @@ def _answer(options: argparse.Namespace, serve: Any) -> dict[str, Any]:
             "json": {"file": os.path.abspath(options.save), "count": found["count"]},
             "text": text,
         }
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    return dict(serve(job="inspect", colour=colour))
+    return dict(serve(job="inspect", colour=screens.has_colour()))

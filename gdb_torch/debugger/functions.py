@@ -67,8 +67,7 @@ def _item(array: Array, *index: int) -> float:
 
 
 def _shape(value: gdb.Value) -> tuple[int, ...]:
-    tensor = operands.from_value(value)
-    return tensor.elements().shape if tensor.shape is None else tensor.shape
+    return operands.from_value(value).sizes()
 
 
 def _array(value: gdb.Value, length: gdb.Value | None = None) -> Array:

@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import gdb
 
+from .. import screens
 from ..errors import Error
 from . import settings
 
@@ -42,8 +43,7 @@ def has_front_end() -> bool:
 
 
 def wants_colour(from_tty: bool) -> bool:
-    styled = bool(gdb.parameter("style enabled")) and not os.environ.get("NO_COLOR")
-    return from_tty and styled and os.isatty(1)
+    return from_tty and bool(gdb.parameter("style enabled")) and screens.has_colour()
 
 
 def explain(error: Exception) -> str:

@@ -57,6 +57,5 @@ def arguments(frame: gdb.Frame) -> list[tuple[str, float]]:
             word = values.address(frame.read_register(integers.pop(0)))
         else:
             word, stack = memory.objects.pointer(stack), stack + 8
-        signed = (word + 2**31) % 2**32 - 2**31
-        found.append((kind, {"": word, "i": signed, "b": bool(word & 1)}[kind]))
+        found.append((kind, {"": word, "i": values.signed(word, 32), "b": bool(word & 1)}[kind]))
     return found

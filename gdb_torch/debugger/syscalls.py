@@ -32,20 +32,16 @@ _SIGNATURES = {
 _KINDS = {name: kinds for kinds, names in _SIGNATURES.items() for name in names.split()}
 
 
-def _signed(word: int, bits: int = 64) -> int:
-    return (word + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-
-
 def _shown(kind: str, word: int) -> str:
     if kind == "f":
         with suppress(OSError):
-            file = os.readlink(f"/proc/{gdb.selected_inferior().pid}/fd/{_signed(word, 32)}")
-            return f"{_signed(word, 32)}<{ascii(file)[1:-1]}>"
-        return str(_signed(word, 32))
+            file = os.readlink(f"/proc/{gdb.selected_inferior().pid}/fd/{values.signed(word, 32)}")
+            return f"{values.signed(word, 32)}<{ascii(file)[1:-1]}>"
+        return str(values.signed(word, 32))
     with suppress(Error):
         if kind == "p":
             return ascii(memory.objects.text(word, 4096))
-    return str(_signed(word)) if kind == "d" else hex(word)
+    return str(values.signed(word)) if kind == "d" else hex(word)
 
 
 class _Log(gdb.Function):
@@ -65,7 +61,7 @@ class _Log(gdb.Function):
 
     def invoke(self, *_: gdb.Value) -> bool:
         frame, tid = gdb.newest_frame(), gdb.selected_thread().ptid[1]
-        result = _signed(values.address(frame.read_register("rax")))
+        result = values.signed(values.address(frame.read_register("rax")))
         if result == _ON_ENTRY and tid not in self._unfinished:
             number = int(frame.read_register("orig_rax"))
             name = self._names.get(number, f"syscall_{number}")

@@ -78,6 +78,10 @@ def address(value: gdb.Value) -> int:
     return int(value) & (1 << 64) - 1
 
 
+def signed(word: int, bits: int = 64) -> int:
+    return (word + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+
+
 def required(value: gdb.Value, *names: str) -> gdb.Value:
     found = member(present(value), *names)
     if found is None:

@@ -8,19 +8,13 @@ from typing import Any, Callable
 import gdb
 import gdb.xmethod
 
-from ..tensors.tensor import Tensor
 from . import functions, output, tensors, values
 
-
-def _shape(tensor: Tensor) -> tuple[int, ...]:
-    return tensor.elements().shape if tensor.shape is None else tensor.shape
-
-
 _METHODS: dict[str, Callable[..., int]] = {
-    "dim": lambda tensor: len(_shape(tensor)),
-    "ndimension": lambda tensor: len(_shape(tensor)),
-    "numel": lambda tensor: math.prod(_shape(tensor)),
-    "size": lambda tensor, dim: functions.along(_shape(tensor), dim),
+    "dim": lambda tensor: len(tensor.sizes()),
+    "ndimension": lambda tensor: len(tensor.sizes()),
+    "numel": lambda tensor: math.prod(tensor.sizes()),
+    "size": lambda tensor, dim: functions.along(tensor.sizes(), dim),
     "stride": lambda tensor, dim: functions.along(tensor.elements().strides, dim),
 }
 

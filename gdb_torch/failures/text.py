@@ -6,6 +6,7 @@ import re
 import textwrap
 from typing import Any, Callable
 
+from .. import screens
 from ..errors import harmless
 from . import hints, stacks
 from .failure import Failure
@@ -20,7 +21,7 @@ def render(failure: Failure, paint: Painter | None = None) -> str:
     message = harmless(failure.headline).strip().splitlines()
     if len(message) > _MOST_MESSAGE_LINES:
         message[2:-3] = ["..."]
-    head = [f"\033[1;31m{label}:\033[0m" if paint else f"{label}:", "\n  ".join(message)]
+    head = [screens.painted(f"{label}:", "error") if paint else f"{label}:", "\n  ".join(message)]
     opening = [failure.how, *(f"hint: {hint}" for hint in hints.of(failure.headline, failure.kind))]
     if failure.cuda:
         opening.insert(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import screens
 from ..tensors.summary import table
 from .findings import Finding, gaussians
 from .inspection import Column, Inspection
 from .scene import Scene, field_name
 
-_COLOURS = {"error": 31, "warning": 33, "note": 36}
 _MOST_IN_FULL = 3
 
 
@@ -63,7 +63,7 @@ def _prediction(prediction: dict[str, Any] | None) -> str:
 def _finding(finding: Finding, colour: bool, command: str) -> str:
     label = f"{finding.severity}:"
     if colour:
-        label = f"\033[1;{_COLOURS[finding.severity]}m{label}\033[0m"
+        label = screens.painted(label, finding.severity)
     first = ", ".join([*map(str, finding.first), *["..."] * (finding.count > len(finding.first))])
     first += f"  ({command} --id {finding.first[0]})" if finding.first else ""
     details = {"cause": finding.cause, "effect": finding.effect, "first": first, "fix": finding.fix}

@@ -40,6 +40,10 @@ class Tensor:
     storage: int = 0  # The StorageImpl of a dense tensor that has one.
     node: int = 0  # Its grad_fn.
 
+    def sizes(self) -> tuple[int, ...]:
+        """`shape`, or the reason why there is none."""
+        return self.elements().shape if self.shape is None else self.shape
+
     def elements(self) -> Array:
         if self.array is None:
             raise Unavailable(self.problem)
