@@ -8,7 +8,8 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-from typing import Callable
+from contextlib import contextmanager
+from typing import Callable, Iterator
 
 from measuring import GDB_TORCH, paired
 
@@ -30,7 +31,8 @@ for _ in sys.stdin:
 """
 
 
-def started(*launcher: str) -> Callable[[], None]:
+@contextmanager
+def started(*launcher: str) -> Iterator[Callable[[], None]]:
     environment = {**os.environ, "CUDA_LAUNCH_BLOCKING": "1", "OMP_NUM_THREADS": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 1, "text": True}
     process = subprocess.Popen([*launcher, sys.executable, "-c", PROGRAM], env=environment, **pipes)
@@ -39,13 +41,15 @@ def started(*launcher: str) -> Callable[[], None]:
         process.stdin.write("\n")
         next(line for line in process.stdout if "DONE" in line)
 
-    return turn
+    yield turn
+    process.communicate()
 
 
 def main(chosen: str | None = None, rounds: str = "300") -> None:
     debugger = debuggers.choose(chosen)
-    ours = started(*GDB_TORCH, "run", "--batch", "--debugger", debugger, "--")
-    paired(f"10 steps under {os.path.basename(debugger)}", started(), ours, int(rounds))
+    launcher = [*GDB_TORCH, "run", "--batch", "--debugger", debugger, "--"]
+    with started() as baseline, started(*launcher) as ours:
+        paired(f"10 steps under {os.path.basename(debugger)}", baseline, ours, int(rounds))
 
 
 if __name__ == "__main__":

@@ -65,10 +65,8 @@ def main(name: str = "inria", count: str = "1000000") -> None:
 
     watching = gdb_torch.watch()
     for reads_loss, kind in ((True, "that read their loss"), (False, "that never wait")):
-        title, action = (
-            f"{STEPS} steps {kind}, {name}, {size:,} Gaussians",
-            partial(steps, reads_loss),
-        )
+        title = f"{STEPS} steps {kind}, {name}, {size:,} Gaussians"
+        action = partial(steps, reads_loss)
         paired(title, action, action, ROUNDS, around_ours=lambda: watching)
     assert watching.calls == 2 * STEPS * (ROUNDS + 1)
 

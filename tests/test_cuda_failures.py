@@ -83,4 +83,4 @@ def test_attach_reads_device_tensors():
         commands = ex("continue", "torch-tensor-repr x")
         output = succeed(*GDB_TORCH, "attach", "--batch", *commands, process.pid)
         assert "tensor([0, 1, 2], device='cuda:0')" in output and process.poll() is None
-        assert "is running" not in output
+        assert "Cannot execute this command" not in output

@@ -4,6 +4,7 @@ import math
 import re
 
 import pytest
+import torch
 from harness import Debugger
 
 OTHER = "Tensor int64[3] cpu {0, 1, 2}"
@@ -39,7 +40,7 @@ PRINTED = {
     "packed": f"PackedTensorAccessor {T}",
     "half": "0.099976",
     "brain": "-3.5",
-    "eighth": "1.25",
+    **({"eighth": "1.25"} if hasattr(torch, "float8_e5m2") else {}),
     "z": "0.5+2j",
 }
 

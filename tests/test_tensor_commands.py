@@ -93,6 +93,8 @@ def check_saving(gdb, tensors, folder):
             if "cannot hold" in answer:
                 assert suffix != "pt" and answer.endswith(".pt")
                 continue
+            if tensor.dtype == torch.complex32 and torch.__version__ < (2, 2):
+                continue  # That torch can neither save nor load it.
             written[suffix] += 1
             found = load(folder / f"t.{suffix}")
             assert (found.dtype, found.shape) == (tensor.dtype, tensor.shape), name

@@ -99,6 +99,17 @@ def test_b11_finite_inputs_and_gradients_that_are_not(tiny, tmp_path, device):
     assert "the inputs are finite" in found["cause"]
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_first_bad_view_of_a_batch_is_caught_before_the_optimiser(tiny, tmp_path, device):
+    args = tiny.scenes.healthy(device, count=50)
+    before, engine = args.means3D.clone(), torch.autograd._engine_run_backward
+    optimiser = torch.optim.SGD([args.means3D.requires_grad_()], lr=1)
+    with pytest.raises(gdb_torch.BadCall, match="backward call 2"), gdb_torch.watch(tmp_path):
+        sum((tiny.render(args) * weight).sum() for weight in (1, float("nan"), 1)).backward()
+        optimiser.step()
+    assert args.means3D.equal(before) and torch.autograd._engine_run_backward is engine
+
+
 def test_a_bad_gradient_from_the_loss_is_blamed_on_the_loss(tiny, tmp_path):
     with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
         step(tiny, tiny.scenes.healthy(count=50), float("nan"))

@@ -34,6 +34,13 @@ class _Pointer:
 _Operand = Union[Tensor, _Pointer, gdb.Value]
 
 
+class _NoLength(values.WrongType):
+    def __init__(self, text: str) -> None:
+        Error.__init__(
+            self, f"{text} is a pointer, which has no length: write {text}[:N], or give --shape"
+        )
+
+
 def of(call: Call, text: str | None = None) -> Tensor:
     text = call.operand if text is None else text
     return resolve(text, call.options.get(SHAPE.flag), call.options.get(DTYPE.flag))
@@ -52,7 +59,7 @@ def resolve(text: str, shape: str | None = None, dtype: str | None = None) -> Te
 
 def _tensor(operand: _Operand, text: str) -> Tensor:
     if isinstance(operand, _Pointer):
-        raise Error(f"{text} is a pointer, which has no length: write {text}[:N], or give --shape")
+        raise _NoLength(text)
     return operand if isinstance(operand, Tensor) else tensors.from_value(operand)
 
 
@@ -100,9 +107,8 @@ class _Resolver:
                 raise Error(
                     f"the brackets of {text} do not match" if text else "an expression is missing"
                 )
-            return self.reshaped(
-                tensors.from_expression(text, lambda v: self.classify(v, is_indexed))
-            )
+            found = tensors.from_expression(text, lambda v: self._whole(v, text, is_indexed))
+            return self.reshaped(found)
         base, index = self.operand(parts[0], True), slicing.split(parts[1], ",")
         if isinstance(base, gdb.Value):
             return self.reshaped(self.classify(_element(base, index, text), is_indexed))
@@ -110,6 +116,13 @@ class _Resolver:
         if isinstance(base, _Pointer):
             base = self._reshaped_pointer(base, _length(items[0], parts[0]))
         return of_array(slicing.index(base.elements(), items))
+
+    def _whole(self, value: gdb.Value, text: str, is_indexed: bool) -> _Operand:
+        """Refusing a kernel's bare pointer leads on to the launcher's tensor of that name."""
+        operand = self.classify(value, is_indexed)
+        if isinstance(operand, _Pointer) and not is_indexed and self._shape is None:
+            raise _NoLength(text)
+        return operand
 
     def classify(self, value: gdb.Value, is_indexed: bool) -> _Operand:
         """A value stays one only if it is a container that is about to be indexed."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from contextlib import suppress
 
@@ -158,7 +159,11 @@ class _Session:
                 self.shared.end_all(status, why.latest)
             with suppress(gdb.error):  # It is set, even if the selected thread has just died.
                 gdb.execute("set confirm off")
-            gdb.execute(f"quit {status}")
+            try:
+                gdb.execute(f"quit {status}")
+            except gdb.error:  # cuda-gdb can fail to detach, and would then wait for ever.
+                gdb.flush()
+                os._exit(status)
 
 
 def _request(command: str) -> bool:

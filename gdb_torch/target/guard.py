@@ -14,6 +14,7 @@ from ..formats.snapshot import Snapshot
 from ..splats import calls, profiles
 from . import screening
 from .bridge import Bridge
+from .patching import ENGINE
 
 _GSPLAT_INPUTS = ("means", "quats", "scales", "opacities", "colors", "covars")
 
@@ -48,11 +49,14 @@ class Guard:
         self._known = profiles.load()
         self._labels: dict[Any, tuple[str, list[str]] | None] = {}
         self._lock = threading.Lock()
-        self._pending: tuple[Call, Any, list[int]] | None = None
+        self._pending: list[tuple[Call, Any, list[int]]] = []
+        self._passes = 0  # Of the autograd engine, that are under way.
         self._excused: set[Any] = set()
         self.counts = [0, 0]  # Forward, backward.
 
     def wrap(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        if name == ENGINE:
+            return functools.wraps(function)(lambda *a, **k: self._engine(function, a, k))
         if name == "rasterization":
             signature = inspect.signature(function)
             return functools.wraps(function)(
@@ -96,9 +100,7 @@ class Guard:
             names = self._known[profile].results
             if len(names) != len(results):
                 names = [f"gradient_{n}" for n in range(len(results))]
-            call.results = dict(zip(names, results))
-            incoming = call.named.get("dL_dout_color")
-            self._judge(call, "gradients", screening.measure([*results, incoming]))
+            self._defer(call, dict(zip(names, results)), call.named.get("dL_dout_color"))
             return results
         if screening.is_misshapen(call.named) and (form := _form(arguments)) not in self._excused:
             self.flush()
@@ -106,7 +108,7 @@ class Guard:
             self._excused.add(form)  # It is a fork's own way, or the user has seen it and gone on.
         else:
             covariances = call.named.get("cov3D_precomp")
-            self._judge(call, "inputs", screening.with_definiteness(measured, covariances))
+            self._judge_inputs(call, screening.with_definiteness(measured, covariances))
         results = self._run(call, function, arguments, {})
         names = ["the_image" if n == 1 else f"output_{n}" for n in range(len(results))]
         self._defer(call, dict(zip(names, results)))
@@ -119,7 +121,7 @@ class Guard:
         call = self._begin(False, "gsplat", _gsplat_names(bound.arguments, self._known["gsplat"]))
         call.is_positional = False
         measured = screening.measure(call.named.values())
-        self._judge(call, "inputs", screening.with_definiteness(measured, call.named.get("covars")))
+        self._judge_inputs(call, screening.with_definiteness(measured, call.named.get("covars")))
         given = bound.arguments
         tapped = [n for n in _GSPLAT_INPUTS if getattr(given.get(n), "requires_grad", False)]
         if tapped and torch.is_grad_enabled():
@@ -127,8 +129,7 @@ class Guard:
             def check(gradients: tuple[Any, ...]) -> None:
                 back = self._begin(True, "gsplat", call.named)
                 back.is_positional = False
-                back.results = {f"v_{name}": each for name, each in zip(tapped, gradients)}
-                self._judge(back, "gradients", screening.measure(gradients))
+                self._defer(back, {f"v_{name}": each for name, each in zip(tapped, gradients)})
 
             given.update(zip(tapped, _Tap.apply(check, *(given[name] for name in tapped))))
         results = self._run(call, function, bound.args, bound.kwargs)
@@ -142,25 +143,48 @@ class Guard:
             self._on_suspicion(call, "error")
             raise
 
-    def _judge(self, call: Call, what: str, measured: Any) -> None:
+    def _engine(self, function: Any, arguments: Any, more: Any) -> Any:
+        with self._lock:
+            self._passes += 1
+        try:
+            results = function(*arguments, **more)
+        finally:
+            with self._lock:
+                self._passes -= 1
+        if not _is_capturing():
+            self.flush()
+        return results
+
+    def _judge_inputs(self, call: Call, measured: Any) -> None:
         self.flush()
         if screening.is_bad(measured):
-            self._on_suspicion(call, what)
+            self._on_suspicion(call, "inputs")
 
-    def _defer(self, call: Call, results: dict[str, Any]) -> None:
-        """Outputs are judged at the next call, which waits for the device anyway."""
-        call.results = {name: t.detach() for name, t in results.items() if screening.floats([t])}
-        measured = screening.measure(call.results.values())
-        self._pending = call, measured, _versions(call)
-        if not measured.is_cuda:
+    def _defer(self, call: Call, results: dict[str, Any], *more: Any) -> None:
+        """Outputs are judged at the next wait for the device, and gradients as their pass ends.
+
+        Waiting in autograd's own thread would put the calling one to sleep, and it wakes slowly.
+        """
+        if any(earlier.backward for earlier, *_ in self._pending):  # Each holds much memory.
+            self.flush()
+        measured = screening.measure([*results.values(), *more])
+        call.results = {
+            name: tensor if call.backward else tensor.detach()
+            for name, tensor in results.items()
+            if isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
+        }
+        with self._lock:
+            self._pending.append((call, measured, _versions(call)))
+        if not (self._passes if call.backward else measured.is_cuda):
             self.flush()
 
     def flush(self) -> None:
         with self._lock:
-            pending, self._pending = self._pending, None
-        if pending and screening.is_bad(pending[1]):
-            is_intact = pending[2] == _versions(pending[0])
-            self._on_suspicion(pending[0], "outputs" if is_intact else "outputs, of changed inputs")
+            pending, self._pending = self._pending, []
+        for call, measured, versions in pending:
+            if screening.is_bad(measured):
+                doubt = "gradients" if call.backward else "outputs"
+                self._on_suspicion(call, doubt + ", since changed" * (versions != _versions(call)))
 
 
 def _form(arguments: tuple[Any, ...]) -> Any:

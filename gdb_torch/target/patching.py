@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib.machinery
 import sys
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 Function = Callable[..., Any]
 
 _EXTENSIONS = ("rasterize_gaussians", "rasterize_gaussians_backward")
 _GSPLAT = "gsplat.rendering"
+ENGINE = "_engine_run_backward"  # In torch.autograd, of newer releases.
 
 
 class Patcher:
@@ -39,14 +40,16 @@ class Patcher:
             if is_compiled
             else ("rasterization",) * (members.get("__name__") == _GSPLAT)
         )
+        if self._wrap_all(members, names):
+            self._wrap_all(vars(sys.modules["torch.autograd"]), [ENGINE])
+
+    def _wrap_all(self, members: dict[str, Any], names: Iterable[str]) -> bool:
         wrappers = {id(wrapper) for _, wrapper in self._pairs}
-        pairs = [
-            (members[name], self._wrap(name, members[name]))
-            for name in names
-            if name in members and id(members[name]) not in wrappers
-        ]
+        fresh = [name for name in names if name in members and id(members[name]) not in wrappers]
+        pairs = [(members[name], self._wrap(name, members[name])) for name in fresh]
         self._pairs += pairs
         _replace({id(original): wrapper for original, wrapper in pairs})
+        return bool(pairs)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         """As the other finders answer, but with a loader that patches what it has loaded."""

@@ -15,7 +15,6 @@ _PER_GAUSSIAN = {
     "cov3D_precomp": 6,
     "sh": 0,
 }
-_LARGE = 1 << 23  # Elements.
 _SLACK = 32 * 2.0**-23
 
 
@@ -38,24 +37,29 @@ def is_misshapen(named: dict[str, Any]) -> bool:
 
 
 def floats(values: Iterable[Any]) -> list[Any]:
-    tensors = (value for value in values if isinstance(value, torch.Tensor))
-    wanted = (tensor for tensor in tensors if tensor.is_floating_point() and tensor.numel())
-    return [tensor._values() if tensor.is_sparse else tensor for tensor in wanted]
+    return [
+        value._values() if value.is_sparse else value
+        for value in values
+        if isinstance(value, torch.Tensor) and value.is_floating_point() and value.numel()
+    ]
 
 
 def measure(values: Iterable[Any]) -> Any:
-    """A tensor that is not finite if one of these is not. It does not wait for the device.
+    """A number for each tensor, finite only if it is. It does not wait for the device.
 
-    A sum of finite numbers may overflow, which only leads to a closer look.
+    A sum of finite numbers may overflow, which only leads to a closer look. The device is idle
+    while this runs, so it makes as few calls as it can.
     """
-    tensors = sorted(floats(values), key=torch.Tensor.numel, reverse=True)
-    with torch.no_grad():
-        # The largest go first and alone, so that the device works while the others are gathered.
-        sums = [tensor.sum() for tensor in tensors if tensor.numel() >= _LARGE]
-        sums += torch._foreach_norm(tensors[len(sums) :], 1) if tensors[len(sums) :] else []
-        if len({(each.device, each.dtype) for each in sums}) > 1:
-            sums = [each.to(sums[0].device, torch.float64) for each in sums]
-        return torch.stack(sums).sum() if sums else torch.zeros(())
+    tensors = floats(values)
+    if torch.is_grad_enabled():
+        tensors = [tensor.detach() for tensor in tensors]
+    if not tensors:
+        return torch.zeros(0)
+    norms = torch._foreach_norm(tensors, 1)
+    try:
+        return torch.stack(norms)
+    except RuntimeError:  # They are on several devices.
+        return torch.stack([norm.double().cpu() for norm in norms])
 
 
 def with_definiteness(measured: Any, covariances: Any) -> Any:
@@ -76,4 +80,4 @@ def _definiteness(covariances: Any) -> Any:
 
 
 def is_bad(measured: Any) -> bool:
-    return not math.isfinite(measured.item())
+    return not math.isfinite(sum(measured.tolist()))

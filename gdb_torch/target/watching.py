@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 _DOUBTS = {
     "inputs": "has bad inputs",
     "outputs": "gave an image that is not finite",
-    "outputs, of changed inputs": "gave an image that was not finite; its tensors then changed",
+    "outputs, since changed": "gave an image that was not finite; its tensors then changed",
     "gradients": "gave gradients that are not finite",
+    "gradients, since changed": "gave gradients that were not finite; its tensors then changed",
     "error": "failed",
 }
 
