@@ -56,6 +56,7 @@ CASES = {
     "torch-2.13": Case(),
     "torch-2.14": Case("2.14.1", "gdb=18.1"),
     "gdb-12": Case(debugger="gdb=12.1"),
+    "python-3.8": Case(debugger="gdb=14.2 python=3.8", suite="short"),  # Inside the debugger.
     "clang": Case(compiler="clang++"),
     "g++-O2": Case(optimisation="-O2", suite="tensors"),
     "clang-O2": Case(compiler="clang++", optimisation="-O2", suite="tensors"),

@@ -128,6 +128,7 @@ FACES = "element face 1\nproperty list uchar int vertex_indices\n"
         (f"{HEADER}{FACES}end_header\n1 2 3\n3 0 0 0\n", "a mesh"),
         (f"{HEADER}property float scale_0\nend_header\n1 2 3 4\n", "lacks the property scale_1"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "a Git LFS pointer"),
+        (HEADER.replace("\n", "\r"), "carriage returns"),
         ("", "it is empty"),
     ],
 )

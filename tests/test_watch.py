@@ -6,7 +6,7 @@ import types
 
 import pytest
 import torch
-from harness import HAS_GPU, ROOT, debug, ex, last_json
+from harness import GDB, GDB_TORCH, HAS_GPU, ROOT, debug, ex, last_json, run
 from splat_files import report, rules
 
 import gdb_torch
@@ -16,14 +16,29 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 def test_run_stops_at_the_bad_step_and_saves_it(rasterizer, tmp_path):
     env = {**os.environ, "PYTHONPATH": str(rasterizer), "TMPDIR": str(tmp_path)}
-    train = ROOT / "examples/watch/train.py"
-    script = f"import runpy, sys; sys.argv[1:] = ['30']; runpy.run_path('{train}')"
-    commands = ex("splat-save kept.ply", "splat-inspect --json --id 17")
-    finished = debug("--watch", *commands, script=script, cwd=tmp_path, env=env)
+    script = ROOT / "examples/watch/train.py"
+    commands = ex(
+        "splat-save kept.ply", "torch-tensor-repr log_scales[17, 0]", "splat-inspect --json --id 17"
+    )
+    finished = run(
+        *GDB_TORCH,
+        "run",
+        "--batch",
+        "--watch",
+        "--debugger",
+        GDB,
+        *commands,
+        "--",
+        sys.executable,
+        script,
+        30,
+        cwd=tmp_path,
+        env=env,
+    )
     assert finished.returncode == 1 and "finished" not in finished.stdout
     assert "error: forward call 30 of the rasterizer has bad inputs" in finished.stdout
     assert "scales holds NaN or Inf for 1 Gaussian" in finished.stdout
-    assert "loss = (render(args" in finished.stdout
+    assert "loss = (render(args" in finished.stdout and "tensor(100.)" in finished.stdout
     assert last_json(finished.stdout)["inputs"]["scales"][0] == "inf"
     assert {path.name for path in tmp_path.glob("[!t]*")} == {"forward-30.snapshot", "kept.ply"}
     assert rules(report(tmp_path / "forward-30.snapshot"))[-1] == ("non-finite", "scales", [17])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
+import signal
 import sys
 from typing import Sequence
 
@@ -75,7 +76,11 @@ def main() -> None:
         whole.print_help(sys.stderr)
         sys.exit(2)
     try:
-        sys.exit(options.execute(options))
+        status = options.execute(options)
+        sys.stdout.flush()
+        sys.exit(status)
+    except BrokenPipeError:  # As with "| head".
+        os._exit(128 + signal.SIGPIPE)
     except (Error, OSError) as error:
         print(f"gdb-torch: {error}", file=sys.stderr)
         sys.exit(2)

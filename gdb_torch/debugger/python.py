@@ -6,7 +6,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Iterator
 
 import gdb
 
@@ -91,12 +91,24 @@ def stack(variables: bool = False) -> list[Frame]:
     return thread.frames if thread else []
 
 
+def namespaces() -> Iterator[tuple[str, dict[str, int]]]:
+    """The user's Python frames, innermost first, and then the main script's globals.
+
+    Each has its name, and the address of each variable, or 0 for one that is plainly no tensor.
+    """
+    for frame in stack(variables=True):
+        if "/gdb_torch/" not in frame.file and frame.function != "<module>":
+            yield frame.function, {name: frame.address_of(name) or 0 for name in frame.variables}
+    if runtime := symbols.address_of("_PyRuntime"):
+        yield "__main__", objects().of_main(runtime)
+
+
 def tensor_named(name: str) -> int | None:
     """The TensorImpl of the innermost Python variable with this name."""
     with suppress(Error, gdb.error):
-        for frame in stack(variables=True) if name.isidentifier() else ():
-            if name in frame.variables:
-                return objects().tensor_impl(frame.address_of(name) or 0)
+        for _, variables in namespaces() if name.isidentifier() else ():
+            if name in variables:
+                return objects().tensor_impl(variables[name])
     return None
 
 

@@ -21,6 +21,7 @@ _OTHERS = {
     b"\x1f\x8b": "it is compressed with gzip; unpack it first",
     b"\x7fELF": 'it is a program or a core file; for a core, use "gdb-torch core"',
     b"<!DOCTYPE": "it is a web page: the download went wrong",
+    b"ply\r": "it is a PLY whose lines end in carriage returns alone; convert them",
     b"glTF": "it is a glTF model",
 }
 

@@ -82,8 +82,8 @@ def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
 
     marked, total = np.count_nonzero(in_view & offenders), np.count_nonzero(offenders)
     captions = (
-        f"centres of {gaussians(study.scene.count)}; "
-        f"{marked:,} of {total:,} offenders are in view (magenta)",
+        f"centres of {gaussians(study.scene.count)}"
+        + f"; {marked:,} of {total:,} offenders are in view (magenta)" * bool(total),
         f"Gaussians in each tile: 0 (dark) to {loads.max():,} (yellow)"
         + ", from an overview" * is_overview,
     )

@@ -12,7 +12,8 @@ from .objects import Objects
 
 _TYPE, _SIZE, _NAME, _FLAGS, _KEYS = 8, 16, 24, 168, 32
 _INT, _TUPLE, _STR, _DICT, _EXCEPTION, _METATYPE = (1 << bit for bit in (24, 26, 28, 29, 30, 31))
-_LONGEST_TEXT = 1 << 14
+_MODULES_DICT = 16
+_LONGEST_TEXT, _MOST_ENTRIES = 1 << 14, 512
 _PAGE = 4096
 
 
@@ -124,16 +125,22 @@ class PyObjects:
                             return entries.get(name)
         raise Unavailable("the interpreter's sys module was not found")
 
+    def of_main(self, runtime: int) -> dict[str, int]:
+        """The global variables of the main script."""
+        main = self._entries(self.of_sys(runtime, "modules") or 0).get("__main__", 0)
+        return self._entries(self._objects.pointer(main + _MODULES_DICT))
+
     def _entries(self, address: int) -> dict[str, int]:
-        """The entries with string keys, of a small dict."""
+        """The first entries of a dict, where their keys are strings."""
+        self._expect(address, _DICT)
         keys = self._objects.pointer(address + _KEYS)
         if self._version >= (3, 11):
             index_bits, kind, count = struct.unpack("<9xBB13xq", self._objects.read(keys, 32))
             start, step = keys + 32 + (1 << index_bits), 2 if kind else 3
         else:
             size, count = struct.unpack("<8xq16xq", self._objects.read(keys, 40))
-            start, step = keys + 40 + size * (1 if size <= 128 else 2), 3
-        words = list(self.words(start, 8 * step * count)) if 0 < count < 512 else []
+            start, step = keys + 40 + size * (1 if size <= 128 else 2 if size <= 1 << 15 else 4), 3
+        words = list(self.words(start, 8 * step * min(count, _MOST_ENTRIES)))
         found = {}
         for key, value in zip(words[step - 2 :: step], words[step - 1 :: step]):
             with suppress(Unavailable):

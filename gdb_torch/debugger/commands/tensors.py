@@ -72,14 +72,15 @@ def _decoded(value: gdb.Value) -> Tensor | str:
 
 
 def _of_python() -> tuple[str, dict[str, Tensor | str]] | None:
-    for frame in (each for each in python.stack(variables=True) if "/gdb_torch/" not in each.file):
+    """Of the innermost frame that has any."""
+    reader = python.objects()
+    for function, variables in python.namespaces():
         found: dict[str, Tensor | str] = {}
-        for name in sorted(frame.variables):
+        for name, address in sorted(variables.items()):
             with suppress(Error):
-                found[name] = tensors.at_impl(
-                    python.objects().tensor_impl(frame.address_of(name) or 0)
-                )
-        return f"{frame.function} (Python)", found
+                found[name] = tensors.at_impl(reader.tensor_impl(address))
+        if found:
+            return f"{function} (Python)", found
     return None
 
 
