@@ -76,7 +76,7 @@ def choose(requested: str | None, may_use_gpu: bool = True) -> str:
         cause = problem(requested)
         if cause:
             raise Error(f"cannot use the debugger {requested}: {cause}")
-        return shutil.which(requested) or requested
+        return os.path.abspath(shutil.which(requested) or requested)
     gdb = shutil.which("gdb")
     on_gpu = may_use_gpu and has_gpu()
     candidates = [*cuda_debuggers(), gdb] if on_gpu else [gdb, *cuda_debuggers()]
