@@ -11,6 +11,11 @@ import torch
 from PIL import Image
 from programs import samples
 
+# Old releases can neither save nor load these.
+UNKNOWN_TO_THE_LIBRARIES = [("pt", torch.complex32)] * (torch.__version__ < (2, 2))
+UNKNOWN_TO_THE_LIBRARIES += [("safetensors", torch.complex64)] * (
+    "C64" not in safetensors.torch._TYPES
+)
 RANDOM = """
     import samples
     tensors = [samples.sample(seed, {device!r}) for seed in range({count})]
@@ -93,8 +98,8 @@ def check_saving(gdb, tensors, folder):
             if "cannot hold" in answer:
                 assert suffix != "pt" and answer.endswith(".pt")
                 continue
-            if tensor.dtype == torch.complex32 and torch.__version__ < (2, 2):
-                continue  # That torch can neither save nor load it.
+            if (suffix, tensor.dtype) in UNKNOWN_TO_THE_LIBRARIES:
+                continue
             written[suffix] += 1
             found = load(folder / f"t.{suffix}")
             assert (found.dtype, found.shape) == (tensor.dtype, tensor.shape), name
