@@ -11,11 +11,6 @@ import torch
 from PIL import Image
 from programs import samples
 
-# Old releases can neither save nor load these.
-UNKNOWN_TO_THE_LIBRARIES = [("pt", torch.complex32)] * (torch.__version__ < (2, 2))
-UNKNOWN_TO_THE_LIBRARIES += [("safetensors", torch.complex64)] * (
-    "C64" not in safetensors.torch._TYPES
-)
 RANDOM = """
     import samples
     tensors = [samples.sample(seed, {device!r}) for seed in range({count})]
@@ -85,6 +80,14 @@ def raw(tensor):
     return flat.view(torch.uint8).tolist()
 
 
+def is_too_new(suffix, dtype):
+    """Old releases of the libraries can neither save nor load these."""
+    if suffix == "pt" and not hasattr(torch._utils, "_rebuild_tensor_v3"):
+        return dtype == torch.complex32 or "float8" in str(dtype)
+    is_complex = (suffix, dtype) == ("safetensors", torch.complex64)
+    return is_complex and "C64" not in safetensors.torch._TYPES
+
+
 def check_saving(gdb, tensors, folder):
     loaders = {
         "npy": lambda file: torch.from_numpy(np.load(file)),
@@ -98,7 +101,7 @@ def check_saving(gdb, tensors, folder):
             if "cannot hold" in answer:
                 assert suffix != "pt" and answer.endswith(".pt")
                 continue
-            if (suffix, tensor.dtype) in UNKNOWN_TO_THE_LIBRARIES:
+            if is_too_new(suffix, tensor.dtype):
                 continue
             written[suffix] += 1
             found = load(folder / f"t.{suffix}")
