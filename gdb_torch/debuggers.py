@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
-import shutil
 import subprocess
 import sys
 from typing import Iterator
 
+from . import paths
 from .errors import Error
 
 # The user's PYTHONHOME and PYTHONPATH are meant for their Python, not for the debugger's.
@@ -57,7 +57,7 @@ def cuda_debuggers() -> Iterator[str]:
     folders = [*os.get_exec_path(), *(os.path.join(home, "bin") for home in homes if home)]
     seen = set()
     for folder in folders:
-        path = shutil.which("cuda-gdb", path=folder)
+        path = paths.executable("cuda-gdb", folder)
         if path and os.path.realpath(path) not in seen:
             seen.add(os.path.realpath(path))
             yield path
@@ -76,8 +76,8 @@ def choose(requested: str | None, may_use_gpu: bool = True) -> str:
         cause = problem(requested)
         if cause:
             raise Error(f"cannot use the debugger {requested}: {cause}")
-        return os.path.abspath(shutil.which(requested) or requested)
-    gdb = shutil.which("gdb")
+        return paths.executable(requested) or requested
+    gdb = paths.executable("gdb")
     on_gpu = may_use_gpu and has_gpu()
     candidates = [*cuda_debuggers(), gdb] if on_gpu else [gdb, *cuda_debuggers()]
     refusals: list[str] = []

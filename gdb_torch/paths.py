@@ -6,6 +6,7 @@ import fcntl
 import itertools
 import os
 import re
+import shutil
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,12 +24,17 @@ def bundled(name: str) -> Path:
     return inside if inside.is_dir() else PACKAGE.parent / name
 
 
+def executable(name: str, search: str | None = None) -> str | None:
+    """As `which`, but good from any folder. Links are kept: an environment's Python is one."""
+    found = shutil.which(name, path=search)
+    return found and str(Path(found).absolute())
+
+
 def cache() -> Path:
     """The folder for calibrations and demo builds. It may not exist, or be writable."""
     chosen = os.environ.get("GDB_TORCH_CACHE")
-    if chosen:
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "gdb-torch"
+    shared = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(chosen or f"{shared}/gdb-torch").absolute()
 
 
 def writable_cache(name: str) -> Path:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 
@@ -27,7 +26,7 @@ def choose(options: argparse.Namespace, required: bool = True) -> str:
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     implied = [active and os.path.join(active, "bin", "python"), sys.executable, "python3"]
     for name in [options.python] if options.python else filter(None, implied):
-        python = shutil.which(name)
+        python = paths.executable(name)
         if python is None:
             if options.python:
                 raise Error(f"{name}: command not found")
@@ -35,7 +34,7 @@ def choose(options: argparse.Namespace, required: bool = True) -> str:
         found = subprocess.run([python, "-c", _FIND_TORCH], cwd="/", capture_output=True)
         if found.stdout.strip():
             return os.fsdecode(found.stdout).rstrip("\n")
-    python = options.python or sys.executable
+    python = paths.executable(options.python or sys.executable) or sys.executable
     if not required:
         return python
     raise Error(

@@ -54,6 +54,13 @@ def test_a_broken_environment_compared_with_a_working_one(healthy, tmp_path):
     assert "python" not in report["differences"]
 
 
+def test_pythons_named_by_relative_paths():
+    folder, name = os.path.split(sys.executable)
+    report, checks = doctor("--python", f"./{name}", "--compare", f"./{name}", cwd=folder)
+    assert checks["torch"]["status"] == checks["ptrace"]["status"] == "ok"
+    assert report["differences"] == {}
+
+
 def test_egl_is_really_tried(tmp_path):
     (tmp_path / "vendors").mkdir()
     env = {**os.environ, "__EGL_VENDOR_LIBRARY_DIRS": str(tmp_path / "vendors")}

@@ -10,7 +10,6 @@ import hashlib
 import json
 import os
 import shlex
-import shutil
 import sys
 import threading
 from contextlib import suppress
@@ -63,7 +62,7 @@ def _compile_helper(recipe: dict[str, Any]) -> None:
 
 def _compiler(variable: str, default: str) -> list[str]:
     command = shlex.split(os.environ.get(variable, "")) or [default]
-    path = shutil.which(command[0])
+    path = paths.executable(command[0])
     if path is None:
         raise Error(f"the compiler {command[0]} was not found; install it, or set {variable}")
     return [path, *command[1:]]

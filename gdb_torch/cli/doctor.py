@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
 from .. import pythons, screens
@@ -33,7 +34,8 @@ def execute(options: argparse.Namespace) -> int:
     python = pythons.choose(options, required=False)
     report = examine(python, options.module, options.egl).to_json()
     if options.compare:
-        other = other or examine(options.compare, options.module, options.egl).to_json()
+        theirs = str(Path(options.compare).absolute())
+        other = other or examine(theirs, options.module, options.egl).to_json()
         here, there = report["facts"], other["facts"]
         report["differences"] = {
             name: [here.get(name), there.get(name)]

@@ -10,7 +10,6 @@ import fcntl
 import json
 import os
 import shlex
-import shutil
 import sys
 import tempfile
 import time
@@ -37,7 +36,7 @@ def prepare(
     (shared / "first.json").write_text(json.dumps(first))
     chosen = {"program": debugger}
     if forks or plan.breakpoints or plan.catches:
-        gdb = shutil.which("gdb")
+        gdb = paths.executable("gdb")
         chosen.update({"fork": gdb} if gdb and not debuggers.problem(gdb) else {})
     for role, path in chosen.items():
         (shared / role).write_bytes(os.fsencode("\0".join([*_MODULE, role, str(shared), path])))

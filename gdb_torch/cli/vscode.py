@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import shutil
 import sys
 import textwrap
 from pathlib import Path
@@ -27,7 +26,7 @@ def configurations() -> list[dict[str, Any]]:
             **common,
             "args": ["${file}"],
             "MIMode": "gdb",
-            "miDebuggerPath": shutil.which("gdb") or "gdb",
+            "miDebuggerPath": paths.executable("gdb") or "gdb",
             "setupCommands": [{"text": "-enable-pretty-printing"}, {"text": load}],
         }
     ]

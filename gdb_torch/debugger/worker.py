@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import os
 import shlex
-import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -83,7 +82,7 @@ _worker: _Worker | None = None
 
 def _behind_command() -> str | None:
     """The interpreter of `gdb-torch` on PATH, which may be a shim."""
-    command = shutil.which("gdb-torch")
+    command = paths.executable("gdb-torch")
     if command is None:
         return None
     with suppress(OSError, subprocess.TimeoutExpired):

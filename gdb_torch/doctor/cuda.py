@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from .. import paths
 from .report import Report, last_line, output_of
 
 _KERNEL = """
@@ -55,8 +55,8 @@ def _nvcc() -> str | None:
     """The one that torch would build with."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     if home:
-        return shutil.which(f"{home}/bin/nvcc")
-    return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+        return paths.executable(f"{home}/bin/nvcc")
+    return paths.executable("nvcc") or paths.executable("/usr/local/cuda/bin/nvcc")
 
 
 def _driver() -> str | None:

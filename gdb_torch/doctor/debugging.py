@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from pathlib import Path
 
-from .. import debuggers
+from .. import debuggers, paths
 from .report import Report, last_line, output_of
 
 _PYTHON_VERSION = "python import sys; print('Python %d.%d' % sys.version_info[:2])"
@@ -19,28 +18,31 @@ def check(report: Report) -> dict[str, str]:
     working = {}
     has_gpu = debuggers.has_gpu()
     found = {
-        "gdb": list(filter(None, [shutil.which("gdb")])),
+        "gdb": list(filter(None, [paths.executable("gdb")])),
         "cuda-gdb": [*debuggers.cuda_debuggers()],
     }
-    problems = {path: debuggers.problem(path) for paths in found.values() for path in paths}
+    problems = {path: debuggers.problem(path) for installed in found.values() for path in installed}
     any_works = None in problems.values()
-    for name, paths in found.items():
+    for name, installed in found.items():
         fix = debuggers.GDB_FIX if name == "gdb" else debuggers.CUDA_GDB_FIX
         needed = has_gpu if name == "cuda-gdb" else not any_works
-        good = next((path for path in paths if problems[path] is None), None)
+        good = next((path for path in installed if problems[path] is None), None)
         report.facts[name] = None
         if good:
             working[name] = good
             report.facts[name] = _version(good)
             report.add(name, "ok", f"{good} ({report.facts[name]})")
-        if paths and paths[0] != good:
+        if installed and installed[0] != good:
             status = "error" if needed and not good else "warning"
             report.add(
-                name, status, f"{paths[0]}: {problems[paths[0]]}", f"use {good}" if good else fix
+                name,
+                status,
+                f"{installed[0]}: {problems[installed[0]]}",
+                f"use {good}" if good else fix,
             )
-        elif not paths and needed:
+        elif not installed and needed:
             report.add(name, "error", "not found", fix)
-        elif not paths:
+        elif not installed:
             report.add(name, "note", "not found, and not needed here")
     if working:
         _check_tracing(report, next(iter(working.values())))
