@@ -17,7 +17,8 @@ from .tensors.objects import name_parts
 _MOST_FOLDERS = 3000
 _DEEPEST = 4
 _CHILDREN = (
-    'The program started child processes, which this debugger did not follow; "gdb-torch run" does'
+    "The program started child processes that no debugger held; "
+    '"gdb-torch run" follows those that are Python'
 )
 
 

@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field
 
 SHARED_FOLDER = "GDB_TORCH_SESSION"  # The variable that tells children where their debuggers meet.
+STARTUP = "GDB_TORCH_STARTUP"  # The one that gdb_torch.pth adds to Python's path.
 WATCH = "GDB_TORCH_WATCH"  # The one that tells the program to watch its rasterizer, as JSON.
 
 
@@ -18,7 +19,6 @@ class Plan:
     echo: bool = False  # Show each command as if it had been typed.
     exec_wrapper: str = ""
     wrapper: str = ""  # The shell or `env` that starts the real program, if one does.
-    follow_children: bool = False
     catches: list[str] = field(default_factory=list)  # The arguments of each torch-catch.
     command_line: str = ""
     opening: list[str] = field(default_factory=list)  # What opens a core, in place of `run`.
@@ -30,6 +30,8 @@ class Plan:
     hang_after: float = 0
     shared: str = ""  # The folder through which debuggers of one program take turns.
     is_childs: bool = False  # Whether another debugger started the program's first process.
+    first_debugger: int = 0  # Its process id.
+    is_worker: bool = False  # Whether that child is one of multiprocessing's.
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

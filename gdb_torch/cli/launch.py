@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import debuggers, paths
-from ..plan import WATCH, Plan
+from ..plan import STARTUP, WATCH, Plan
 from . import offspring, program
 
 
@@ -99,14 +99,13 @@ def launch(
             "snapshots": plan.report or os.getcwd(),
         }
         for_program[WATCH] = json.dumps(wanted)
-    if follow != "none" and debuggers.is_cuda_gdb(debugger):
+    if follow != "none":
         plan, more = offspring.prepare(debugger, plan, environment, forks=follow == "all")
         for_program.update(more)
-    elif follow != "none":
-        plan = replace(plan, follow_children=True)
     if for_program:
-        search = [str(paths.PACKAGE / "target/startup"), environment.get("PYTHONPATH")]
-        for_program["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+        for_program[STARTUP] = startup = str(paths.PACKAGE / "target/startup")
+        search = [startup, *[environment.get("PYTHONPATH", "")] * ("PYTHONPATH" in environment)]
+        for_program["PYTHONPATH"] = os.pathsep.join(search)
     environment, restore = program.carry(environment, for_program)
     if "=" not in started.argv[0]:  # env would take such a path for a variable.
         plan = replace(plan, exec_wrapper=restore)

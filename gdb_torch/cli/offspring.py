@@ -1,7 +1,11 @@
-"""cuda-gdb cannot follow a child, so each Python child is given a debugger of its own.
+"""Gives each Python child of the program a debugger of its own.
 
-target/startup/sitecustomize.py runs in the child, and calls `main` here. A new interpreter starts
-again under cuda-gdb. A fork cannot start again, nor use CUDA, so plain gdb attaches to it.
+cuda-gdb cannot follow a child. gdb can, but with several processes it mislays their events: it
+hangs in a vfork, or resumes one in the middle of an instruction.
+
+target/startup/sitecustomize.py runs in the child, and calls `main` here. gdb attaches to the child.
+cuda-gdb must be there before CUDA starts, so a new interpreter starts again under it; a fork cannot
+start again, nor use CUDA, so it gets gdb.
 """
 
 from __future__ import annotations
@@ -30,13 +34,15 @@ def prepare(
 ) -> tuple[Plan, dict[str, str]]:
     """The plan for the first debugger, and the variables that lead children to theirs."""
     shared = Path(tempfile.mkdtemp(prefix="gdb-torch-"))
-    plan = replace(plan, shared=str(shared), scratch=[*plan.scratch, str(shared)])
-    childs = replace(plan, wrapper="", report="", hang_after=0, is_childs=True)
-    first = {"pid": os.getpid(), "environment": environment, "plan": childs.to_json()}
+    scratch = [*plan.scratch, str(shared)]
+    plan = replace(plan, shared=str(shared), scratch=scratch, first_debugger=os.getpid())
+    childs = replace(plan, wrapper="", report="", hang_after=0, syscalls="", is_childs=True)
+    first = {"environment": environment, "plan": childs.to_json()}
     (shared / "first.json").write_text(json.dumps(first))
-    chosen = {"program": debugger}
-    if forks or plan.breakpoints or plan.catches:
-        gdb = paths.executable("gdb")
+    chosen = {"attach": debugger, "fork": debugger}
+    if debuggers.is_cuda_gdb(debugger):
+        chosen = {"restart": debugger}
+        gdb = paths.executable("gdb") if forks or plan.breakpoints or plan.catches else None
         chosen.update({"fork": gdb} if gdb and not debuggers.problem(gdb) else {})
     for role, path in chosen.items():
         (shared / role).write_bytes(os.fsencode("\0".join([*_MODULE, role, str(shared), path])))
@@ -51,18 +57,22 @@ def main() -> None:
     if role == "restore":
         _restore(Path(arguments[0]), arguments[1:])
     shared, debugger, *rest = arguments
-    first = json.loads(Path(shared, "first.json").read_text())
+    try:
+        first = json.loads(Path(shared, "first.json").read_text())
+    except FileNotFoundError:  # The program has just ended.
+        return program.become(rest, program.original_environment()) if role == "restart" else None
     plan = Plan.from_json(first["plan"])
-    if role == "fork":
-        _attach(debugger, replace(plan, attach=int(rest[0]), resume=True), first)
-    else:
-        saved = Path(shared, f"child-{os.getpid()}.json")
-        streams = {number: os.dup(number) for number in (0, 1, 2)}
-        for copy in streams.values():
-            os.set_inheritable(copy, True)
-        saved.write_text(json.dumps([program.original_environment(), list(streams.items())]))
-        wrapper = shlex.join([*_MODULE, "restore", str(saved)])
-        _become(debugger, replace(plan, exec_wrapper=wrapper), first, rest[0], ["--args", *rest])
+    if role != "restart":
+        is_worker = role == "fork" or any("from multiprocessing." in word for word in rest)
+        plan = replace(plan, attach=os.getppid(), resume=True, is_worker=is_worker)
+        return _attach(debugger, plan, first)
+    saved = Path(shared, f"child-{os.getpid()}.json")
+    streams = {number: os.dup(number) for number in (0, 1, 2)}
+    for copy in streams.values():
+        os.set_inheritable(copy, True)
+    saved.write_text(json.dumps([program.original_environment(), list(streams.items())]))
+    wrapper = shlex.join([*_MODULE, "restore", str(saved)])
+    _become(debugger, replace(plan, exec_wrapper=wrapper), first, rest[0], ["--args", *rest])
 
 
 def _restore(saved: Path, command: list[str]) -> NoReturn:
@@ -78,10 +88,13 @@ def _attach(debugger: str, plan: Plan, first: dict[str, Any]) -> None:
     """Returns once the debugger holds the process."""
     helper = os.fork()
     if not helper:
+        os.setpgid(0, 0)  # Signals for the program are not for it.
+        with suppress(OSError):
+            os.chdir(f"/proc/{plan.first_debugger}/cwd")
         _become(debugger, plan, first, os.readlink(f"/proc/{plan.attach}/exe"), [])
-    held = Path(plan.shared, f"process-{plan.attach}")
-    while not held.exists() and not os.waitpid(helper, os.WNOHANG)[0]:
-        time.sleep(0.02)
+    held = Path(plan.shared, f"told-process-{plan.attach}")
+    while held.parent.exists() and not held.exists() and not os.waitpid(helper, os.WNOHANG)[0]:
+        time.sleep(0.01)
 
 
 def _become(
@@ -90,7 +103,9 @@ def _become(
     from . import launch
 
     for number in (0, 1, 2):  # The child's own may be pipes that its parent reads.
-        path = f"/proc/{first['pid']}/fd/{number}" if number or not plan.batch else os.devnull
+        path = (
+            f"/proc/{plan.first_debugger}/fd/{number}" if number or not plan.batch else os.devnull
+        )
         with suppress(OSError):
             os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)
     environment = {**first["environment"], "SHELL": "/bin/sh"}

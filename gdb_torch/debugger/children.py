@@ -1,133 +1,115 @@
-"""Follows the program's children in gdb, and lets go of those unrelated to torch."""
+"""What the debuggers of a program and its children do for each other."""
 
 from __future__ import annotations
 
 import os
-import re
-import shlex
+import signal
 import time
 from contextlib import suppress
+from dataclasses import replace
+from typing import Callable
 
 import gdb
 
-from ..binaries import Binary
-from ..errors import Unavailable
-from . import caches, interludes, parking, watchers
+from ..failures.failure import Failure
+from ..failures.threads import Thread
+from . import background, caches, family, interludes, stacks, why
 
-# Programs whose job is to start another.
-_STARTERS = re.compile(
-    r"python.*|(ba|da|z|k|fi|t?c)?sh|env|timeout|time|nohup|nice|setsid|xargs|taskset|numactl"
-    r"|stdbuf|flock|uv|pixi|(micro)?mamba|mpirun|mpiexec.*|prterun|orterun|xvfb-run"
-)
-_SAME_INTERRUPT_SECONDS = 0.5
+_STACKS, _STACKS_NAME = 62, "SIG62"  # A real-time signal that the program never sees.
+_POLL_SECONDS = 0.5
 
-is_following = False
-
-_wrapper = ""
-_is_running, _resumed_at = False, 0.0
-_interrupted: set[int] = set()
+is_interrupted_on_request: Callable[[], bool] = lambda: False  # noqa: E731
 
 
-def restart_through(wrapper: str) -> None:
-    global _wrapper
-    _wrapper = wrapper
-    gdb.execute(f"define hook-run\npython __import__('sys').modules['{__name__}'].rewind()\nend")
+def failures() -> list[Failure]:
+    return [Failure.from_json(each) for each in family.heard("failure")]
 
 
-def rewind() -> None:
-    """Before `run`: go back to the first process, and to what it was before any exec."""
-    first = gdb.inferiors()[0]
-    has_executed = os.path.realpath(first.progspace.filename or "") != os.path.realpath(_wrapper)
-    if len(gdb.inferiors()) == 1 and not has_executed:
-        return
-    with gdb.with_parameter("confirm", False):
-        kill_all()
-        gdb.execute(f"inferior {first.num}", to_string=True)
-        if has_executed:
-            gdb.execute(f"file {shlex.quote(_wrapper)}", to_string=True)
+def threads() -> list[Thread]:
+    """Each child's debugger halts it for a moment, and takes its stacks."""
+    family.forget("threads")
+    asked = family.others()
+    for member in asked:
+        member.send(_STACKS)
+    family.wait_until(lambda: len(family.heard("threads")) >= sum(m.is_held for m in asked))
+    found = (Thread.from_json(each) for told in family.heard("threads") for each in told)
+    return [replace(thread, number=f"{thread.number} of process {thread.pid}") for thread in found]
 
 
-def kill_all() -> None:
-    for inferior in reversed(gdb.inferiors()):
-        if inferior.is_valid() and inferior.pid:
-            with suppress(gdb.error):
-                gdb.execute(f"kill inferiors {inferior.num}", to_string=True)
+def send(number: int) -> None:
+    for member in family.others():
+        member.send(number)
 
 
-def follow() -> None:
-    global is_following
-    is_following = True
-    gdb.execute("set detach-on-fork off")
-    gdb.execute("set schedule-multiple on")
-    gdb.events.new_objfile.connect(_objfile_added)
-    gdb.events.exited.connect(_exited)
-    gdb.events.stop.connect(_stopped)
-    caches.on_resume(_resumed)
+def end_all(status: int) -> None:
+    """End the whole program, and leave its status for the first debugger."""
+    family.tell("outcome", status)
+    send(signal.SIGKILL)
 
 
-def _is_related(program: str) -> bool:
-    with suppress(Unavailable):
-        binary = Binary(program)
-        has_breakpoints = any(breakpoint.visible for breakpoint in gdb.breakpoints())
-        if binary.uses_torch or (binary.has_debug_info and has_breakpoints):
-            return True
-    return bool(_STARTERS.fullmatch(os.path.basename(program)))
+def end_if_orphaned() -> None:
+    """After `kill`, but not after `detach`."""
+    if family.own and not os.path.exists(f"/proc/{family.own.pid}"):
+        send(signal.SIGKILL)
 
 
-def _starting() -> bool:
-    """In the dynamic linker, before any code of a newly executed program."""
-    inferior = gdb.selected_inferior()
-    if inferior.num == 1 or _is_related(inferior.progspace.filename or ""):
-        return False
-    interludes.begin(lambda: _detach(inferior))
-    return True
+def _end_with_first_debugger() -> None:
+    """If that one is killed, its process dies with it, and so must this one."""
+    while family.is_debugger(family.plan.first_debugger):
+        time.sleep(_POLL_SECONDS)
+    if family.own and os.path.isdir(family.plan.shared):
+        family.own.send(signal.SIGKILL)
 
 
-_watcher = watchers.Watcher("_dl_debug_state", _starting)
+def outcome() -> int | None:
+    return next(iter(family.heard("outcome")), None)
 
 
-def _objfile_added(event: gdb.NewObjFileEvent) -> None:
-    if os.path.basename(event.new_objfile.filename or "").startswith("ld-"):
-        _watcher.start()
+def let_go() -> None:
+    """What outlives the program does so without a debugger, if one can detach from it."""
+    for member in family.others():
+        with suppress(OSError):
+            if member.is_attached:
+                os.kill(member.debugger, signal.SIGTERM)
+    family.wait_until(lambda: not any(member.is_attached for member in family.others()))
+    family.heard("process")
 
 
-def _detach(inferior: gdb.Inferior) -> None:
-    if inferior.is_valid() and inferior.pid:
-        with suppress(gdb.error):
-            gdb.execute(f"detach inferiors {inferior.num}", to_string=True)
-
-
-def _detach_all() -> None:
-    for inferior in gdb.inferiors():
-        _detach(inferior)
-
-
-def _exited(event: gdb.ExitedEvent) -> None:
-    """The debugger halts everything whenever any process exits."""
-    global _is_running
-    was_running, _is_running = _is_running, False  # Otherwise the user killed or detached it.
-    if was_running and event.inferior.num != 1:
-        interludes.begin(parking.park)
-        interludes.begin(watchers.drop_unplaced)
-    elif was_running:  # What outlives the program does so without the debugger.
-        interludes.begin(_detach_all)
+def _is_for_another() -> bool:
+    """Ctrl-C reaches a whole group of processes. The youngest that is no worker stops for it."""
+    own = family.own
+    for member in family.others():
+        with suppress(OSError):
+            is_younger = own and member.since > own.since and not member.is_worker
+            if own and is_younger and os.getpgid(member.pid) == os.getpgid(own.pid):
+                return True
+    return False
 
 
 def _stopped(event: gdb.StopEvent) -> None:
-    """Ctrl-C reaches every process, and each would report it in turn."""
-    global _is_running
-    _is_running = False
-    if getattr(event, "stop_signal", "") != "SIGINT" or interludes.is_pending():
-        return
-    pid = gdb.selected_inferior().pid
-    is_prompt = time.monotonic() - _resumed_at < _SAME_INTERRUPT_SECONDS
-    if is_prompt and _interrupted and pid not in _interrupted:
+    name = getattr(event, "stop_signal", "")
+    if name == _STACKS_NAME and family.plan.is_childs:
+        interludes.begin(
+            lambda: family.tell("threads", [each.to_json() for each in stacks.all_threads([])])
+        )
+    elif name == "SIGINT" and not is_interrupted_on_request() and _is_for_another():
         interludes.begin()
-    else:
-        _interrupted.clear()
-    _interrupted.add(pid)
 
 
 def _resumed() -> None:
-    global _is_running, _resumed_at
-    _is_running, _resumed_at = True, time.monotonic()
+    pid = gdb.selected_inferior().pid
+    if not family.own or family.own.pid != pid:
+        family.join(pid)
+
+
+def follow() -> None:
+    """Call this before anything else listens for stops."""
+    if family.plan.is_childs:
+        gdb.execute(f"handle {_STACKS_NAME} stop nopass", to_string=True)
+        why.listeners.append(lambda failure: family.tell("failure", failure.to_json()))
+        background.start(_end_with_first_debugger)
+    if family.plan.is_worker:
+        with gdb.with_parameter("confirm", False):
+            gdb.execute("handle SIGINT nostop noprint nopass", to_string=True)
+    gdb.events.stop.connect(_stopped)
+    caches.on_resume(_resumed)

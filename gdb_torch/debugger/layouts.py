@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import elf, paths
 from ..errors import Unavailable
-from ..plan import SHARED_FOLDER, WATCH
+from ..plan import SHARED_FOLDER, STARTUP, WATCH
 from ..tensors import layout as layouts
 from ..tensors.layout import Layout
 from . import caches, memory, output, process, settings, symbols
@@ -100,8 +100,8 @@ def _calibrate(library: Path, build: str) -> Layout | Unavailable:
     output.note(f"measuring the layout of this torch with {python} (once)")
     package = library.parent.parent
     site = [str(package.parent)] if (package / "__init__.py").exists() else []
-    environment = process.environment()
-    environment = {n: v for n, v in environment.items() if n not in (SHARED_FOLDER, WATCH)}
+    ours = (SHARED_FOLDER, STARTUP, WATCH)
+    environment = {n: v for n, v in process.environment().items() if n not in ours}
     search = [*site, *filter(None, [environment.get("PYTHONPATH")])]
     try:
         finished = subprocess.run(

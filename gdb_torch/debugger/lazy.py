@@ -20,7 +20,7 @@ import gdb
 from .. import locations
 from ..binaries import Binary
 from ..errors import Error, Unavailable
-from . import caches, cuda, frames, output, parking, process, settings, stubs, symbols, trust
+from . import caches, cuda, frames, output, process, settings, stubs, symbols, trust
 
 _watchers: list[gdb.Breakpoint] = []
 _is_deferring = _is_between_images = False
@@ -101,7 +101,6 @@ def _libraries_changed() -> None:
             unread = [p for p in unread if not _can_wait(p) or _is_named(p, wanted_places)]
         trust.allow_scripts_of(unread)
         symbols.read(unread)
-    parking.restore()
     stubs.disable()
 
 

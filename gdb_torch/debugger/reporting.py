@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import signal
 import socket
 import subprocess
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..failures import reports, threads
 from ..failures.failure import Failure
 from ..plan import Plan
 from ..protocol import BLIND, STUCK
-from . import interludes, output, python, stacks, why
+from . import background, children, interludes, output, python, stacks, why
 
 _GRACE_SECONDS = 3
 
@@ -36,6 +36,7 @@ class Reporter:
         self.report = reports.Report(int(rank), int(size), socket.gethostname(), time.time())
         self._write()
         why.listeners.append(self.failed)
+        children.is_interrupted_on_request = lambda: bool(self._requests)
         gdb.events.cont.connect(self._resumed)
         gdb.events.stop.connect(self._stopped)
         gdb.events.exited.connect(self._exited)
@@ -57,10 +58,7 @@ class Reporter:
                     with suppress(OSError):
                         os.kill(self._pid, signal.SIGINT)
 
-        # The debugger's own signals must reach its main thread.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        threading.Thread(target=relay, daemon=True).start()
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        background.start(relay)
 
     def _resumed(self, _event: object) -> None:
         self._pid = gdb.inferiors()[0].pid
@@ -102,9 +100,8 @@ class Reporter:
             interludes.begin(_let_watcher_read)
 
     def _pass_on(self) -> None:
-        for inferior in gdb.inferiors():
-            if inferior.pid:
-                os.kill(inferior.pid, signal.SIGTERM)
+        os.kill(self._pid, signal.SIGTERM)
+        children.send(signal.SIGTERM)
 
     def _take_stacks(self, state: str) -> None:
         if self.report.state in (reports.RUNNING, reports.HUNG):
@@ -112,23 +109,23 @@ class Reporter:
             notes: list[str] = []
             self.report.threads = stacks.all_threads(notes)
             self._write()
+            self.report.threads += children.threads()
+            self._write()
             for note in notes:
                 output.note(note)
 
     def failed(self, failure: Failure) -> None:
         if self.report.state == reports.RUNNING:
+            failure = min([failure, *children.failures()], key=lambda each: each.time or math.inf)
             self.report.failure = failure
             self._set(reports.FAILED, failure.time)
 
     def _exited(self, event: gdb.ExitedEvent) -> None:
         if event.inferior.num != 1:
             return
-        self._pid, self.report.exit_status = (
-            0,
-            getattr(event, "exit_code", interludes.buried_status),
-        )
+        self._pid, self.report.exit_status = 0, getattr(event, "exit_code", None)
         killer = gdb.convenience_variable("_exitsignal")
-        if self.report.exit_status is None and killer is not None:
+        if self.report.exit_status is None and killer is not None and children.outcome() != 0:
             name = signal.Signals(int(killer)).name
             how = "the usual sender is the kernel, when memory runs out" * (name == "SIGKILL")
             self.failed(Failure("signal", name, "the process was killed", how, time.time()))
@@ -155,8 +152,5 @@ class Reporter:
 
 
 def _let_watcher_read() -> None:
-    for inferior in gdb.inferiors():
-        for thread in inferior.threads()[:1]:
-            thread.switch()
-            with suppress(Error):
-                python.let_helpers_read()
+    with suppress(Error):
+        python.let_helpers_read()

@@ -14,18 +14,19 @@ from . import (
     caches,
     children,
     cuda,
+    family,
     interludes,
     output,
+    restarts,
     stops,
     stubs,
     syscalls,
     throws,
-    unresolved,
     why,
     worker,
 )
 from .reporting import Reporter
-from .turns import SharedTurns, Turns
+from .turns import BackgroundTurns, SharedTurns, Turns
 
 _FAILED, _UNUSABLE = 1, 2
 _SETTINGS = (
@@ -43,22 +44,22 @@ class _Session:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.status: int | None = None  # For the end of a batch run.
-        self.has_stopped = self._has_begun = False
-        self.shared = SharedTurns(plan.commands, plan.shared) if plan.shared else None
-        self.turns = self.shared or Turns(plan.commands)
-        self.is_childs = plan.is_childs
-        self.reporter = None
-        gdb.events.exited.connect(self._exited)  # Before the reporter's, to give it a child's news.
+        self.has_stopped = self._has_begun = self._is_over = False
+        kind = BackgroundTurns if plan.attach else SharedTurns
+        self.turns = kind(plan.commands, plan.shared) if plan.shared else Turns(plan.commands)
         if plan.report or plan.hang_after:
-            self.reporter = Reporter(plan)
+            Reporter(plan)
+        gdb.events.exited.connect(self._exited)
         gdb.events.stop.connect(self._stopped)
         gdb.events.gdb_exiting.connect(self._leaving)
-        caches.on_resume(self._resumed)
+        caches.on_resume(self.turns.release)
         why.before_showing = self.turns.take
+        for event in (gdb.events.stop, gdb.events.exited, gdb.events.gdb_exiting):
+            event.connect(self._restore_terminal)
 
-    @property
-    def is_alone(self) -> bool:
-        return not (self.shared and (self.is_childs or self.shared.has_others))
+    def _restore_terminal(self, _event: object) -> None:
+        if self.turns.is_taken or not self.plan.is_childs:
+            output.restore_terminal()
 
     def _stopped(self, event: gdb.StopEvent) -> None:
         thread = gdb.selected_thread()
@@ -72,25 +73,32 @@ class _Session:
         if self._has_begun:
             self.turns.take()
 
-    def _resumed(self) -> None:
-        self.turns.release()
-        if self.shared and not self.has_stopped:
-            self.shared.hold(gdb.selected_inferior().pid, self.is_childs)
-
     def _exited(self, event: gdb.ExitedEvent) -> None:
         if event.inferior.num != 1:
             return
-        self.status = getattr(event, "exit_code", interludes.buried_status)
-        if self.shared and self.is_childs:
+        self.status = getattr(event, "exit_code", None)
+        if self.turns.is_taken and not self.plan.is_childs:
+            children.end_if_orphaned()
+        outcome = None if self.plan.is_childs else children.outcome()
+        if outcome is not None:
+            self.status = outcome
+        if self.plan.is_childs or outcome is not None:
+            self._is_over = True
             gdb.events.before_prompt.connect(lambda *_: self.finish())
-        elif self.shared:
-            self.status, failure = self.shared.outcome() or (self.status, None)
-            if failure and self.reporter:
-                self.reporter.failed(failure)
+        if self.status and not (self.plan.is_childs or why.latest):
+            why.latest = min(children.failures(), key=lambda each: each.time, default=None)
 
-    def _leaving(self, _event: object) -> None:
-        for folder in () if self.is_childs else self.plan.scratch:
-            shutil.rmtree(folder, ignore_errors=True)
+    def _leaving(self, event: gdb.GdbExitingEvent) -> None:
+        """To leave any of the debuggers at a stop is to end the whole program."""
+        if gdb.selected_inferior().pid and (self.turns.is_taken or not self.plan.is_childs):
+            gdb.flush()
+            children.end_all(event.exit_code)
+        self.turns.release()
+        family.leave()
+        if not self.plan.is_childs:
+            children.let_go()
+            for folder in self.plan.scratch:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def execute(self, command: str, from_tty: bool = False) -> bool:
         try:
@@ -124,7 +132,7 @@ class _Session:
 
     def refuse(self, cause: str) -> None:
         output.note(f"cannot attach to {self.plan.attach}: {cause}")
-        self.status = _UNUSABLE
+        self.status, self._is_over = _UNUSABLE, self.plan.is_childs
         self.finish()
 
     def carry_out(self) -> None:
@@ -133,30 +141,25 @@ class _Session:
             if self.open():
                 self.run_commands()
             else:
-                self.status = _UNUSABLE
+                self.status, self._is_over = _UNUSABLE, self.plan.is_childs
         except KeyboardInterrupt:
             self.status = 130
         self.finish()
 
     def run_commands(self) -> None:
         plan = self.plan
-        is_alone = self.is_alone
-        if not (self.has_stopped or (why.latest and is_alone)):
-            if plan.commands and is_alone:
+        if not (self.has_stopped or why.latest):
+            if plan.commands and not (plan.is_childs or self.turns.count()):
                 output.note("the program ended without stopping, so the -ex commands were not run")
             return
-        while (is_alone or gdb.selected_thread()) and (command := self.turns.next_command()):
+        while not self._is_over and (command := self.turns.next_command()):
             if plan.echo:
                 print(f"\n{gdb.parameter('prompt')}{command}")
             self.execute(command, from_tty=plan.echo or not plan.batch)
 
     def finish(self) -> None:
         status = _FAILED if self.status is None else self.status
-        is_alive = any(inferior.pid for inferior in gdb.inferiors())
-        if self.plan.batch or (self.is_childs and not is_alive):
-            if self.shared and is_alive and status != _UNUSABLE:
-                gdb.flush()
-                self.shared.end_all(status, why.latest)
+        if self.plan.batch or self._is_over:
             with suppress(gdb.error):  # It is set, even if the selected thread has just died.
                 gdb.execute("set confirm off")
             try:
@@ -188,14 +191,12 @@ def start(plan_json: str) -> None:
     if plan.exec_wrapper:
         gdb.execute("set exec-wrapper " + plan.exec_wrapper)
     if plan.wrapper:
-        children.restart_through(plan.wrapper)
-    if plan.follow_children:
+        restarts.go_through(plan.wrapper)
+    if plan.shared:
+        family.plan = plan
         children.follow()
     interludes.register()
-    for event in (gdb.events.stop, gdb.events.exited, gdb.events.gdb_exiting):
-        event.connect(output.restore_terminal)
     session = _Session(plan)
-    unresolved.is_wanted = lambda: session.is_alone
     if plan.attach:
         attaching.attach(plan, session.carry_out, session.refuse)
     else:

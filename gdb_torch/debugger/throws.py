@@ -14,10 +14,10 @@ import gdb
 from ..errors import harmless
 from ..failures import cxx
 from ..failures.failure import Failure
-from . import caches, evidence, memory, output, process, registers, settings, values
+from . import caches, evidence, family, memory, output, process, registers, settings, values
 from .watchers import Watcher
 
-_MOST_RECORDS, _MOST_COUNTED = 64, 4096
+_MOST_RECORDS, _MOST_TOLD, _MOST_COUNTED = 64, 8, 4096
 _QUOTED = 60  # Characters of a message that identify it.
 _FULL_RECORDS, _SECONDS_FOR_ANOTHER = 4, 5
 # These carry Python's own control flow and errors through C++.
@@ -107,6 +107,8 @@ def _thrown() -> bool:
     failure = evidence.gather(as_failure(thrown), _may_record_in_full())
     failure.rerun = _rerun(failure)
     records.append((address, failure))
+    if family.plan.is_childs:  # Its parent may be the one to give up on it.
+        family.tell("throws", [each.to_json() for _, each in list(records)[-_MOST_TOLD:]])
     released_at = time.time()
     for catch in (catch for catch in wanting if catch.accepts_place(failure)):
         catch.hits += 1
@@ -131,7 +133,9 @@ def record_of(thrown: cxx.Thrown) -> Failure | None:
 def record_behind(python_message: str) -> Failure | None:
     """The latest throw whose message a Python exception repeats, perhaps from another process."""
     said = _TENSOR_TYPE.sub("", python_message)
-    fitting = [f for _, f in records if f.message[3:] and _TENSOR_TYPE.sub("", f.message) in said]
+    told = [Failure.from_json(each) for listed in family.heard("throws") for each in listed]
+    known = sorted([*told, *(failure for _, failure in records)], key=lambda each: each.time)
+    fitting = [f for f in known if f.message[3:] and _TENSOR_TYPE.sub("", f.message) in said]
     return max(reversed(fitting), key=lambda failure: len(failure.message), default=None)
 
 

@@ -1,20 +1,14 @@
-"""The order of work among the debuggers of one program.
-
-cuda-gdb cannot follow a child, so each child that uses torch gets a debugger of its own. They share
-a folder, through which they take turns at the terminal and at the -ex commands.
-"""
+"""The debuggers of one program take turns at the terminal and at the -ex commands."""
 
 from __future__ import annotations
 
 import fcntl
-import json
 import os
 import signal
 from contextlib import suppress
 from pathlib import Path
 
-from .. import paths
-from ..failures.failure import Failure
+import gdb
 
 
 class Turns:
@@ -23,6 +17,7 @@ class Turns:
     def __init__(self, commands: list[str]) -> None:
         self._commands = commands
         self.done = 0
+        self.is_taken = False
 
     def next_command(self) -> str | None:
         if self.done == len(self._commands):
@@ -36,53 +31,79 @@ class Turns:
     def release(self) -> None:
         pass
 
+    def count(self) -> int:
+        """The commands that have been taken, by any debugger."""
+        return self.done
+
 
 class SharedTurns(Turns):
     def __init__(self, commands: list[str], folder: str) -> None:
         super().__init__(commands)
-        self._folder = Path(folder)
-        self._lock = os.open(self._folder / "turn", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+        self._lock = os.open(Path(folder, "turn"), os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+        self._holder = Path(folder, "holder")
+
+    def count(self) -> int:
+        return os.fstat(self._lock).st_size  # A byte for each.
 
     def next_command(self) -> str | None:
-        self.done = os.fstat(self._lock).st_size  # A byte for each command that has been taken.
+        self.done = self.count()
         command = super().next_command()
         os.ftruncate(self._lock, self.done)
         return command
 
     def take(self) -> None:
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        if self.is_taken:
+            return
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with suppress(OSError, ValueError):  # By stopping, this one has taken the terminal.
+                _bring_forward(int(self._holder.read_text()))
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            _bring_forward(os.getpgrp())
+        self.is_taken = True
+        with suppress(OSError):
+            self._holder.write_text(str(os.getpgrp()))
 
     def release(self) -> None:
+        self.is_taken = False
         fcntl.flock(self._lock, fcntl.LOCK_UN)
 
-    def hold(self, pid: int, is_child: bool) -> None:
-        """Say that this debugger holds the process, which a fork waits for."""
-        file = self._folder / f"{'process' if is_child else 'first'}-{pid}"
-        with suppress(OSError):
-            if self._folder.exists() and not file.exists():
-                paths.write_atomically(file, str(os.getpid()).encode())
 
-    @property
-    def has_others(self) -> bool:
-        return any(self._folder.glob("process-*"))
+class BackgroundTurns(SharedTurns):
+    """For a debugger that attaches to a child. Between its turns it has no terminal.
 
-    def end_all(self, status: int, failure: Failure | None) -> None:
-        """End the whole program, and leave the outcome for the first debugger."""
-        outcome = {"status": status, "failure": failure and failure.to_json()}
-        with suppress(OSError):
-            paths.write_atomically(self._folder / "outcome", json.dumps(outcome).encode())
-            self.kill_processes()
+    Otherwise it would set the terminal's modes and owner at each of the child's events.
+    """
 
-    def outcome(self) -> tuple[int, Failure | None] | None:
-        with suppress(OSError):
-            found = json.loads((self._folder / "outcome").read_bytes())
-            return found["status"], found["failure"] and Failure.from_json(found["failure"])
-        return None
+    def __init__(self, commands: list[str], folder: str) -> None:
+        super().__init__(commands, folder)
+        self._terminal, self._silence = os.dup(0), os.pipe()[0]
+        self._lender = 0
+        os.dup2(self._silence, 0)
+        gdb.events.before_prompt.connect(lambda *_: self._claim())  # A call gives it away.
 
-    def kill_processes(self) -> None:
-        """Each goes only if the debugger that announced it still holds it: ids are reused."""
-        for file in [*self._folder.glob("process-*"), *self._folder.glob("first-*")]:
-            pid = int(file.name.partition("-")[2])
+    def take(self) -> None:
+        if not self.is_taken:
+            super().take()
+            os.dup2(self._terminal, 0)
             with suppress(OSError):
-                if f"TracerPid:\t{file.read_text()}\n" in Path(f"/proc/{pid}/status").read_text():
-                    os.kill(pid, signal.SIGKILL)
+                self._lender = os.tcgetpgrp(0)
+            self._claim()
+
+    def _claim(self) -> None:
+        if self.is_taken:
+            _bring_forward(os.getpgrp())
+
+    def release(self) -> None:
+        if self.is_taken:
+            _bring_forward(self._lender)
+            os.dup2(self._silence, 0)
+        super().release()
+
+
+def _bring_forward(group: int) -> None:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+    with suppress(OSError):
+        os.tcsetpgrp(0, group)
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from typing import Callable
+from typing import NamedTuple
 
 import gdb
 
 from .. import locations
 from ..errors import Error
-from . import children, cuda, output, process, symbols
+from . import cuda, family, output, process, symbols
 from .watchers import Watcher
 
-is_wanted: Callable[[], bool] = lambda: True  # noqa: E731  # Not if other debuggers have a share.
-
-_resolved: set[int] = set()  # In any process.
 _faults_at_start = 0
 _started_children = False
+
+
+class _Account(NamedTuple):
+    """Among those of several processes, the greatest says the most."""
+
+    is_resolved: bool
+    extensions: int
+    cause: str
 
 
 def _faults_of_children() -> int:
@@ -39,42 +44,55 @@ _watcher = Watcher("_exit", _exiting)
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:
     global _faults_at_start, _started_children
     is_libc = os.path.basename(event.new_objfile.filename or "").startswith("libc.so")
-    if is_libc and process.is_local() and process.interpreter():
+    if is_libc and process.is_local() and (process.interpreter() or family.plan.shared):
         _faults_at_start, _started_children = _faults_of_children(), False
         _watcher.start()
 
 
-def _modified(breakpoint: gdb.Breakpoint) -> None:
-    if not breakpoint.pending and gdb.selected_inferior().num != 1:
-        _resolved.add(breakpoint.number)
+def _is_waiting(breakpoint: gdb.Breakpoint) -> bool:
+    is_untried = breakpoint.pending or not breakpoint.condition
+    return breakpoint.enabled and not breakpoint.hit_count and is_untried
 
 
-def _waiting() -> list[gdb.Breakpoint]:
-    code = (
-        b for b in gdb.breakpoints() if b.visible and b.type == gdb.BP_BREAKPOINT and b.location
-    )
-    return [b for b in code if b.enabled and not b.hit_count and (b.pending or not b.condition)]
+def _accounts(has_lost_children: bool) -> dict[str, _Account]:
+    """Of each place that this process did not stop at."""
+    code = (b for b in gdb.breakpoints() if b.visible and b.type == gdb.BP_BREAKPOINT)
+    waiting = [b for b in code if b.location and _is_waiting(b)]
+    loaded = list(symbols.extensions()) if waiting else []
+    uses_python = any("python" in os.path.basename(o.filename or "") for o in gdb.objfiles())
+    can_explain = (loaded or uses_python or has_lost_children) and not family.plan.is_worker
+    folders = [os.getcwd(), *_site_folders()]
+    run = locations.Run(loaded, folders, cuda.is_cuda_gdb(), has_lost_children)
+    return {
+        str(b.location): _Account(
+            not b.pending,
+            len(loaded),
+            (can_explain and locations.explain(str(b.location), not b.pending, run)) or "",
+        )
+        for b in waiting
+    }
 
 
 def _exited(event: gdb.ExitedEvent) -> None:
-    waiting = _waiting()
-    uses_python = any("python" in os.path.basename(o.filename or "") for o in gdb.objfiles())
-    if not (is_wanted() and waiting and hasattr(event, "exit_code") and event.inferior.num == 1):
-        return
+    if event.inferior.num != 1 or not any(each.visible for each in gdb.breakpoints()):
+        return family.tell("breakpoints", {})
     with suppress(gdb.error, Error, OSError):
-        loaded = list(symbols.extensions())
-        if not (loaded or uses_python):
-            return
-        folders = [os.getcwd(), *_site_folders()]
-        has_lost_children = _started_children and not children.is_following
-        run = locations.Run(loaded, folders, cuda.is_cuda_gdb(), has_lost_children)
-        for breakpoint in waiting:
-            location = str(breakpoint.location)
-            is_resolved = not breakpoint.pending or breakpoint.number in _resolved
-            cause = locations.explain(location, is_resolved, run)
-            if cause:
-                state = "was never hit" if is_resolved else "never resolved"
-                output.note(f"breakpoint {breakpoint.number} ({location}) {state}: {cause}")
+        if family.plan.is_childs:
+            return family.tell("breakpoints", _accounts(_started_children))
+        told = family.heard("breakpoints")
+        own = _accounts(_started_children and not told) if hasattr(event, "exit_code") else {}
+        for breakpoint in gdb.breakpoints():
+            place = str(breakpoint.location)
+            asked = told if place in map(_place_of, family.plan.breakpoints) else []
+            if place in own and all(place in each for each in asked):
+                best = max([own[place], *(_Account(*each[place]) for each in asked)])
+                state = "was never hit" if best.is_resolved else "never resolved"
+                if best.cause:
+                    output.note(f"breakpoint {breakpoint.number} ({place}) {state}: {best.cause}")
+
+
+def _place_of(request: str) -> str:
+    return request.partition(" if ")[0].strip()
 
 
 def _site_folders() -> list[str]:
@@ -88,4 +106,3 @@ def _site_folders() -> list[str]:
 def register() -> None:
     gdb.events.new_objfile.connect(_objfile_added)
     gdb.events.exited.connect(_exited)
-    gdb.events.breakpoint_modified.connect(_modified)

@@ -10,8 +10,6 @@ import gdb
 from ..errors import Error
 from . import caches, calls, symbols
 
-_all: list[Watcher] = []
-
 
 class Watcher:
     """`hit` runs at the function's entry, and says whether the program is to stop."""
@@ -19,7 +17,6 @@ class Watcher:
     def __init__(self, function: str, hit: Callable[[], bool]) -> None:
         self._function, self._hit = function, hit
         self._breakpoint: gdb.Breakpoint | None = None
-        _all.append(self)
 
     def start(self) -> None:
         if self._breakpoint is None and symbols.address_of(self._function):
@@ -33,16 +30,3 @@ class Watcher:
                 caches.forget_stop()
                 return self._hit()
         return False
-
-
-def drop_unplaced() -> None:
-    """The debugger disables, and complains of, one whose function was only in a child that left."""
-    unplaced = [watcher for watcher in _all if watcher._breakpoint]
-    for inferior in gdb.inferiors():
-        for thread in inferior.threads()[:1] if unplaced else ():
-            thread.switch()
-            unplaced = [each for each in unplaced if not symbols.address_of(each._function)]
-    for watcher in unplaced:
-        assert watcher._breakpoint
-        watcher._breakpoint.delete()
-        watcher._breakpoint = None

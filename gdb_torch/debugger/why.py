@@ -12,7 +12,7 @@ import gdb
 from ..errors import Error
 from ..failures import text
 from ..failures.failure import Failure
-from . import evidence, output, process, python, settings, stops, throws, worker
+from . import evidence, family, output, process, python, settings, stops, throws, worker
 from .watchers import Watcher
 
 _RECENT_SECONDS = 2
@@ -97,16 +97,12 @@ def _python_gave_up(name: str, message: str) -> None:
 
 def _exited(event: gdb.ExitedEvent) -> None:
     """multiprocessing prints a child's traceback itself, and ends the child with status 1."""
-    if event.inferior.num != 1 and getattr(event, "exit_code", 0) == 1 and settings.why.value:
-        own = (f for _, f in reversed(throws.records) if f.pid == event.inferior.pid)
-        last = next(own, None)
-        is_latest = last and last is throws.records[-1][1]
-        if (
-            last
-            and time.time() - (throws.released_at if is_latest else last.time) < _RECENT_SECONDS
-        ):
-            how = f"process {last.pid} threw it just before it exited with status 1"
-            announce(stops.recalled(last, how))
+    has_failed = family.plan.is_childs and getattr(event, "exit_code", 0) == 1
+    is_recent = throws.records and time.time() - throws.released_at < _RECENT_SECONDS
+    if has_failed and is_recent and settings.why.value and not latest:
+        last = throws.records[-1][1]
+        how = f"process {last.pid} threw it just before it exited with status 1"
+        announce(stops.recalled(last, how))
 
 
 def _objfile_added(event: gdb.NewObjFileEvent) -> None:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from .. import paths
 from ..errors import Error
-from ..plan import WATCH
 from .patching import Patcher
 
 if TYPE_CHECKING:
@@ -153,7 +152,7 @@ class _UnderDebugger(watch):
             print("gdb-torch: --watch saw no call of a known rasterizer", file=sys.stderr)
 
 
-def start_under_debugger() -> None:
-    watcher = _UnderDebugger(json.loads(os.environ[WATCH])).__enter__()
+def start_under_debugger(wanted: str) -> None:
+    watcher = _UnderDebugger(json.loads(wanted)).__enter__()
     assert isinstance(watcher, _UnderDebugger)
     atexit.register(watcher.finish)

@@ -1,4 +1,4 @@
-"""Starts `run --watch`, and gives the Python children of cuda-gdb's program their own debuggers.
+"""Starts `run --watch`, and gives the program's Python children their own debuggers.
 
 It runs in the user's interpreter, where gdb-torch may not be installed.
 """
@@ -7,13 +7,15 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_SHARED = os.environ.get("GDB_TORCH_SESSION", "")
+_VARIABLES = ("GDB_TORCH_SESSION", "GDB_TORCH_STARTUP", "GDB_TORCH_WATCH")  # See plan.py.
+_OWN = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+_SHARED = _OWN.get("GDB_TORCH_SESSION", "")
 _HELPERS = ("pip", "compileall", "venv", "setup.py", "ninja", "cmake", "tensorboard", "wandb")
 
 
-def _is_traced() -> bool:
-    with open("/proc/self/status") as status:
-        return "TracerPid:\t0\n" not in status.read()
+def _tracer() -> int:
+    with open("/proc/self/status", "rb") as status:
+        return int(status.read().partition(b"TracerPid:")[2].split()[0])
 
 
 def _allow_tracing(pid: int) -> None:
@@ -33,25 +35,61 @@ def _may_use_torch(arguments: "list[str]") -> bool:
 
 
 def _command(role: str) -> "list[str]":
-    with open(os.path.join(_SHARED, role), "rb") as file:
-        return os.fsdecode(file.read()).split("\0")
+    """Empty if the role is not wanted, or the program has ended."""
+    try:
+        with open(os.path.join(_SHARED, role), "rb") as file:
+            return os.fsdecode(file.read()).split("\0")
+    except OSError:
+        return []
 
 
-def _restart_under_debugger() -> None:
-    """Nothing of the program has run yet, so it can begin again."""
+def _find_debugger() -> None:
     with open("/proc/self/cmdline", "rb") as file:
         arguments = os.fsdecode(file.read()).split("\0")[:-1]
-    if _may_use_torch(arguments) and not _is_traced():
-        command = [*_command("program"), sys.executable, *arguments[1:]]
-        os.execv(command[0], command)
+    if _may_use_torch(arguments) and not _tracer():
+        command = _command("restart")
+        if command:  # Nothing of the program has run yet, so it can begin again.
+            os.execv(command[0], [*command, sys.executable, *arguments[1:]])
+        _attach("attach", *arguments[1:])
+    _allow_tracing(_tracer())  # For the worker, which is the debugger's child.
 
 
-def _attach_to_fork(_: object) -> None:
+def _attach(role: str, *arguments: str) -> None:
     import subprocess
 
-    if os.path.exists(os.path.join(_SHARED, "fork")):
+    command = _command(role)
+    if command and not _tracer():
         _allow_tracing(-1)  # Its debugger leaves the family, so that wait() never meets it.
-        subprocess.run([*_command("fork"), str(os.getpid())], stdin=subprocess.DEVNULL)
+        subprocess.run([*command, *arguments], stdin=subprocess.DEVNULL)
+        _allow_tracing(_tracer())
+
+
+def _hide() -> None:
+    """The program sees its own environment, and its children still get ours."""
+    import functools
+    import subprocess
+
+    search = os.environ.pop("PYTHONPATH", _HERE).split(os.pathsep)
+    if search != [_HERE]:
+        os.environ["PYTHONPATH"] = os.pathsep.join(entry for entry in search if entry != _HERE)
+    for name in _OWN:
+        del os.environ[name]
+    for name, value in _leading_here(os.environ.get("PYTHONPATH")).items():
+        os.putenv(name, value)
+    start = subprocess.Popen.__init__
+
+    @functools.wraps(start)
+    def start_with_ours(*arguments, env=None, **options):  # type: ignore[no-untyped-def]
+        if env is not None:
+            given = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+            options["env"] = {**given, **_leading_here(given.get("PYTHONPATH"))}
+        start(*arguments, **options)
+
+    subprocess.Popen.__init__ = start_with_ours  # type: ignore[method-assign]
+
+
+def _leading_here(search: "str | None") -> "dict[str, str]":
+    return {**_OWN, "PYTHONPATH": _HERE if search is None else _HERE + os.pathsep + search}
 
 
 def _load_package() -> None:
@@ -69,15 +107,16 @@ def _load_package() -> None:
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     if os.path.isdir(_SHARED):
-        _restart_under_debugger()
-        _allow_tracing(os.getppid())  # For the worker, which is the debugger's child too.
-        if os.path.exists(os.path.join(_SHARED, "fork")):
+        _find_debugger()
+        if _command("fork"):
             import multiprocessing.util
 
-            multiprocessing.util.register_after_fork(sys, _attach_to_fork)
-    if os.environ.get("GDB_TORCH_WATCH"):
+            multiprocessing.util.register_after_fork(sys, lambda _: _attach("fork"))
+    _hide()
+    if "GDB_TORCH_WATCH" in _OWN:
         _load_package()
-        __import__("gdb_torch.target.watching", fromlist=["_"]).start_under_debugger()
+        watching = __import__("gdb_torch.target.watching", fromlist=["_"])
+        watching.start_under_debugger(_OWN["GDB_TORCH_WATCH"])
     own = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")  # The one that this file hides.

@@ -1,0 +1,27 @@
+"""Makes a second `run` start the shell script or shim again, and not what that last executed."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from contextlib import suppress
+
+import gdb
+
+_wrapper = ""
+
+
+def go_through(wrapper: str) -> None:
+    global _wrapper
+    _wrapper = wrapper
+    gdb.execute(f"define hook-run\npython __import__('sys').modules['{__name__}'].rewind()\nend")
+
+
+def rewind() -> None:
+    if os.path.realpath(gdb.selected_inferior().progspace.filename or "") != os.path.realpath(
+        _wrapper
+    ):
+        with gdb.with_parameter("confirm", False):
+            with suppress(gdb.error):
+                gdb.execute("kill", to_string=True)
+            gdb.execute(f"file {shlex.quote(_wrapper)}", to_string=True)
