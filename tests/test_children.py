@@ -1,12 +1,15 @@
 """Cases A6 and C4: breakpoints, catches and failures in child processes."""
 
 import os
+import re
 import shutil
+import signal
+import subprocess
 import sys
 
 import pexpect
 import pytest
-from harness import GDB, GDB_TORCH, debug, ex, last_json
+from harness import GDB, GDB_TORCH, debug, ends, ex, last_json, run
 
 PROGRAM = """
 import multiprocessing, os, subprocess, sys
@@ -34,7 +37,7 @@ if __name__ == "__main__":
 """
 WAYS = {
     "system": "os.system(f'cd / && {sys.executable} {__file__} child; true')",
-    "subprocess": "subprocess.run([sys.executable, __file__, 'child'], capture_output=True)",
+    "subprocess": "subprocess.run([sys.executable, __file__, 'child'], stdout=-1, env=os.environ)",
     "spawn": "start('spawn')",
     "fork": "start('fork')",
     "DataLoader": "list(torch.utils.data.DataLoader(Data(), num_workers=2))",
@@ -112,10 +115,128 @@ def test_unrelated_children_run_untraced(tmp_path):
     assert r"TracerPid:\t0\n" in finished.stdout and finished.returncode == 3
 
 
-def test_a_child_may_outlive_the_program(tmp_path):
-    child = "import time; time.sleep(1); print('still here')"
-    script = f"import subprocess, sys; subprocess.Popen([sys.executable, '-c', {child!r}])"
-    assert "still here" in debug(script=script).stdout
+CROWD = """
+import multiprocessing, os, subprocess, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+
+def busy(status):
+    threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+    os._exit(status)
+
+def shell(status):
+    try:
+        subprocess.call(["/no such program"])
+    except FileNotFoundError:
+        return subprocess.call([["sh", "bash"][status % 2], "-c", f"echo | cat >&-; exit {status}"])
+
+if sys.argv[1:]:
+    print(os.getpid(), os.getppid(), sorted(os.environ), flush=True)
+    time.sleep(60)
+with ThreadPoolExecutor(4) as pool:
+    seen = [*pool.map(shell, range(40)), *(os.system(f"exit {n}") for n in range(10))]
+forks = [multiprocessing.get_context("fork").Process(target=busy, args=(n,)) for n in range(4)]
+for fork in forks:
+    fork.start()
+seen += [fork.join() or fork.exitcode for fork in forks]
+child = subprocess.Popen([sys.executable, __file__, "child"], stdout=-1, env={"LANG": "C.UTF-8"})
+pid, parent, names = child.stdout.readline().decode().split(maxsplit=2)
+child.terminate()
+print("seen", seen, int(pid) == child.pid, int(parent) == os.getpid(), names.strip(), child.wait())
+"""
+
+
+def test_a_crowd_of_children_behaves_as_with_no_debugger(tmp_path):
+    (tmp_path / "crowd.py").write_text(CROWD)
+    (alone,) = re.findall("seen .*", run(sys.executable, tmp_path / "crowd.py").stdout)
+    finished = debug(script=tmp_path / "crowd.py")
+    assert alone in finished.stdout and finished.returncode == 0
+
+
+def test_a_child_outlives_the_program_without_its_debugger(tmp_path):
+    (tmp_path / "child.py").write_text(
+        "import gdb_torch, time\n"
+        "print(gdb_torch.is_debugged(), flush=True)\n"
+        "while gdb_torch.is_debugged(): time.sleep(0.05)\n"
+        "import sys; sys.stderr.write('still here')"
+    )
+    script = """
+        import subprocess, sys
+        print(subprocess.Popen([sys.executable, "child.py"], stdout=-1).stdout.readline())
+    """
+    finished = debug(script=script, cwd=tmp_path)
+    assert "b'True" in finished.stdout and "still here" in finished.stdout
+    assert finished.returncode == 0
+
+
+@pytest.fixture
+def through_shell(tmp_path):
+    """A shell script that runs this Python code as its child."""
+
+    def write(code):
+        (tmp_path / "job.py").write_text(code)
+        (tmp_path / "job.sh").write_text(f"{sys.executable} {tmp_path}/job.py; exit $?")
+        return tmp_path / "job.sh"
+
+    return write
+
+
+WAITING = """
+import os, time
+def waiting():
+    print("waiting", os.getpid(), flush=True)
+    time.sleep(200)
+waiting()
+"""
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGKILL])
+def test_a_child_ends_with_the_first_debugger(through_shell, tmp_path, sent):
+    command = [*GDB_TORCH, "run", "--debugger", GDB, "--batch", "--", "sh", through_shell(WAITING)]
+    options = {"stdin": subprocess.DEVNULL, "env": {**os.environ, "TMPDIR": str(tmp_path)}}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as debugger:
+        child = next(line for line in debugger.stdout if line.startswith("waiting")).split()[1]
+        debugger.send_signal(sent)
+        assert ends(child)
+
+
+def test_ctrl_c_stops_the_child_and_leaving_ends_all(through_shell):
+    command = [*GDB_TORCH, "run", "--debugger", GDB, "--", "sh", str(through_shell(WAITING))]
+    options = {"encoding": "utf-8", "timeout": 60, "env": {**os.environ, "TERM": "dumb"}}
+    with pexpect.spawn(command[0], command[1:], cwd="/", **options) as terminal:
+        terminal.expect(r"waiting (\d+)\s")
+        child = terminal.match[1]
+        terminal.sendintr()
+        terminal.expect(rf"at the stop of the child process, {child}(?s:.*)gdb\) ")
+        terminal.sendline("torch-bt")
+        terminal.expect("python  waiting")
+        terminal.sendline("with confirm off -- quit")
+        terminal.expect(pexpect.EOF)
+    assert ends(child)
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "line"),
+    [("raise KeyError('lost')", [], "KeyError: lost"), (WAITING, ["--hang-after", "5"], "waiting")],
+    ids=["failure", "hang"],
+)
+def test_the_report_of_a_script_tells_of_its_child(through_shell, tmp_path, code, options, line):
+    finished = debug("--report", tmp_path, *options, script=through_shell(code), python="sh")
+    assert finished.returncode == 1 and line in run(*GDB_TORCH, "report", tmp_path).stdout
+
+
+def test_a_misspelt_breakpoint_is_explained_once(program, tmp_path):
+    script = program("DataLoader", "pass")
+    (tmp_path / "job.sh").write_text(f"{sys.executable} {script}; true")
+    output = debug("-b", "errors::check_row", script=tmp_path / "job.sh", python="sh").stdout
+    (line,) = re.findall("never resolved.*", output)
+    assert line.endswith("near matches: check_rows")
+
+
+def test_stepping_stays_in_one_worker(program):
+    commands = ex(*["print points", "next", "print points", "continue"] * 2)
+    script = program("DataLoader", "ops.check_rows(points + _[1], 2)")
+    output = debug("-b", "errors::check_rows", *commands, script=script).stdout
+    assert "".join(re.findall(r"\$\d = Tensor.*\{(\d)", output)) in ("0011", "1100")
 
 
 def test_children_can_be_left_alone(program):

@@ -58,6 +58,10 @@ def test_the_demo_works_once_installed(request, tmp_path, repository, rasterizer
     assert "Python-level repr of cov3D_precomp:\ntensor([[" in output
     assert "cov3D_precomp is not positive definite for 36 Gaussians" in output
 
+    (tmp_path / "job.py").write_text("import gdb_torch; print('held:', gdb_torch.is_debugged())")
+    replacing = ["sh", "-c", f"PYTHONPATH=/ {python} {tmp_path}/job.py; true"]
+    assert "held: True" in succeed(python, "-m", "gdb_torch", "run", "--batch", "--", *replacing)
+
 
 def test_without_rights_the_install_line_is_printed(tmp_path):
     for name, text in {"id": "echo 1000", "apt-get": "exit 9", "c++": ""}.items():

@@ -23,7 +23,8 @@ def attach(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], 
     if cuda.is_cuda_gdb():
         return _await(plan, on_done, on_failure)
     try:
-        gdb.execute(f"attach {plan.attach}", to_string=plan.is_childs)
+        with gdb.with_parameter("suppress-cli-notifications", plan.is_childs):
+            gdb.execute(f"attach {plan.attach}", to_string=plan.is_childs)
     except gdb.error as error:
         return on_failure(f"{error} {_ADVICE}")
     on_done()

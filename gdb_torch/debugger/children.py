@@ -1,4 +1,4 @@
-"""What the debuggers of a program and its children do for each other."""
+"""What one of a program's debuggers asks of the others. serving.py answers."""
 
 from __future__ import annotations
 
@@ -13,10 +13,7 @@ import gdb
 
 from ..failures.failure import Failure
 from ..failures.threads import Thread
-from . import background, caches, family, interludes, stacks, why
-
-_STACKS, _STACKS_NAME = 62, "SIG62"  # A real-time signal that the program never sees.
-_POLL_SECONDS = 0.5
+from . import caches, family, interludes
 
 is_interrupted_on_request: Callable[[], bool] = lambda: False  # noqa: E731
 
@@ -29,11 +26,18 @@ def threads() -> list[Thread]:
     """Each child's debugger halts it for a moment, and takes its stacks."""
     family.forget("threads")
     asked = family.others()
-    for member in asked:
-        member.send(_STACKS)
+    family.tell("request", [family.STACKS, time.time()])
     family.wait_until(lambda: len(family.heard("threads")) >= sum(m.is_held for m in asked))
+    family.forget("request")
     found = (Thread.from_json(each) for told in family.heard("threads") for each in told)
     return [replace(thread, number=f"{thread.number} of process {thread.pid}") for thread in found]
+
+
+def let_go() -> None:
+    """What outlives the program does so without a debugger, if one can detach from it."""
+    family.tell("request", [family.DETACH, time.time()])
+    family.wait_until(lambda: not any(member.is_attached for member in family.others()))
+    family.heard("process")
 
 
 def send(number: int) -> None:
@@ -45,6 +49,9 @@ def end_all(status: int) -> None:
     """End the whole program, and leave its status for the first debugger."""
     family.tell("outcome", status)
     send(signal.SIGKILL)
+    if family.plan.attach:  # Otherwise leaving kills it.
+        with suppress(gdb.error), gdb.with_parameter("confirm", False):
+            gdb.execute("kill", to_string=True)
 
 
 def end_if_orphaned() -> None:
@@ -53,26 +60,8 @@ def end_if_orphaned() -> None:
         send(signal.SIGKILL)
 
 
-def _end_with_first_debugger() -> None:
-    """If that one is killed, its process dies with it, and so must this one."""
-    while family.is_debugger(family.plan.first_debugger):
-        time.sleep(_POLL_SECONDS)
-    if family.own and os.path.isdir(family.plan.shared):
-        family.own.send(signal.SIGKILL)
-
-
 def outcome() -> int | None:
     return next(iter(family.heard("outcome")), None)
-
-
-def let_go() -> None:
-    """What outlives the program does so without a debugger, if one can detach from it."""
-    for member in family.others():
-        with suppress(OSError):
-            if member.is_attached:
-                os.kill(member.debugger, signal.SIGTERM)
-    family.wait_until(lambda: not any(member.is_attached for member in family.others()))
-    family.heard("process")
 
 
 def _is_for_another() -> bool:
@@ -87,12 +76,8 @@ def _is_for_another() -> bool:
 
 
 def _stopped(event: gdb.StopEvent) -> None:
-    name = getattr(event, "stop_signal", "")
-    if name == _STACKS_NAME and family.plan.is_childs:
-        interludes.begin(
-            lambda: family.tell("threads", [each.to_json() for each in stacks.all_threads([])])
-        )
-    elif name == "SIGINT" and not is_interrupted_on_request() and _is_for_another():
+    is_ctrl_c = getattr(event, "stop_signal", "") == "SIGINT" and not is_interrupted_on_request()
+    if is_ctrl_c and _is_for_another():
         interludes.begin()
 
 
@@ -103,13 +88,6 @@ def _resumed() -> None:
 
 
 def follow() -> None:
-    """Call this before anything else listens for stops."""
-    if family.plan.is_childs:
-        gdb.execute(f"handle {_STACKS_NAME} stop nopass", to_string=True)
-        why.listeners.append(lambda failure: family.tell("failure", failure.to_json()))
-        background.start(_end_with_first_debugger)
-    if family.plan.is_worker:
-        with gdb.with_parameter("confirm", False):
-            gdb.execute("handle SIGINT nostop noprint nopass", to_string=True)
+    """Call this before the session listens for stops."""
     gdb.events.stop.connect(_stopped)
     caches.on_resume(_resumed)

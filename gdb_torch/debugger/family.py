@@ -14,6 +14,7 @@ from typing import Any, Callable
 from .. import paths
 from ..plan import Plan
 
+STACKS, DETACH = "stacks", "detach"  # What the first debugger may request of the others.
 _PATIENCE_SECONDS, _POLL_SECONDS = 20, 0.01
 
 
@@ -30,6 +31,10 @@ class Member:
         """Ids are reused, so a process counts only while its debugger traces it."""
         status = _status(self.pid)
         return f"TracerPid:\t{self.debugger}\n" in status and "(zombie)" not in status
+
+    @property
+    def is_running(self) -> bool:
+        return self.is_held and "(tracing stop)" not in _status(self.pid)
 
     def send(self, signal: int) -> None:
         with suppress(OSError):

@@ -18,6 +18,7 @@ from . import (
     interludes,
     output,
     restarts,
+    serving,
     stops,
     stubs,
     syscalls,
@@ -47,6 +48,8 @@ class _Session:
         self.has_stopped = self._has_begun = self._is_over = False
         kind = BackgroundTurns if plan.attach else SharedTurns
         self.turns = kind(plan.commands, plan.shared) if plan.shared else Turns(plan.commands)
+        if plan.is_childs:
+            serving.serve()
         if plan.report or plan.hang_after:
             Reporter(plan)
         gdb.events.exited.connect(self._exited)
@@ -87,6 +90,9 @@ class _Session:
             gdb.events.before_prompt.connect(lambda *_: self.finish())
         if self.status and not (self.plan.is_childs or why.latest):
             why.latest = min(children.failures(), key=lambda each: each.time, default=None)
+        if not self.plan.is_childs and family.others():
+            self.turns.take()  # A child may be at its own prompt.
+            children.let_go()
 
     def _leaving(self, event: gdb.GdbExitingEvent) -> None:
         """To leave any of the debuggers at a stop is to end the whole program."""

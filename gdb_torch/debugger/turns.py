@@ -5,10 +5,17 @@ from __future__ import annotations
 import fcntl
 import os
 import signal
+import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import gdb
+
+from . import background, family, output
+
+_POLL_SECONDS = 0.1
+_KEPT_SECONDS = 1  # A turn outlasts a resume by this much, so that stepping stays in one process.
 
 
 class Turns:
@@ -39,35 +46,72 @@ class Turns:
 class SharedTurns(Turns):
     def __init__(self, commands: list[str], folder: str) -> None:
         super().__init__(commands)
-        self._lock = os.open(Path(folder, "turn"), os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
-        self._holder = Path(folder, "holder")
+        self._file = os.open(Path(folder, "turn"), os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+        self._holder = Path(folder, "holder")  # The process group of the last to have the turn.
+        self._changing = threading.RLock()
+        self._released_at = 0.0
+        self._is_tended = False
 
     def count(self) -> int:
-        return os.fstat(self._lock).st_size  # A byte for each.
+        return os.fstat(self._file).st_size  # A byte for each.
 
     def next_command(self) -> str | None:
         self.done = self.count()
         command = super().next_command()
-        os.ftruncate(self._lock, self.done)
+        os.ftruncate(self._file, self.done)
         return command
 
     def take(self) -> None:
-        if self.is_taken:
-            return
+        with self._changing:
+            if self.is_taken:
+                return
+            has_waited = self._lock()
+            self.is_taken, is_new = True, self._last_holder() != os.getpgrp()
+            with suppress(OSError):
+                self._holder.write_text(str(os.getpgrp()))
+            self._enter()
+        if not self._is_tended:
+            self._is_tended = True
+            background.start(self._tend)
+        pid = gdb.selected_inferior().pid
+        if pid and (has_waited or (is_new and family.plan.is_childs)):
+            kind = "child" if family.plan.is_childs else "first"
+            output.note(f"at the stop of the {kind} process, {pid}")
+        if has_waited:
+            with suppress(gdb.error):
+                gdb.execute("frame")
+
+    def _lock(self) -> bool:
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            with suppress(OSError, ValueError):  # By stopping, this one has taken the terminal.
-                _bring_forward(int(self._holder.read_text()))
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
-            _bring_forward(os.getpgrp())
-        self.is_taken = True
-        with suppress(OSError):
-            self._holder.write_text(str(os.getpgrp()))
+            _bring_forward(self._last_holder())  # By stopping, this one has taken the terminal.
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            return True
+        return False
+
+    def _last_holder(self) -> int:
+        with suppress(OSError, ValueError):
+            return int(self._holder.read_text())
+        return 0
+
+    def _enter(self) -> None:
+        _bring_forward(os.getpgrp())
 
     def release(self) -> None:
-        self.is_taken = False
-        fcntl.flock(self._lock, fcntl.LOCK_UN)
+        with self._changing:
+            if self.is_taken:
+                self.is_taken, self._released_at = False, time.monotonic()
+
+    def _tend(self) -> None:
+        while True:
+            time.sleep(_POLL_SECONDS)
+            with self._changing, suppress(OSError):
+                self._check()
+
+    def _check(self) -> None:
+        if not self.is_taken and time.monotonic() - self._released_at > _KEPT_SECONDS:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
 
 
 class BackgroundTurns(SharedTurns):
@@ -81,25 +125,31 @@ class BackgroundTurns(SharedTurns):
         self._terminal, self._silence = os.dup(0), os.pipe()[0]
         self._lender = 0
         os.dup2(self._silence, 0)
-        gdb.events.before_prompt.connect(lambda *_: self._claim())  # A call gives it away.
+        gdb.events.before_prompt.connect(self._prompting)
 
-    def take(self) -> None:
-        if not self.is_taken:
-            super().take()
-            os.dup2(self._terminal, 0)
-            with suppress(OSError):
-                self._lender = os.tcgetpgrp(0)
-            self._claim()
+    def _enter(self) -> None:
+        os.dup2(self._terminal, 0)
+        with suppress(OSError):
+            self._lender = os.tcgetpgrp(0)
+        super()._enter()
 
-    def _claim(self) -> None:
+    def _prompting(self, _event: object = None) -> None:
+        """A call into the process gives the terminal away."""
         if self.is_taken:
             _bring_forward(os.getpgrp())
 
+    def _check(self) -> None:
+        """So does the first debugger, whenever it resumes."""
+        super()._check()
+        if self.is_taken and os.tcgetpgrp(0) == self._lender:
+            _bring_forward(os.getpgrp())
+
     def release(self) -> None:
-        if self.is_taken:
-            _bring_forward(self._lender)
-            os.dup2(self._silence, 0)
-        super().release()
+        with self._changing:
+            if self.is_taken:
+                _bring_forward(self._lender)
+                os.dup2(self._silence, 0)
+            super().release()
 
 
 def _bring_forward(group: int) -> None:

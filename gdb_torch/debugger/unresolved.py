@@ -49,6 +49,10 @@ def _objfile_added(event: gdb.NewObjFileEvent) -> None:
         _watcher.start()
 
 
+def _uses_python() -> bool:
+    return any("python" in os.path.basename(each.filename or "") for each in gdb.objfiles())
+
+
 def _is_waiting(breakpoint: gdb.Breakpoint) -> bool:
     is_untried = breakpoint.pending or not breakpoint.condition
     return breakpoint.enabled and not breakpoint.hit_count and is_untried
@@ -59,8 +63,7 @@ def _accounts(has_lost_children: bool) -> dict[str, _Account]:
     code = (b for b in gdb.breakpoints() if b.visible and b.type == gdb.BP_BREAKPOINT)
     waiting = [b for b in code if b.location and _is_waiting(b)]
     loaded = list(symbols.extensions()) if waiting else []
-    uses_python = any("python" in os.path.basename(o.filename or "") for o in gdb.objfiles())
-    can_explain = (loaded or uses_python or has_lost_children) and not family.plan.is_worker
+    can_explain = (loaded or _uses_python() or has_lost_children) and not family.plan.is_worker
     folders = [os.getcwd(), *_site_folders()]
     run = locations.Run(loaded, folders, cuda.is_cuda_gdb(), has_lost_children)
     return {
@@ -78,9 +81,11 @@ def _exited(event: gdb.ExitedEvent) -> None:
         return family.tell("breakpoints", {})
     with suppress(gdb.error, Error, OSError):
         if family.plan.is_childs:
-            return family.tell("breakpoints", _accounts(_started_children))
+            return family.tell("breakpoints", _accounts(False))
         told = family.heard("breakpoints")
-        own = _accounts(_started_children and not told) if hasattr(event, "exit_code") else {}
+        is_followed = family.plan.shared and (told or _uses_python())
+        has_lost_children = _started_children and not is_followed
+        own = _accounts(has_lost_children) if hasattr(event, "exit_code") else {}
         for breakpoint in gdb.breakpoints():
             place = str(breakpoint.location)
             asked = told if place in map(_place_of, family.plan.breakpoints) else []
