@@ -49,7 +49,7 @@ class _Session:
         kind = BackgroundTurns if plan.attach else SharedTurns
         self.turns = kind(plan.commands, plan.shared) if plan.shared else Turns(plan.commands)
         if plan.is_childs:
-            serving.serve()
+            self.turns.on_taking = serving.Server().speak
         if plan.report or plan.hang_after:
             Reporter(plan)
         gdb.events.exited.connect(self._exited)

@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Callable
 
 import gdb
 
@@ -25,6 +26,7 @@ class Turns:
         self._commands = commands
         self.done = 0
         self.is_taken = False
+        self.on_taking: Callable[[], None] = lambda: None
 
     def next_command(self) -> str | None:
         if self.done == len(self._commands):
@@ -77,9 +79,7 @@ class SharedTurns(Turns):
         if pid and (has_waited or (is_new and family.plan.is_childs)):
             kind = "child" if family.plan.is_childs else "first"
             output.note(f"at the stop of the {kind} process, {pid}")
-        if has_waited:
-            with suppress(gdb.error):
-                gdb.execute("frame")
+        self.on_taking()
 
     def _lock(self) -> bool:
         try:
