@@ -9,7 +9,7 @@ from typing import Callable
 import gdb
 
 from ..plan import Plan
-from . import cuda, lazy
+from . import cuda, lazy, parameters
 
 _PATIENCE_SECONDS = 60
 _ADVICE = 'In a container, add --cap-add=SYS_PTRACE; or start the program with "gdb-torch run"'
@@ -23,7 +23,7 @@ def attach(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], 
     if cuda.is_cuda_gdb():
         return _await(plan, on_done, on_failure)
     try:
-        with gdb.with_parameter("suppress-cli-notifications", plan.is_childs):
+        with parameters.changed("suppress-cli-notifications", plan.is_childs):
             gdb.execute(f"attach {plan.attach}", to_string=plan.is_childs)
     except gdb.error as error:
         return on_failure(f"{error} {_ADVICE}")

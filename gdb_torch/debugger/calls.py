@@ -9,7 +9,7 @@ from typing import Iterator
 import gdb
 
 from ..errors import Unavailable
-from . import cuda, frames, process, settings
+from . import cuda, frames, parameters, process, settings
 
 _ALLOCATOR = ("malloc", "_int_free", "_int_realloc", "_int_memalign", "calloc", "sysmalloc")
 _DEVICE_RESUMES = "cuda device_resume_on_cpu_dynamic_function_call"
@@ -49,14 +49,14 @@ def calling(others_run: bool = False) -> Iterator[None]:
     refuse_unsafe_stop()
     with ExitStack() as stack:
         stack.enter_context(frames.selection_kept())
-        stack.enter_context(gdb.with_parameter("language", "c"))
-        stack.enter_context(gdb.with_parameter("unwindonsignal", True))
+        stack.enter_context(parameters.changed("language", "c"))
+        stack.enter_context(parameters.changed("unwindonsignal", True))
         if cuda.is_cuda_gdb():  # It cannot hold the other threads, but it can hold the device.
             with suppress(gdb.error, RuntimeError):
-                stack.enter_context(gdb.with_parameter(_DEVICE_RESUMES, others_run))
+                stack.enter_context(parameters.changed(_DEVICE_RESUMES, others_run))
         else:
             locking = "off" if others_run else "on"
-            stack.enter_context(gdb.with_parameter("scheduler-locking", locking))
+            stack.enter_context(parameters.changed("scheduler-locking", locking))
         for breakpoint in gdb.breakpoints():
             if breakpoint.enabled:
                 breakpoint.enabled = False

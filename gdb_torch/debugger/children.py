@@ -13,7 +13,7 @@ import gdb
 
 from ..failures.failure import Failure
 from ..failures.threads import Thread
-from . import caches, family, interludes
+from . import caches, family, interludes, parameters
 
 is_interrupted_on_request: Callable[[], bool] = lambda: False  # noqa: E731
 
@@ -50,7 +50,7 @@ def end_all(status: int) -> None:
     family.tell("outcome", status)
     send(signal.SIGKILL)
     if family.plan.attach:  # Otherwise leaving kills it.
-        with suppress(gdb.error), gdb.with_parameter("confirm", False):
+        with suppress(gdb.error), parameters.changed("confirm", False):
             gdb.execute("kill", to_string=True)
 
 

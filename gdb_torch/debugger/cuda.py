@@ -10,7 +10,7 @@ from functools import lru_cache
 import gdb
 
 from ..errors import Unavailable
-from . import caches
+from . import caches, parameters
 
 SPACES = ("shared", "local", "parameter", "constant", "generic")
 
@@ -27,8 +27,8 @@ def _read(address: int, size: int, space: str = "global") -> bytes:
     native = getattr(getattr(gdb, "cuda", None), "read_global_memory", None)
     if native and space == "global":
         return bytes(native(address, size))
-    with tempfile.NamedTemporaryFile() as file, gdb.with_parameter("max-value-size", None):
-        with gdb.with_parameter("language", "c++"):
+    with tempfile.NamedTemporaryFile() as file, parameters.changed("max-value-size", None):
+        with parameters.changed("language", "c++"):
             value = f"*(@{space} unsigned char*){address:#x}@{size}"
             gdb.execute(f"dump binary value {file.name} {value}", to_string=True)
         return file.read()

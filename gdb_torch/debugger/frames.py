@@ -10,7 +10,7 @@ from typing import Iterator
 import gdb
 
 from ..errors import Error
-from . import cuda, process
+from . import cuda, parameters, process
 
 _DEEPEST = 200
 _DRIVERS_OWN_STACK = ("libcuda.so", "libcudadebugger", "libc.", "libc-", "libpthread")
@@ -73,7 +73,7 @@ def launching_thread() -> gdb.InferiorThread:
 def select_host_thread(thread: gdb.InferiorThread) -> None:
     """Unlike `thread.switch()`, this also takes cuda-gdb's focus off the device."""
     if cuda.focus():
-        with gdb.with_parameter("suppress-cli-notifications", True):
+        with parameters.changed("suppress-cli-notifications", True):
             gdb.execute(f"thread {thread.inferior.num}.{thread.num}", to_string=True)
     else:
         thread.switch()

@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import gdb
 
+from . import parameters
+
 _wrapper = ""
 
 
@@ -21,7 +23,7 @@ def rewind() -> None:
     if os.path.realpath(gdb.selected_inferior().progspace.filename or "") != os.path.realpath(
         _wrapper
     ):
-        with gdb.with_parameter("confirm", False):
+        with parameters.changed("confirm", False):
             with suppress(gdb.error):
                 gdb.execute("kill", to_string=True)
             gdb.execute(f"file {shlex.quote(_wrapper)}", to_string=True)

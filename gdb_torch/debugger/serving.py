@@ -10,7 +10,7 @@ import time
 import gdb
 
 from ..failures.failure import Failure
-from . import background, family, interludes, output, stacks, why
+from . import background, family, interludes, output, parameters, stacks, why
 
 _HALT, _HALT_NAME = 62, "SIG62"  # A real-time signal that the program never sees.
 _POLL_SECONDS, _ELDERS_SECONDS = 0.1, 0.5
@@ -45,7 +45,7 @@ class Server:
         self._is_quiet = bool(family.plan.attach)
         if self._is_quiet:
             self._output.hold()
-        with gdb.with_parameter("confirm", False):
+        with parameters.changed("confirm", False):
             gdb.execute(f"handle {_HALT_NAME} stop nopass", to_string=True)
             if family.plan.is_worker:
                 gdb.execute("handle SIGINT nostop noprint nopass", to_string=True)

@@ -10,6 +10,7 @@ import gdb
 
 from ..binaries import Binary
 from ..errors import Unavailable
+from . import parameters
 
 # torch's own large libraries, and those that come with it.
 _LARGE = re.compile(
@@ -24,7 +25,7 @@ hit: list[gdb.Breakpoint] = []  # Those that the program is stopped at.
 
 def address_of(name: str) -> int | None:
     """The address of a C function or variable, with or without debug info."""
-    with suppress(gdb.error), gdb.with_parameter("language", "c++"):
+    with suppress(gdb.error), parameters.changed("language", "c++"):
         return int(gdb.parse_and_eval(f"(unsigned long) &'{name}'"))
     return None
 
