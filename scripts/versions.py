@@ -20,13 +20,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / ".cache/versions"
 SUPPORT = ROOT / "docs/support.md"
-TEST_TOOLS = ["pytest", "pytest-timeout", "pillow", "pyelftools", "ninja", "build"]
+TEST_TOOLS = ["pytest", "pytest-timeout", "pexpect", "pillow", "pyelftools", "ninja", "build"]
 
 TENSORS = ["test_tensor_repr.py", "test_tensor_commands.py::test_statistics_of_random_views"]
 SHORT = [
     *TENSORS,
     "test_splat_inspect.py",
     "test_hostile_states.py::test_run_again_with_another_torch",
+    "test_children.py::test_the_report_of_a_script_tells_of_its_child",
 ]
 COMMANDS = [
     "test_tensor_repr.py",

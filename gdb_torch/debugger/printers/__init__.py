@@ -15,6 +15,7 @@ from . import containers, scalars, tensor
 from .kinds import Kind, View
 
 _KINDS = [*tensor.KINDS, *containers.KINDS, *scalars.KINDS]
+_LOSES_UNFINISHED_LINES = gdb.VERSION.startswith("12.")  # When a printer runs a command.
 
 
 class _Line:
@@ -57,6 +58,8 @@ class _Printers(gdb.printing.PrettyPrinter):
 
 
 def _view(kind: Kind, value: gdb.Value) -> View | None:
+    if _LOSES_UNFINISHED_LINES:
+        gdb.flush()
     try:
         found = kind.show(value)
         return View(found) if isinstance(found, str) else found
