@@ -37,7 +37,7 @@ def let_go() -> None:
     """What outlives the program does so without a debugger, if one can detach from it."""
     family.tell("request", [family.DETACH, time.time()])
     family.wait_until(lambda: not any(member.is_attached for member in family.others()))
-    family.heard("process")
+    family.await_leavers()
 
 
 def send(number: int) -> None:

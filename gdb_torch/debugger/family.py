@@ -84,16 +84,24 @@ def forget(topic: str, pid: int | str = "*") -> None:
 
 
 def heard(topic: str) -> list[Any]:
-    """From the others. A parent can learn of its child's end before that one's debugger speaks."""
-    wait_until(lambda: not any(map(_is_leaving, _members())))
+    """From the others."""
+    await_leavers()
     return _read(topic)
 
 
+def await_leavers() -> None:
+    """A parent can learn of its child's end before that one's debugger has spoken."""
+    if not plan.is_childs:
+        wait_until(lambda: not any(map(_is_leaving, _members())))
+
+
 def _read(topic: str) -> list[Any]:
+    if own is None:
+        return []
     found = []
-    for file in sorted(Path(plan.shared).glob(f"told-{topic}-*[0-9]")) if own else ():
+    for file in sorted(Path(plan.shared).glob(f"told-{topic}-*[0-9]")):
         with suppress(OSError):
-            if own and not file.name.endswith(f"-{own.pid}"):
+            if not file.name.endswith(f"-{own.pid}"):
                 found.append(json.loads(file.read_bytes()))
     return found
 
@@ -105,7 +113,7 @@ def wait_until(is_done: Callable[[], bool]) -> None:
 
 
 def _is_leaving(member: Member) -> bool:
-    return not plan.is_childs and is_debugger(member.debugger) and not member.is_held
+    return is_debugger(member.debugger) and not member.is_held
 
 
 def is_debugger(pid: int) -> bool:

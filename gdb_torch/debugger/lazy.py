@@ -20,7 +20,7 @@ import gdb
 from .. import locations
 from ..binaries import Binary
 from ..errors import Error, Unavailable
-from . import caches, cuda, frames, output, process, settings, stubs, symbols, trust
+from . import caches, cuda, frames, hooks, output, process, settings, stubs, symbols, trust
 
 _watchers: list[gdb.Breakpoint] = []
 _is_deferring = _is_between_images = False
@@ -85,8 +85,7 @@ def _watch() -> None:
     places += [f"-probe-stap rtld:{p}" for p in ("init_complete", "reloc_complete") if p in probes]
     _watchers.extend(_LinkerEvent(place, internal=True) for place in places)
     if not gdb.execute("complete hook-backtrace", to_string=True):  # Keep a user's own.
-        call = f"python __import__('sys').modules['{__name__}'].read_for_stack()"
-        gdb.execute(f"define hook-backtrace\n{call}\nend")
+        hooks.before("backtrace", read_for_stack)
 
 
 def _libraries_changed() -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import gdb
 
-from . import parameters
+from . import hooks, parameters
 
 _wrapper = ""
 
@@ -16,13 +16,12 @@ _wrapper = ""
 def go_through(wrapper: str) -> None:
     global _wrapper
     _wrapper = wrapper
-    gdb.execute(f"define hook-run\npython __import__('sys').modules['{__name__}'].rewind()\nend")
+    hooks.before("run", rewind)
 
 
 def rewind() -> None:
-    if os.path.realpath(gdb.selected_inferior().progspace.filename or "") != os.path.realpath(
-        _wrapper
-    ):
+    program = gdb.selected_inferior().progspace.filename or ""
+    if os.path.realpath(program) != os.path.realpath(_wrapper):
         with parameters.changed("confirm", False):
             with suppress(gdb.error):
                 gdb.execute("kill", to_string=True)

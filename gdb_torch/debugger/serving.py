@@ -10,7 +10,7 @@ import time
 import gdb
 
 from ..failures.failure import Failure
-from . import background, family, interludes, output, parameters, stacks, why
+from . import background, family, hooks, interludes, output, parameters, stacks, why
 
 _HALT, _HALT_NAME = 62, "SIG62"  # A real-time signal that the program never sees.
 _POLL_SECONDS, _ELDERS_SECONDS = 0.1, 0.5
@@ -49,8 +49,7 @@ class Server:
             gdb.execute(f"handle {_HALT_NAME} stop nopass", to_string=True)
             if family.plan.is_worker:
                 gdb.execute("handle SIGINT nostop noprint nopass", to_string=True)
-        call = f"python __import__('sys').modules['{__name__}'].warn_of_leaving()"
-        gdb.execute(f"define hook-quit\n{call}\nend")
+        hooks.before("quit", warn_of_leaving)
         why.listeners.append(self._failed)
         gdb.events.stop.connect(self._stopped)
         background.start(self._listen)

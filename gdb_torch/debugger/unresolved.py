@@ -77,6 +77,8 @@ def _accounts(has_lost_children: bool) -> dict[str, _Account]:
 
 
 def _exited(event: gdb.ExitedEvent) -> None:
+    if family.plan.is_worker and not family.plan.breakpoints:
+        return None  # Workers come by the thousand, and each would leave a file.
     if event.inferior.num != 1 or not any(each.visible for each in gdb.breakpoints()):
         return family.tell("breakpoints", {})
     with suppress(gdb.error, Error, OSError):
