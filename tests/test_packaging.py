@@ -59,8 +59,9 @@ def test_the_demo_works_once_installed(request, tmp_path, repository, rasterizer
     assert "cov3D_precomp is not positive definite for 36 Gaussians" in output
 
     (tmp_path / "job.py").write_text("import gdb_torch; print('held:', gdb_torch.is_debugged())")
-    replacing = ["sh", "-c", f"PYTHONPATH=/ {python} {tmp_path}/job.py; true"]
-    assert "held: True" in succeed(python, "-m", "gdb_torch", "run", "--batch", "--", *replacing)
+    jobs = f"PYTHONPATH=/ {python} job.py; {python} -I job.py; {python} -E job.py; true"
+    output = succeed(python, "-m", "gdb_torch", "run", "--batch", "sh", "-c", jobs, cwd=tmp_path)
+    assert output.count("held: True") == 3
 
 
 def test_without_rights_the_install_line_is_printed(tmp_path):

@@ -77,6 +77,18 @@ def test_arguments_and_environment_arrive_intact(tmp_path, kind):
     assert seen(*RUN, "--batch", "--") == direct
 
 
+def test_an_empty_pythonpath_adds_no_folder(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os, subprocess, sys\n"
+        "print('path', sys.path, repr(os.environ['PYTHONPATH']), flush=True)\n"
+        "sys.argv[1:] or subprocess.run([sys.executable, __file__, 'child'], env=os.environ)"
+    )
+    env = {**os.environ, "PYTHONPATH": ""}
+    direct = run(sys.executable, tmp_path / "job.py", env=env).stdout.splitlines()
+    seen = re.findall("path .*", debug(script=tmp_path / "job.py", env=env).stdout)
+    assert len(direct) == 2 and seen == direct
+
+
 def stopping(probe):
     return (
         "import ctypes, sys, torch; t = torch.full((2,), 5);"

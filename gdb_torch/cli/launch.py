@@ -104,8 +104,8 @@ def launch(
         for_program.update(more)
     if for_program:
         for_program[STARTUP] = startup = str(paths.PACKAGE / "target/startup")
-        search = [startup, *[environment.get("PYTHONPATH", "")] * ("PYTHONPATH" in environment)]
-        for_program["PYTHONPATH"] = os.pathsep.join(search)
+        search = environment.get("PYTHONPATH")  # As in sitecustomize.py, which undoes this.
+        for_program["PYTHONPATH"] = startup if search is None else f"{startup}:{search or startup}"
     environment, restore = program.carry(environment, for_program)
     if "=" not in started.argv[0]:  # env would take such a path for a variable.
         plan = replace(plan, exec_wrapper=restore)

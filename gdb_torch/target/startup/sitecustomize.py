@@ -89,7 +89,8 @@ def _hide() -> None:
 
 
 def _leading_here(search: "str | None") -> "dict[str, str]":
-    return {**_OWN, "PYTHONPATH": _HERE if search is None else _HERE + os.pathsep + search}
+    """An empty entry would mean the current folder, so an empty path is written as ours twice."""
+    return {**_OWN, "PYTHONPATH": _HERE if search is None else f"{_HERE}:{search or _HERE}"}
 
 
 def _load_package() -> None:
