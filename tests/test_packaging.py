@@ -86,3 +86,12 @@ def test_the_debugger_side_is_python_3_8_and_needs_no_packages():
         names = [a.name for node in nodes if isinstance(node, ast.Import) for a in node.names]
         names += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and not n.level]
         assert {name.partition(".")[0] for name in names} <= allowed, path
+
+
+def test_no_dump_or_build_product_is_among_the_sources():
+    """A debugger that crashes leaves its core in the working folder."""
+    files = [ROOT / name for name in succeed("git", "ls-files", cwd=ROOT).splitlines()]
+    present = [file for file in files if file.is_file()]
+    assert len(present) > 100
+    assert [file for file in present if file.stat().st_size > 2**20] == []
+    assert [file for file in present if file.read_bytes().startswith(b"\x7fELF")] == []
