@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from harness import GDB, GDB_TORCH, TORCH, nvcc, run, succeed
+from harness import GDB, GDB_TORCH, ROOT, TORCH, nvcc, run, succeed
 
 from gdb_torch.binaries import Binary
 from gdb_torch.build import toolchain, verify
@@ -103,3 +103,9 @@ def test_shared_cub_symbols(tmp_path):
             extension.check_cub(report, "one", Binary(tmp_path / "one.so"), others)
         statuses += [check.status for check in report.checks]
     assert statuses == ["warning", "error", "ok", "ok"]
+
+
+def test_the_screens_kernels_assemble(tmp_path):
+    source, binary = ROOT / "gdb_torch/target/scan.ptx", tmp_path / "scan.cubin"
+    succeed(nvcc().with_name("ptxas"), "-arch=sm_75", "-o", binary, source)
+    assert b"gdb_torch_find_non_finite" in binary.read_bytes()

@@ -48,8 +48,9 @@ class Guard:
         self._on_suspicion = on_suspicion
         self._known = profiles.load()
         self._labels: dict[Any, tuple[str, list[str]] | None] = {}
+        self._sound: dict[Any, tuple[str, list[str]]] = {}  # Outlines that have passed.
         self._lock = threading.Lock()
-        self._pending: list[tuple[Call, Any, list[int]]] = []
+        self._pending: list[tuple[Call, screening.Screen, list[int]]] = []
         self._passes = 0  # Of the autograd engine, that are under way.
         self._excused: set[Any] = set()
         self.counts = [0, 0]  # Forward, backward.
@@ -62,8 +63,8 @@ class Guard:
             return functools.wraps(function)(
                 lambda *a, **k: self._gsplat(function, signature.bind(*a, **k))
             )
-        backward = name.endswith("backward")
-        return functools.wraps(function)(lambda *a, **k: self._inria(function, backward, a, k))
+        guarded = self._backward if name.endswith("backward") else self._forward
+        return functools.wraps(function)(lambda *a, **k: guarded(function, a, k))
 
     def _begin(self, backward: bool, profile: str, named: dict[str, Any]) -> Call:
         with self._lock:
@@ -80,38 +81,45 @@ class Guard:
             bridge = Bridge()
             described: list[Any] = [bridge.describe(argument) for argument in arguments]
             scope = calls.label("", described, self._known)
-            if len(self._labels) > 256:
-                self._labels.clear()
-            self._labels[key] = (scope.profile, list(scope.variables)) if scope else None
+            _remember(self._labels, key, (scope.profile, list(scope.variables)) if scope else None)
         return self._labels[key]
 
-    def _inria(self, function: Any, backward: bool, arguments: tuple[Any, ...], more: Any) -> Any:
+    def _forward(self, function: Any, arguments: tuple[Any, ...], more: Any) -> Any:
         if more or _is_capturing():
             return function(*arguments, **more)
-        # Backward, its inputs were screened going forward, and its results show the rest.
-        measured = None if backward else screening.measure(arguments)
-        labelled = self._label(arguments)
+        # The device waits for all that comes before the call, so it is given its work first.
+        screen = screening.for_non_finite(arguments)
+        key = tuple(map(_outline, arguments))
+        labelled = self._sound.get(key) or self._label(arguments)
         if labelled is None:
+            screen.is_bad()
             return function(*arguments)
         profile, names = labelled
-        call = self._begin(backward, profile, dict(zip(names, arguments)))
-        if backward:
-            results = self._run(call, function, arguments, {})
-            names = self._known[profile].results
-            if len(names) != len(results):
-                names = [f"gradient_{n}" for n in range(len(results))]
-            self._defer(call, dict(zip(names, results)), call.named.get("dL_dout_color"))
-            return results
-        if screening.is_misshapen(call.named) and (form := _form(arguments)) not in self._excused:
-            self.flush()
-            self._on_suspicion(call, "inputs")
-            self._excused.add(form)  # It is a fork's own way, or the user has seen it and gone on.
-        else:
-            covariances = call.named.get("cov3D_precomp")
-            self._judge_inputs(call, screening.with_definiteness(measured, covariances))
+        call = self._begin(False, profile, dict(zip(names, arguments)))
+        is_odd = False
+        if key not in self._sound:
+            is_odd = screening.is_misshapen(call.named) and _form(arguments) not in self._excused
+        self._judge_inputs(call, screen, call.named.get("cov3D_precomp"), is_odd)
+        if is_odd:  # It is a fork's own way, or the user has seen it and gone on.
+            self._excused.add(_form(arguments))
         results = self._run(call, function, arguments, {})
+        _remember(self._sound, key, labelled)
         names = ["the_image" if n == 1 else f"output_{n}" for n in range(len(results))]
         self._defer(call, dict(zip(names, results)))
+        return results
+
+    def _backward(self, function: Any, arguments: tuple[Any, ...], more: Any) -> Any:
+        """Its inputs were screened going forward, and its results show the rest."""
+        labelled = None if more or _is_capturing() else self._label(arguments)
+        if labelled is None:
+            return function(*arguments, **more)
+        profile, names = labelled
+        call = self._begin(True, profile, dict(zip(names, arguments)))
+        results = self._run(call, function, arguments, {})
+        names = self._known[profile].results
+        if len(names) != len(results):
+            names = [f"gradient_{n}" for n in range(len(results))]
+        self._defer(call, dict(zip(names, results)), call.named.get("dL_dout_color"))
         return results
 
     def _gsplat(self, function: Any, bound: inspect.BoundArguments) -> Any:
@@ -120,8 +128,8 @@ class Guard:
         bound.apply_defaults()
         call = self._begin(False, "gsplat", _gsplat_names(bound.arguments, self._known["gsplat"]))
         call.is_positional = False
-        measured = screening.measure(call.named.values())
-        self._judge_inputs(call, screening.with_definiteness(measured, call.named.get("covars")))
+        screen = screening.for_non_finite(call.named.values())
+        self._judge_inputs(call, screen, call.named.get("covars"))
         given = bound.arguments
         tapped = [n for n in _GSPLAT_INPUTS if getattr(given.get(n), "requires_grad", False)]
         if tapped and torch.is_grad_enabled():
@@ -155,9 +163,12 @@ class Guard:
             self.flush()
         return results
 
-    def _judge_inputs(self, call: Call, measured: Any) -> None:
+    def _judge_inputs(
+        self, call: Call, screen: screening.Screen, covariances: Any, is_odd: bool = False
+    ) -> None:
+        second = screening.for_indefinite(covariances)
         self.flush()
-        if screening.is_bad(measured):
+        if screen.is_bad() | bool(second and second.is_bad()) or is_odd:
             self._on_suspicion(call, "inputs")
 
     def _defer(self, call: Call, results: dict[str, Any], *more: Any) -> None:
@@ -167,24 +178,37 @@ class Guard:
         """
         if any(earlier.backward for earlier, *_ in self._pending):  # Each holds much memory.
             self.flush()
-        measured = screening.measure([*results.values(), *more])
+        screen = screening.for_non_finite([*results.values(), *more])
         call.results = {
             name: tensor if call.backward else tensor.detach()
             for name, tensor in results.items()
             if isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
         }
         with self._lock:
-            self._pending.append((call, measured, _versions(call)))
-        if not (self._passes if call.backward else measured.is_cuda):
+            self._pending.append((call, screen, _versions(call)))
+        if not (self._passes if call.backward else screen.is_on_device):
             self.flush()
 
     def flush(self) -> None:
         with self._lock:
             pending, self._pending = self._pending, []
-        for call, measured, versions in pending:
-            if screening.is_bad(measured):
+        for call, screen, versions in pending:
+            if screen.is_bad():
                 doubt = "gradients" if call.backward else "outputs"
                 self._on_suspicion(call, doubt + ", since changed" * (versions != _versions(call)))
+
+
+def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(memory) > 256:
+        memory.clear()
+    memory[key] = value
+
+
+def _outline(argument: Any) -> Any:
+    """All that its name and the test of its shape depend on."""
+    if isinstance(argument, torch.Tensor):
+        return argument.shape, argument.dtype, argument.device
+    return argument if type(argument) is int else type(argument)
 
 
 def _form(arguments: tuple[Any, ...]) -> Any:
