@@ -16,7 +16,7 @@ from measuring import paired
 import gdb_torch
 
 WIDTH, HEIGHT, FOCAL = 1920, 1080, 1600.0
-STEPS, ROUNDS = 10, 9
+STEPS, ROUNDS = 10, 31
 
 
 def inria(means: Any, quats: Any, scales: Any, opacities: Any, sh: Any) -> Callable[[], Any]:
@@ -58,7 +58,9 @@ def main(name: str = "inria", count: str = "1000000") -> None:
     def steps(reads_loss: bool) -> None:
         for _ in range(STEPS):
             loss = render().mean()
-            torch.autograd.grad(loss, parameters)
+            for parameter in parameters:
+                parameter.grad = None
+            loss.backward()
             if reads_loss:  # As gaussian-splatting and gsplat do, for their progress bars.
                 loss.item()
         torch.cuda.synchronize()

@@ -59,10 +59,9 @@ class Guard:
         if name == ENGINE:
             return functools.wraps(function)(lambda *a, **k: self._engine(function, a, k))
         if name == "rasterization":
-            signature = inspect.signature(function)
-            return functools.wraps(function)(
-                lambda *a, **k: self._gsplat(function, signature.bind(*a, **k))
-            )
+            listed = inspect.signature(function).parameters.values()
+            known = {p.name: None if p.default is p.empty else p.default for p in listed}
+            return functools.wraps(function)(lambda *a, **k: self._gsplat(function, known, a, k))
         guarded = self._backward if name.endswith("backward") else self._forward
         return functools.wraps(function)(lambda *a, **k: guarded(function, a, k))
 
@@ -122,15 +121,15 @@ class Guard:
         self._defer(call, dict(zip(names, results)), call.named.get("dL_dout_color"))
         return results
 
-    def _gsplat(self, function: Any, bound: inspect.BoundArguments) -> Any:
-        if _is_capturing():
-            return function(*bound.args, **bound.kwargs)
-        bound.apply_defaults()
-        call = self._begin(False, "gsplat", _gsplat_names(bound.arguments, self._known["gsplat"]))
+    def _gsplat(self, function: Any, parameters: dict[str, Any], arguments: Any, more: Any) -> Any:
+        """`parameters` has the default of each, in order."""
+        if _is_capturing() or len(arguments) > len(parameters):
+            return function(*arguments, **more)
+        screen = screening.for_non_finite((*arguments, *more.values()))
+        leading, more = dict(zip(parameters, arguments)), dict(more)
+        given = {**parameters, **leading, **more}
+        call = self._begin(False, "gsplat", _gsplat_names(given, self._known["gsplat"]))
         call.is_positional = False
-        screen = screening.for_non_finite(call.named.values())
-        self._judge_inputs(call, screen, call.named.get("covars"))
-        given = bound.arguments
         tapped = [n for n in _GSPLAT_INPUTS if getattr(given.get(n), "requires_grad", False)]
         if tapped and torch.is_grad_enabled():
 
@@ -139,8 +138,10 @@ class Guard:
                 back.is_positional = False
                 self._defer(back, {f"v_{name}": each for name, each in zip(tapped, gradients)})
 
-            given.update(zip(tapped, _Tap.apply(check, *(given[name] for name in tapped))))
-        results = self._run(call, function, bound.args, bound.kwargs)
+            for name, tensor in zip(tapped, _Tap.apply(check, *[given[name] for name in tapped])):
+                (more if name in more else leading)[name] = tensor
+        self._judge_inputs(call, screen, call.named.get("covars"))
+        results = self._run(call, function, leading.values(), more)
         self._defer(call, {"the_image": results[0], "the_alphas": results[1]})
         return results
 
@@ -230,10 +231,12 @@ def _is_capturing() -> bool:
 
 def _gsplat_names(arguments: dict[str, Any], profile: profiles.Profile) -> dict[str, Any]:
     """Its covariances are packed, and its words numbered, as the C++ side has them."""
-    named = {name: value for name, value in arguments.items() if value is not None}
-    for name, value in named.items():
-        if isinstance(value, str):
-            named[name] = profile.conventions["words"].get(value)
+    words = profile.conventions["words"]
+    named = {
+        name: words.get(value) if type(value) is str else value
+        for name, value in arguments.items()
+        if value is not None
+    }
     if "covars" in named:
         named["covars"] = named["covars"].detach().flatten(-2)[..., [0, 1, 2, 4, 5, 8]]
     return named
