@@ -35,6 +35,7 @@ def test_the_copy_gives_the_values_where_the_debugger_reads_zeros(session):
         "show scheduler-locking",
         "show language",
         "info registers",
+        "info registers mxcsr",
     )
     before = [*map(session, state)]
     assert session("splat-inspect").count("called cuMemcpyDtoH in the process") == 1

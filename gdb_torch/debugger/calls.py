@@ -13,7 +13,7 @@ from . import cuda, frames, parameters, process, settings
 
 _ALLOCATOR = ("malloc", "_int_free", "_int_realloc", "_int_memalign", "calloc", "sysmalloc")
 _DEVICE_RESUMES = "cuda device_resume_on_cpu_dynamic_function_call"
-_is_forbidden = False
+_is_forbidden = _can_write_registers = False
 
 
 @contextmanager
@@ -43,6 +43,25 @@ def refuse_unsafe_stop() -> None:
             raise Unavailable(f"a call into the process could deadlock inside {name}: finish it")
 
 
+def _refuse_unwritable_registers() -> None:
+    """Otherwise gdb would make the call, and then fail halfway through restoring the registers."""
+    global _can_write_registers
+    frame = gdb.newest_frame()
+    if _can_write_registers or frame.architecture().name() != "i386:x86-64":
+        return
+    frame.select()
+    try:
+        for _ in range(2):  # gdb skips a write that changes nothing.
+            gdb.parse_and_eval("$mxcsr = (int) $mxcsr ^ 1")
+    except gdb.error as error:
+        if "extended state" in str(error):
+            raise Unavailable(
+                "that needs a call into the process, which this gdb cannot make on a processor "
+                "with AMX; use gdb 14 or newer, or a current cuda-gdb"
+            ) from None
+    _can_write_registers = True
+
+
 @contextmanager
 def calling(others_run: bool = False) -> Iterator[None]:
     """Prepare the debugger for `call`, and put everything back afterwards."""
@@ -51,6 +70,7 @@ def calling(others_run: bool = False) -> Iterator[None]:
         stack.enter_context(frames.selection_kept())
         stack.enter_context(parameters.changed("language", "c"))
         stack.enter_context(parameters.changed("unwindonsignal", True))
+        _refuse_unwritable_registers()
         if cuda.is_cuda_gdb():  # It cannot hold the other threads, but it can hold the device.
             with suppress(gdb.error, RuntimeError):
                 stack.enter_context(parameters.changed(_DEVICE_RESUMES, others_run))
