@@ -43,6 +43,14 @@ def test_cuda_gdb_attaches_to_a_process_without_cuda(cuda_gdb_path):
         assert "python  wait_for_debugger" in output and process.poll() is None
 
 
+def test_cuda_gdb_runs_on_to_a_stop_after_it_attaches(cuda_gdb_path):
+    with waiting(after="import time; time.sleep(1); gdb_torch.breakpoint(); print(input())") as process:
+        commands = ex("continue", "torch-why")
+        output = succeed(*ATTACH, "--debugger", cuda_gdb_path, *commands, process.pid)
+        assert output.count("stopped: gdb_torch.breakpoint()") == 2
+        assert process.communicate("unharmed\n", timeout=60)[0] == "True\nunharmed\n"
+
+
 def test_with_no_debugger_the_calls_are_harmless():
     assert gdb_torch.breakpoint() is None and not gdb_torch.is_debugged()
     assert gdb_torch.wait_for_debugger(timeout=0.1) is False

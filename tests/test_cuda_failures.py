@@ -75,12 +75,13 @@ def test_a6_a_kernel_in_a_child_of_a_process_that_uses_cuda(rasterizer):
     assert "$1 = 2000" in finished.stdout and finished.returncode == 5
 
 
-def test_attach_reads_device_tensors():
+def test_attach_reads_device_tensors_and_can_come_again():
     before = (
         "import torch; t = torch.arange(3).cuda()\ndef hold(x): gdb_torch.breakpoint(); input()"
     )
-    with waiting(before, "hold(t)") as process:
-        commands = ex("continue", "torch-tensor-repr x")
-        output = succeed(*GDB_TORCH, "attach", "--batch", *commands, process.pid)
-        assert "tensor([0, 1, 2], device='cuda:0')" in output and process.poll() is None
-        assert "Cannot execute this command" not in output
+    with waiting(before, "hold(t); print((t * 2).tolist())") as process:
+        for first in (["continue"], [], []):
+            commands = ex(*first, "torch-tensor-repr x")
+            output = succeed(*GDB_TORCH, "attach", "--batch", *commands, process.pid, timeout=60)
+            assert "tensor([0, 1, 2], device='cuda:0')" in output and "is running" not in output
+        assert process.communicate("\n", timeout=60)[0] == "True\n[0, 2, 4]\n"

@@ -1,6 +1,7 @@
 """The direction of imports between the packages."""
 
 import ast
+import re
 import sys
 
 import pytest
@@ -58,3 +59,10 @@ def test_imports_go_one_way(package):
 def test_the_base_needs_no_library(module):
     own, others = imported(PACKAGE / f"{module}.py")
     assert own <= BASE | {"tensors"} and not others
+
+
+def test_threads_in_the_debugger_are_started_in_one_place():
+    """Any other would take the SIGCHLD that the debugger waits for, and it would hang."""
+    starting = re.compile(r"threading\.(Thread|Timer)|from threading|concurrent\.futures")
+    files = (PACKAGE / "debugger").rglob("*.py")
+    assert [path.name for path in files if starting.search(path.read_text())] == ["background.py"]

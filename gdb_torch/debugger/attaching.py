@@ -9,7 +9,7 @@ from typing import Callable
 import gdb
 
 from ..plan import Plan
-from . import cuda, lazy, parameters
+from . import background, cuda, lazy, parameters
 
 _PATIENCE_SECONDS = 60
 _ADVICE = 'In a container, add --cap-add=SYS_PTRACE; or start the program with "gdb-torch run"'
@@ -31,37 +31,42 @@ def attach(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], 
 
 
 def _await(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], None]) -> None:
-    """cuda-gdb lets the process run until its driver has answered, which takes the event loop.
+    """cuda-gdb lets the process run until its driver has answered.
 
-    In 13.1 its command never returns if the process has no driver, so the stop is the sign.
+    That may be before its command returns, or just before the prompt. Any later, `continue` would
+    not wait. In 13.1 neither comes if the process has no driver, so then the stop is the sign.
     """
     global after_command
+    concluded = threading.Event()
 
     def conclude(action: Callable[[], None]) -> None:
-        if not timer.finished.is_set():
-            timer.cancel()
-            gdb.events.stop.disconnect(stopped)
+        if not concluded.is_set():
+            concluded.set()
             action()
 
-    def look() -> None:
+    def look(_event: object = None) -> None:
         threads = gdb.selected_inferior().threads()
         if not threads:
             conclude(lambda: on_failure(f"the debugger was refused. {_ADVICE}"))
         elif not any(thread.is_running() for thread in threads):
             conclude(on_done)
 
-    def stopped(_event: object = None) -> None:
-        gdb.post_event(look)
+    def stopped(_event: object) -> None:
+        if not concluded.is_set():
+            gdb.post_event(look)
 
     def give_up() -> None:
-        gdb.post_event(lambda: on_failure("its CUDA driver does not answer; try --debugger gdb"))
+        conclude(lambda: on_failure("its CUDA driver does not answer; try --debugger gdb"))
+
+    def wait() -> None:
+        if not concluded.wait(_PATIENCE_SECONDS):
+            gdb.post_event(give_up)
 
     if plan.batch:  # cuda-gdb is not told: with -batch it would force a call into the process.
         os.dup2(os.pipe()[0], 0)
         for setting in ("prompt", "height 0", "width 0", "confirm off"):
             gdb.execute(f"set {setting}")
-    timer = threading.Timer(_PATIENCE_SECONDS, give_up)
-    timer.daemon = True
-    timer.start()
+    background.start(wait)
     gdb.events.stop.connect(stopped)
-    after_command = stopped
+    gdb.events.before_prompt.connect(look)
+    after_command = look

@@ -1,4 +1,4 @@
-"""Threads inside the debugger. They may not use the `gdb` module."""
+"""Threads inside the debugger. Of the `gdb` module they may use only `post_event`."""
 
 from __future__ import annotations
 
