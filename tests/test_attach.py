@@ -44,7 +44,9 @@ def test_cuda_gdb_attaches_to_a_process_without_cuda(cuda_gdb_path):
 
 
 def test_cuda_gdb_runs_on_to_a_stop_after_it_attaches(cuda_gdb_path):
-    with waiting(after="import time; time.sleep(1); gdb_torch.breakpoint(); print(input())") as process:
+    with waiting(
+        after="import time; time.sleep(1); gdb_torch.breakpoint(); print(input())"
+    ) as process:
         commands = ex("continue", "torch-why")
         output = succeed(*ATTACH, "--debugger", cuda_gdb_path, *commands, process.pid)
         assert output.count("stopped: gdb_torch.breakpoint()") == 2

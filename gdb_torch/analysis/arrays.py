@@ -40,6 +40,24 @@ def load(array: Array, read: Reader) -> NDArray[Any]:
     return -values if array.negative else values
 
 
+def load_run(array: Array, read: Reader, start: int, stop: int) -> NDArray[Any]:
+    """`load(array).reshape(-1)[start:stop]`, reading little else."""
+    stop = min(stop, array.numel)
+    if start >= stop or not array.shape:
+        return load(index(array, [None]).rows(0, int(start < stop)), read).reshape(-1)
+    width = array.numel // array.shape[0]
+    first, last = start // width, (stop - 1) // width
+    if width <= stop - start:
+        values = load(array.rows(first, last + 1), read).reshape(-1)
+        return values[start - first * width : stop - first * width]
+    return np.concatenate(
+        [
+            load_run(index(array, [row]), read, max(0, start - row * width), stop - row * width)
+            for row in range(first, last + 1)
+        ]
+    )
+
+
 def _stored(array: Array, read: Reader) -> NDArray[Any]:
     """The stored numbers, with a last axis for each element's one or two components."""
     component = np.dtype("<" + array.dtype.code)

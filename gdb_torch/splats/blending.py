@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterable
 
 import numpy as np
 
 from ..errors import Unavailable
 from . import model
-from .study import Study, Values
+from .study import Part, Study, Values
 
 _LEAST_ALPHA, _LEAST_TRANSMITTANCE = 1 / 255, 1e-4
 
@@ -17,33 +17,52 @@ def in_tile(study: Study, x: int, y: int) -> tuple[Values, str]:
     """The tile's rows, front to back, and whether the buffers or the model said so."""
     if study.has("ranges", "point_list"):
         begin, end = study.shaped("ranges")[y * study.scene.grid[0] + x]
-        indices = study.values("point_list")[begin:end]
+        indices = study.run("point_list", int(begin), int(end))
         if (indices >= study.scene.count).any():
             raise Unavailable(f"the list of tile {x},{y} is corrupt; splat-inspect says why")
         return indices, "buffers"
     if study.has("tile_offsets", "flatten_ids"):  # Of the first image.
-        ids, tile = study.values("flatten_ids"), y * study.scene.grid[0] + x
-        begin, end = [*study.values("tile_offsets").ravel()[tile : tile + 2], len(ids)][:2]
-        if ((ids[begin:end] < 0) | (ids[begin:end] >= study.scene.numbers["rows"])).any():
+        tile, total = y * study.scene.grid[0] + x, study.array("flatten_ids").numel
+        edges = [*study.values("tile_offsets").ravel()[tile : tile + 2].tolist(), total, total]
+        ids = study.run("flatten_ids", *slice(*edges[:2]).indices(total)[:2])
+        if ((ids < 0) | (ids >= study.scene.numbers["rows"])).any():
             raise Unavailable(f"the list of tile {x},{y} is corrupt; splat-inspect says why")
-        return ids[begin:end], "buffers"
-    projection = study.projection()
-    x0, y0, x1, y1 = projection.rect.T
-    covers = (x0 <= x) & (x < x1) & (y0 <= y) & (y < y1)
-    indices = np.flatnonzero(covers & (projection.fate == model.VISIBLE))
-    # Keys sort by the depth's bits, so any behind the camera come last.
-    return indices[np.argsort(projection.depth[indices].view(np.uint32), kind="stable")], "model"
+        return ids, "buffers"
+    found, keys = [], []
+    for part in study.parts():
+        projection = part.projection()
+        x0, y0, x1, y1 = projection.rect.T
+        covers = (x0 <= x) & (x < x1) & (y0 <= y) & (y < y1)
+        own = np.flatnonzero(covers & (projection.fate == model.VISIBLE))
+        found.append(part.start + own)
+        # Keys sort by the depth's bits, so any behind the camera come last.
+        keys.append(projection.depth[own].view(np.uint32))
+    return np.concatenate(found)[np.argsort(np.concatenate(keys), kind="stable")], "model"
 
 
 def gaussians_of(study: Study, rows: Values) -> Values:
     return study.owners(rows) if study.scene.has("rows") else rows
 
 
-def depths(study: Study) -> Values:
-    if study.scene.has("rows"):  # Its render stage is not given them.
-        unknown = np.full(int(study.scene.numbers["rows"]), None)
-        return study.by_row("row_depths")[:, 0] if study.has("row_depths") else unknown
-    return study.shaped("depths") if study.has("depths") else study.projection().depth
+def depths(study: Study, rows: Values) -> Values:
+    if not study.scene.has("rows"):
+        return study.gather(rows, _depths)
+    if study.has("row_depths"):
+        return study.by_row("row_depths", rows)[:, 0]
+    return np.full(len(rows), None)  # Its render stage is not given them.
+
+
+def _depths(part: Part) -> Values:
+    return part.shaped("depths") if part.has("depths") else part.projection().depth
+
+
+def _footprints(part: Part) -> Values:
+    """The centre, the conic and the opacity, side by side."""
+    if part.has("means2D", "conic_opacity"):
+        return np.hstack([part.shaped("means2D"), part.shaped("conic_opacity")])
+    projection = part.projection()
+    opacity = part.shaped("opacities")[:, :1] * projection.dimming[:, None]
+    return np.hstack([projection.centre, projection.conic, opacity])
 
 
 def pixel(study: Study, x: int, y: int) -> dict[str, Any]:
@@ -52,32 +71,29 @@ def pixel(study: Study, x: int, y: int) -> dict[str, Any]:
         raise Unavailable(f"the blending of {study.scene.profile.name} is not modelled; try --tile")
     indices, source = in_tile(study, x // size, y // size)
     if study.scene.has("rows"):
-        centre, conic = study.by_row("means2d")[indices] - 0.5, study.by_row("conics")[indices]
-        opacity = study.by_row("row_opacities")[indices, 0]
-    elif study.has("means2D", "conic_opacity"):
-        centre, packed = study.shaped("means2D")[indices], study.shaped("conic_opacity")[indices]
-        conic, opacity = packed[:, :3], packed[:, 3]
+        centre, conic = study.by_row("means2d", indices) - 0.5, study.by_row("conics", indices)
+        opacity = study.by_row("row_opacities", indices)[:, 0]
     else:
-        projection = study.projection()
-        centre, conic = projection.centre[indices], projection.conic[indices]
-        opacity = study.shaped("opacities")[indices, 0] * projection.dimming[indices]
+        packed = study.gather(indices, _footprints)
+        centre, conic, opacity = packed[:, :2], packed[:, 2:5], packed[:, 5]
     dx, dy = (centre - np.array([x, y], np.float32)).T
     power = -(conic[:, 0] * dx * dx + conic[:, 2] * dy * dy) / 2 - conic[:, 1] * dx * dy
     alphas = np.fmin(study.scene.profile.conventions["max_alpha"], opacity * np.exp(power))
 
     blends_last = study.scene.profile.conventions.get("blends_last")
-    contributors, transmittance, total = [], 1.0, np.zeros(1)
+    places, weights, transmittance = [], [], 1.0
     for at in np.flatnonzero(~(power > 0) & (alphas >= _LEAST_ALPHA)):
-        index, alpha = int(indices[at]), float(alphas[at])
+        alpha = float(alphas[at])
         if transmittance * (1 if blends_last else 1 - alpha) < _LEAST_TRANSMITTANCE:
             break
-        weight, colour = alpha * transmittance, _colour(study, index)
-        owner, depth = int(gaussians_of(study, indices[[at]])[0]), depths(study)[index]
-        contributors.append(
-            {"id": owner, "depth": depth, "alpha": alpha, "weight": weight, "color": colour}
-        )
-        total = total + weight * (np.nan if colour is None else colour)
+        places.append(at)
+        weights.append(alpha * transmittance)
         transmittance *= 1 - alpha
+    contributors = _contributors(study, indices[places], alphas[places], weights) if places else []
+    total = sum(
+        (c["weight"] * (np.nan if c["color"] is None else c["color"]) for c in contributors),
+        np.zeros(1),
+    )
     background = _background(study)
     is_known = all(c["color"] is not None for c in contributors)
     return {
@@ -102,14 +118,31 @@ def _background(study: Study) -> Values | None:
     return study.shaped("background") if study.has("background") else None
 
 
-def _colour(study: Study, index: int) -> Values | None:
+def _contributors(
+    study: Study, rows: Values, alphas: Values, weights: list[float]
+) -> list[dict[str, Any]]:
+    columns = (
+        gaussians_of(study, rows).tolist(),
+        depths(study, rows),
+        alphas.tolist(),
+        weights,
+        _colours(study, rows),
+    )
+    return [dict(zip(("id", "depth", "alpha", "weight", "color"), row)) for row in zip(*columns)]
+
+
+def _colours(study: Study, rows: Values) -> Iterable[Values | None]:
     if study.has("row_colors"):
-        return np.asarray(study.by_row("row_colors")[index])
+        return study.by_row("row_colors", rows)
     if study.has("colors"):
-        return np.asarray(study.shaped("colors")[index])
+        return study.gather(rows, lambda part: part.shaped("colors"))
     if not (study.has("sh", "means", "position") and study.scene.has("degree")):
-        return None
-    direction = study.shaped("means")[index] - study.shaped("position")
+        return [None] * len(rows)
+    directions = study.gather(rows, lambda part: part.shaped("means")) - study.shaped("position")
+    return [_from_sh(study, *pair) for pair in zip(rows.tolist(), directions)]
+
+
+def _from_sh(study: Study, index: int, direction: Values) -> Values | None:
     basis = _harmonics(*direction / np.linalg.norm(direction))
     coefficients = study.row(study.array("sh"), index).reshape(-1, 3)
     used = (int(study.scene.numbers["degree"]) + 1) ** 2

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import asdict, dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 Mask = NDArray[np.bool_]
 
 FIRST = 10
+_STEP = 1 << 14
 
 
 @dataclass
@@ -29,12 +31,17 @@ class Finding:
     def of(self, mask: Mask) -> Finding:
         """The finding for the Gaussians in `mask`, whose number replaces {them} in the message."""
         self.count = int(np.count_nonzero(mask))
-        self.first = np.flatnonzero(mask)[:FIRST].tolist()
+        self.first = list(islice(_indices(mask), min(FIRST, self.count)))
         self.message = self.message.replace("{them}", gaussians(self.count))
         return self
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def _indices(mask: Mask) -> Iterator[int]:
+    for start in range(0, len(mask), _STEP):
+        yield from (start + np.flatnonzero(mask[start : start + _STEP])).tolist()
 
 
 def gaussians(count: int) -> str:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Iterator
 
 import numpy as np
 
-from ..analysis.arrays import load
 from ..errors import Unavailable
-from . import model
+from . import model, survey
 from .findings import Finding
 from .rules import RULES
-from .rules.prediction import BYTES_PER_INTERSECTION
+from .rules.prediction import BYTES_PER_INTERSECTION, totals
 from .scene import PER_GAUSSIAN, Input, Scene, field_name
-from .study import Study, Values
+from .study import Part, Study, Values
 
-_CHUNK_BYTES = 16 << 20
+_CHUNK = 1 << 21  # Elements.
 _SEVERITIES = ("error", "warning", "note")
 _VERDICTS = ("unwritten-keys", "kernel-did-not-run")  # They tell the whole story, so they lead.
 
@@ -32,18 +32,6 @@ class Column:
     low: float | None = None
     high: float | None = None
     problem: str = ""
-
-    def widen(self, values: Values) -> bool:
-        """Take in more values. Returns whether all of them are finite."""
-        if values.dtype.kind == "c" or not values.size:
-            return bool(np.isfinite(values).all())
-        low, high = float(values.min()), float(values.max())
-        if not (math.isfinite(low) and math.isfinite(high)):
-            self.widen(values[np.isfinite(values)])
-            return False
-        self.low = low if self.low is None else min(low, self.low)
-        self.high = high if self.high is None else max(high, self.high)
-        return True
 
     def to_json(self) -> dict[str, Any]:
         array = self.input.array
@@ -105,40 +93,67 @@ def inspect(study: Study) -> Inspection:
     return Inspection(scene, columns, findings, _prediction(study), list(dict.fromkeys(notes)))
 
 
-def _chunks(study: Study, role: str) -> Iterator[Values]:
-    """An input's values, one row a Gaussian. SH is most of the bytes, so it is not kept."""
+@dataclass
+class _Summary:
+    ends: list[float]  # The least and the greatest finite value, if there is one.
+    bad: survey.Packed
+
+
+def _summarise(rows: Values) -> _Summary:
+    ends = [rows.min(), rows.max()] if rows.size and rows.dtype.kind != "c" else []
+    if ends and all(map(math.isfinite, ends)):
+        return _Summary([*map(float, ends)], (len(rows), None))
+    is_finite = np.isfinite(rows)
+    ends = _summarise(rows[is_finite][:, None]).ends if ends else []
+    return _Summary(ends, survey.pack(np.asarray(~is_finite.all(axis=1))))
+
+
+def _row_count(study: Study, role: str) -> int:
     array, scene = study.array(role), study.scene
     if role not in PER_GAUSSIAN or not array.numel or not array.shape:
-        yield study.values(role).reshape(1, -1)
-    elif role != "sh":
-        is_batched = scene.profile.conventions.get("batched") and not array.numel % scene.count
-        yield study.values(role).reshape(scene.count if is_batched else array.shape[0], -1)
-    else:
-        step = max(1, _CHUNK_BYTES * array.shape[0] // (array.numel * array.dtype.size))
-        for start in range(0, array.shape[0], step):
-            study.progress(f"reading {scene.name(role)}: {100 * start // array.shape[0]}%")
-            values = load(array.rows(start, start + step), study.read)
-            yield values.reshape(len(values), -1)
+        return 1
+    is_batched = scene.profile.conventions.get("batched") and role != "sh"
+    return scene.count if is_batched and not array.numel % scene.count else array.shape[0]
+
+
+def _of_part(role: str, part: Part) -> _Summary | None:
+    return _summarise(part.values(role)) if _row_count(part, role) == part.scene.count else None
+
+
+# No rule reads SH, which is most of the bytes, so it goes by itself in smaller pieces.
+_SURVEYED = {r: survey.each_part(partial(_of_part, r)) for r in PER_GAUSSIAN if r != "sh"}
+
+
+def _summaries(study: Study, role: str) -> Iterator[_Summary]:
+    count = _row_count(study, role)
+    if role in _SURVEYED and count == study.scene.count:
+        yield from filter(None, _SURVEYED[role](study))
+        return
+    width = study.array(role).numel // count
+    step = max(1, _CHUNK // max(1, width))
+    for start in range(0, count, step):
+        study.progress(f"reading {study.scene.name(role)}: {100 * start // count}%")
+        stop = min(count, start + step)
+        yield _summarise(study.run(role, start * width, stop * width).reshape(stop - start, width))
 
 
 def _read(study: Study, column: Column) -> Iterator[Finding]:
     """Fill in the column, and report values that are not finite."""
     name, field = column.input.variable, field_name(column.role)
     try:
-        masks = [
-            np.zeros(len(rows), bool) if column.widen(rows) else ~np.isfinite(rows).all(axis=1)
-            for rows in _chunks(study, column.role)
-        ]
+        summaries = list(_summaries(study, column.role))
     except Unavailable as error:
-        column.low, column.high, column.problem = None, None, str(error)
+        column.problem = str(error)
         yield Finding("unavailable", "warning", field, f"{name} was not checked: {error}")
         return
-    mask, fault = np.concatenate(masks), f"{name} holds NaN or Inf"
+    ends = [end for summary in summaries for end in summary.ends]
+    column.low, column.high = min(ends, default=None), max(ends, default=None)
+    mask, fault = survey.join(summary.bad for summary in summaries), f"{name} holds NaN or Inf"
     if not mask.any():
         return
     fix = f"find the step that first makes {name} non-finite"
     if column.role not in PER_GAUSSIAN:
-        study.offenders[fault] = np.ones(study.scene.count, bool)
+        study.offenders[fault] = np.broadcast_to(True, study.scene.count)
         yield Finding("non-finite", "error", field, fault, fix)
         return
     if len(mask) == study.scene.count:
@@ -148,13 +163,12 @@ def _read(study: Study, column: Column) -> Iterator[Finding]:
 
 def _prediction(study: Study) -> dict[str, Any] | None:
     with suppress(Unavailable):
-        projection = study.projection()
-        counts = np.bincount(projection.fate, minlength=len(model.FATES)).tolist()
+        total = totals(study)
         return {
-            "visible": counts[model.VISIBLE],
-            "culled": dict(zip(model.FATES[1 : model.UNWRITTEN], counts[1:])),
-            "intersections": projection.intersections,
-            "bytes": projection.intersections * BYTES_PER_INTERSECTION,
-            "unwritten_keys": int(projection.tiles[projection.fate == model.UNWRITTEN].sum()),
+            "visible": total.fates[model.VISIBLE],
+            "culled": dict(zip(model.FATES[1 : model.UNWRITTEN], total.fates[1:])),
+            "intersections": total.intersections,
+            "bytes": total.intersections * BYTES_PER_INTERSECTION,
+            "unwritten_keys": total.unwritten_keys,
         }
     return None

@@ -54,9 +54,7 @@ class Projection:
         return int(self.tiles.sum(dtype=np.int64))
 
 
-def project(
-    scene: Scene, shaped: Callable[[str], Values], progress: Callable[[str], None]
-) -> Projection:
+def project(scene: Scene, shaped: Callable[[str], Values]) -> Projection:
     kind = scene.profile.model
     if kind not in _NEEDS:
         raise Unavailable(f"there is no model of the {scene.profile.name} rasterizer")
@@ -82,8 +80,7 @@ def project(
     camera = ("view", "intrinsics" if kind == "gsplat" else "projection")
     matrices = [shaped(role).astype(f32) for role in camera]
     parts = []
-    for start in range(0, max(1, scene.count), _CHUNK):
-        progress(f"projecting: {100 * start // max(1, scene.count)}%")
+    for start in range(0, max(1, len(rows["means"])), _CHUNK):
         chunk = {
             role: v[start : start + _CHUNK].T.astype(f32, order="C") for role, v in rows.items()
         }

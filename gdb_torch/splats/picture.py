@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any, Iterable
 
 import numpy as np
 
 from ..analysis import images
 from . import inspection, model, profiles
-from .findings import gaussians
-from .study import Study, Values
+from .findings import Mask, gaussians
+from .study import Part, Study, Values
 
 _PANEL, _SMALL_PANEL, _CAPTION, _GAP = 640, 128, 22, 8
 _MOST_RINGS = 400
@@ -31,8 +32,7 @@ def tile_loads(study: Study) -> Values:
 
 def _with_overview(study: Study) -> Study:
     """For a file with no camera: one that looks along +z and sees most of the Gaussians."""
-    scene, means = study.scene, study.shaped("means")
-    sample = means[:: max(1, len(means) >> 16)]
+    scene, sample = study.scene, np.concatenate([part.sample("means") for part in study.parts()])
     sample = sample[np.isfinite(sample).all(axis=1)]
     centre = np.median(sample, axis=0) if len(sample) else np.zeros(3)
     reach = np.quantile(np.abs(sample - centre).max(axis=1), 0.9) if len(sample) else 0
@@ -46,33 +46,59 @@ def _with_overview(study: Study) -> Study:
     return study.through(seen, view=view, projection=view @ lens)
 
 
+class _Plot:
+    """What the parts add up to, in the picture's pixels."""
+
+    def __init__(self, zoom: float, width: int, height: int) -> None:
+        self._zoom, self._size = zoom, (width, height)
+        self.density = np.zeros((height, width), np.int64)
+        self.is_marked = np.zeros((height, width), bool)
+        self.loads: Any = 0
+        self.rings: list[list[float]] = []
+        self.marked = self.offenders = 0
+
+    def add(self, part: Part, faults: Iterable[Mask]) -> None:
+        projection = part.projection()
+        places = np.floor((projection.centre + 0.5) * self._zoom)
+        in_view = (places >= 0).all(axis=1) & (places < self._size).all(axis=1)
+        in_view &= projection.fate != model.BEHIND
+        offenders = np.logical_or.reduce(
+            [projection.fate == model.UNWRITTEN, *(mask[part.span] for mask in faults)]
+        )
+        x, y = places[in_view & (projection.fate == model.VISIBLE)].astype(np.int64).T
+        counts = np.bincount(y * self._size[0] + x, minlength=self.density.size)
+        self.density += counts.reshape(self.density.shape)
+        marked = places[in_view & offenders]
+        x, y = marked.astype(np.int64).T
+        self.is_marked[y, x] = True
+        self.rings += marked[: _MOST_RINGS - len(self.rings)].tolist()
+        self.marked += len(marked)
+        self.offenders += int(np.count_nonzero(offenders))
+        self.loads += tile_loads(part)
+
+
 def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
     """The picture, and a line that describes it. A terminal is too coarse for rings and words."""
     Image, ImageDraw = images.pillow().Image, images.pillow().ImageDraw
     inspection.inspect(study)
     is_overview = study.scene.is_file and not study.has("view")
     study = _with_overview(study) if is_overview else study
-    projection, numbers = study.projection(), study.scene.numbers
+    study.part_of(0).projection()  # Says why, if there can be none.
+    numbers = study.scene.numbers
     zoom = (_SMALL_PANEL if for_terminal else _PANEL) / max(numbers["width"], numbers["height"])
     width, height = (max(1, round(numbers[side] * zoom)) for side in ("width", "height"))
-    places = np.floor((projection.centre + 0.5) * zoom)
-    in_view = (places >= 0).all(axis=1) & (places < (width, height)).all(axis=1)
-    in_view &= projection.fate != model.BEHIND
-    offenders = np.logical_or.reduce(
-        [projection.fate == model.UNWRITTEN, *study.offenders.values()]
-    )
+    plot = _Plot(zoom, width, height)
+    for part in study.parts():
+        plot.add(part, study.offenders.values())
 
-    x, y = places[in_view & (projection.fate == model.VISIBLE)].astype(np.int64).T
-    density = np.bincount(y * width + x, minlength=width * height).reshape(height, width)
+    density, loads = plot.density, plot.loads
     grey = np.where(density, 150 + 105 * np.log(density.clip(1)) / np.log(density.max() + 2), 12)
-    points = Image.fromarray(grey.astype(np.uint8)).convert("RGB")
+    colours = np.where(plot.is_marked[..., None], _MARK, grey[..., None])
+    points = Image.fromarray(colours.astype(np.uint8))
     pen = ImageDraw.Draw(points)
-    for rank, (x, y) in enumerate(places[in_view & offenders].tolist()):
-        reach = 4 if rank < _MOST_RINGS and not for_terminal else 0
-        pen.ellipse((x - reach, y - reach, x + reach, y + reach), outline=_MARK)
-        pen.point((x, y), _MARK)
+    for x, y in [] if for_terminal else plot.rings:
+        pen.ellipse((x - 4, y - 4, x + 4, y + 4), outline=_MARK)
 
-    loads = tile_loads(study)
     level = loads / max(1, loads.max()) * (len(_HEAT) - 1)
     heat = np.stack([np.interp(level, range(len(_HEAT)), channel) for channel in _HEAT.T], axis=-1)
     rows, columns = (
@@ -80,7 +106,7 @@ def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
     )
     tiles = Image.fromarray(heat[rows][:, columns].astype(np.uint8))
 
-    marked, total = np.count_nonzero(in_view & offenders), np.count_nonzero(offenders)
+    marked, total = plot.marked, plot.offenders
     captions = (
         f"centres of {gaussians(study.scene.count)}"
         + f"; {marked:,} of {total:,} offenders are in view (magenta)" * bool(total),

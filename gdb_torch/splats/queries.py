@@ -15,9 +15,10 @@ import numpy as np
 from ..errors import Error, Unavailable
 from ..tensors.summary import table
 from . import blending, inspection, model
-from .findings import gaussians
-from .scene import PER_GAUSSIAN
-from .study import Study, Values
+from .findings import FIRST, gaussians
+from .rules.prediction import largest
+from .scene import PER_GAUSSIAN, PER_GAUSSIAN_BUFFERS
+from .study import Part, Study, Values
 
 Answer = Tuple[Dict[str, Any], str]
 
@@ -31,7 +32,6 @@ _COMPARISONS: dict[str, Callable[[Any, float], Any]] = {
     ">": operator.gt,
     "=": operator.eq,
 }
-_BUFFER_ROWS = ("radii", "depths", "means2D", "conic_opacity", "tiles_touched", "point_offsets")
 
 
 def plain(value: Any) -> Any:
@@ -84,14 +84,13 @@ def story(study: Study, text: str) -> Answer:
     inspection.inspect(study)
     answer["faults"] = [fault for fault, mask in study.offenders.items() if mask[index]]
     with suppress(Unavailable):
-        projection = study.projection()
-        fate = projection.fate[index]
-        shown = ["depth"] + ["centre", "conic", "radius", "rect", "tiles"] * (
-            projection.tiles[index] > 0
-        ).item()
-        answer["model"] = {name: getattr(projection, name)[index] for name in shown}
+        part = study.part_of(index)
+        projection, at = part.projection(), index - part.start
+        fate, is_counted = projection.fate[at], bool(projection.tiles[at] > 0)
+        shown = ["depth"] + ["centre", "conic", "radius", "rect", "tiles"] * is_counted
+        answer["model"] = {name: getattr(projection, name)[at] for name in shown}
         answer["fate"] = model.FATES[fate]
-    written = rows(_BUFFER_ROWS)
+    written = rows(PER_GAUSSIAN_BUFFERS)
     if "tiles_touched" in written and not written["tiles_touched"].any():  # The rest is stale.
         written = {role: written[role] for role in ("radii", "tiles_touched") if role in written}
     answer["buffers"] = written
@@ -115,7 +114,7 @@ def story(study: Study, text: str) -> Answer:
 def tile(study: Study, text: str) -> Answer:
     x, y = _place(study, text, "tile")
     indices, source = blending.in_tile(study, x, y)
-    depths, indices = blending.depths(study)[indices], blending.gaussians_of(study, indices)
+    depths, indices = blending.depths(study, indices), blending.gaussians_of(study, indices)
     title = f"tile {x},{y} holds {gaussians(len(indices))}, front to back (from the {source})"
     listing = _listing(["id", "depth"], [*map(list, zip(indices, depths))])
     return {
@@ -142,7 +141,7 @@ def pixel(study: Study, text: str) -> Answer:
     return answer, "\n".join(lines)
 
 
-def _column(study: Study, name: str) -> Values:
+def _column(study: Part, name: str) -> Values:
     """A quantity for each Gaussian: an input, a buffer, or else the model's."""
     by_variable = {found.variable: role for role, found in study.scene.inputs.items()}
     role = {"radius": "radii", "tiles": "tiles_touched", "depth": "depths", **by_variable}.get(
@@ -159,31 +158,33 @@ def _column(study: Study, name: str) -> Values:
         raise Error(
             f"there is no field {name}; there are: {', '.join(known)}, radius, tiles, depth"
         )
-    return values.reshape(study.scene.count, -1 if values.size else 1)
+    return values.reshape(study.count, -1 if values.size else 1)
+
+
+def _condition(text: str) -> tuple[str, Callable[[Values], Any]]:
+    found = re.fullmatch(rf"\s*(\w+)\s*({'|'.join(_COMPARISONS)})\s*(\S+)\s*", text)
+    try:
+        name, sign, number = found.groups() if found else ("", "", "")
+        limit = float(number)
+    except ValueError:
+        raise Error(f"--where takes conditions such as opacities<0.01, not {text}") from None
+    if np.isnan(limit):
+        return name, lambda values: np.isnan(values) ^ (sign == "!=")
+    return name, lambda values: _COMPARISONS[sign](values, limit)
 
 
 def where(study: Study, text: str) -> Answer:
-    mask, columns = np.ones(study.scene.count, bool), {}
-    for condition in re.split(r"\s+and\s+|&&", text):
-        found = re.fullmatch(rf"\s*(\w+)\s*({'|'.join(_COMPARISONS)})\s*(\S+)\s*", condition)
-        try:
-            name, sign, number = found.groups() if found else ("", "", "")
-            limit = float(number)
-        except ValueError:
-            raise Error(
-                f"--where takes conditions such as opacities<0.01, not {condition}"
-            ) from None
-        values = columns[name] = _column(study, name)
-        holds = (
-            np.isnan(values) ^ (sign == "!=")
-            if np.isnan(limit)
-            else _COMPARISONS[sign](values, limit)
-        )
-        mask &= holds.any(axis=1)
-    indices = np.flatnonzero(mask)
-    rows = [
-        [index, *(values[index] for values in columns.values())] for index in indices[:_MOST_ROWS]
-    ]
+    conditions = [*map(_condition, re.split(r"\s+and\s+|&&", text))]
+    found: list[Values] = []
+    rows: list[list[Any]] = []
+    for part in study.parts():
+        columns = {name: _column(part, name) for name, _ in conditions}
+        holds = [test(columns[name]).any(axis=1) for name, test in conditions]
+        own = np.flatnonzero(np.logical_and.reduce(holds))
+        found.append(part.start + own)
+        for at in own[: _MOST_ROWS - len(rows)]:
+            rows.append([part.start + at, *(values[at].copy() for values in columns.values())])
+    indices = np.concatenate(found)
     more = "\n  ... (--json has all)" * (len(indices) > _MOST_ROWS)
     text = f"{gaussians(len(indices))} where {text}\n{_listing(['id', *columns], rows)}{more}"
     return {"matches": len(indices), "ids": indices}, text
@@ -192,9 +193,12 @@ def where(study: Study, text: str) -> Answer:
 def top(study: Study, name: str) -> Answer:
     if name not in ("radius", "tiles"):
         raise Error(f"--top takes radius or tiles, not {name}")
-    radii, tiles = (_column(study, each)[:, 0].astype(np.int64) for each in ("radius", "tiles"))
-    order = np.argsort(-(radii if name == "radius" else tiles), kind="stable")[:10]
-    rows = [[index, radii[index], tiles[index]] for index in order]
+    rows = []
+    for part in study.parts():
+        radii, tiles = (_column(part, each)[:, 0].astype(np.int64) for each in ("radius", "tiles"))
+        order = largest(radii if name == "radius" else tiles)
+        rows += [[part.start + at, radii[at], tiles[at]] for at in order]
+    rows = sorted(rows, key=lambda row: -row[1 if name == "radius" else 2])[:FIRST]
     header = ["id", "radius", "tiles"]
     return {"top": [dict(zip(header, row)) for row in rows]}, _listing(header, rows)
 

@@ -26,6 +26,14 @@ WRITTEN_BY = {
     "n_contrib": "render",
     "image": "render",
 }
+PER_GAUSSIAN_BUFFERS = (
+    "radii",
+    "depths",
+    "means2D",
+    "conic_opacity",
+    "tiles_touched",
+    "point_offsets",
+)
 # gsplat's tensors between stages. They have a row for each Gaussian and camera or, when packed,
 # for each such pair that is visible.
 PROJECTED = {

@@ -1,29 +1,37 @@
-"""A scene's values, each read once, and what follows from them."""
+"""A scene's values, whole or in parts, and what follows from them."""
 
 from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..analysis.arrays import load
+from ..analysis.arrays import load, load_run, pieces
 from ..errors import Unavailable
 from ..tensors.array import Array, Reader
 from . import model
 from .findings import Mask
-from .scene import PER_GAUSSIAN, Scene
+from .scene import PER_GAUSSIAN, PER_GAUSSIAN_BUFFERS, Scene
 
 Values = NDArray[Any]
 
+PART = 1 << 17  # Gaussians that are in memory at a time.
+_KEPT_BYTES = 30 << 20
+_DIVIDED = (*PER_GAUSSIAN, *PER_GAUSSIAN_BUFFERS)
+
 
 class Study:
+    """`values`, `shaped` and `projection` keep all that they give. Ask a part for what is large."""
+
     def __init__(self, scene: Scene, read: Reader, progress: Callable[[str], None]) -> None:
         self.scene, self.read, self.progress = scene, read, progress
         self.offenders: dict[str, Mask] = {}  # For each error about values: whom it concerns.
+        self.surveyed: dict[Any, list[Any] | Unavailable] = {}
         self._values: dict[str, Values] = {}
+        self._part: Part | None = None
 
     def through(self, scene: Scene, **camera: Values) -> Study:
         """The same Gaussians, seen by another camera."""
@@ -43,25 +51,61 @@ class Study:
 
     def values(self, role: str) -> Values:
         if role not in self._values:
-            self.progress(f"reading {self.scene.name(role)}")
             self._values[role] = load(self.array(role), self.read)
         return self._values[role]
+
+    def _shape(self, role: str, size: int) -> tuple[int, ...]:
+        shape = self.scene.shape(role)
+        if shape is None or size != math.prod(shape):
+            raise Unavailable(f"{self.scene.name(role)} has the wrong shape")
+        return shape
 
     def shaped(self, role: str) -> Values:
         """The values in the shape that the rasterizer expects. Of several cameras, the first."""
         shape, values = self.scene.shape(role), self.values(role)
         if shape and self.scene.profile.conventions.get("batched") and role not in PER_GAUSSIAN:
             values = values.reshape(-1)[: math.prod(shape)]
-        if shape is None or values.size != math.prod(shape):
-            raise Unavailable(f"{self.scene.name(role)} has the wrong shape")
-        return values.reshape(shape)
+        return values.reshape(self._shape(role, values.size))
 
-    def by_row(self, role: str) -> Values:
-        """One of gsplat's tensors between stages, with a row for each row of means2d."""
-        values, rows = self.values(role), int(self.scene.numbers["rows"])
-        if not rows or values.size % rows:
+    def parts(self) -> Iterator[Part]:
+        # Once it has seen a block this large freed, glibc stops returning smaller ones to the
+        # system, and each part is spared their page faults.
+        np.empty(_KEPT_BYTES, np.uint8)
+        for start in range(0, max(1, self.scene.count), PART):
+            self.progress(f"reading the Gaussians: {100 * start // max(1, self.scene.count)}%")
+            yield self.part_of(start)
+
+    def part_of(self, index: int) -> Part:
+        start = index - index % PART
+        if self._part is None or self._part.start != start:
+            self._part = Part(self, start)
+        return self._part
+
+    def gather(self, indices: Values, of: Callable[[Part], Values]) -> Values:
+        """These Gaussians' rows, of something that each part has."""
+        return _gather(indices, lambda start: of(self.part_of(start)))
+
+    def run(self, role: str, start: int, stop: int) -> Values:
+        """Neighbouring elements."""
+        return load_run(self.array(role), self.read, start, stop)
+
+    def count_where(self, role: str, test: Callable[[Values], Mask]) -> int:
+        found = pieces(self.read, self.progress, self.array(role))
+        return sum(int(np.count_nonzero(test(values))) for _, (values,) in found)
+
+    def rows(self, role: str, start: int) -> Values:
+        """Of one of gsplat's tensors between stages: a part's worth of the rows of means2d."""
+        size, rows = self.array(role).numel, int(self.scene.numbers["rows"])
+        if not rows or size % rows:
             raise Unavailable(f"{self.scene.name(role)} does not have a row for each of means2d's")
-        return values.reshape(rows, -1)
+        width, stop = size // rows, min(rows, start + PART)
+        return self.run(role, start * width, stop * width).reshape(stop - start, width)
+
+    def row_starts(self) -> range:
+        return range(0, int(self.scene.numbers.get("rows", 0)), PART)
+
+    def by_row(self, role: str, rows: Values) -> Values:
+        return _gather(rows, lambda start: self.rows(role, start))
 
     def owners(self, rows: Values) -> Values:
         """The Gaussians of these rows, or the rows themselves where the inputs are not in scope."""
@@ -69,24 +113,69 @@ class Study:
             return rows
         if len(self.array("means").shape) > 2:
             raise Unavailable("the rows of a batch of scenes are not traced to their Gaussians")
-        if self.has("gaussian_ids"):
-            return np.asarray(self.values("gaussian_ids")[rows])
-        return rows % self.scene.count
+        if not self.has("gaussian_ids"):
+            return rows % self.scene.count
+        owners = self.by_row("gaussian_ids", rows)[:, 0]
+        if ((owners < 0) | (owners >= self.scene.count)).any():
+            raise Unavailable("gaussian_ids names a Gaussian that does not exist")
+        return owners
 
     def row(self, array: Array, index: int) -> Values:
         if self.scene.profile.conventions.get("batched"):
-            return np.asarray(load(array, self.read).reshape(self.scene.count, -1)[index])
+            width = array.numel // self.scene.count
+            return load_run(array, self.read, index * width, (index + 1) * width)
         return load(array.rows(index, index + 1), self.read).reshape(-1)
 
     @cached_property
     def _projection(self) -> model.Projection | Unavailable:
         try:
-            return model.project(self.scene, self.shaped, self.progress)
+            return model.project(self.scene, self.shaped)
         except Unavailable as error:
-            return error
+            return error.with_traceback(None)
 
     def projection(self) -> model.Projection:
         """What the rasterizer's first stage will make of the inputs. Raises Unavailable."""
         if isinstance(self._projection, Unavailable):
             raise Unavailable(f"the projection was not modelled: {self._projection}")
         return self._projection
+
+
+class Part(Study):
+    """A study of `count` neighbouring Gaussians. Its scene still describes them all."""
+
+    def __init__(self, whole: Study, start: int) -> None:
+        super().__init__(whole.scene, whole.read, whole.progress)
+        self._values = whole._values  # Such as the camera's.
+        self._own: dict[str, Values] = {}
+        self.start, self.count = start, min(PART, whole.scene.count - start)
+        self.span = slice(start, start + self.count)
+
+    def values(self, role: str) -> Values:
+        """What is divided among the Gaussians has a row for each of the part's."""
+        if role not in _DIVIDED:
+            return super().values(role)
+        if role not in self._own:
+            width = self.array(role).numel // max(1, self.scene.count)
+            run = self.run(role, self.span.start * width, self.span.stop * width)
+            self._own[role] = run.reshape(self.count, width)
+        return self._own[role]
+
+    def shaped(self, role: str) -> Values:
+        if role not in _DIVIDED:
+            return super().shaped(role)
+        _, *row = self._shape(role, self.array(role).numel)
+        return self.values(role).reshape(self.count, *row)
+
+    def sample(self, role: str) -> Values:
+        """Its share of about 65,000 rows that are spread evenly over the scene."""
+        step = max(1, self.scene.count >> 16)
+        return self.shaped(role)[-self.start % step :: step].copy()
+
+
+def _gather(indices: Values, from_start: Callable[[int], Values]) -> Values:
+    order = np.argsort(indices, kind="stable")
+    ordered = indices[order].astype(np.int64)
+    starts = np.unique(ordered // PART * PART).tolist() or [0]
+    groups = np.split(ordered, np.searchsorted(ordered, starts[1:]))
+    rows = np.concatenate([from_start(start)[own - start] for start, own in zip(starts, groups)])
+    return np.asarray(rows[np.argsort(order)])

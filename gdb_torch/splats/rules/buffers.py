@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Iterator
+from typing import Any, Iterator
 
 import numpy as np
 
 from ...errors import Unavailable
 from .. import model
 from ..findings import Finding, Mask
-from ..study import Study
-from .prediction import unwritten_keys
+from ..study import Part, Study
+from ..survey import each_gaussian, each_part, join, pack
+from .prediction import totals, unwritten_keys
 
 _CLEAN = "the inputs are clean, so the kernel or the binary is at fault"
 _DOCTOR = 'run "gdb-torch doctor" on the module'
 
 
+@each_gaussian
+def _is_counted_with_no_radius(part: Part) -> Any:
+    return (part.shaped("tiles_touched") > 0) & (part.shaped("radii") <= 0)
+
+
+@each_part
+def _has_a_radius(part: Part) -> bool:
+    return bool(part.shaped("radii").any())
+
+
 def _unwritten(study: Study) -> Mask:
     if not study.has("radii", "tiles_touched") or not _was_preprocessed(study):
         return np.zeros(study.scene.count, bool)
-    return np.asarray((study.shaped("tiles_touched") > 0) & (study.shaped("radii") <= 0))
+    return _is_counted_with_no_radius(study)
 
 
 def _was_preprocessed(study: Study) -> bool:
     """False if no radius was written, although the model sees over a tenth of the Gaussians."""
     with suppress(Unavailable):
-        expected = np.count_nonzero(study.projection().fate == model.VISIBLE)
-        return bool(10 * expected <= study.scene.count or study.shaped("radii").any())
+        expected = totals(study).fates[model.VISIBLE]
+        return 10 * expected <= study.scene.count or any(_has_a_radius(study))
     return True
 
 
@@ -41,7 +52,7 @@ def _broken(study: Study, rule: str, role: str, message: str, fix: str = _DOCTOR
 
 def check_preprocess_ran(study: Study) -> Iterator[Finding]:
     if study.has("radii") and not _was_preprocessed(study):
-        visible = np.count_nonzero(study.projection().fate == model.VISIBLE)
+        visible = totals(study).fates[model.VISIBLE]
         message = (
             f"every radius is 0, but {visible:,} Gaussians are in view: the kernel did not run"
         )
@@ -66,33 +77,34 @@ def check_offsets(study: Study) -> Iterator[Finding]:
         return
     if study.has("radii") and not _was_preprocessed(study):
         return
-    sums, offsets = (
-        np.cumsum(study.shaped("tiles_touched"), dtype=np.int64),
-        study.shaped("point_offsets"),
-    )
-    total = study.scene.numbers.get("intersections", sums[-1])
-    if sums[-1] >= 2**31:
+    masks, last = [], 0
+    for part in study.parts():
+        sums = last + np.cumsum(part.shaped("tiles_touched"), dtype=np.int64)
+        masks.append(pack(sums != part.shaped("point_offsets")))
+        last = int(sums[-1])
+    total = study.scene.numbers.get("intersections", last)
+    if last >= 2**31:
         return  # The overflow is a finding of its own.
-    if (wrong := sums != offsets).any():
+    if (wrong := join(masks)).any():
         message = "point_offsets is not the running sum of tiles_touched for {them}"
         fix = "add -Xcompiler -fno-gnu-unique to nvcc's flags: CUB's state may be shared"
         yield Finding("offsets", "error", "point_offsets", message, fix, cause=_CLEAN).of(wrong)
-    elif total != sums[-1]:
-        message = f"point_offsets ends at {sums[-1]:,}, but there are {int(total):,} keys"
+    elif total != last:
+        message = f"point_offsets ends at {last:,}, but there are {int(total):,} keys"
         yield _broken(study, "offsets", "point_offsets", message)
 
 
 def check_keys(study: Study) -> Iterator[Finding]:
     if study.has("point_list_keys") and study.scene.has("tiles"):
         tiles = int(study.scene.numbers["tiles"])
-        if bad := np.count_nonzero(study.values("point_list_keys") >= np.uint64(tiles << 32)):
+        if bad := study.count_where("point_list_keys", lambda keys: keys >= np.uint64(tiles << 32)):
             message = f"{bad:,} sort keys name a tile beyond the image's {tiles:,}"
             yield _broken(study, "key-out-of-range", "point_list_keys", message)
 
 
 def check_point_list(study: Study) -> Iterator[Finding]:
     if study.has("point_list") and (
-        bad := np.count_nonzero(study.values("point_list") >= study.scene.count)
+        bad := study.count_where("point_list", lambda ids: ids >= study.scene.count)
     ):
         message = f"point_list names a Gaussian that does not exist, in {bad:,} of its entries"
         yield _broken(study, "id-out-of-range", "point_list", message)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from dataclasses import dataclass
+from typing import Any, Iterator
 
 import numpy as np
 
 from .. import model
 from ..findings import FIRST, Finding, Mask
-from ..study import Study
+from ..study import Part, Study, Values
+from ..survey import Packed, each_gaussian, each_part, join, pack
 
 # Two keys and two values for each intersection, and the sort's copy of one of each.
 BYTES_PER_INTERSECTION = 36
@@ -17,9 +19,37 @@ _FAINTEST = 1 / 255
 _STALE_KEYS = "stale memory is sorted as keys, and identifyTileRanges uses it as a tile index"
 
 
+@dataclass
+class Totals:
+    fates: list[int]  # How many Gaussians have each.
+    intersections: int
+    unwritten_keys: int
+
+
+@each_part
+def _counts(part: Part) -> list[int]:
+    projection = part.projection()
+    unwritten = int(projection.tiles[projection.fate == model.UNWRITTEN].sum())
+    fates = np.bincount(projection.fate, minlength=len(model.FATES))
+    return [*fates.tolist(), projection.intersections, unwritten]
+
+
+def totals(study: Study) -> Totals:
+    *fates, intersections, unwritten = map(sum, zip(*_counts(study)))
+    return Totals(fates, intersections, unwritten)
+
+
+def largest(values: Values) -> Values:
+    """The places of the greatest few, with the earlier of equals first."""
+    least = np.partition(values, -FIRST)[-FIRST] if len(values) > FIRST else values.min(initial=0)
+    above, equal = np.flatnonzero(values > least), np.flatnonzero(values == least)[:FIRST]
+    places = np.concatenate([above, equal])
+    return np.asarray(places[np.argsort(-values[places], kind="stable")][:FIRST])
+
+
 def blame(study: Study, mask: Mask) -> str:
     """The faults of the inputs that these Gaussians have."""
-    counts = {fault: np.count_nonzero(mask & who) for fault, who in study.offenders.items()}
+    counts = {fault: np.count_nonzero(who[mask]) for fault, who in study.offenders.items()}
     whole = np.count_nonzero(mask)
     return "; ".join(f if n == whole else f"{f} for {n:,}" for f, n in counts.items() if n)
 
@@ -37,8 +67,13 @@ def unwritten_keys(study: Study, mask: Mask, message: str) -> Finding:
     ).of(mask)
 
 
+@each_gaussian
+def _will_write_no_key(part: Part) -> Any:
+    return part.projection().fate == model.UNWRITTEN
+
+
 def check_unwritten_keys(study: Study) -> Iterator[Finding]:
-    mask = study.projection().fate == model.UNWRITTEN
+    mask = _will_write_no_key(study)
     if mask.any() and not study.has("radii", "tiles_touched"):  # Otherwise the buffers tell.
         message = "{them} will be counted in tiles_touched but write no sort key"
         finding = unwritten_keys(study, mask, message)
@@ -50,14 +85,19 @@ def check_unwritten_keys(study: Study) -> Iterator[Finding]:
         yield finding
 
 
-def check_visibility(study: Study) -> Iterator[Finding]:
-    fates = study.projection().fate.copy()
-    if study.has("opacities"):
-        faint = study.shaped("opacities")[:, 0] < _FAINTEST
+@each_part
+def _fates_with_opacity(part: Part) -> Values:
+    fates = part.projection().fate.copy()
+    if part.has("opacities"):
+        faint = part.shaped("opacities")[:, 0] < _FAINTEST
         fates[(fates == model.VISIBLE) & faint] = model.TRANSPARENT
-    if not fates.size or (fates == model.VISIBLE).any():
+    return np.bincount(fates, minlength=len(model.FATES))
+
+
+def check_visibility(study: Study) -> Iterator[Finding]:
+    counts = np.sum(_fates_with_opacity(study), axis=0)
+    if not study.scene.count or counts[model.VISIBLE]:
         return
-    counts = np.bincount(fates, minlength=len(model.FATES))
     fields_and_fixes = {
         model.BEHIND: ("camera", "the camera looks along +z, and its matrix is world-to-camera"),
         model.OUTSIDE: (
@@ -70,16 +110,22 @@ def check_visibility(study: Study) -> Iterator[Finding]:
     reasons = ", ".join(f"{n:,} {fate}" for fate, n in zip(model.FATES, counts) if n)
     message = "none of the {them} is drawn, so the image is just the background"
     finding = Finding("nothing-visible", "warning", field, message, fix, cause=reasons)
-    yield finding.of(fates != model.VISIBLE)
+    yield finding.of(np.broadcast_to(True, study.scene.count))
+
+
+@each_part
+def _most_tiles(part: Part) -> list[tuple[int, int]]:
+    tiles = part.projection().tiles
+    return [(part.start + index, int(tiles[index])) for index in largest(tiles).tolist()]
 
 
 def check_intersections(study: Study) -> Iterator[Finding]:
-    projection = study.projection()
-    total, overflows = projection.intersections, projection.intersections >= 2**31
+    total = totals(study).intersections
     if total * BYTES_PER_INTERSECTION < _LARGE:
         return
-    largest = np.argsort(-projection.tiles, kind="stable")[:FIRST]
-    named = ", ".join(f"{index} ({projection.tiles[index]:,} tiles)" for index in largest[:3])
+    overflows = total >= 2**31
+    most = sorted((pair for own in _most_tiles(study) for pair in own), key=lambda pair: -pair[1])
+    named = ", ".join(f"{index} ({tiles:,} tiles)" for index, tiles in most[:3])
     yield Finding(
         "too-many-intersections",
         "error" if overflows else "warning",
@@ -89,15 +135,21 @@ def check_intersections(study: Study) -> Iterator[Finding]:
         "prune or clamp the largest; splat-inspect --top tiles lists them",
         cause=f"the largest are {named}",
         effect="the total overflows 32 bits" if overflows else "the GPU may run out of memory",
-    ).of(2 * projection.tiles >= projection.tiles[largest[0]])
+    ).of(join(pack(2 * part.projection().tiles >= most[0][1]) for part in study.parts()))
+
+
+@each_part
+def _counted_tiles(part: Part) -> tuple[int, Packed]:
+    predicted, counted = part.projection().tiles, part.shaped("tiles_touched").ravel()
+    return int(counted.sum(dtype=np.int64)), pack(predicted != counted)
 
 
 def check_agreement(study: Study) -> Iterator[Finding]:
     """Rounding moves a few Gaussians across a tile's edge, but never one in twenty."""
     if not study.has("tiles_touched") or study.offenders:
         return
-    predicted, counted = study.projection().tiles, study.shaped("tiles_touched").ravel()
-    differs = np.asarray(predicted != counted)
+    counted, masks = zip(*_counted_tiles(study))
+    differs = join(masks)
     if np.count_nonzero(differs) > 10 + len(differs) // 20:
         yield Finding(
             "unlike-the-model",
@@ -105,6 +157,6 @@ def check_agreement(study: Study) -> Iterator[Finding]:
             "tiles_touched",
             f"{{them}} touch other tiles than in the usual {study.scene.profile.name} rasterizer",
             "if it is meant to be the usual one, suspect the build, such as its GLM's version",
-            cause=f"it counted {int(counted.sum(dtype=np.int64)):,} intersections, "
-            f"where the model has {study.projection().intersections:,}",
+            cause=f"it counted {sum(counted):,} intersections, "
+            f"where the model has {totals(study).intersections:,}",
         ).of(differs)

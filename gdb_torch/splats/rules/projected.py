@@ -6,6 +6,7 @@ from typing import Iterator
 
 import numpy as np
 
+from ...analysis.arrays import pieces
 from ..findings import Finding, Mask
 from ..study import Study
 from .prediction import blame
@@ -14,25 +15,33 @@ _FIELDS = {"row_opacities": "opacities", "row_colors": "colors", "row_depths": "
 _CALLER = "look at what changed it after the stage that made it"
 
 
-def _drawn(study: Study) -> Mask | None:
-    """The rows that later stages read. The others are uninitialised."""
-    rows = int(study.scene.numbers["rows"])
-    if study.has("row_radii"):
-        return np.asarray((study.by_row("row_radii") > 0).all(axis=1))
-    if study.has("flatten_ids"):
-        return np.isin(np.arange(rows), study.values("flatten_ids"))
-    return None
+def _listed(study: Study) -> Mask:
+    listed = np.zeros(int(study.scene.numbers["rows"]), bool)
+    for _, (ids,) in pieces(study.read, study.progress, study.array("flatten_ids")):
+        listed[ids[(ids >= 0) & (ids < len(listed))]] = True
+    return listed
+
+
+def _offenders(study: Study, role: str, listed: Mask | None) -> Mask:
+    """Of the rows that later stages read. The others are uninitialised."""
+    mask = np.zeros(study.scene.count, bool)
+    for start in study.row_starts():
+        rows = np.flatnonzero(~np.isfinite(study.rows(role, start)).all(axis=1))
+        if rows.size and listed is None:
+            rows = rows[(study.rows("row_radii", start)[rows] > 0).all(axis=1)]
+        elif listed is not None:
+            rows = rows[listed[start + rows]]
+        if rows.size:
+            mask[study.owners(start + rows)] = True
+    return mask
 
 
 def check_rows(study: Study) -> Iterator[Finding]:
-    drawn = _drawn(study) if study.scene.numbers.get("rows") else None
-    for role in ("means2d", "conics", *_FIELDS):
-        if drawn is None or not study.has(role):
-            continue
-        bad = drawn & ~np.isfinite(study.by_row(role)).all(axis=1)
-        if bad.any():
-            mask = np.zeros(study.scene.count, bool)
-            mask[study.owners(np.flatnonzero(bad))] = True
+    if not (study.row_starts() and (study.has("row_radii") or study.has("flatten_ids"))):
+        return
+    listed = None if study.has("row_radii") else _listed(study)
+    for role in filter(study.has, ("means2d", "conics", *_FIELDS)):
+        if (mask := _offenders(study, role, listed)).any():
             name, cause = study.scene.name(role), blame(study, mask)
             fix = "" if cause else f"find the step that first makes {name} non-finite"
             message = f"{name} holds NaN or Inf for {{them}} in view"
@@ -43,8 +52,8 @@ def check_rows(study: Study) -> Iterator[Finding]:
 
 def check_ids(study: Study) -> Iterator[Finding]:
     if study.has("flatten_ids"):
-        ids, rows = study.values("flatten_ids"), int(study.scene.numbers["rows"])
-        if bad := np.count_nonzero((ids < 0) | (ids >= rows)):
+        rows = int(study.scene.numbers["rows"])
+        if bad := study.count_where("flatten_ids", lambda ids: (ids < 0) | (ids >= rows)):
             message = f"{bad:,} entries of flatten_ids are not among the {rows:,} rows of means2d"
             yield Finding("id-out-of-range", "error", "flatten_ids", message, _CALLER)
 
@@ -52,8 +61,8 @@ def check_ids(study: Study) -> Iterator[Finding]:
 def check_tiles(study: Study) -> Iterator[Finding]:
     if study.has("isect_ids") and study.scene.has("tiles"):
         tiles = int(study.scene.numbers["tiles"])
-        named = study.values("isect_ids") >> 32 & (1 << tiles.bit_length()) - 1
-        if bad := np.count_nonzero(named >= tiles):
+        bits = (1 << tiles.bit_length()) - 1
+        if bad := study.count_where("isect_ids", lambda keys: (keys >> 32 & bits) >= tiles):
             message = f"{bad:,} sort keys name a tile beyond the image's {tiles:,}"
             yield Finding("key-out-of-range", "error", "isect_ids", message, _CALLER)
 

@@ -30,8 +30,9 @@ def _bad_rows(study: Study, array: Array) -> tuple[Mask, int]:
     mask, count = np.zeros(array.shape[:1], bool), 0
     for tile, (values,) in pieces(study.read, study.progress, array) if array.shape else ():
         bad = ~np.isfinite(values)
-        mask[tile[0]] |= bad.reshape(len(bad), -1).any(axis=1)
-        count += int(np.count_nonzero(bad))
+        if bad.any():
+            mask[tile[0]] |= bad.reshape(len(bad), -1).any(axis=1)
+            count += int(np.count_nonzero(bad))
     return mask, count
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Any, Iterator
 
 import numpy as np
 
 from ..findings import Finding, Mask
-from ..study import Study, Values
+from ..study import Part, Study, Values
+from ..survey import Packed, each_gaussian, each_part, join, pack
 
 _CHUNK = 1 << 15
 _QUATERNION_TOLERANCE = 0.01
@@ -26,13 +27,17 @@ def _indefinite(rows: Values) -> Mask:
     return np.asarray((xx <= 0) | (minor <= 0) | (determinant <= 0))
 
 
+@each_gaussian
+def _has_indefinite_covariance(part: Part) -> Mask:
+    rows = part.shaped("covariances")
+    starts = range(0, max(1, len(rows)), _CHUNK)
+    return np.concatenate([_indefinite(rows[at : at + _CHUNK]) for at in starts])
+
+
 def check_covariances(study: Study) -> Iterator[Finding]:
     if not (study.has("covariances") and study.scene.count):
         return
-    rows = study.shaped("covariances")
-    mask = np.concatenate(
-        [_indefinite(rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK)]
-    )
+    mask = _has_indefinite_covariance(study)
     if mask.any():
         fault = f"{study.scene.name('covariances')} is not positive definite"
         study.offenders[fault] = mask
@@ -41,79 +46,112 @@ def check_covariances(study: Study) -> Iterator[Finding]:
         yield Finding("not-positive-definite", "error", "covariances", message, fix).of(mask)
 
 
+@each_part
+def _negative_scales(part: Part) -> tuple[int, Packed]:
+    scales = part.shaped("scales")
+    negative = (scales < 0) & (scales > -np.inf)
+    count = int(np.count_nonzero(negative))
+    return count, pack(np.asarray(negative.any(axis=1))) if count else (part.count, None)
+
+
 def check_scales(study: Study) -> Iterator[Finding]:
     if not study.has("scales"):
         return
-    scales, name = study.shaped("scales"), study.scene.name("scales")
-    negative = (scales < 0) & (scales > -np.inf)
-    if not negative.any():
+    counts, masks = zip(*_negative_scales(study))
+    if not sum(counts):
         return
+    name = study.scene.name("scales")
     message = f"{name} is negative for {{them}}"
     finding = Finding("negative-scale", "warning", "scales", message, "keep it positive with exp")
-    if 2 * np.count_nonzero(negative) > negative.size:
+    if 2 * sum(counts) > study.array("scales").numel:
         message += ", so it looks like logarithms"
         finding = Finding("unactivated", "warning", "scales", message, f"pass {name}.exp()")
-    yield finding.of(np.asarray(negative.any(axis=1)))
+    yield finding.of(join(masks))
+
+
+@each_gaussian
+def _has_unactivated_opacity(part: Part) -> Any:
+    opacities = part.shaped("opacities")[:, 0]
+    return ((opacities < 0) | (opacities > 1 + 1e-6)) & np.isfinite(opacities)
 
 
 def check_opacities(study: Study) -> Iterator[Finding]:
-    if not study.has("opacities"):
-        return
-    opacities, name = study.shaped("opacities")[:, 0], study.scene.name("opacities")
-    outside = ((opacities < 0) | (opacities > 1 + 1e-6)) & np.isfinite(opacities)
-    if outside.any():
+    if study.has("opacities") and (outside := _has_unactivated_opacity(study)).any():
+        name = study.scene.name("opacities")
         message = f"{name} is outside 0 to 1 for {{them}}, so it looks like logits"
         fix = f"pass {name}.sigmoid()"
         yield Finding("unactivated", "warning", "opacities", message, fix).of(outside)
+
+
+@each_gaussian
+def _has_unusable_rotation(part: Part) -> Any:
+    rows = part.shaped("rotations").astype(np.float32, copy=False)
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    if part.scene.profile.conventions["normalises_quaternions"]:
+        return norms == 0
+    return (np.abs(norms - 1) > _QUATERNION_TOLERANCE) & np.isfinite(norms)
 
 
 def check_quaternions(study: Study) -> Iterator[Finding]:
     normalises = study.scene.profile.conventions["normalises_quaternions"]
     if not study.has("rotations") or normalises is None:
         return
-    rows, name = (
-        study.shaped("rotations").astype(np.float32, copy=False),
-        study.scene.name("rotations"),
-    )
-    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    if normalises and (zero := norms == 0).any():
-        study.offenders[f"{name} is zero"] = zero
+    mask, name = _has_unusable_rotation(study), study.scene.name("rotations")
+    if mask.any() and normalises:
+        study.offenders[f"{name} is zero"] = mask
         message = f"{name} is zero for {{them}}, and normalising it gives NaN"
         fix = "start rotations at (1, 0, 0, 0)"
-        yield Finding("quaternion-norm", "error", "rotations", message, fix).of(zero)
-    off = (np.abs(norms - 1) > _QUATERNION_TOLERANCE) & np.isfinite(norms)
-    if not normalises and off.any():
+        yield Finding("quaternion-norm", "error", "rotations", message, fix).of(mask)
+    elif mask.any():
         message = f"{name} is not of unit length for {{them}}, and the kernel does not normalise it"
         fix = f"pass torch.nn.functional.normalize({name})"
-        yield Finding("quaternion-norm", "warning", "rotations", message, fix).of(off)
+        yield Finding("quaternion-norm", "warning", "rotations", message, fix).of(mask)
+
+
+def _is_stored(study: Study) -> bool:
+    return study.scene.is_raw and study.scene.count >= _ENOUGH_TO_TELL
+
+
+@each_part
+def _stored_ranges(part: Part) -> dict[str, tuple[float, float]]:
+    roles = [role for role in ("opacities", "scales") if _is_stored(part) and part.has(role)]
+    return {role: (part.shaped(role).min(), part.shaped(role).max()) for role in roles}
 
 
 def check_stored_values(study: Study) -> Iterator[Finding]:
     """A file holds logits and logarithms, which every reader activates."""
     scene = study.scene
-    if not scene.is_raw or scene.count < _ENOUGH_TO_TELL:
+    if not _is_stored(study):
         return
     # Of the values from 0 to 1, or above 0, that would have been stored by mistake.
     ranges = {"opacities": (0.5, 0.7311, "logits"), "scales": (1, np.inf, "logarithms")}
     for role, (low, high, wanted) in ranges.items():
-        values = study.shaped(role) if study.has(role) else np.zeros(1)
+        values = np.array([ends.get(role, 0) for ends in _stored_ranges(study)])
         if low <= values.min() < values.max() <= high:
             message = f"the {role} look activated already, so a reader activates them twice"
             finding = Finding("activated-twice", "warning", role, message, f"store {wanted}")
             finding.cause = (
                 f"all of {scene.name(role)} is from {values.min():.4g} to {values.max():.4g}"
             )
-            yield finding.of(np.ones(scene.count, bool))
+            yield finding.of(np.broadcast_to(True, scene.count))
+
+
+@each_part
+def _sampled_means(part: Part) -> Values:
+    return part.sample("means") if _is_stored(part) else np.zeros(0)
 
 
 def check_huge_scales(study: Study) -> Iterator[Finding]:
-    if not (study.scene.is_raw and study.scene.count >= _ENOUGH_TO_TELL and study.has("scales")):
+    if not (_is_stored(study) and study.has("scales")):
         return
-    sample = study.shaped("means")[:: max(1, study.scene.count >> 16)]
-    extent = np.ptp(sample[np.isfinite(sample)]) if np.isfinite(sample).any() else 0
-    scales = study.shaped("scales")
-    if extent and scales.max() > _HUGE * extent:
-        huge = np.asarray(((scales > _HUGE * extent) & (scales < np.inf)).any(axis=1))
+    sample = np.concatenate(_sampled_means(study))
+    limit = _HUGE * np.ptp(sample[np.isfinite(sample)]) if np.isfinite(sample).any() else 0
+
+    def too_large(scales: Values) -> Packed:
+        return pack(np.asarray(((scales > limit) & (scales < np.inf)).any(axis=1)))
+
+    if limit and np.max([ends["scales"][1] for ends in _stored_ranges(study)]) > limit:
+        huge = join(too_large(part.shaped("scales")) for part in study.parts())
         message = f"{{them}} are over {_HUGE} times as large as the whole scene"
         finding = Finding("huge-scale", "warning", "scales", message, "prune or clamp them")
         finding.effect = "each covers every tile, which can bring a viewer down"
