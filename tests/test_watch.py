@@ -173,3 +173,12 @@ def test_gsplats_signature(monkeypatch, tmp_path):
     with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
         module.rasterization(means, *rest, torch.eye(4)[None], torch.eye(3)[None], 8, 8)
     assert rules(caught.value.report) == [("non-finite", "colors", [2])]
+
+
+def test_a_degree_that_outgrows_the_coefficients_is_caught(tiny, tmp_path):
+    """The tensors are the same as in the sound calls before it."""
+    args = tiny.scenes.healthy(count=50, degree=1)
+    with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
+        for degree in (0, 1, 1, 2):
+            tiny.rasterize(args._replace(degree=degree))
+    assert (caught.value.call, rules(caught.value.report)[0][0]) == (4, "sh-size")

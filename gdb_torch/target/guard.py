@@ -11,10 +11,11 @@ from typing import Any, Callable
 import torch
 
 from ..formats.snapshot import Snapshot
-from ..splats import calls, profiles
+from ..splats import profiles
 from . import screening
 from .bridge import Bridge
 from .patching import ENGINE
+from .recognising import Recogniser
 
 _GSPLAT_INPUTS = ("means", "quats", "scales", "opacities", "colors", "covars")
 
@@ -47,12 +48,10 @@ class Guard:
     def __init__(self, on_suspicion: Callable[[Call, str], None]) -> None:
         self._on_suspicion = on_suspicion
         self._known = profiles.load()
-        self._labels: dict[Any, tuple[str, list[str]] | None] = {}
-        self._sound: dict[Any, tuple[str, list[str]]] = {}  # Outlines that have passed.
+        self._recogniser = Recogniser(self._known)
         self._lock = threading.Lock()
         self._pending: list[tuple[Call, screening.Screen, list[int]]] = []
         self._passes = 0  # Of the autograd engine, that are under way.
-        self._excused: set[Any] = set()
         self.counts = [0, 0]  # Forward, backward.
 
     def wrap(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,46 +69,28 @@ class Guard:
             self.counts[backward] += 1
             return Call(self.counts[backward], backward, profile, named)
 
-    def _label(self, arguments: tuple[Any, ...]) -> tuple[str, list[str]] | None:
-        """The same function has the same arguments each time, once its shapes have told which."""
-        key = tuple(
-            (a.shape[1:], a.dtype, not a.numel()) if isinstance(a, torch.Tensor) else type(a)
-            for a in arguments
-        )
-        if key not in self._labels:
-            bridge = Bridge()
-            described: list[Any] = [bridge.describe(argument) for argument in arguments]
-            scope = calls.label("", described, self._known)
-            _remember(self._labels, key, (scope.profile, list(scope.variables)) if scope else None)
-        return self._labels[key]
-
     def _forward(self, function: Any, arguments: tuple[Any, ...], more: Any) -> Any:
         if more or _is_capturing():
             return function(*arguments, **more)
         # The device waits for all that comes before the call, so it is given its work first.
         screen = screening.for_non_finite(arguments)
-        key = tuple(map(_outline, arguments))
-        labelled = self._sound.get(key) or self._label(arguments)
+        labelled, is_odd = self._recogniser.forward(arguments)
         if labelled is None:
             screen.is_bad()
             return function(*arguments)
         profile, names = labelled
         call = self._begin(False, profile, dict(zip(names, arguments)))
-        is_odd = False
-        if key not in self._sound:
-            is_odd = screening.is_misshapen(call.named) and _form(arguments) not in self._excused
         self._judge_inputs(call, screen, call.named.get("cov3D_precomp"), is_odd)
         if is_odd:  # It is a fork's own way, or the user has seen it and gone on.
-            self._excused.add(_form(arguments))
+            self._recogniser.excuse(arguments)
         results = self._run(call, function, arguments, {})
-        _remember(self._sound, key, labelled)
         names = ["the_image" if n == 1 else f"output_{n}" for n in range(len(results))]
         self._defer(call, dict(zip(names, results)))
         return results
 
     def _backward(self, function: Any, arguments: tuple[Any, ...], more: Any) -> Any:
         """Its inputs were screened going forward, and its results show the rest."""
-        labelled = None if more or _is_capturing() else self._label(arguments)
+        labelled = None if more or _is_capturing() else self._recogniser.label(arguments)
         if labelled is None:
             return function(*arguments, **more)
         profile, names = labelled
@@ -197,26 +178,6 @@ class Guard:
             if screen.is_bad():
                 doubt = "gradients" if call.backward else "outputs"
                 self._on_suspicion(call, doubt + ", since changed" * (versions != _versions(call)))
-
-
-def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
-    if len(memory) > 256:
-        memory.clear()
-    memory[key] = value
-
-
-def _outline(argument: Any) -> Any:
-    """All that its name and the test of its shape depend on."""
-    if isinstance(argument, torch.Tensor):
-        return argument.shape, argument.dtype, argument.device
-    return argument if type(argument) is int else type(argument)
-
-
-def _form(arguments: tuple[Any, ...]) -> Any:
-    """What stays the same from call to call, as the number of Gaussians changes."""
-    tensors = [tensor for tensor in screening.floats(arguments) if tensor.dim()]
-    counts = [len(tensor) for tensor in tensors]
-    return tuple((counts.index(len(t)), t.shape[1:], t.dtype, t.device) for t in tensors)
 
 
 def _versions(call: Call) -> list[int]:

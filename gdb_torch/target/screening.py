@@ -10,34 +10,8 @@ import torch
 
 from . import scanning
 
-_PER_GAUSSIAN = {
-    "colors": 0,
-    "opacity": 1,
-    "scales": 0,
-    "rotations": 4,
-    "cov3D_precomp": 6,
-    "sh": 0,
-}
 _SLACK = 32 * 2.0**-23
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-
-
-def is_misshapen(named: dict[str, Any]) -> bool:
-    """From devices, dtypes and shapes alone, for the arguments of Inria's entry points."""
-    present = {
-        n: t for n, t in named.items() if isinstance(t, torch.Tensor) and t.numel() and t.dim()
-    }
-    if "means3D" not in present or len({tensor.device for tensor in present.values()}) > 1:
-        return True
-    if any(t.is_floating_point() and t.dtype != torch.float32 for t in present.values()):
-        return True
-    count = len(present["means3D"])
-    for name, width in _PER_GAUSSIAN.items():
-        shape = present[name].shape if name in present else (count, width)
-        if shape[0] != count or width not in (0, math.prod(shape[1:])):
-            return True
-    sh, degree = present.get("sh"), named.get("degree", 0)
-    return sh is not None and (sh.dim() != 3 or sh.shape[1] < (degree + 1) ** 2)
 
 
 def floats(values: Iterable[Any]) -> list[Any]:
