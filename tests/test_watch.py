@@ -143,21 +143,57 @@ def test_an_image_that_is_not_finite(tiny, tmp_path, device):
     assert rules(caught.value.report) == [("non-finite-output", "image", [])]
 
 
-def test_gsplats_signature(monkeypatch, tmp_path):
-    """Its kernels need a GPU, so a function with its arguments stands for them here."""
+FAKE_GSPLAT = """
+import torch
 
-    def rasterization(
-        means, quats, scales, opacities, colors, viewmats, Ks, width, height, camera_model="pinhole"
-    ):
-        return (
-            means.sqrt().sum() * torch.ones(1, height, width, 3),
-            torch.ones(1, height, width, 1),
-            {},
-        )
+def rasterization(
+    means, quats, scales, opacities, colors, viewmats, Ks, width, height,
+    camera_model="pinhole", render_mode="RGB", rasterize_mode="classic", covars=None
+):
+    channels, whole = {"RGB": 3, "RGB+ED": 4}[render_mode], means.sqrt().sum()
+    return *(whole * torch.ones(1, height, width, n) for n in (channels, 1)), {}
+"""
 
+
+@pytest.fixture
+def module(monkeypatch):
+    """gsplat's kernels need a GPU, so a function with its arguments stands for them here."""
     module = types.ModuleType("gsplat.rendering")
-    module.rasterization = rasterization
+    exec(FAKE_GSPLAT, vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
+    return module
+
+
+@pytest.mark.parametrize(("output", "whose"), [(0, "image's"), (1, "alphas'")])
+def test_gsplat_is_not_blamed_for_the_loss_and_replays_it(module, tmp_path, output, whose):
+    means = torch.ones(5, 3, requires_grad=True)
+    rest = [torch.ones(5, 4), torch.ones(5, 3), torch.ones(5), torch.ones(5, 3)]
+    camera = [torch.eye(4)[None], torch.eye(3)[None], 8, 8]
+    with pytest.raises(gdb_torch.BadCall, match="call 2") as caught, gdb_torch.watch(tmp_path):
+        for weight in (1, float("nan")):
+            results = module.rasterization(means, *rest, *camera, render_mode="RGB+ED")
+            (results[output] * weight).sum().backward()
+    first, second = caught.value.report["findings"]
+    assert f"gradient holds NaN or Inf in {results[output].numel()} places" in first["message"]
+    assert second["cause"] == f"the {whose} gradient holds NaN or Inf"
+
+    (tmp_path / "stand_in.py").write_text(FAKE_GSPLAT)
+    command = ["replay", "--batch", "--debugger", GDB, "--module", "stand_in"]
+    replayed = run(*GDB_TORCH, *command, caught.value.snapshot, cwd=tmp_path)
+    assert "15 of its results' values are not finite" in replayed.stdout
+
+
+def test_a_gradient_is_not_copied(module, tmp_path):
+    means, seen = torch.ones(5, 3, requires_grad=True), []
+    means.register_hook(lambda gradient: seen.append(gradient.data_ptr()))
+    rest = [torch.ones(5, 4), torch.ones(5, 3), torch.ones(5), torch.ones(5, 3)]
+    with gdb_torch.watch(tmp_path):
+        image, *_ = module.rasterization(means, *rest, torch.eye(4)[None], torch.eye(3)[None], 8, 8)
+        image.sum().backward()
+    assert seen == [means.grad.data_ptr()]
+
+
+def test_gsplats_signature(module, tmp_path):
     means = torch.ones(5, 3)
     means[3, 0] = 0
     rest = [torch.ones(5, 4), torch.ones(5, 3), torch.ones(5), torch.ones(5, 3)]

@@ -11,6 +11,8 @@ PER_GAUSSIAN = ("means", "scales", "rotations", "opacities", "colors", "sh", "co
 CAMERA = ("view", "projection", "intrinsics", "position")
 INPUTS = (*PER_GAUSSIAN, *CAMERA, "background")
 
+GSPLAT_INCOMING = ("v_render_colors", "v_render_alphas")
+
 STAGES = ("preprocess", "scan", "keys", "sort", "ranges", "render")
 # The stage that fills each buffer. Before it has run, the buffer holds what the memory held.
 WRITTEN_BY = {
@@ -76,6 +78,7 @@ class Scene:
     buffers: dict[str, Input] = field(default_factory=dict)  # Only those already written.
     gradients: dict[str, Array] = field(default_factory=dict)
     incoming: Array | None = None  # The image's gradient, in a backward pass.
+    incoming_alphas: Array | None = None
     results: dict[str, Array] = field(default_factory=dict)  # What a watched call gave back.
     call: int | None = None  # Its number, if it was watched.
     is_file: bool = False  # Then `function` is the file's name.

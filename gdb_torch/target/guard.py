@@ -16,8 +16,7 @@ from . import screening
 from .bridge import Bridge
 from .patching import ENGINE
 from .recognising import Recogniser
-
-_GSPLAT_INPUTS = ("means", "quats", "scales", "opacities", "colors", "covars")
+from .tapping import Named, Taps
 
 
 @dataclass
@@ -111,18 +110,18 @@ class Guard:
         given = {**parameters, **leading, **more}
         call = self._begin(False, "gsplat", _gsplat_names(given, self._known["gsplat"]))
         call.is_positional = False
-        tapped = [n for n in _GSPLAT_INPUTS if getattr(given.get(n), "requires_grad", False)]
-        if tapped and torch.is_grad_enabled():
 
-            def check(gradients: tuple[Any, ...]) -> None:
-                back = self._begin(True, "gsplat", call.named)
-                back.is_positional = False
-                self._defer(back, {f"v_{name}": each for name, each in zip(tapped, gradients)})
+        def passed_back(incoming: Named, gradients: Named) -> None:
+            back = self._begin(True, "gsplat", {**call.named, **incoming})
+            back.is_positional = False
+            self._defer(back, gradients, *incoming.values())
 
-            for name, tensor in zip(tapped, _Tap.apply(check, *[given[name] for name in tapped])):
-                (more if name in more else leading)[name] = tensor
+        taps = Taps(given, passed_back)
+        for name, tensor in taps.inputs.items():
+            (more if name in more else leading)[name] = tensor
         self._judge_inputs(call, screen, call.named.get("covars"))
         results = self._run(call, function, leading.values(), more)
+        taps.add_outputs(results)
         self._defer(call, {"the_image": results[0], "the_alphas": results[1]})
         return results
 
@@ -160,12 +159,12 @@ class Guard:
         """
         if any(earlier.backward for earlier, *_ in self._pending):  # Each holds much memory.
             self.flush()
-        screen = screening.for_non_finite([*results.values(), *more])
         call.results = {
-            name: tensor if call.backward else tensor.detach()
+            name: tensor.detach()  # Autograd would copy a gradient that someone else holds.
             for name, tensor in results.items()
             if isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
         }
+        screen = screening.for_non_finite([*call.results.values(), *more])
         with self._lock:
             self._pending.append((call, screen, _versions(call)))
         if not (self._passes if call.backward else screen.is_on_device):
@@ -192,27 +191,12 @@ def _is_capturing() -> bool:
 
 def _gsplat_names(arguments: dict[str, Any], profile: profiles.Profile) -> dict[str, Any]:
     """Its covariances are packed, and its words numbered, as the C++ side has them."""
-    words = profile.conventions["words"]
+    words, modes = profile.conventions["words"], profile.conventions.get("modes", {})
     named = {
-        name: words.get(value) if type(value) is str else value
+        name: modes.get(name, words).get(value) if type(value) is str else value
         for name, value in arguments.items()
         if value is not None
     }
     if "covars" in named:
         named["covars"] = named["covars"].detach().flatten(-2)[..., [0, 1, 2, 4, 5, 8]]
     return named
-
-
-class _Tap(torch.autograd.Function):  # type: ignore[misc]
-    """Passes tensors on as they are, and shows their gradients to a function."""
-
-    @staticmethod
-    def forward(context: Any, check: Any, *tensors: Any) -> Any:
-        context.check = check
-        context.set_materialize_grads(False)
-        return tensors
-
-    @staticmethod
-    def backward(context: Any, *gradients: Any) -> Any:
-        context.check(gradients)
-        return (None, *gradients)

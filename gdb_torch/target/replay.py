@@ -13,6 +13,7 @@ from ..errors import Error
 from ..formats import opening, snapshot
 from ..formats.snapshot import Snapshot
 from ..splats import profiles
+from ..splats.scene import GSPLAT_INCOMING
 from ..tensors.array import Array
 
 _GSPLAT_OPTIONS = (
@@ -79,17 +80,21 @@ def _gsplat(package: Any, named: dict[str, Any], backward: bool) -> list[Any]:
     options = {
         name: named[name] for name in ("viewmats", "Ks", *_GSPLAT_OPTIONS.split()) if name in named
     }
-    words = {
-        number: word for word, number in profiles.load()["gsplat"].conventions["words"].items()
-    }
-    image, alphas, _ = package.rasterization(
-        **inputs, **options, camera_model=words[named.get("camera_model", 0)]
-    )
-    return (
-        list(torch.autograd.grad(image.sum(), leaves, allow_unused=True))
-        if backward
-        else [image, alphas]
-    )
+    conventions = profiles.load()["gsplat"].conventions
+    choices = {"camera_model": conventions["words"], **conventions.get("modes", {})}
+    for name, numbers in choices.items():
+        words = [word for word, number in numbers.items() if number == named.get(name, 0)]
+        if not words:
+            raise Error(f"its {name} is not one that gsplat has")
+        options[name] = words[0]
+    outputs = list(package.rasterization(**inputs, **options)[:2])
+    if not backward:
+        return outputs
+    pairs = [(out, named[n]) for out, n in zip(outputs, GSPLAT_INCOMING) if n in named]
+    if any(out.shape != getattr(gradient, "shape", None) for out, gradient in pairs):
+        raise Error("its incoming gradients do not have the shapes of what gsplat rendered")
+    roots, incoming = zip(*pairs or [(outputs[0], torch.ones_like(outputs[0]))])
+    return list(torch.autograd.grad(roots, leaves, incoming, allow_unused=True))
 
 
 def _replay(path: str, module: str) -> None:

@@ -12,7 +12,7 @@ from ...tensors import dtypes
 from ...tensors.array import ZEROS, Array, dense
 from .. import binding, calls
 from ..profiles import UNKNOWN, Profile
-from ..scene import Input, Scene
+from ..scene import GSPLAT_INCOMING, Input, Scene
 from ..scope import Scope, Stack
 
 _MOST_ARGUMENTS = 64
@@ -55,6 +55,8 @@ def scene(found: Snapshot, known: dict[str, Profile]) -> Scene:
     bound.backward, bound.call, bound.results = found.backward, found.call, found.results
     if profile == "gsplat" and not bound.has("rows"):
         _add_colours(bound, found)
+        given = map(found.arguments.get, GSPLAT_INCOMING)
+        bound.incoming, bound.incoming_alphas = (g if isinstance(g, Array) else None for g in given)
     return bound
 
 

@@ -38,11 +38,15 @@ def _bad_rows(study: Study, array: Array) -> tuple[Mask, int]:
 
 def check_results(study: Study) -> Iterator[Finding]:
     scene, upstream = study.scene, ""
-    if scene.incoming and (count := _bad_rows(study, scene.incoming)[1]):
-        upstream = "the image's gradient holds NaN or Inf"
-        fix = "look at the loss, and at what lies between it and the image"
-        message = f"{upstream} in {count:,} places as the backward pass begins"
-        yield Finding("non-finite-gradient", "error", "image", message, fix)
+    for whose, array in (("image's", scene.incoming), ("alphas'", scene.incoming_alphas)):
+        if array and (count := _bad_rows(study, array)[1]):
+            upstream = f"the {whose} gradient holds NaN or Inf"
+            fix = "look at the loss, and at what lies between it and the image"
+            message = f"{upstream} in {count:,} places as the backward pass begins"
+            yield Finding("non-finite-gradient", "error", "image", message, fix)
+    origin = "the inputs are finite, so the kernel's arithmetic made it"
+    if scene.backward and not (scene.incoming or scene.incoming_alphas):
+        origin += ", or it came with the image's gradient, which was not saved"
     for name, array in scene.results.items():
         mask, count = _bad_rows(study, array)
         if not count:
@@ -56,9 +60,7 @@ def check_results(study: Study) -> Iterator[Finding]:
             finding.message = f"the gradient {name} holds NaN or Inf for {{them}}"
             finding.effect = "the optimiser's next step spreads it to the parameters"
             finding, cause = finding.of(mask), blame(study, mask)
-        finding.cause = (
-            upstream or cause or "the inputs are finite, so the kernel's arithmetic made it"
-        )
+        finding.cause = upstream or cause or origin
         finding.fix = (
             "" if upstream or cause else "look at their values with --id, or replay the call"
         )
