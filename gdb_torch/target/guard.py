@@ -148,7 +148,8 @@ class Guard:
         self, call: Call, screen: screening.Screen, covariances: Any, is_odd: bool = False
     ) -> None:
         second = screening.for_indefinite(covariances)
-        self.flush()
+        if self._pending:
+            self.flush()
         if screen.is_bad() | bool(second and second.is_bad()) or is_odd:
             self._on_suspicion(call, "inputs")
 
@@ -173,7 +174,8 @@ class Guard:
     def flush(self) -> None:
         with self._lock:
             pending, self._pending = self._pending, []
-        for call, screen, versions in pending:
+        while pending:  # Each is freed before the wait for the next, while the device is busy.
+            call, screen, versions = pending.pop(0)
             if screen.is_bad():
                 doubt = "gradients" if call.backward else "outputs"
                 self._on_suspicion(call, doubt + ", since changed" * (versions != _versions(call)))

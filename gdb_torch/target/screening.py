@@ -38,7 +38,7 @@ class Screen:
             self._scan, self._scanned = scan() if scanned else None, scanned
         except scanning.Refused:
             rest = rest + scanned
-        if rest := floats(rest):
+        if rest and (rest := floats(rest)):
             self._measured = self._measure([tensor.detach() for tensor in rest])
         return self
 
@@ -50,7 +50,7 @@ class Screen:
         """Waits for the answer. Ask only once."""
         try:
             hits = [self._scanned[hit] for hit in self._scan.finish()] if self._scan else []
-            if any(tensor.is_contiguous() for tensor in hits):
+            if hits and any(tensor.is_contiguous() for tensor in hits):
                 return True
         except scanning.Refused:
             hits = self._scanned
@@ -78,7 +78,8 @@ def for_non_finite(values: Iterable[Any]) -> Screen:
 
 def for_indefinite(covariances: Any) -> Screen | None:
     """The same for packed covariances, if there are any."""
-    if not floats([covariances]) or covariances.numel() % 6:
+    size = covariances.numel() if isinstance(covariances, torch.Tensor) else 0
+    if not size or size % 6 or not floats([covariances]):
         return None
     device: Any = scanning.current_device()
     packed = covariances.detach().contiguous()
