@@ -47,8 +47,8 @@ class Recogniser:
     def forward(self, arguments: tuple[Any, ...]) -> tuple[Label | None, bool]:
         """The label, and whether the arguments are odd in a way that has not been excused."""
         key = tuple(map(_outline, arguments))
-        if key in self._sound:
-            return self._sound[key], False
+        if label := self._sound.get(key):
+            return label, False
         label = self.label(arguments)
         if label is None:
             return None, False
@@ -71,7 +71,7 @@ def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
 def _outline(argument: Any) -> Any:
     """All that its name and the test of its shape depend on."""
     if isinstance(argument, torch.Tensor):
-        return argument.shape, argument.dtype, argument.device
+        return argument.shape, argument.dtype, argument.get_device()
     return argument if type(argument) is int else type(argument)
 
 
