@@ -3,7 +3,7 @@
 Usage: python scripts/versions.py [--write] [CASE...]
 
 It installs what a case needs in .cache/versions, with pip and with micromamba, mamba or conda.
-All cases take about 25 GB. With --write it puts the results in docs/support.md.
+All cases take about 25 GB, and need clang++. With --write it puts the results in docs/support.md.
 """
 
 from __future__ import annotations
@@ -129,8 +129,6 @@ def version(*command: str) -> str:
 def run(name: str) -> tuple[bool, str]:
     """Whether the case passed, and its row of the table."""
     case = CASES[name]
-    if not shutil.which(case.compiler):
-        raise SystemExit(f"the case {name} needs {case.compiler}")
     python, debugger = python_for(case.torch), debugger_for(case.debugger)
     environment = {
         **os.environ,
@@ -164,8 +162,14 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"there is no case {min(unknown)}")
+    names = options.cases or list(CASES)
+    for name in names:
+        if not shutil.which(CASES[name].compiler):
+            parser.error(
+                f"the case {name} needs {CASES[name].compiler}: install it, or name others"
+            )
     failures = 0
-    for name in options.cases or CASES:
+    for name in names:
         passed, row = run(name)
         failures += not passed
         print(row, flush=True)
