@@ -69,7 +69,9 @@ def measure(device: str, scale: int) -> None:
         numpy.stdout.readline()
 
     name = f"torch-tensor-stats, {array.span >> 20} MB on {device}"
-    paired(name, read_and_reduce, command("torch-tensor-stats rotations"), 3)
+    paired(
+        name, read_and_reduce, command("torch-tensor-stats rotations"), 15 if device == "cpu" else 3
+    )
     numpy.communicate(b"end\n")
     print(f"peaks of debugger and worker: {[*map(peak_megabytes, (os.getpid(), worker.pid()))]} MB")
 

@@ -15,7 +15,7 @@ from .arrays import pieces
 Values = NDArray[Any]
 
 _MOST_BINS, _MOST_GROUPS = 12, 1 << 16
-_CACHED = 1 << 17  # Elements whose float64 copies stay in the processor's cache.
+_CACHED = 1 << 18  # Elements whose float64 copies stay in the processor's cache.
 _SQUARES_OVERFLOW = 1e150
 
 
@@ -33,9 +33,8 @@ class _Moments:
     def add(self, groups: slice, rows: Values) -> bool:
         """Take in one row for each of these groups. Returns whether all values were finite."""
         low, high, count = rows.min(axis=1), rows.max(axis=1), rows.shape[1]
-        self.zeros[groups] += count - (
-            np.count_nonzero(rows, axis=1) if len(rows) > 1 else np.count_nonzero(rows)
-        )
+        # NumPy counts booleans several times faster than floats, and fastest with no axis.
+        self.zeros[groups] += np.count_nonzero(rows == 0, axis=1 if len(rows) > 1 else None)
         finite: Any = None
         if not (np.isfinite(low).all() and np.isfinite(high).all()):
             finite = np.isfinite(rows)
