@@ -45,6 +45,8 @@ def _await(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], 
             action()
 
     def look(_event: object = None) -> None:
+        if concluded.is_set():
+            return
         threads = gdb.selected_inferior().threads()
         if not threads:
             conclude(lambda: on_failure(f"the debugger was refused. {_ADVICE}"))
