@@ -34,8 +34,8 @@ def each_part(measure: Callable[[Part], T]) -> Callable[[Study], list[T]]:
 
 
 def each_gaussian(test: Callable[[Part], Any]) -> Callable[[Study], Mask]:
-    """The same for a test that gives a part's mask, or False; the result is the whole mask."""
-    results = each_part(lambda part: pack(np.broadcast_to(test(part), part.count)))
+    """The same for a test that gives a part's mask; the result is the whole mask."""
+    results = each_part(lambda part: pack(test(part)))
     return lambda study: join(results(study))
 
 

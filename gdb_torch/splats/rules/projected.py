@@ -27,9 +27,11 @@ def _offenders(study: Study, role: str, listed: Mask | None) -> Mask:
     mask = np.zeros(study.scene.count, bool)
     for start in study.row_starts():
         rows = np.flatnonzero(~np.isfinite(study.rows(role, start)).all(axis=1))
-        if rows.size and listed is None:
+        if not rows.size:
+            continue
+        if listed is None:
             rows = rows[(study.rows("row_radii", start)[rows] > 0).all(axis=1)]
-        elif listed is not None:
+        else:
             rows = rows[listed[start + rows]]
         if rows.size:
             mask[study.owners(start + rows)] = True
