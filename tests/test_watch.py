@@ -155,6 +155,12 @@ def rasterization(
 """
 
 
+def after_means():
+    """The other arguments, for five Gaussians."""
+    gaussians = [torch.ones(5, 4), torch.ones(5, 3), torch.ones(5), torch.ones(5, 3)]
+    return [*gaussians, torch.eye(4)[None], torch.eye(3)[None], 8, 8]
+
+
 @pytest.fixture
 def module(monkeypatch):
     """gsplat's kernels need a GPU, so a function with its arguments stands for them here."""
@@ -167,11 +173,9 @@ def module(monkeypatch):
 @pytest.mark.parametrize(("output", "whose"), [(0, "image's"), (1, "alphas'")])
 def test_gsplat_is_not_blamed_for_the_loss_and_replays_it(module, tmp_path, output, whose):
     means = torch.ones(5, 3, requires_grad=True)
-    rest = [torch.ones(5, 4), torch.ones(5, 3), torch.ones(5), torch.ones(5, 3)]
-    camera = [torch.eye(4)[None], torch.eye(3)[None], 8, 8]
     with pytest.raises(gdb_torch.BadCall, match="call 2") as caught, gdb_torch.watch(tmp_path):
         for weight in (1, float("nan")):
-            results = module.rasterization(means, *rest, *camera, render_mode="RGB+ED")
+            results = module.rasterization(means, *after_means(), render_mode="RGB+ED")
             (results[output] * weight).sum().backward()
     first, second = caught.value.report["findings"]
     assert f"gradient holds NaN or Inf in {results[output].numel()} places" in first["message"]
@@ -186,9 +190,8 @@ def test_gsplat_is_not_blamed_for_the_loss_and_replays_it(module, tmp_path, outp
 def test_a_gradient_is_not_copied(module, tmp_path):
     means, seen = torch.ones(5, 3, requires_grad=True), []
     means.register_hook(lambda gradient: seen.append(gradient.data_ptr()))
-    rest = [torch.ones(5, 4), torch.ones(5, 3), torch.ones(5), torch.ones(5, 3)]
     with gdb_torch.watch(tmp_path):
-        image, *_ = module.rasterization(means, *rest, torch.eye(4)[None], torch.eye(3)[None], 8, 8)
+        image, *_ = module.rasterization(means, *after_means())
         image.sum().backward()
     assert seen == [means.grad.data_ptr()]
 
@@ -196,18 +199,16 @@ def test_a_gradient_is_not_copied(module, tmp_path):
 def test_gsplats_signature(module, tmp_path):
     means = torch.ones(5, 3)
     means[3, 0] = 0
-    rest = [torch.ones(5, 4), torch.ones(5, 3), torch.ones(5), torch.ones(5, 3)]
     with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
-        image, *_ = module.rasterization(
-            means.requires_grad_(), *rest, torch.eye(4)[None], torch.eye(3)[None], 8, 8
-        )
+        image, *_ = module.rasterization(means.requires_grad_(), *after_means())
         image.sum().backward()
     assert caught.value.report["profile"] == "gsplat"
     assert rules(caught.value.report) == [("non-finite-output", "means", [3])]
 
+    rest = after_means()
     rest[3] = nan_in(rest[3], 2)
     with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
-        module.rasterization(means, *rest, torch.eye(4)[None], torch.eye(3)[None], 8, 8)
+        module.rasterization(means, *rest)
     assert rules(caught.value.report) == [("non-finite", "colors", [2])]
 
 
