@@ -54,6 +54,9 @@ def test_no_code_runs(tmp_path):
         assert inspect(tmp_path / "a.pt").status == 0
     np.savez(tmp_path / "a.npz", trap=np.array([Trap()]))
     assert_refused(tmp_path / "a.npz", "no Gaussians")
+    np.save(tmp_path / "a.npy", content)
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(content))
+    assert inspect(tmp_path / "a.npy").status == inspect(tmp_path / "a.pkl").status == 0
     assert not (tmp_path / "ran").exists()
 
 
@@ -73,6 +76,12 @@ def test_no_code_runs(tmp_path):
 )
 def test_pickles_made_to_hurt(tmp_path, content, cause):
     assert_refused(packed(tmp_path / "a", content), cause)
+
+
+def test_bytes_that_a_pickle_names_many_times_are_not_copied(tmp_path):
+    text = b"X" + struct.pack("<I", 1 << 20) + b"a" * (1 << 20)
+    content = b"\x80\x02c_codecs\nencode\nq\0" + text + b"q\1(" + b"h\0h\1\x85R" * 5000 + b"l."
+    assert_refused(packed(tmp_path / "a", content), "no Gaussians")
 
 
 def test_headers_that_promise_too_much(tmp_path):
@@ -121,6 +130,10 @@ def seeds(tmp_path_factory):
     np.savez_compressed(
         folder / "arrays.npz", xyz=raw["means"], scales=raw["scales"], quats=raw["quats"]
     )
+    arrays = {name: tensor.numpy().astype(">f4") for name, tensor in parameters(3, 0).items()}
+    np.save(folder / "dict.npy", {**arrays, "means": raw["means"][:3].clone(), "n": np.int8(3)})
+    (folder / "pickle").write_bytes(pickle.dumps(arrays, 5))
+    torch.save(arrays, folder / "arrays", _use_new_zipfile_serialization=False)
     write_ply(folder / "binary", columns(raw))
     write_ply(folder / "text", columns(parameters(2, degree=0)), text=True)
     found = {path.name: path.read_bytes() for path in folder.iterdir()}
@@ -129,6 +142,7 @@ def seeds(tmp_path_factory):
 
 
 KINDS = ["dump", "old", "checkpoint", "arrays.npz", "binary", "text", "snapshot", "compressed"]
+KINDS += ["dict.npy", "pickle", "arrays"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -16,8 +16,12 @@ _HOLDS: dict[str, Callable[[Array], bool]] = {
 }
 
 
+def _format_of(suffix: str) -> str:
+    return ".pt" if suffix.lower() == ".pth" else suffix.lower()
+
+
 def check(array: Array, name: str) -> None:
-    suffix = Path(name).suffix.replace(".pth", ".pt")
+    suffix = _format_of(Path(name).suffix)
     if suffix not in _HOLDS:
         raise Error(f"the file's name must end in .npy, .pt or .safetensors, unlike {name}")
     if not _HOLDS[suffix](array):
@@ -28,10 +32,10 @@ def check(array: Array, name: str) -> None:
 
 def write(path: Path, suffix: str, array: Array, content: Iterable[bytes]) -> None:
     """`content` is the elements in row-major order."""
-    if suffix in (".pt", ".pth"):
+    if _format_of(suffix) == ".pt":
         return torchfile.write(path, array, content)
     with open(path, "wb") as file:
-        if suffix == ".npy":
+        if _format_of(suffix) == ".npy":
             file.write(npy.header(array))
         else:
             file.write(safetensors.header({"tensor": array}, {"format": "pt"}))

@@ -1,17 +1,20 @@
-"""NumPy's .npy format, for numbers only."""
+"""NumPy's .npy format."""
 
 from __future__ import annotations
 
 import io
 import re
-import struct
+import tokenize
+import warnings
+from typing import Any
 
 from ..tensors import dtypes
-from ..tensors.array import Array, contiguous_strides
-from .source import Damaged, Source, placed
+from ..tensors.array import Array
+from . import ndarrays, torchfile
+from .source import Damaged, Source
 
 MARK = b"\x93NUMPY"
-_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
+_LARGEST_HEADER = 10_000  # NumPy's own limit.
 
 
 def can_hold(dtype: dtypes.DType) -> bool:
@@ -27,24 +30,21 @@ def header(array: Array) -> bytes:
     return stream.getvalue()
 
 
-def load(source: Source, space: str, start: int, size: int) -> Array | None:
-    """The array in this part of a space; None if it holds other things than numbers."""
-    head = bytes(source.reader()(space, start, min(size, 4096)))
-    found = re.match(
-        rb"\x93NUMPY(?:\x01\0(..)|[\x02\x03]\0(..)\0\0)\{'descr': ('[^']*'|\[).*"
-        rb"'fortran_order': (True|False), 'shape': \(([\d, ]{0,400})\)",
-        head,
-        re.DOTALL,
-    )
-    if not found:
-        raise Damaged("its NumPy header is truncated or damaged")
-    code = re.fullmatch(r"'[<|]([fiucb])(\d\d?)'", found.group(3).decode("latin-1"))
-    if code is None:
-        return None
-    name = f"{_KINDS[code.group(1)]}{8 * int(code.group(2))}" if code.group(1) != "b" else "bool"
-    shape = [int(number) for number in re.findall(rb"\d+", found.group(5))]
-    strides = contiguous_strides(shape[::-1])[::-1] if found.group(4) == b"True" else None
-    skipped = (10 if found.group(1) else 12) + struct.unpack(
-        "<H", found.group(1) or found.group(2)
-    )[0]
-    return placed(space, start + skipped, size - skipped, dtypes.named(name), shape, strides)
+def load(source: Source, space: str, start: int, size: int) -> Any:
+    """The array in this part of a space or, if Python objects were saved, those as data."""
+    import numpy as np
+
+    head = io.BytesIO(source.reader()(space, start, min(size, _LARGEST_HEADER)))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About files that Python 2 wrote.
+            if np.lib.format.read_magic(head) == (1, 0):
+                shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(head)
+            else:
+                shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(head)
+    except (ValueError, TypeError, SyntaxError, tokenize.TokenError, RecursionError, MemoryError):
+        raise Damaged("its NumPy header is truncated or damaged") from None
+    start, size = start + head.tell(), size - head.tell()
+    if dtype.kind == "O":
+        return torchfile.load_pickle(source, space, start, size)
+    return ndarrays.describe(source, (space, start, size), dtype.str, shape, is_fortran)

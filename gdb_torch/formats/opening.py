@@ -12,9 +12,10 @@ from ..tensors.array import Array
 from . import npy, safetensors, torchfile
 from .archives import Archive
 from .pickles import Record
-from .source import Damaged, Source
+from .source import Damaged, Source, Unreadable
 
 DEEPEST, MOST_VALUES = 32, 100_000
+_PICKLE_MARKS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _OTHERS = {
     b"version https://git-lfs": 'it is a Git LFS pointer, not the file; run "git lfs pull"',
     b"/annex/objects/": 'it is a git-annex pointer, not the file; run "git annex get"',
@@ -22,6 +23,9 @@ _OTHERS = {
     b"\x7fELF": 'it is a program or a core file; for a core, use "gdb-torch core"',
     b"<!DOCTYPE": "it is a web page: the download went wrong",
     b"ply\r": "it is a PLY whose lines end in carriage returns alone; convert them",
+    b"<!doctype": "it is a web page: the download went wrong",
+    b"\xff\xfe": "it is text in UTF-16, as a redirection in PowerShell writes; copy it as bytes",
+    b"\xfe\xff": "it is text in UTF-16; save it as ASCII or UTF-8",
     b"glTF": "it is a glTF model",
 }
 
@@ -46,17 +50,19 @@ def load(source: Source) -> tuple[Any, dict[str, Any]]:
     if head.startswith(b"PK\3\4"):
         archive = Archive(source)
         if index := next((n for n in archive.members if n.endswith("/data.pkl")), None):
-            return torchfile.load(archive, index), {}
+            return torchfile.load(source, archive, index), {}
         names = [name for name in archive.members if name.endswith(".npy")]
         if names:
             return {name[:-4]: npy.load(source, *archive.place(name)) for name in names}, {}
         raise Damaged("it is a zip file, but not one of torch.save or numpy.savez")
-    if head[2:].startswith(torchfile.OLD_MARK):
+    if torchfile.is_old(head):
         return torchfile.load_old(source), {}
     if head.startswith(npy.MARK):
         return npy.load(source, source.space, 0, source.size), {}
     if head[8:9] == b"{":
         return safetensors.load(source)
+    if head.startswith(_PICKLE_MARKS):
+        return torchfile.load_pickle(source, source.space, 0, source.size), {}
     known = (cause for start, cause in _OTHERS.items() if head.startswith(start))
     unknown = "it is not a file of torch.save, NumPy, safetensors or PLY" if head else "it is empty"
     raise Damaged(next(known, unknown))
@@ -100,11 +106,20 @@ def one_tensor(path: str, name: str) -> Iterator[tuple[Source, Array]]:
     """The file's only tensor, or the one with this name, such as "model.weight"."""
     with opened(path) as source:
         found = {
-            ".".join(at): value for at, value in walk(load(source)[0]) if isinstance(value, Array)
+            ".".join(at): value
+            for at, value in walk(load(source)[0])
+            if isinstance(value, (Array, Unreadable))
         }
-        if not (name in found if name else len(found) == 1):
-            listed = ", ".join([*found][:8]) + ", ..." * (len(found) > 8)
-            raise Damaged(
-                f"name one of its tensors as FILE:NAME: {listed}" if found else "it holds no tensor"
-            )
-        yield source, found[name] if name else next(iter(found.values()))
+        if not found:
+            raise Damaged("it holds no tensor")
+        if not name and len(found) == 1:
+            (name,) = found
+        elif list(found) == [""]:
+            raise Damaged(f"its only tensor has no name, so leave out :{name}")
+        elif name not in found:
+            listed = ", ".join(list(found)[:8]) + (", ..." if len(found) > 8 else "")
+            raise Damaged(f"name one of its tensors as FILE:NAME: {listed}")
+        tensor = found[name]
+        if isinstance(tensor, Unreadable):
+            raise Damaged(f"{name or 'its tensor'} cannot be read: {tensor.reason}")
+        yield source, tensor

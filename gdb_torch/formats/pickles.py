@@ -5,11 +5,13 @@ from __future__ import annotations
 import pickletools
 import warnings
 from dataclasses import dataclass, field
-from typing import IO, Any, Callable
+from typing import IO, Any, Callable, cast
 
-from .source import Damaged
+from .source import Damaged, Place, Source
 
 MOST_OPERATIONS = 400_000
+LARGEST = 256 << 20  # NumPy's arrays are inside the pickle, unlike tensors.
+_BLOCK, _LINE = 1 << 16, 256
 
 _VALUES = (
     "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT STRING BINSTRING SHORT_BINSTRING "
@@ -31,21 +33,96 @@ class Record:
     items: list[Any] = field(default_factory=list)
 
 
-def load(
-    file: IO[bytes], simplify: Callable[[Record], Any], persistent: Callable[[Any], Any]
-) -> Any:
-    """`simplify` may turn each new record into a value, and `persistent` resolves references."""
-    machine = _Machine(simplify, persistent)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About escapes in its oldest kind of string.
-            for count, (operation, argument, _) in enumerate(pickletools.genops(file)):
-                if count == MOST_OPERATIONS:
-                    raise Damaged(f"its pickle has more than {MOST_OPERATIONS:,} operations")
-                machine.step(operation.name, argument)
-        return machine.stack.pop()
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-        raise Damaged(f"its pickle is truncated or damaged ({str(error)[:80]})") from None
+class Stream:
+    """The pickles in a part of a file, read no further than they go."""
+
+    def __init__(self, source: Source, place: Place, largest: int = LARGEST) -> None:
+        self._read, self._largest = source.reader(), largest
+        self._space, self._start, self._size = place
+        self._block, self._block_at = b"", 0
+        self.position = 0
+
+    def read(self, size: int) -> bytes:
+        """Fewer bytes at the end, whatever size a damaged pickle asks for."""
+        size = min(size, self._size - self.position)
+        if self.position + size > self._largest:
+            raise Damaged(
+                f"its pickle is larger than {self._largest:,} bytes; save large NumPy arrays as "
+                "tensors, or with numpy.savez"
+            )
+        if self.position + size > self._block_at + len(self._block):
+            length = min(max(size, _BLOCK), self._size - self.position)
+            self._block = self._read(self._space, self._start + self.position, length)
+            self._block_at = self.position
+        at = self.position - self._block_at
+        self.position += size
+        return self._block[at : at + size]
+
+    def readline(self) -> bytes:
+        """Only names, and the oldest protocols' values, are lines."""
+        pieces = []
+        while piece := self.read(_LINE):
+            line, end, unread = piece.partition(b"\n")
+            pieces.append(line + end)
+            if end:
+                self.position -= len(unread)
+                break
+        return b"".join(pieces)
+
+
+class Unpickler:
+    """Reads the pickles of one file, which share the limit on operations."""
+
+    def __init__(self) -> None:
+        self._operations = 0
+
+    def load(
+        self, stream: Stream, simplify: Callable[[Record], Any], persistent: Callable[[Any], Any]
+    ) -> Any:
+        """The next pickle's value.
+
+        `simplify` may turn a record into a value, when it is new and again when it has its state.
+        `persistent` resolves references to what is stored outside the pickle.
+        """
+        machine = _Machine(simplify, persistent)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # About escapes in its oldest kind of string.
+                for operation, argument, _ in pickletools.genops(cast(IO[bytes], stream)):
+                    self._operations += 1
+                    if self._operations > MOST_OPERATIONS:
+                        raise Damaged(f"its pickle has more than {MOST_OPERATIONS:,} operations")
+                    machine.step(operation.name, argument)
+            return machine.stack.pop()
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+            raise Damaged(f"its pickle is truncated or damaged ({str(error)[:80]})") from None
+        except RecursionError:
+            raise Damaged("its pickles are nested in each other too deeply") from None
+
+
+def _content_of_bytes(value: Any) -> bytes | bytearray | str:
+    """The content of pickled bytes. Before protocol 3 it is text, a character for each byte."""
+    if isinstance(value, Record) and value.name == "_codecs.encode" and value.arguments:
+        value = value.arguments[0]
+    elif isinstance(value, Record) and value.name.endswith(".bytes") and not value.arguments:
+        value = b""
+    if not isinstance(value, (bytes, bytearray, str)):
+        raise Damaged("an array in its pickle has no proper content")
+    return value
+
+
+def place_of_bytes(source: Source, value: Any) -> Place:
+    """Gives pickled bytes a space. They are not copied, since a pickle can name them many times."""
+    content = _content_of_bytes(value)
+
+    def read(at: int, size: int) -> bytes:
+        part = content[at : at + size]
+        try:
+            return part.encode("latin-1") if isinstance(part, str) else bytes(part)
+        except UnicodeEncodeError:
+            raise Damaged("an array in its pickle has no proper content") from None
+
+    return source.add_space(read), 0, len(content)
 
 
 class _Machine:
@@ -54,6 +131,7 @@ class _Machine:
         self.stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, Any] = {}
+        self._built: dict[Record, Any] = {}  # What each record became when it got its state.
 
     def _take(self, count: int | None = None) -> list[Any]:
         """So many values, or those since the mark."""
@@ -85,7 +163,8 @@ class _Machine:
         elif name.endswith("PUT") or name == "MEMOIZE":
             self._memo[len(self._memo) if argument is None else argument % 2**32] = stack[-1]
         elif name.endswith("GET"):
-            stack.append(self._memo[argument])
+            value = self._memo[argument]
+            stack.append(self._built.get(value, value) if isinstance(value, Record) else value)
         elif name == "MARK":
             self._marks.append(len(stack))
         elif name in ("EMPTY_LIST", "EMPTY_SET", "EMPTY_DICT"):
@@ -99,7 +178,8 @@ class _Machine:
             list.extend(stack[-1].items if isinstance(stack[-1], Record) else stack[-1], more)
         elif name in ("SETITEM", "SETITEMS", "DICT"):
             pairs = self._take(2 if name == "SETITEM" else None)
-            stack += [{}] * (name == "DICT")
+            if name == "DICT":
+                stack.append({})
             self._set(pairs)
         elif name in ("GLOBAL", "STACK_GLOBAL"):
             words = argument.split(" ") if argument else self._take(2)
@@ -108,8 +188,13 @@ class _Machine:
             self._call(*self._take(3 if name == "NEWOBJ_EX" else 2)[:2])
         elif name == "BUILD":
             state = stack.pop()
-            if isinstance(stack[-1], Record):
-                stack[-1].state = state
+            if isinstance(record := stack[-1], Record):
+                record.state = state
+                stack[-1] = self._built[record] = self._simplify(record)
+        elif name == "PERSID":
+            raise Damaged(
+                "it was saved with pickle protocol 0, which torch.load cannot read either"
+            )
         elif name == "BINPERSID":
             stack.append(self._persistent(stack.pop()))
         elif name in ("POP", "POP_MARK"):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import io
+import itertools
 import re
 import warnings
+from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from typing import Any, Iterator, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +17,7 @@ from numpy.typing import NDArray
 from .source import Damaged, Source
 
 LARGEST_HEADER, MOST_PROPERTIES, LARGEST_TEXT = 1 << 20, 4096, 256 << 20
+MOST_LISTS = 2_000_000
 _SPELLINGS = {
     "i1": "char int8",
     "u1": "uchar uint8",
@@ -21,22 +25,28 @@ _SPELLINGS = {
     "u2": "ushort uint16",
     "i4": "int int32",
     "u4": "uint uint32",
+    "i8": "int64",
+    "u8": "uint64",
     "f2": "half float16",
     "f4": "float float32",
     "f8": "double float64",
 }
 _TYPES = {name: code for code, names in _SPELLINGS.items() for name in names.split()}
 _ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "<"}
+# How Microsoft's C library prints what is not finite: -nan(ind), and formerly 1.#INF or -1.#IND.
+_WINDOWS_NAN = re.compile(rb"(?i)nan\(\w*\)|1\.#(?:IND|QNAN|SNAN)0*(?:e\+0+)?")
+_WINDOWS_INF = re.compile(rb"1\.#INF0*(?:e\+0+)?")
 
 
-@dataclass
+@dataclass(eq=False)
 class Element:
     name: str
     count: int
     properties: dict[str, str] = field(default_factory=dict)  # To NumPy's codes.
-    has_lists: bool = False
-    start: int | None = None  # Unknown after an element with lists.
-    table: NDArray[Any] | None = None  # The rows of a text file, once read.
+    # For each list: how many plain properties come before it, and its length's and items' codes.
+    lists: list[tuple[int, str, str]] = field(default_factory=list)
+    start: int = 0  # Where the rows of a binary file are, once located.
+    table: NDArray[Any] | None = None  # The rows of a text file, once located.
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -48,19 +58,22 @@ def is_ply(source: Source) -> bool:
 
 
 class Ply:
+    """The header is read at once. Call `locate_rows` before `rows`."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         head = source.bytes(0, min(LARGEST_HEADER, source.size))
-        end = re.search(rb"\nend_header[ \t]*\r?\n", head)
+        end = re.search(rb"\n[ \t]*end_header[ \t]*(\r?\n|\Z)", head)
         if end is None:
             raise Damaged(f"its PLY header is truncated, or longer than {LARGEST_HEADER >> 20} MiB")
         self.elements: dict[str, Element] = {}
         self._format, self._body = "", end.end()
-        for line in head[: end.start()].decode("latin-1").split("\n")[1:]:
+        self._is_crlf = end.group().endswith(b"\r\n")
+        for line in head[: end.start()].decode("utf-8", "backslashreplace").split("\n")[1:]:
             self._declare(line.split())
         if not self._format:
             raise Damaged("its PLY header names no format")
-        self._check_size(is_crlf=end.group().endswith(b"\r\n"))
+        self.rows = lru_cache(maxsize=1)(self._rows)  # Several fields are taken from each block.
 
     def _declare(self, words: list[str]) -> None:
         last = next(reversed(self.elements.values()), None)
@@ -74,66 +87,113 @@ class Ply:
             and rest[0] not in self.elements
         ):
             self.elements[rest[0]] = Element(rest[0], int(rest[1]))
-        elif kind == "property" and last and rest[:1] == ["list"]:
-            last.has_lists = True
+        elif kind == "property" and last and self._format and _is_list(rest):
+            last.lists.append((len(last.properties), self._code(rest[1]), self._code(rest[2])))
         elif kind == "property" and last and self._format and len(rest) == 2 and rest[0] in _TYPES:
             if rest[1] in last.properties or len(last.properties) == MOST_PROPERTIES:
                 raise Damaged(
                     f"its property {rest[1][:40]} comes twice, or after {MOST_PROPERTIES} others"
                 )
-            last.properties[rest[1]] = _ORDERS[self._format] + _TYPES[rest[0]]
+            last.properties[rest[1]] = self._code(rest[0])
         elif kind not in ("comment", "obj_info"):
             raise Damaged(f"its PLY header has a line that means nothing: {' '.join(words)[:60]}")
 
-    def _check_size(self, is_crlf: bool) -> None:
+    def _code(self, type_name: str) -> str:
+        return _ORDERS[self._format] + _TYPES[type_name]
+
+    def locate_rows(self) -> None:
+        """Finds each element's rows, and refuses less or more data than the header counts."""
+        if self._format == "ascii":
+            self._parse_text()
+            return
+        if sum(each.count * len(each.lists) for each in self.elements.values()) > MOST_LISTS:
+            raise Damaged(f"it has more than the {MOST_LISTS:,} faces or other lists that are read")
         at = self._body
         for element in self.elements.values():
             element.start = at
-            # As text, each number takes two bytes at least.
-            row = 2 * len(element.properties) if self.is_text else element.dtype.itemsize
-            at += element.count * row
-            self._source.expect(at - self.is_text)
-            if element.has_lists:
-                return
-        if is_crlf and not self.is_text and at + 2 < self._source.size:
+            if element.lists:
+                at = self._end_of_lists(element)
+            else:
+                at += element.count * element.dtype.itemsize
+            self._source.expect(at)
+        if self._is_crlf and at < self._source.size and self._has_only_crlf(at):
             raise Damaged("it is longer than it promises, as if its line ends had been converted")
+        self._source.expect_end(at)
 
-    @property
-    def is_text(self) -> bool:
-        return self._format == "ascii"
+    def _end_of_lists(self, element: Element) -> int:
+        """Each row has its own length, so each one is visited."""
+        widths = [np.dtype(code).itemsize for code in element.properties.values()]
+        before = [0, *itertools.accumulate(widths)]
+        lists = [
+            (before[position], np.dtype(length).itemsize, np.dtype(item).itemsize)
+            for position, length, item in element.lists
+        ]
+        order: Literal["big", "little"] = "big" if _ORDERS[self._format] == ">" else "little"
+        at = element.start
+        for _ in range(element.count):
+            for plain_bytes, length_bytes, item_bytes in lists:
+                length = int.from_bytes(self._source.bytes(at + plain_bytes, length_bytes), order)
+                at += length_bytes + length * item_bytes
+            at += before[-1]
+        return at
 
-    def rows(self, element: Element, start: int, stop: int) -> NDArray[Any]:
+    def _has_only_crlf(self, end: int) -> bool:
+        """Whether a carriage return precedes each line feed near the start of the binary rows."""
+        sample = self._source.bytes(self._body, min(end - self._body, 1 << 20))
+        return 0 < sample.count(b"\n") == sample.count(b"\r\n")
+
+    def _rows(self, element: Element, start: int, stop: int) -> NDArray[Any]:
         """With a field for each property."""
-        if element.start is None or element.has_lists:
-            raise Damaged(f"its {element.name[:40]} element has lists, or comes after some")
-        if self.is_text:
-            self._parse_text()
-            assert element.table is not None
+        if element.lists:
+            raise Damaged(f"its {element.name[:40]} element has lists, which are not read")
+        if element.table is not None:
             return element.table[start:stop]
-        size = element.dtype.itemsize
+        dtype = element.dtype
+        size = dtype.itemsize
         content = self._source.bytes(element.start + start * size, (stop - start) * size)
-        return np.frombuffer(content, element.dtype)
+        return np.frombuffer(content, dtype)
 
     def _parse_text(self) -> None:
-        plain = [e for e in self.elements.values() if e.start is not None and not e.has_lists]
-        if plain[0].table is not None:
-            return
         if self._source.size > LARGEST_TEXT:
             raise Damaged(f"it is text of over {LARGEST_TEXT >> 20} MiB; convert it to binary")
         content = self._source.bytes(self._body, self._source.size - self._body)
-        if content.count(b"\n") + 1 < sum(element.count for element in plain):
-            raise Damaged("it is truncated: it has fewer lines than it promises")
-        lines = io.BytesIO(content)
-        for element in plain:
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    wanted = (next(lines, b"").decode("latin-1") for _ in range(element.count))
-                    element.table = np.loadtxt(wanted, element.dtype, comments=None, ndmin=1)
-            except (ValueError, OverflowError) as error:
-                raise Damaged(f"its text is damaged ({str(error)[:80]})") from None
-            if len(element.table) != element.count:
-                raise Damaged("it is truncated: it has fewer rows than it promises")
+        if b"(" in content or b"#" in content:
+            content = _WINDOWS_INF.sub(b"inf", _WINDOWS_NAN.sub(b"nan", content))
+        filled = [each for each in self.elements.values() if each.properties or each.lists]
+        promised = sum(element.count for element in filled)
+        held = sum(1 for _ in _lines(content))
+        if held != promised:
+            fault = "is truncated" if held < promised else "has more data than its header counts"
+            raise Damaged(f"it {fault}: it promises {promised:,} rows, and holds {held:,}")
+        lines = _lines(content)
+        for element in filled:
+            own = itertools.islice(lines, element.count)
+            if element.lists:
+                deque(own, maxlen=0)  # Passes over them.
+            else:
+                element.table = _table(own, element)
+
+
+def _is_list(words: list[str]) -> bool:
+    return len(words) == 4 and words[0] == "list" and words[1] in _TYPES and words[2] in _TYPES
+
+
+def _lines(content: bytes) -> Iterator[bytes]:
+    """Those that are not blank."""
+    return filter(bytes.strip, io.BytesIO(content))
+
+
+def _table(lines: Iterator[bytes], element: Element) -> NDArray[Any]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About an element with no rows.
+            text = (line.decode("latin-1") for line in lines)
+            table = np.loadtxt(text, element.dtype, comments=None, ndmin=1)
+    except (ValueError, OverflowError) as error:
+        raise Damaged(f"its text is damaged ({str(error)[:80]})") from None
+    if len(table) != element.count:
+        raise Damaged("it is truncated: it has fewer rows than it promises")
+    return table
 
 
 def header(count: int, properties: list[str]) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..tensors import dtypes
 from ..tensors.array import Array
-from .source import LARGEST_HEADER, Damaged, Source, placed, sizes
+from .source import LARGEST_HEADER, Damaged, Place, Source, Unreadable, placed, sizes
 
 CODES = {
     "bool": "BOOL",
@@ -20,7 +20,14 @@ CODES = {
     "float8_e5m2": "F8_E5M2",
     "complex64": "C64",
 }
-_NAMES = {code: name for name, code in CODES.items()}
+# The others are read but not written, since only recent releases of the library open them.
+_NAMES = {
+    **{code: name for name, code in CODES.items()},
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn_x2",
+}
 
 
 def header(arrays: dict[str, Array], metadata: dict[str, str]) -> bytes:
@@ -40,23 +47,36 @@ def header(arrays: dict[str, Array], metadata: dict[str, str]) -> bytes:
     return struct.pack("<Q", len(text)) + text
 
 
-def load(source: Source) -> tuple[dict[str, Array], dict[str, Any]]:
+def load(source: Source) -> tuple[dict[str, Array | Unreadable], dict[str, Any]]:
     """The tensors and the metadata."""
     (length,) = struct.unpack("<Q", source.bytes(0, 8))
     source.expect(8 + length)
     if length > LARGEST_HEADER:
         raise Damaged(f"its header is larger than {LARGEST_HEADER >> 20} MiB")
-    arrays = {}
+    arrays, last = {}, 0
     try:
         entries = json.loads(source.bytes(8, length))
         metadata = dict(entries.pop("__metadata__", None) or {})
         for name, entry in entries.items():
             begin, end = sizes(entry["data_offsets"], "offsets")
             source.expect(8 + length + end)
-            dtype = dtypes.named(_NAMES.get(entry["dtype"], "unknown"))
-            arrays[name] = placed(
-                source.space, 8 + length + begin, end - begin, dtype, entry["shape"]
-            )
+            place = (source.space, 8 + length + begin, end - begin)
+            arrays[name], last = _tensor(place, entry["dtype"], entry["shape"]), max(last, end)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise Damaged(f"its header is damaged ({str(error)[:80]})") from None
+    source.expect_end(8 + length + last)
     return arrays, metadata
+
+
+def _tensor(place: Place, code: str, listed_shape: Any) -> Array | Unreadable:
+    shape = sizes(listed_shape)
+    if code not in _NAMES:
+        return Unreadable(f"torch has no type like {code[:20]}")
+    if code == "F4":  # The file counts values, and torch counts the bytes that hold two each.
+        if not shape or shape[-1] % 2:
+            return Unreadable("its rows of 4-bit values do not fill whole bytes")
+        shape = (*shape[:-1], shape[-1] // 2)
+    array = placed(*place, dtypes.named(_NAMES[code]), shape)
+    if array.span != place[2]:
+        raise Damaged(f"a tensor of shape {list(shape)} does not fill its {place[2]:,} bytes")
+    return array

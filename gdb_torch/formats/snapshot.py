@@ -1,4 +1,4 @@
-"""Our snapshot of one rasterizer call: a safetensors file. docs/snapshots.md has the format."""
+"""Our snapshot of one rasterizer call: a safetensors file. docs/files.md has the format."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Union
+from typing import Any, Iterable, Union
 
 from ..tensors import dtypes
 from ..tensors.array import Array, Reader, dense
 from . import safetensors
-from .source import Damaged, placed
+from .source import Damaged, Unreadable, placed
 
 FORMAT, VERSION = "gdb-torch-snapshot", 1
 _CHUNK = 16 << 20
 _NAME = re.compile(r"[A-Za-z_][\w.]{0,63}", re.ASCII)
+_RELEASE = re.compile(r"[\w.+-]{0,64}", re.ASCII)
 
 Value = Union[Array, int, float]
 
@@ -28,6 +29,10 @@ class Snapshot:
     backward: bool = False
     call: int | None = None  # Its number among the calls in its direction, from 1.
     results: dict[str, Array] = field(default_factory=dict)  # Those that were not finite.
+    release: str = ""  # The rasterizer's version, if it is known.
+    options: dict[str, Any] = field(default_factory=dict)  # Other arguments, encoded as JSON.
+    defaulted: list[str] = field(default_factory=list)  # Arguments that had their default values.
+    lost: list[str] = field(default_factory=list)  # Arguments that could not be stored.
 
 
 def _stored(array: Array) -> Array:
@@ -51,6 +56,7 @@ def write(path: Path, snapshot: Snapshot, read: Reader) -> None:
 
     call = {
         **vars(snapshot),
+        "profile": re.sub(r"[^\w.-]", "_", snapshot.profile, flags=re.ASCII)[:64],
         **{
             part: [describe(*item) for item in getattr(snapshot, part).items()]
             for part in ("arguments", "results")
@@ -67,7 +73,13 @@ def write(path: Path, snapshot: Snapshot, read: Reader) -> None:
                 file.write(array.fetch(read, first, min(step, array.numel - first)))
 
 
-def parse(arrays: dict[str, Array], metadata: dict[str, Any]) -> Snapshot:
+def _matching(pattern: re.Pattern[str], texts: Iterable[str]) -> list[str]:
+    if not all(pattern.fullmatch(text) for text in texts):
+        raise ValueError("a name")
+    return list(texts)
+
+
+def parse(arrays: dict[str, Array | Unreadable], metadata: dict[str, Any]) -> Snapshot:
     if metadata.get("version") != str(VERSION):
         found = str(metadata.get("version"))[:20]
         raise Damaged(f"it is a snapshot of version {found}, and this gdb-torch reads {VERSION}")
@@ -78,6 +90,8 @@ def parse(arrays: dict[str, Array], metadata: dict[str, Any]) -> Snapshot:
         if "value" in entry:
             return entry["value"] if isinstance(entry["value"], int) else float(entry["value"])
         stored = arrays[prefix + entry["name"]]
+        if isinstance(stored, Unreadable):
+            raise ValueError(stored.reason)
         if not re.fullmatch(
             r"[a-z]{1,16}(:\d{1,3})? \w{1,24}", f"{entry['device']} {entry['dtype']}", re.ASCII
         ):
@@ -97,6 +111,7 @@ def parse(arrays: dict[str, Array], metadata: dict[str, Any]) -> Snapshot:
         call = json.loads(metadata["call"])
         if not re.fullmatch(r"[\w.-]{1,64}", call["profile"], re.ASCII):
             raise ValueError("its profile")
+        options = dict(call.get("options", {}))
         return Snapshot(
             call["profile"],
             {entry["name"]: value(entry) for entry in call["arguments"]},
@@ -108,6 +123,10 @@ def parse(arrays: dict[str, Array], metadata: dict[str, Any]) -> Snapshot:
                 for entry in call["results"]
                 if "value" not in entry
             },
+            release=_matching(_RELEASE, [call.get("release", "")])[0],
+            options={name: options[name] for name in _matching(_NAME, options)},
+            defaulted=_matching(_NAME, call.get("defaulted", [])),
+            lost=_matching(_NAME, call.get("lost", [])),
         )
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise Damaged(f"its description of the call is damaged ({str(error)[:60]})") from None

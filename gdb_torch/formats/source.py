@@ -6,7 +6,8 @@ import itertools
 import math
 import os
 import stat
-from typing import Any, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Callable, Sequence, Tuple
 
 from ..errors import Error, Unavailable
 from ..tensors.array import Array, Reader, contiguous_strides
@@ -15,11 +16,20 @@ from ..tensors.dtypes import DType
 MOST_DIMENSIONS = 16
 LARGEST_HEADER = 16 << 20
 
+Place = Tuple[str, int, int]  # A space, and the start and size of a part of it.
+
 _spaces = (f"file {number}" for number in itertools.count())
 
 
 class Damaged(Error):
     """What is wrong with a file. Whoever opened it adds the name."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for one tensor whose values cannot be read, so that the others still can be."""
+
+    reason: str
 
 
 class Source:
@@ -46,6 +56,14 @@ class Source:
     def expect(self, end: int) -> None:
         if not 0 <= end <= self.size:
             raise Damaged(f"it is truncated: it promises {end:,} bytes, and holds {self.size:,}")
+
+    def expect_end(self, end: int) -> None:
+        """Refuses a file with more after `end` than the line end that an editor adds."""
+        if self.size - end > 2 or self.bytes(end, self.size - end) not in (b"", b"\n", b"\r\n"):
+            raise Damaged(
+                f"it has more data than its header counts: it promises {end:,} bytes, "
+                f"and holds {self.size:,}"
+            )
 
     def add_space(self, read: Callable[[int, int], Any]) -> str:
         """For bytes that are not simply in the file: unpacked, or computed."""

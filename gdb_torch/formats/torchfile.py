@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-import io
 import re
 import struct
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
 
 from ..tensors import dtypes
 from ..tensors.array import Array, contiguous_strides
-from . import pickles
+from . import ndarrays, pickles
 from .archives import Archive
-from .pickles import Record
-from .source import LARGEST_HEADER, Damaged, Source, placed
+from .pickles import Record, Stream, Unpickler
+from .source import Damaged, Place, Source, Unreadable, placed, sizes
 
-OLD_MARK = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # After the protocol's two bytes.
+# The number that starts a file from before zip. Protocols 4 and 5 put it in a frame, and 0 and 1
+# write it as text.
+_OLD_MARK = re.compile(
+    rb"\x80.(\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19|L119547037146038801333356L",
+    re.DOTALL,
+)
 _STORAGES = "Bool Byte Char Short Int Long Half BFloat16 Float Double ComplexFloat ComplexDouble"
 _STORAGE_OF = {dtypes.named(name).name: f"{name}Storage" for name in _STORAGES.split()}
-_NUMPY_CODES = {"f8": "d", "f4": "f", "f2": "e", "i8": "q", "i4": "i", "b1": "?"}
+_LENGTH_BYTES = 8  # Before each storage in the old format.
+_STORAGE_PICKLES = 4096  # Bytes that suffice to describe one storage.
+_NOT_DENSE = {
+    "_rebuild_sparse_tensor": "it is sparse; save its to_dense()",
+    "_rebuild_sparse_csr_tensor": "it is sparse; save its to_dense()",
+    "_rebuild_qtensor": "it is quantized; save its dequantize()",
+    "_rebuild_nested_tensor": "it is nested; save its unbind()",
+    "_rebuild_meta_tensor_no_storage": "it is on the meta device, and has no values",
+}
 
 
 @dataclass(eq=False)
@@ -32,39 +44,86 @@ class _Storage:
     size: int
 
 
-def _storage(reference: Any, places: Any) -> _Storage:
-    """`places` gives the space, start and size of the storage with a key."""
-    _, kind, key, device, *_ = reference[:6]
+def _storage(reference: Any, locate: Callable[[str, int], Place]) -> _Storage:
+    """`locate` finds a storage, given its key and its size in bytes."""
+    _, kind, key, device, count = reference[:5]
     name = kind.name.rpartition(".")[2].replace("Storage", "").replace("Untyped", "Byte")
     if not (isinstance(key, str) and re.fullmatch(r"[a-z]{1,16}(:\d{1,3})?", device)):
         raise Damaged("a tensor has no proper storage or device")
-    return _Storage(_dtype(name), device, *places(key, _dtype(name)))
+    dtype = _dtype(name)
+    return _Storage(dtype, device, *locate(key[:200], sizes([count], "storage")[0] * dtype.size))
 
 
 def _dtype(name: str) -> dtypes.DType:
     return dtypes.named(re.sub(r"\W", "?", name[:24], flags=re.ASCII))
 
 
-def _simplify(record: Record) -> Any:
-    function, given = record.name.rpartition(".")[2], record.arguments or ()
-    if record.name.startswith("torch."):
+class _Loader:
+    """Reads one file's pickles, and turns their records of tensors and arrays into descriptors."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._unpickler = Unpickler()
+
+    def load(self, stream: Stream, locate: Callable[[str, int], Place] | None = None) -> Any:
+        def storage(reference: Any) -> Any:
+            if locate is None:
+                raise Damaged("its pickle refers to data outside the file")
+            if reference[0] == "module":  # The old format keeps the source of a module's class.
+                return reference[1]
+            return _storage(reference, locate)
+
+        return self._unpickler.load(stream, self._simplify, storage)
+
+    def load_old(self, place: Place, largest_pickle: int = pickles.LARGEST) -> Any:
+        """Three pickles of facts, the object, the storages' keys, and then each one's bytes."""
+        space, start, size = place
+        read, stream = self._source.reader(), Stream(self._source, place, largest_pickle)
+        lengths: dict[str, int] = {}
+        starts: dict[str, int] = {}  # Known only once the object has been read.
+
+        def locate(key: str, length: int) -> Place:
+            lengths.setdefault(key, length)
+            own = self._source.add_space(lambda at, count: read(space, starts[key] + at, count))
+            return own, 0, lengths[key]
+
+        for _ in range(3):
+            self.load(stream)
+        saved = self.load(stream, locate)
+        keys = self.load(stream)
+        is_list = isinstance(keys, list) and all(isinstance(key, str) for key in keys)
+        if not is_list or len(keys) != len(lengths) or set(keys) != set(lengths):
+            raise Damaged("its list of storages is damaged")
+        end = stream.position
+        for key in keys:
+            starts[key] = start + end + _LENGTH_BYTES
+            end += _LENGTH_BYTES + lengths[key]
+        if end > size:
+            raise Damaged(f"it is truncated: it promises {end:,} bytes, and holds {size:,}")
+        return saved
+
+    def _simplify(self, record: Record) -> Any:
+        function, given = record.name.rpartition(".")[2], record.arguments or ()
+        if record.name.startswith("numpy."):
+            return ndarrays.rebuild(self._source, record)
+        if record.name.startswith("joblib."):
+            raise Damaged("it is a file of joblib; save it with torch.save or numpy.savez")
+        if not record.name.startswith("torch."):
+            return record
         if function in ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3"):
             storage, offset, shape, strides = given[:4]
             rest = given[6:8] if function.endswith("3") else (None, *given[6:7])
             return _tensor(storage, offset, shape, strides, rest)
+        if function in _NOT_DENSE:
+            return Unreadable(_NOT_DENSE[function])
         if function.startswith("_rebuild_parameter"):
             return given[0]
         if function.startswith("_rebuild_from_type") and given[0].name != record.name:
-            return _simplify(Record(given[0].name.replace("_from_type", "?"), tuple(given[2][:8])))
-    if record.name == "_codecs.encode" and len(given[0]) <= 16:
-        return given[0].encode("latin-1")
-    if record.name.startswith("numpy.") and function == "scalar":
-        code = _NUMPY_CODES.get(
-            given[0].arguments[0] if isinstance(given[0].arguments[0], str) else ""
-        )
-        if code and isinstance(given[1], bytes) and len(given[1]) == struct.calcsize(code):
-            return struct.unpack(f"<{code}", given[1])[0]
-    return record
+            inner = Record(given[0].name.replace("_from_type", "?"), tuple(given[2][:8]))
+            return self._simplify(inner)
+        if function == "_load_from_bytes":  # A tensor that pickle or NumPy saved, and not torch.
+            return self.load_old(pickles.place_of_bytes(self._source, given[0]), _STORAGE_PICKLES)
+        return record
 
 
 def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, rest: tuple[Any, ...]) -> Array:
@@ -87,7 +146,7 @@ def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, rest: tuple[Any
     )
 
 
-def load(archive: Archive, index: str) -> Any:
+def load(source: Source, archive: Archive, index: str) -> Any:
     folder = index[: -len("data.pkl")]
     if (
         f"{folder}byteorder" in archive.members
@@ -95,39 +154,24 @@ def load(archive: Archive, index: str) -> Any:
     ):
         raise Damaged("it was saved on a big-endian machine")
 
-    def place(key: str, _: dtypes.DType) -> tuple[str, int, int]:
-        return archive.place(f"{folder}data/{key[:200]}")
+    def locate(key: str, _size: int) -> Place:
+        return archive.place(f"{folder}data/{key}")
 
-    return pickles.load(io.BytesIO(archive.content(index)), _simplify, lambda r: _storage(r, place))
+    return _Loader(source).load(Stream(source, archive.place(index)), locate)
+
+
+def is_old(head: bytes) -> bool:
+    """Whether a file that starts so has the format that torch.save used before zip."""
+    return bool(_OLD_MARK.match(head))
 
 
 def load_old(source: Source) -> Any:
-    """Before zip: three pickles of facts, the object, the storages' keys, and then their bytes."""
-    stream = io.BytesIO(source.bytes(0, min(source.size, LARGEST_HEADER)))
-    kinds: dict[str, dtypes.DType] = {}
-
-    def note(key: str, dtype: dtypes.DType) -> tuple[str, int, int]:
-        kinds[key] = dtype
-        return "", 0, 1 << 62
-
-    for _ in range(3):
-        pickles.load(stream, _simplify, _refuse)
-    start = stream.tell()
-    pickles.load(stream, _simplify, lambda reference: _storage(reference, note))
-    keys = pickles.load(stream, _simplify, _refuse)
-    if not (isinstance(keys, list) and all(isinstance(key, str) and key in kinds for key in keys)):
-        raise Damaged("its list of storages is damaged")
-    at, places = stream.tell(), {}
-    for key in keys:
-        size = struct.unpack("<Q", source.bytes(at, 8))[0] * kinds[key].size
-        places[key], at = (source.space, at + 8, size), at + 8 + size
-        source.expect(at)
-    stream.seek(start)
-    return pickles.load(stream, _simplify, lambda r: _storage(r, lambda key, _: places[key]))
+    return _Loader(source).load_old((source.space, 0, source.size))
 
 
-def _refuse(_: Any) -> None:
-    raise Damaged("its header is damaged")
+def load_pickle(source: Source, space: str, start: int, size: int) -> Any:
+    """A plain pickle in this part of a space, which may hold tensors and NumPy's arrays."""
+    return _Loader(source).load(Stream(source, (space, start, size)))
 
 
 def write(path: Path, array: Array, content: Iterable[bytes]) -> None:
@@ -147,8 +191,8 @@ def write(path: Path, array: Array, content: Iterable[bytes]) -> None:
         text("storage") + kind.encode() + text("0") + text("cpu") + numbers(length) + b"tQ",
         numbers(0),
         *(
-            b"(" + numbers(*sizes) + b"t"
-            for sizes in (array.shape, contiguous_strides(array.shape))
+            b"(" + numbers(*values) + b"t"
+            for values in (array.shape, contiguous_strides(array.shape))
         ),
         b"\x89ccollections\nOrderedDict\n)R",
         b"" if typed else f"ctorch\n{array.dtype.name}\n".encode(),

@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import Unavailable
 from . import model, survey
 from .findings import Finding
-from .rules import RULES
+from .rules import RULES, others
 from .rules.prediction import BYTES_PER_INTERSECTION, totals
 from .scene import PER_GAUSSIAN, Input, Scene, field_name
 from .study import Part, Study, Values
@@ -83,12 +83,15 @@ def inspect(study: Study) -> Inspection:
         raise Unavailable(f"cannot read the Gaussians: {first.input.variable}: {first.problem}")
     notes = list(scene.notes)
     said = {column.problem for column in columns}
-    for rule in RULES:
+    for rule in (*RULES, *scene.own_rules):
         try:
             findings += rule(study)
         except Unavailable as error:
-            is_moot = (scene.has("rows") or scene.is_raw) and "modelled" in str(error)
-            notes += [] if is_moot or str(error) in said else [f"not checked: {error}"]
+            is_moot = (scene.has("rows") or scene.is_raw) and isinstance(error, model.NotModelled)
+            if not is_moot and str(error) not in said:
+                notes.append(f"not checked: {error}")
+    if unplaced := others.describe_unplaced(scene):
+        notes.append(unplaced)
     findings.sort(key=lambda f: (_SEVERITIES.index(f.severity), f.rule not in _VERDICTS))
     return Inspection(scene, columns, findings, _prediction(study), list(dict.fromkeys(notes)))
 

@@ -3,14 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from typing import Any, Callable
 
 from ..tensors.array import Array
-from .profiles import Profile
 
-PER_GAUSSIAN = ("means", "scales", "rotations", "opacities", "colors", "sh", "covariances")
+if TYPE_CHECKING:  # Profiles are checked against the roles that are listed here.
+    from .profiles import Profile
+
+PER_GAUSSIAN = (
+    "means",
+    "scales",
+    "rotations",
+    "opacities",
+    "colors",
+    "dc",  # The first SH coefficient, where it is passed apart. Then "sh" holds only the others.
+    "sh",
+    "covariances",
+    "transforms",  # 2DGS's 3x3 matrices, in place of scales and rotations.
+)
 CAMERA = ("view", "projection", "intrinsics", "position")
 INPUTS = (*PER_GAUSSIAN, *CAMERA, "background")
 
+BYTE_BUFFERS = ("geometry_buffer", "binning_buffer", "image_buffer")
+NEWEST_GSPLAT = (1, 5)  # The last release whose rules are known.
 GSPLAT_INCOMING = ("v_render_colors", "v_render_alphas")
 
 STAGES = ("preprocess", "scan", "keys", "sort", "ranges", "render")
@@ -55,7 +71,9 @@ PROJECTED = {
 
 def field_name(role: str) -> str:
     """The `field` of a finding about `role`."""
-    return "camera" if role in CAMERA else role
+    if role in CAMERA:
+        return "camera"
+    return {"dc": "sh", "transforms": "covariances"}.get(role, role)
 
 
 @dataclass(frozen=True)
@@ -76,15 +94,18 @@ class Scene:
     focus: str = ""  # What the selected thread is working on.
     inputs: dict[str, Input] = field(default_factory=dict)
     buffers: dict[str, Input] = field(default_factory=dict)  # Only those already written.
+    others: dict[str, Array] = field(default_factory=dict)  # The call's tensors that have no role.
     gradients: dict[str, Array] = field(default_factory=dict)
     incoming: Array | None = None  # The image's gradient, in a backward pass.
     incoming_alphas: Array | None = None
     results: dict[str, Array] = field(default_factory=dict)  # What a watched call gave back.
     call: int | None = None  # Its number, if it was watched.
+    release: tuple[int, int] | None = None  # The rasterizer's major and minor version, if known.
     is_file: bool = False  # Then `function` is the file's name.
     is_raw: bool = False  # Stored as logits and logarithms, with no camera; read activated.
     buffer_device: str = ""  # Where the rasterizer allocated, which is where its kernels run.
     notes: list[str] = field(default_factory=list)  # What was guessed, and what was not checked.
+    own_rules: list[Callable[..., Any]] = field(default_factory=list)  # A file's reader adds these.
 
     @property
     def count(self) -> int:

@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
 from ...analysis.arrays import load
-from ...errors import Error
+from ...errors import Error, harmless
 from ...formats import opening
-from ...formats.source import Damaged, Source
+from ...formats.source import Damaged, Source, Unreadable
 from ...tensors.array import Array
 from .. import binding, guessing, profiles
 from ..profiles import UNKNOWN, Profile
 from ..scene import Scene
 from ..scope import Scope, Stack, Variable
 from .calls import number
-from .stored import Builder, Rows, Values, exp, sigmoid
+from .stored import Builder, Rows, Values, anchors_refusal
 
 # A model's parameters, as gaussian-splatting, gsplat and nerfstudio name them.
 _PARAMETERS = {
@@ -31,6 +31,7 @@ _PARAMETERS = {
     "rest": ("features_rest", "shN"),
 }
 _CAPTURED = ("xyz", "features_dc", "features_rest", "scaling", "rotation", "opacity")
+_ANCHORS = (("anchor", "offset"), ("anchors", "offsets"))
 _CAMERA = {
     "world_view_transform": "viewmatrix",
     "full_proj_transform": "projmatrix",
@@ -42,27 +43,57 @@ _CAMERA = {
 }
 
 
+class _NoGaussians(Damaged):
+    """The file is sound, but no Gaussians were recognised among its tensors."""
+
+
 def scene(source: Source, root: Any, known: dict[str, Profile]) -> Scene:
     groups: dict[tuple[str, ...], dict[str, Any]] = {}
+    unread = []
     for path, value in opening.walk(root):
-        if path and isinstance(value, (Array, int, float)):
+        if isinstance(value, Unreadable):
+            unread.append(harmless(f"{'.'.join(path) or 'its tensor'} ({value.reason})", keep=""))
+        elif path and isinstance(value, (Array, int, float)):
             *parents, name = (word for part in path for word in part.split("."))
             groups.setdefault(tuple(parents), {})[name] = value
+    if not unread:
+        return _of_groups(source, groups, known)
+    listed = ", ".join(unread[:3]) + (", ..." if len(unread) > 3 else "")
+    try:
+        bound = _of_groups(source, groups, known)
+    except _NoGaussians:
+        raise Damaged(f"it holds no Gaussians that can be read; not read: {listed}") from None
+    bound.notes.append(f"not read: {listed}")
+    return bound
+
+
+def _of_groups(
+    source: Source, groups: dict[tuple[str, ...], dict[str, Any]], known: dict[str, Profile]
+) -> Scene:
+    """`groups` has the values of each dict or object, under the names that lead to it."""
     for owners, group in groups.items():
         is_captured = isinstance(group.get("0"), int) and len(owners) <= 1 and "6" in group
         if is_captured:  # gaussian-splatting saves a tuple: the SH degree, then the parameters.
             group = {name: group.get(str(n)) for n, name in enumerate(_CAPTURED, 1)}
         tensors = {name.lstrip("_"): v for name, v in group.items() if isinstance(v, Array)}
+        for anchor, offset in _ANCHORS:
+            if anchor in tensors and offset in tensors and tensors[anchor].shape[1:] == (3,):
+                raise anchors_refusal(tensors[anchor].shape[0])
         found = {
             role: tensors[n] for role, names in _PARAMETERS.items() for n in names if n in tensors
         }
         is_model = "base" in found or owners[-1:] == ("splats",) or "_scaling" in group
         if is_model and found.keys() >= {"means", "scales", "rotations", "opacities"}:
-            return _of_parameters(source, found, "gsplat" if "quats" in tensors else "inria")
+            extras = {name: each for name, each in tensors.items() if each not in found.values()}
+            return _of_parameters(
+                source, found, extras, "gsplat" if "quats" in tensors else "inria"
+            )
     return _of_inputs(source, groups, known)
 
 
-def _of_parameters(source: Source, found: dict[str, Array], profile: str) -> Scene:
+def _of_parameters(
+    source: Source, found: dict[str, Array], extras: dict[str, Array], profile: str
+) -> Scene:
     count = (*found["means"].shape, 0)[0]
     widths = {"means": (3,), "scales": (3, 2), "rotations": (4,), "opacities": (1,), "base": (3,)}
     for role, array in found.items():
@@ -74,12 +105,12 @@ def _of_parameters(source: Source, found: dict[str, Array], profile: str) -> Sce
                 f"{array.dtype.name}{list(array.shape)}"
             )
 
-    def rows(role: str, activate: Callable[[Values], Values] = np.asarray) -> Rows:
-        return lambda *span: activate(load(found[role].rows(*span), source.reader()))
+    def rows(array: Array) -> Rows:
+        return lambda *span: load(array.rows(*span), source.reader())
 
     def harmonics(start: int, stop: int) -> Values:
         parts = (
-            rows(role)(start, stop).reshape(stop - start, -1)
+            rows(found[role])(start, stop).reshape(stop - start, -1)
             for role in ("base", "rest")
             if role in found
         )
@@ -88,13 +119,18 @@ def _of_parameters(source: Source, found: dict[str, Array], profile: str) -> Sce
     names = {role: words[profile == "gsplat"] for role, words in _PARAMETERS.items()}
     scales = math.prod(found["scales"].shape[1:])
     builder = Builder(source, profile, count, scales)
-    builder.add("means", names["means"], (3,), rows("means"))
-    builder.add("scales", f"exp({names['scales']})", (scales,), rows("scales", exp))
-    builder.add("rotations", names["rotations"], (4,), rows("rotations"))
-    builder.add("opacities", f"sigmoid({names['opacities']})", (1,), rows("opacities", sigmoid))
+    builder.add("means", names["means"], (3,), rows(found["means"]))
+    builder.add_scales(names["scales"], scales, rows(found["scales"]))
+    builder.add("rotations", names["rotations"], (4,), rows(found["rotations"]))
+    builder.add_opacities(names["opacities"], rows(found["opacities"]))
     if "base" in found:
         more = math.prod(found["rest"].shape[1:]) // 3 if "rest" in found else 0
         builder.add("sh", f"{names['base']}, {names['rest']}", (1 + more, 3), harmonics)
+    for name, array in extras.items():
+        # An expanded view is left out: it costs nothing to store, and any amount to check.
+        is_stored = array.numel <= source.size * 64
+        if array.shape[:1] == (count,) and array.dtype.kind == "float" and is_stored:
+            builder.add_extra(name, rows(array))
     return builder.scene
 
 
@@ -125,7 +161,7 @@ def _of_inputs(
         if not bound.inputs.keys() & {"scales", "covariances"}:
             raise Error
     except Error:
-        raise Damaged(_what_it_is(variables)) from None
+        raise _NoGaussians(_what_it_is(variables)) from None
     if has_camera:
         bound.notes[-1:] = [
             "the camera has gaussian-splatting's names, so its conventions are assumed"

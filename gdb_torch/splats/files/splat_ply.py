@@ -9,7 +9,7 @@ import numpy as np
 from ...formats.ply import Element, Ply
 from ...formats.source import Damaged, Source
 from ..scene import Scene
-from .stored import SH_BASE, Builder, Rows, Values, exp, sigmoid
+from .stored import SH_BASE, Builder, Rows, Values, anchors_refusal
 
 _PACKED = ("packed_position", "packed_rotation", "packed_scale", "packed_color")
 _CHUNK = 256  # Gaussians that share their ranges.
@@ -20,7 +20,11 @@ def scene(source: Source) -> Scene:
     vertex = ply.elements.get("vertex")
     if vertex is None:
         raise Damaged("it is a PLY file with no vertices")
+    _drop_scalar_prefixes(vertex)
+    if "f_anchor_feat_0" in vertex.properties:
+        raise anchors_refusal(vertex.count)
     if vertex.properties.keys() >= set(_PACKED):
+        ply.locate_rows()
         return _compressed(source, ply, vertex)
     if not any(re.match("scale_0|rot_0|f_dc_0", name) for name in vertex.properties):
         faces = ply.elements.get("face")
@@ -29,7 +33,18 @@ def scene(source: Source) -> Scene:
         raise Damaged(
             f"it is a plain point cloud of {vertex.count:,} points, with no scales or rotations"
         )
+    ply.locate_rows()
     return _plain(source, ply, vertex)
+
+
+def _drop_scalar_prefixes(vertex: Element) -> None:
+    """CloudCompare saves each property that it does not know as scalar_NAME."""
+    renamed = {}
+    for name, code in vertex.properties.items():
+        plain = re.sub("^(scalar_)+", "", name)
+        is_free = plain and plain not in vertex.properties and plain not in renamed
+        renamed[plain if is_free else name] = code
+    vertex.properties = renamed
 
 
 def _numbered(element: Element | None, prefix: str) -> list[str]:
@@ -86,17 +101,31 @@ def _add_sh(builder: Builder, base: Rows, rest: Rows, count: int) -> None:
     builder.add("sh", "f_dc, f_rest" if count else "f_dc", (1 + count // 3, 3), rows)
 
 
+def _add_extras(builder: Builder, ply: Ply, vertex: Element, used: set[str]) -> None:
+    def column(name: str) -> Rows:
+        return lambda start, stop: ply.rows(vertex, start, stop)[name]
+
+    for name, code in vertex.properties.items():
+        if name not in used and np.dtype(code).kind == "f":
+            builder.add_extra(name, column(name))
+
+
 def _plain(source: Source, ply: Ply, vertex: Element) -> Scene:
+    used: set[str] = set()
+
     def columns(*names: str) -> Rows:
+        used.update(names)
         return _columns(ply, vertex, _require(vertex, list(names)))
 
-    scales = ["scale_0", "scale_1", *["scale_2"] * ("scale_2" in vertex.properties)]
-    logarithms, logits = columns(*scales), columns("opacity")
+    scales = _numbered(vertex, "scale")
+    if len(scales) > 3:
+        raise Damaged(f"its vertices have {len(scales)} scales each, and a Gaussian has 2 or 3")
+    _require(vertex, ["scale_0", "scale_1"])
     builder = Builder(source, "inria", vertex.count, len(scales))
     builder.add("means", "x, y, z", (3,), columns(*"xyz"))
-    builder.add("scales", "exp(scale)", (len(scales),), lambda *span: exp(logarithms(*span)))
+    builder.add_scales("scale", len(scales), columns(*scales))
     builder.add("rotations", "rot", (4,), columns(*(f"rot_{n}" for n in range(4))))
-    builder.add("opacities", "sigmoid(opacity)", (1,), lambda *span: sigmoid(logits(*span)))
+    builder.add_opacities("opacity", columns("opacity"))
     if "f_dc_0" in vertex.properties:
         rest = _numbered(vertex, "f_rest")
         _add_sh(builder, columns("f_dc_0", "f_dc_1", "f_dc_2"), columns(*rest), len(rest))
@@ -106,8 +135,7 @@ def _plain(source: Source, ply: Ply, vertex: Element) -> Scene:
             255 if vertex.dtype["red"].kind == "u" else 1,
         )
         builder.add("colors", "red, green, blue", (3,), lambda *span: colours(*span) / whole)
-    if ply.is_text:
-        ply.rows(vertex, 0, 0)  # So that damage is found now.
+    _add_extras(builder, ply, vertex, used)
     return builder.scene
 
 
@@ -166,7 +194,7 @@ def _compressed(source: Source, ply: Ply, vertex: Element) -> Scene:
     colours = ranged(colour, (8, 8, 8, 8), *"rgb") if "min_r" in chunk.properties else channels
     builder = Builder(source, "inria", vertex.count, 3)
     builder.add("means", "packed_position", (3,), ranged(position, (11, 10, 11), *"xyz"))
-    builder.add("scales", "exp(packed_scale)", (3,), lambda *span: exp(logarithms(*span)))
+    builder.add_scales("packed_scale", 3, logarithms)
     builder.add("rotations", "packed_rotation", (4,), quaternions)
     builder.add("opacities", "packed_color", (1,), lambda *span: channels(*span)[:, 3])
     names = _numbered(sh, "f_rest")
@@ -177,4 +205,5 @@ def _compressed(source: Source, ply: Ply, vertex: Element) -> Scene:
         lambda *span: (steps(*span).astype(np.float32) + 0.5) / 32 - 4,
         len(names),
     )
+    _add_extras(builder, ply, vertex, set(_PACKED))
     return builder.scene

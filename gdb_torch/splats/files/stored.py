@@ -9,11 +9,12 @@ from typing import Any, Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ...formats.source import Source
+from ...formats.source import Damaged, Source
 from ...tensors import dtypes
 from ...tensors.array import dense
 from .. import profiles
 from ..scene import Input, Scene
+from .hidden import StoredValues
 
 Values = NDArray[Any]
 Rows = Callable[[int, int], Values]  # The values of the Gaussians from one index to another.
@@ -22,11 +23,19 @@ SH_BASE = 0.28209479177387814  # The harmonic of degree 0.
 STEP = 1 << 14  # Gaussians whose rows stay in the processor's cache.
 
 
-def sigmoid(logits: Values) -> Values:
+def anchors_refusal(count: int) -> Damaged:
+    """The refusal of a model whose rows only look like Gaussians."""
+    return Damaged(
+        f"it holds {count:,} anchors of Scaffold-GS or a fork of it, and no Gaussians: its "
+        "networks make those for each view, so check them as it renders"
+    )
+
+
+def _sigmoid(logits: Values) -> Values:
     return np.asarray(1 / (1 + np.exp(-logits.astype(np.float32))))
 
 
-def exp(logarithms: Values) -> Values:
+def _exp(logarithms: Values) -> Values:
     return np.asarray(np.exp(logarithms.astype(np.float32)))
 
 
@@ -37,6 +46,20 @@ class Builder:
         adapted = replace(base, conventions={**base.conventions, "normalises_quaternions": True})
         self._source, self._count = source, count
         self.scene = Scene(adapted, "", {**base.defaults, "count": count}, is_raw=True)
+        self._stored = StoredValues(STEP)
+        self.scene.own_rules.append(self._stored.check)
+
+    def add_scales(self, name: str, width: int, logarithms: Rows) -> None:
+        self._stored.log_scales[name] = logarithms
+        self.add("scales", f"exp({name})", (width,), lambda *span: _exp(logarithms(*span)))
+
+    def add_opacities(self, name: str, logits: Rows) -> None:
+        self._stored.logits[name] = logits
+        self.add("opacities", f"sigmoid({name})", (1,), lambda *span: _sigmoid(logits(*span)))
+
+    def add_extra(self, name: str, rows: Rows) -> None:
+        """Numbers that the file has for each Gaussian, and that play no role known here."""
+        self._stored.extras[name] = rows
 
     def add(self, role: str, name: str, row: tuple[int, ...], rows: Rows) -> None:
         size = 4 * math.prod(row)
