@@ -6,6 +6,10 @@ function(gdb_torch_debug target)
     set(host -g -O0)
     set(device -g -G -O0)
   endif()
+  # Link-time optimisation hides variables, and nvcc refuses it beside -G.
+  foreach(suffix "" _DEBUG _RELEASE _RELWITHDEBINFO _MINSIZEREL)
+    set_property(TARGET ${target} PROPERTY INTERPROCEDURAL_OPTIMIZATION${suffix} OFF)
+  endforeach()
   get_filename_component(loader "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../loader.py" ABSOLUTE)
   if(NOT EXISTS "${loader}")  # In a checkout, csrc is beside the package.
     get_filename_component(loader "${loader}/../gdb_torch/loader.py" ABSOLUTE)

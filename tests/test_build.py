@@ -211,8 +211,9 @@ def test_cmake_needs_two_lines(tmp_path):
         gdb_torch_debug(sample)
     """)  # noqa: E501
     cmake = shutil.which("cmake", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    succeed(cmake, "-S", tmp_path, "-B", tmp_path / "out", "-DCMAKE_BUILD_TYPE=Release")
-    succeed(cmake, "--build", tmp_path / "out", "-j2")
+    settings = ["-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON"]
+    succeed(cmake, "-S", tmp_path, "-B", tmp_path / "out", *settings)
+    assert "-flto" not in succeed(cmake, "--build", tmp_path / "out", "-j2", "--verbose")
     library = Binary(tmp_path / "out/libsample.so")
     assert library.has_debug_info
     assert os.fsencode(ROOT / "gdb_torch/loader.py").hex().encode() in library.content(

@@ -8,7 +8,7 @@ import pytest
 from harness import GDB, GDB_TORCH, ROOT, TORCH, nvcc, run, succeed
 
 from gdb_torch.binaries import Binary
-from gdb_torch.build import toolchain, verify
+from gdb_torch.build import progress, toolchain, verify
 from gdb_torch.build.flags import Options
 from gdb_torch.doctor import extension
 from gdb_torch.doctor.report import Report
@@ -75,6 +75,64 @@ def test_line_info_mode_and_its_verification(tmp_path):
     extension.check_architectures(report, "_C", library, ["86", "90", "75"])
     assert [check.status for check in report.checks] == ["ok", "error", "error"]
     assert "TORCH_CUDA_ARCH_LIST=9.0" in report.checks[1].fix
+
+
+def wrappers(options):
+    return toolchain.prepare(options, {"cuda_home": str(nvcc().parent.parent)}, with_helper=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "described"),
+    [
+        (Options(), ["-dlto", "-arch=sm_90", "-Xcicc", "-O3"], "-G in"),
+        (Options(), ["-gencode=arch=compute_90,code=[sm_90,lto_90]"], "-G in"),
+        (Options("lines", architectures=["90"]), ["--dlink-time-opt"], "kernel line info in"),
+    ],
+)
+def test_link_time_optimisation_of_kernels_is_dropped(tmp_path, options, flags, described):
+    """The steps are those of torch's CUDAExtension with dlink=True."""
+    tools = wrappers(options)
+    (tmp_path / "a.cu").write_text(KERNEL)
+    compiler = [tools["CUDACXX"], "-Xcompiler", "-fPIC", *flags]
+    succeed(*compiler, "-rdc=true", "-c", "a.cu", "-o", "a.o", cwd=tmp_path)
+    succeed(*compiler, "-dlink", "a.o", "-o", "dlink.o", cwd=tmp_path)
+    succeed(tools["CXX"], "-shared", "a.o", "dlink.o", "-o", "_C.so", cwd=tmp_path)
+    assert f"{described} a.o, sm_90" in verify.describe(Binary(tmp_path / "_C.so"), "_C", options)
+
+
+@pytest.mark.parametrize(("gpu", "is_native"), [("84", True), ("990", False)])
+def test_a_gpu_that_the_toolkit_does_not_know_gets_code_that_runs_on_it(tmp_path, gpu, is_native):
+    options = Options(architectures=[gpu])
+    library = build(tmp_path, options)
+    usable = [code for code in library.device_code() if code.runs_on(int(gpu))]
+    assert usable and all(code.debug for code in usable)
+    assert any(code.native for code in usable) == is_native
+    assert ("the driver must compile PTX" in verify.describe(library, "_C", options)) != is_native
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "cause"),
+    [
+        (Options(architectures=["20"]), [], "cannot build for this GPU, sm_20"),
+        (Options(), ["-arch=sm_990"], "sm_990"),
+    ],
+)
+def test_an_architecture_that_cannot_be_built_is_the_cause_shown(tmp_path, options, flags, cause):
+    (tmp_path / "a.cu").write_text(KERNEL)
+    finished = run(wrappers(options)["CUDACXX"], *flags, "-c", "a.cu", "-o", "a.o", cwd=tmp_path)
+    (tmp_path / "log").write_text(finished.stdout + "a line of setuptools' traceback\n" * 9)
+    assert finished.returncode and cause in progress.causes(tmp_path / "log")
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [("CUDACXX", ["a.c"]), ("CC", ["a.c"]), ("CC", ["b.cpp", "a.c"]), ("CC", ["-x", "c", "b.cpp"])],
+)
+def test_c_gets_no_cxx_headers(tmp_path, tool, arguments):
+    for name in ("a.c", "b.cpp"):
+        (tmp_path / name).write_text("int one(void) { return 1; }\n")
+    succeed(wrappers(Options())[tool], "-c", *arguments, cwd=tmp_path)
+    assert b".debug_info" in next(tmp_path.glob("*.o")).read_bytes()
 
 
 def test_a_launch_that_lacks_resources_is_blamed_on_device_debug(tmp_path):

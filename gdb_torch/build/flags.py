@@ -6,6 +6,8 @@ import os
 import re
 from dataclasses import dataclass, field
 
+from ..errors import Error
+
 FULL, LINES = "full", "lines"
 
 _STRIPPING = re.compile(r"-[sS]$|--?strip-(all|debug)$")
@@ -24,8 +26,11 @@ _NVCC_LONG_NAMES = {
     "--compiler-options": "-Xcompiler",
     "--ptxas-options": "-Xptxas",
     "--compiler-bindir": "-ccbin",
+    "-Xcicc": "-Xcicc",
 }
 _NVCC_SWITCHES = ("-G", "--device-debug", "-lineinfo", "--generate-line-info", "-g", "--debug")
+# Link-time optimisation. nvcc refuses it beside -G, and beside the -gencode that is added here.
+_NVCC_LTO = ("-dlto", "--dlink-time-opt", "-lto", "--lto", "-gen-opt-lto", "--gen-opt-lto")
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,18 @@ def names(pattern: str, source: str) -> bool:
 
 def source_of(arguments: list[str]) -> str | None:
     """The file that a command compiles, if it compiles one."""
-    if not {"-c", "--compile", "-dc"} & {*arguments}:
+    if not {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"} & {*arguments}:
         return None
     return next((a for a in arguments if a.endswith((".c", *_CXX_SUFFIXES)) and a[0] != "-"), None)
+
+
+def _forgotten_headers(arguments: list[str]) -> list[str]:
+    """They are C++, so a command that compiles any C gets none."""
+    has_c = any(word.endswith(".c") and word[0] != "-" for word in arguments)
+    is_told_c = "-xc" in arguments or ("-x", "c") in zip(arguments, arguments[1:])
+    if source_of(arguments) is None or has_c or is_told_c:
+        return []
+    return _FORGOTTEN_HEADERS
 
 
 def links_torch(arguments: list[str]) -> bool:
@@ -76,39 +90,70 @@ def for_host(arguments: list[str], options: Options) -> list[str]:
     rewritten = [*_without_harm(arguments, options.mode == LINES), "-g"]
     if options.mode == FULL:
         rewritten.append("-O0")
-    return rewritten + _FORGOTTEN_HEADERS * bool(source and source.endswith(_CXX_SUFFIXES))
+    return rewritten + _forgotten_headers(arguments)
 
 
-def for_nvcc(arguments: list[str], options: Options, real_compilers: dict[str, str]) -> list[str]:
-    """`real_compilers` maps our wrappers to what they wrap: nvcc must drive the real ones."""
+def _code_for(gpu: str, supported: list[str], suffix: str) -> str:
+    """nvcc's option for a GPU. `suffix` is the "a" or "f" that the project gave that number."""
+    if gpu in supported or not supported:
+        return f"-gencode=arch=compute_{gpu}{suffix},code=sm_{gpu}{suffix}"
+    # The first of a generation runs on all the rest of it, and its PTX on any later GPU.
+    earlier = [int(each) for each in supported if each.endswith("0") and int(each) < int(gpu)]
+    if not earlier:
+        raise Error(
+            f"this nvcc cannot build for this GPU, sm_{gpu}: it builds for sm_"
+            f"{min(supported, key=int)} to sm_{max(supported, key=int)}. Set CUDA_HOME to a "
+            "toolkit that can, or hide that GPU with CUDA_VISIBLE_DEVICES"
+        )
+    base = max(earlier)
+    return f"-gencode=arch=compute_{base},code=[sm_{base},compute_{base}]"
+
+
+def for_nvcc(
+    arguments: list[str],
+    options: Options,
+    real_compilers: dict[str, str],
+    supported: list[str] | None = None,
+) -> list[str]:
+    """nvcc's arguments for a debug build.
+
+    `real_compilers` maps our wrappers to what they wrap: nvcc must drive the real ones.
+    `supported` has the architectures that this nvcc builds for, if they are known.
+    """
     source = source_of(arguments)
     if source is None and "-o" not in arguments:
         return arguments
     device_debug = options.mode == FULL and options.is_chosen(source or "")
-    rewritten, exact = [], set()
+    rewritten = []
+    suffixes: dict[str, str] = {}
     words = iter(arguments)
     for word in words:
         name, equals, value = word.partition("=")
         name = _NVCC_LONG_NAMES.get(name, name)
         if name not in _NVCC_LONG_NAMES.values():
             is_level = re.fullmatch(r"-O\d", word) and options.mode == FULL
-            rewritten += [] if is_level or word in _NVCC_SWITCHES else [word]
+            if not (is_level or word in _NVCC_SWITCHES or word in _NVCC_LTO):
+                rewritten.append(word)
             continue
         value = value if equals else next(words, "")
-        if name in ("-gencode", "-arch", "-code") and options.architectures:
-            exact.update(re.findall(r"_(\d+)a\b", value))
-            continue
-        if name == "-Xcompiler":
+        if name in ("-gencode", "-arch", "-code"):
+            if options.architectures:
+                suffixes.update(re.findall(r"_(\d+)([af])\b", value))
+                continue
+            value = value.replace("lto_", "sm_")
+        elif name == "-Xcompiler":
             value = ",".join(_without_harm(re.split(r"[, ]+", value), options.mode == LINES))
-        elif name == "-Xptxas" and device_debug:
+        elif name in ("-Xptxas", "-Xcicc") and device_debug:
             value = re.sub(r"(-O ?|--opt-level[= ])\d,?", "", value).strip(", ")
         elif name == "-ccbin":
             value = real_compilers.get(value, value)
         elif name == "-dopt" or (name == "-O" and options.mode == FULL):
             continue
         rewritten += [name, value] if value else []
-    for number in options.architectures:
-        target = number + "a" * (number in exact)
-        rewritten.append(f"-gencode=arch=compute_{target},code=sm_{target}")
-    rewritten += ["-g", "-G" if device_debug else "-lineinfo"]
-    return rewritten + ["-O0"] * (options.mode == FULL) + _FORGOTTEN_HEADERS * bool(source)
+    codes = [
+        _code_for(gpu, supported or [], suffixes.get(gpu, "")) for gpu in options.architectures
+    ]
+    rewritten += [*dict.fromkeys(codes), "-g", "-G" if device_debug else "-lineinfo"]
+    if options.mode == FULL:
+        rewritten.append("-O0")
+    return rewritten + _forgotten_headers(arguments)

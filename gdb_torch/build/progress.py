@@ -12,6 +12,7 @@ from typing import Sequence
 from . import flags
 
 _LINES_SHOWN = 12
+_ERROR = re.compile(r"\berror *:|\bfatal +:|undefined reference|ld: ")  # nvcc pads its labels.
 
 
 def run(
@@ -49,6 +50,6 @@ def _show(line: str) -> None:
 def causes(log: Path) -> str:
     """The lines of a failed build's log that say why."""
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-    errors = [line for line in lines if re.search(r"\berror:|undefined reference|ld: ", line)]
+    errors = [line for line in lines if _ERROR.search(line)]
     shown = [line[:300] for line in errors[:_LINES_SHOWN] or lines[-4:]]
     return "".join(f"\n  {line}" for line in [*shown, f"(the whole log is {log})"])

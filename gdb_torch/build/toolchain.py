@@ -9,7 +9,9 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shlex
+import subprocess
 import sys
 import threading
 from contextlib import suppress
@@ -31,7 +33,10 @@ def prepare(options: Options, torch: dict[str, Any], with_helper: bool = True) -
         tools["nvcc"] = shlex.split(os.environ.get("PYTORCH_NVCC", "")) or [f"{home}/bin/nvcc"]
     cache = paths.writable_cache("toolchains")
     recipe = helper.recipe(tools["c++"], torch, cache) if with_helper else None
-    config = json.dumps({"options": asdict(options), "tools": tools, "helper": recipe})
+    settings: dict[str, Any] = {"options": asdict(options), "tools": tools, "helper": recipe}
+    if "nvcc" in tools and options.architectures:
+        settings["nvcc_architectures"] = _architectures_of(tools["nvcc"])
+    config = json.dumps(settings)
     # ninja rebuilds what was made by another command, so other options need another path.
     folder = cache / hashlib.sha256(f"{config}{sys.executable}".encode()).hexdigest()[:12]
     paths.write_atomically(folder / "config.json", config.encode())
@@ -53,6 +58,12 @@ def prepare(options: Options, torch: dict[str, Any], with_helper: bool = True) -
     # The ninja that came with gdb-torch, should the project's environment have none.
     variables["PATH"] = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
     return variables
+
+
+def _architectures_of(nvcc: list[str]) -> list[str]:
+    """Those that it builds for, such as "90". An nvcc that is too old to list them gives none."""
+    listed = subprocess.run([*nvcc, "--list-gpu-code"], capture_output=True, text=True)
+    return re.findall(r"^sm_(\d+)$", listed.stdout, re.MULTILINE)
 
 
 def _compile_helper(recipe: dict[str, Any]) -> None:

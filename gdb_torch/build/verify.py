@@ -23,12 +23,19 @@ def describe(library: Binary, name: str, options: flags.Options) -> str:
         with_lines = {entry.source for entry in code if entry.source} - chosen
         if not chosen and not (with_lines and (options.only or options.mode == flags.LINES)):
             raise Error(f"{name} has no debug info for its kernels: the project's nvcc is its own")
-        contents += [f"-G in {_files(chosen)}"] * bool(chosen)
-        contents += [f"kernel line info in {_files(with_lines)}"] * bool(with_lines)
+        if chosen:
+            contents.append(f"-G in {_files(chosen)}")
+        if with_lines:
+            contents.append(f"kernel line info in {_files(with_lines)}")
         contents.append(" ".join(sorted({str(entry) for entry in code})))
         for number in options.architectures:
-            if not any(entry.native and entry.architecture == int(number) for entry in code):
-                raise Error(f"{name} has no native code for this GPU, sm_{number}")
+            usable = [entry for entry in code if entry.runs_on(int(number))]
+            if any(entry.native for entry in usable):
+                continue
+            # With -rdc the PTX is kept in a section of its own, which is not read here.
+            if not usable and "__nv_relfatbin" not in library.sections:
+                raise Error(f"{name} has no native code for this GPU, sm_{number}, nor PTX for it")
+            contents.append(f"no native code for this sm_{number} (the driver must compile PTX)")
     contents.append("the helper" if library.has_helper else "no helper")
     return ", ".join(contents)
 

@@ -17,7 +17,10 @@ def main() -> None:
     options = flags.Options(**config["options"])
     if tool == "nvcc":
         real = {f"{folder}/bin/{name}": command[-1] for name, command in config["tools"].items()}
-        arguments = flags.for_nvcc(arguments, options, real)
+        try:
+            arguments = flags.for_nvcc(arguments, options, real, config.get("nvcc_architectures"))
+        except Error as error:
+            sys.exit(f"error: {error}")
     else:
         arguments = flags.for_host(arguments, options)
     if config["helper"] and "-o" in arguments and flags.links_torch(arguments):
