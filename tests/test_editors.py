@@ -1,11 +1,13 @@
 """Tensors in an editor's variables pane, over MI and DAP, and init --vscode."""
 
 import json
+import os
 import select
+import shutil
 import subprocess
 
 import pytest
-from harness import GDB, GDB_TORCH, ROOT, run, succeed
+from harness import GDB, GDB_TORCH, OWN_PYTHON, ROOT, new_environment, run, succeed
 from pygdbmi.gdbcontroller import GdbController
 
 from gdb_torch.cli import vscode
@@ -150,6 +152,54 @@ def test_init_vscode_keeps_what_is_there(tmp_path, before):
         MINE in before
     )
     assert "already set up" in succeed(*GDB_TORCH, "init", "--vscode", cwd=tmp_path)
+
+
+def first_configuration(folder):
+    return vscode._parse((folder / ".vscode/launch.json").read_text())["configurations"][0]
+
+
+def init_from_a_copy(place, project):
+    shutil.copytree(ROOT / "gdb_torch", place / "gdb_torch")
+    loader = place / "gdb_torch/loader.py"
+    return succeed(OWN_PYTHON, loader, "cli.main", "init", "--vscode", cwd=project)
+
+
+def assert_loads(configuration):
+    """As it is, and as an editor may send it: within the quotes of an MI command."""
+    command = configuration["setupCommands"][1]["text"]
+    for sent in (command, f'-interpreter-exec console "{command}"'):
+        options = {"stdin": None, "input": f"{sent}\nhelp torch-bt\n"}
+        assert "Usage: torch-bt" in succeed(GDB, "-nx", "-q", "--interpreter=mi3", **options)
+
+
+def test_the_launch_file_loads_gdb_torch_from_an_unusual_path(tmp_path):
+    init_from_a_copy(tmp_path / "José's ${files}", tmp_path)
+    assert_loads(first_configuration(tmp_path))
+
+
+def test_init_vscode_again_mends_the_paths_of_a_moved_install(tmp_path):
+    init_from_a_copy(tmp_path / "old", tmp_path)
+    shutil.rmtree(tmp_path / "old")
+    file, python = tmp_path / ".vscode/launch.json", first_configuration(tmp_path)["program"]
+    mine = '{"name": "mine", "program": "/gone/bin/python"} // kept\n'
+    before, _, after = file.read_text().replace(python, "/gone/bin/python").rpartition("]")
+    file.write_text(f"{before}, {mine}]{after}".replace("${file}", "train.py"))
+    assert "updated" in succeed(*GDB_TORCH, "init", "--vscode", cwd=tmp_path)
+    mended = first_configuration(tmp_path)
+    assert (mended["program"], mended["args"]) == (python, ["train.py"])
+    assert mine in file.read_text()
+    assert_loads(mended)
+
+
+def test_init_uses_the_python_of_the_active_environment(tmp_path):
+    python = new_environment(tmp_path / "env")
+    env = {**os.environ, "VIRTUAL_ENV": str(tmp_path / "env")}
+    succeed(*GDB_TORCH, "init", "--vscode", cwd=tmp_path, env=env)
+    assert first_configuration(tmp_path)["program"] == str(python)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    assert f"safe-path {packages}\n" in succeed(*GDB_TORCH, "init", "--print", "--python", python)
+    refused = run(*GDB_TORCH, "init", "--vscode", "--python", "/gone/python", cwd=tmp_path)
+    assert refused.returncode == 2 and first_configuration(tmp_path)["program"] == str(python)
 
 
 def test_a_damaged_launch_file_is_left_alone(tmp_path):

@@ -11,16 +11,18 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
-from .. import debuggers, paths
+from .. import debuggers, paths, pythons
 from ..errors import Error
 from . import vscode
 
 _BEGIN = "# >>> gdb-torch >>>"
 _END = "# <<< gdb-torch <<<"
+_PRINT_PACKAGES = "import sysconfig; print(sysconfig.get_path('platlib'))"
 _BLOCK = re.compile(rf"^{_BEGIN}.*?^{_END}[^\n]*\n?".encode(), re.DOTALL | re.MULTILINE)
 
 
@@ -40,14 +42,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="also trust the gdb scripts of libraries under this folder",
     )
+    pythons.add_option(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
     if options.vscode:
         file = Path(".vscode/launch.json")
-        print(f"{file}: {vscode.add(file)}")
+        python = _python_with_torch(options)
+        print(f"{file}: {vscode.add(file, python)}")
+        if python is None:
+            print("warning: no Python with torch was found; name it with --python", file=sys.stderr)
         return 0
-    text = "" if options.remove else block(options.trust)
+    text = "" if options.remove else block([*_packages_beside_torch(options), *options.trust])
     if options.print:
         print(text, end="")
         return 0
@@ -63,6 +69,25 @@ def execute(options: argparse.Namespace) -> int:
             paths.write_atomically(file.resolve(), content)  # Through a link, not over it.
             print(f"{file}: {'removed' if options.remove else 'wrote'} the gdb-torch block")
     return 0
+
+
+def _python_with_torch(options: argparse.Namespace) -> str | None:
+    """None if none was named and none is found: torch may be installed later."""
+    try:
+        return pythons.choose(options)
+    except Error:
+        if options.python:
+            raise
+        return None
+
+
+def _packages_beside_torch(options: argparse.Namespace) -> list[str]:
+    """Where "gdb-torch build" installs extensions, if that is not gdb-torch's own environment."""
+    python = _python_with_torch(options)
+    if python is None or python == sys.executable:
+        return []
+    found = subprocess.run([python, "-c", _PRINT_PACKAGES], cwd="/", capture_output=True)
+    return os.fsdecode(found.stdout).splitlines()[-1:]
 
 
 def block(more_folders: list[str]) -> str:
@@ -103,5 +128,6 @@ def _edited(file: Path, new_block: bytes) -> bytes | None:
         replacements = iter([new_block])
         new = _BLOCK.sub(lambda _: next(replacements, b""), old)
     else:
-        new = old + b"\n" * bool(new_block and old and not old.endswith(b"\n")) + new_block
+        needs_line_end = new_block and old and not old.endswith(b"\n")
+        new = old + (b"\n" if needs_line_end else b"") + new_block
     return None if new == old else new

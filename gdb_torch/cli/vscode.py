@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from .. import debuggers, paths
 from ..errors import Error
 
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/|[][{}]', re.DOTALL)
+_LOADS = re.compile(r"python import (os, )?runpy; runpy\.run_path\(.*(loader\.py|fromhex).*\)")
 _EMPTY = '{\n    "version": "0.2.0",\n    "configurations": []\n}\n'
 
 
-def configurations() -> list[dict[str, Any]]:
-    load = f"python import runpy; runpy.run_path({str(paths.LOADER)!a})"
-    common = {"request": "launch", "program": sys.executable, "cwd": "${workspaceFolder}"}
+def _load_command() -> str:
+    """Editors put a command in quotes and expand ${...} in it, so an unusual path goes as hex."""
+    if re.fullmatch(r"[\w/.+@ -]+", str(paths.LOADER), re.ASCII):
+        return f"python import runpy; runpy.run_path('{paths.LOADER}')"
+    path = f"os.fsdecode(bytes.fromhex('{os.fsencode(paths.LOADER).hex()}'))"
+    return f"python import os, runpy; runpy.run_path({path})"
+
+
+def configurations(python: str = sys.executable) -> list[dict[str, Any]]:
+    """`python` is the interpreter that runs the user's scripts."""
+    load = _load_command()
+    common = {"request": "launch", "program": python, "cwd": "${workspaceFolder}"}
     found = [
         {
             "name": "gdb-torch: current Python file",
@@ -58,8 +69,52 @@ def _end_of_opening(text: str) -> tuple[int, bool]:
     return first, False
 
 
-def add(file: Path) -> str:
-    """What was done. The file's own text stays as it is."""
+def _strings_of_configurations(text: str) -> Iterator[list[re.Match[str]]]:
+    """For each object in the list of configurations: its keys and string values, in order."""
+    at, has_list = _end_of_opening(text)
+    depth, strings = 0, []
+    for token in _TOKEN.finditer(text, at) if has_list else ():
+        word = token.group()
+        if word.startswith('"'):
+            strings.append(token)
+        elif word in ("[", "{"):
+            depth += 1
+        elif word in ("]", "}"):
+            depth -= 1
+            if depth < 0:
+                return
+            if depth == 0:
+                yield strings
+                strings = []
+
+
+def _with_current_paths(text: str, names: list[str], python: str | None) -> str:
+    """The text with today's loader and Python in the configurations of these names.
+
+    An environment that moves, or gets another version of Python, leaves the old paths behind.
+    """
+    changes = []
+    for strings in _strings_of_configurations(text):
+        values = [json.loads(token.group()) for token in strings]
+        if not any(key == "name" and value in names for key, value in zip(values, values[1:])):
+            continue
+        for key, value, token in zip(values, values[1:], strings[1:]):
+            is_python = key == "program" and re.fullmatch(r"/(.*/)?python[\d.t]*", value)
+            if _LOADS.fullmatch(value):
+                changes.append((token, _load_command()))
+            elif is_python and (python or not os.path.exists(value)):
+                changes.append((token, python or sys.executable))
+    for token, value in reversed(changes):
+        if json.loads(token.group()) != value:
+            text = text[: token.start()] + json.dumps(value) + text[token.end() :]
+    return text
+
+
+def add(file: Path, python: str | None = None) -> str:
+    """Adds our configurations, or mends their paths, and says what was done.
+
+    The rest of the file's text stays as it is. `python` is the one with torch, if one was found.
+    """
     try:
         text = file.read_bytes().decode() if file.exists() else ""
         text = text if text.strip() else _EMPTY
@@ -69,15 +124,24 @@ def add(file: Path) -> str:
         raise Error(
             f"{file} is not a launch file that can be added to ({error}); mend it first"
         ) from None
-    new = [each for each in configurations() if each["name"] not in existing]
-    if not new:
+    ours = configurations(python or sys.executable)
+    edited = _with_current_paths(text, [each["name"] for each in ours], python)
+    done = [] if edited == text else ["updated the paths of gdb-torch's configurations"]
+    if new := [each for each in ours if each["name"] not in existing]:
+        edited = _with_added(edited, new, settings)
+        done.append("added " + " and ".join(f'"{each["name"]}"' for each in new))
+    if not done:
         return "already set up"
+    paths.write_atomically(file.resolve(), edited.encode())
+    return "; ".join(done)
+
+
+def _with_added(text: str, new: list[dict[str, Any]], settings: dict[str, Any]) -> str:
     at, has_list = _end_of_opening(text)
     block = "\n" + ",\n".join(textwrap.indent(json.dumps(each, indent=4), " " * 8) for each in new)
-    block += "," if existing else "\n    "
+    block += "," if settings.get("configurations") else "\n    "
     if not has_list:
-        block = f'\n    "configurations": [{block}]{"," * bool(settings)}'
+        block = f'\n    "configurations": [{block}]{"," if settings else ""}'
     if "\r\n" in text:
         block = block.replace("\n", "\r\n")
-    paths.write_atomically(file.resolve(), (text[:at] + block + text[at:]).encode())
-    return "added " + " and ".join(f'"{each["name"]}"' for each in new)
+    return text[:at] + block + text[at:]
