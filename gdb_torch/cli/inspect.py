@@ -76,7 +76,10 @@ def _answer(options: argparse.Namespace, serve: Any) -> dict[str, Any]:
             found = serve(job="save", draft=str(draft), is_ply=True)
         text = harmless(f"wrote {options.save}: {found['what']}")
         return {
-            "json": {"file": os.path.abspath(options.save), "count": found["count"]},
+            "json": {
+                "file": os.path.abspath(os.path.expanduser(options.save)),
+                "count": found["count"],
+            },
             "text": text,
         }
     return dict(serve(job="inspect", colour=screens.has_colour()))

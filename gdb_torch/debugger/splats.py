@@ -7,15 +7,20 @@ from typing import Any
 
 from ..errors import Error
 from ..splats import profiles
-from . import memory, scopes, watching, worker
+from . import filenames, memory, scopes, watching, worker
 from .command import Call, Option
 
 PROFILE = Option("--profile", "the rasterizer, or a profile file of your own", "NAME")
 
 
 def file_and_fields(call: Call) -> tuple[str, str]:
+    """A name in quotes may look like FIELD=EXPR, but quotes may also enclose the whole operand."""
+    if quoted := re.fullmatch(rf"({filenames.QUOTED})(?:\s+(.*))?", call.text):
+        name, fields = filenames.unquoted(quoted.group(1)), quoted.group(2) or ""
+        if fields or name.lower().endswith((".png", ".ply", ".snapshot")):
+            return name, fields
     name, *rest = re.split(r"(?:^|\s+)(?=\w+=[^=])", call.operand, maxsplit=1)
-    return name.strip("\"'"), "".join(rest)
+    return filenames.unquoted(name), "".join(rest)
 
 
 def ask(job: str, call: Call, assignments: str, **arguments: Any) -> Any:

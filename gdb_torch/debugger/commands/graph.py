@@ -8,7 +8,7 @@ from ... import paths
 from ...errors import Error
 from ...tensors import graph
 from ...tensors.tensor import Tensor
-from .. import layouts, memory, operands, output
+from .. import filenames, layouts, memory, operands, output
 from ..command import FORCE, JSON, Call, Option, command
 
 _DOT = Option("--dot", "print it for Graphviz, or write that to FILE.dot")
@@ -25,7 +25,7 @@ def torch_graph(call: Call) -> None:
 
     Example: torch-graph loss /tmp/loss.dot
     """
-    expression, file = operands.and_file(call.text, (".dot", ".gv"))
+    expression, file = filenames.split_last(call.text, (".dot", ".gv"))
     tensor = operands.resolve(expression if file else call.operand)
     if not tensor.node:
         why = "is a leaf" if tensor.requires_grad else "does not require a gradient"

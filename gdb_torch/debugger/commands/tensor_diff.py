@@ -5,12 +5,14 @@ import re
 from typing import Any
 
 from ...errors import Error
-from .. import operands, worker
+from ...tensors import slicing
+from .. import filenames, operands, worker
 from ..command import JSON, Call, Option, command
 
 _RTOL = Option("--rtol", "the relative tolerance (default 1e-5; 0 for integers)", "R")
 _ATOL = Option("--atol", "the absolute tolerance (default 1e-8)", "A")
-_FILE = re.compile(r"(.*\.(?:npy|npz|pth?|safetensors))(?::(.+))?")
+_FILE = re.compile(r"(.*\.(?:npy|npz|pth?|safetensors))(?::(.+))?", re.IGNORECASE)
+_QUOTED_FILE_AND_NAME = re.compile(rf"({filenames.QUOTED}):(.+)")
 
 
 @command("torch-tensor-diff", "A B", JSON, _RTOL, _ATOL, operands.SHAPE, operands.DTYPE)
@@ -18,11 +20,12 @@ def torch_tensor_diff(call: Call) -> None:
     """Compare two tensors, either of which may be a .npy, .pt or .safetensors file.
 
     An element differs if |A - B| > atol + rtol |B|. NaN equals NaN. FILE:NAME picks one tensor
-    among several. Put quotes around an operand that has spaces outside its brackets.
+    among several. Put quotes around a file's name that has spaces, and around an expression that
+    has spaces outside its brackets.
 
     Example: torch-tensor-diff --atol 1e-4 out_color /tmp/expected.pt
     """
-    words = operands.words(call.text)
+    words = _words(call.text)
     if len(words) != 2:
         raise Error("give two operands, as in: torch-tensor-diff result expected.npy")
     given = [_operand(call, word) for word in words]
@@ -34,13 +37,44 @@ def torch_tensor_diff(call: Call) -> None:
     call.answer(found, _text(found))
 
 
-def _operand(call: Call, word: str) -> Any:
-    path, name = file.groups("") if (file := _FILE.fullmatch(word)) else (word, "")
-    path = os.path.expanduser(path)
-    is_path = path.startswith(("/", "./", "../"))
-    if is_path or (file and (os.path.exists(path) or not path.endswith(".pt"))):  # x.pt: a member?
+def _words(text: str) -> list[str]:
+    """The operands as they were typed. Spaces part them, and a comma may."""
+    words = []
+    while text := text.lstrip(" \t,"):
+        bare = re.match(r"(?:\\ |\S)+", text)
+        # Brackets and apostrophes need no partner in a file's name, as they do in an expression.
+        if bare and text[0] not in "\"'" and _file(bare.group().rstrip(",")):
+            word = bare.group()
+        else:
+            word = slicing.split(text, " \t")[0] or text
+        words.append(word.rstrip(","))
+        text = text[len(word) :]
+    return words
+
+
+def _file(word: str) -> list[str] | None:
+    """A file's path and the name of a tensor in it, unless the word is an expression."""
+    if quoted := _QUOTED_FILE_AND_NAME.fullmatch(word):
+        path, name = map(filenames.unquoted, quoted.groups())
+        return [os.path.abspath(os.path.expanduser(path)), name]
+    text = os.path.expanduser(filenames.unquoted(word))
+    start, _, end = text.rpartition(":")
+    for path, name in ((text, ""), (start, end)):
+        # A variable is not hidden by a file of the same name, which has neither dot nor slash.
+        if re.search("[./]", path) and os.path.isfile(path):
+            return [os.path.abspath(path), name]
+    by_suffix = _FILE.fullmatch(text)
+    path, name = by_suffix.groups("") if by_suffix else (text, "")
+    may_be_member = (
+        re.fullmatch(r"[^/]*\.pt", path, re.IGNORECASE) and not name
+    )  # As in keypoint.pt
+    if path.startswith(("/", "./", "../")) or (by_suffix and not may_be_member):
         return [os.path.abspath(path), name]
-    return operands.of(call, word).elements().to_json()
+    return None
+
+
+def _operand(call: Call, word: str) -> Any:
+    return _file(word) or operands.of(call, filenames.unquoted(word)).elements().to_json()
 
 
 def _text(found: dict[str, Any]) -> str:

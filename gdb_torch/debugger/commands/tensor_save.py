@@ -5,7 +5,7 @@ import os
 from ... import paths
 from ...errors import Error
 from ...tensors.summary import describe, in_units
-from .. import operands, worker
+from .. import filenames, operands, worker
 from ..command import FORCE, JSON, Call, command
 
 
@@ -19,7 +19,7 @@ def torch_tensor_save(call: Call) -> None:
     """
     from ...formats import exports  # It would slow the debugger's start.
 
-    expression, name = operands.and_file(call.text, ())
+    expression, name = filenames.split_last(call.text, ())
     if not name:
         raise Error("give a tensor and a file, as in: torch-tensor-save t /tmp/t.npy")
     tensor = operands.of(call, expression)

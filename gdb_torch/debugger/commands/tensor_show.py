@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from ...errors import Error
-from .. import operands, pictures, worker
+from .. import filenames, operands, pictures, worker
 from ..command import FORCE, JSON, Call, Option, command
 
 _LAYOUT = Option("--layout", "the order of the axes, such as CHW, HWC, NHW or NCHW", "AXES")
@@ -24,7 +24,7 @@ def torch_tensor_show(call: Call) -> None:
 
     Example: torch-tensor-show --shape 3,H,W out_color /tmp/frame.png
     """
-    expression, file = operands.and_file(call.text, (".png", ".jpg", ".jpeg", ".bmp", ".tif"))
+    expression, file = filenames.split_last(call.text, (".png", ".jpg", ".jpeg", ".bmp", ".tif"))
     array = operands.of(call, expression if file else call.operand).elements()
     options = {"layout": call.options.get(_LAYOUT.flag, ""), "extent": _extent(call)}
     pictures.show(

@@ -16,6 +16,7 @@ _CHUNK = 256  # Gaussians that share their ranges.
 
 
 def scene(source: Source) -> Scene:
+    """Raises Damaged, saying what the file is, if its vertices are not Gaussians."""
     ply = Ply(source)
     vertex = ply.elements.get("vertex")
     if vertex is None:
