@@ -7,7 +7,7 @@ from contextlib import suppress
 import gdb
 
 from ..errors import Error, Unavailable
-from ..splats import calls, profiles
+from ..splats import calls, profiles, releases
 from ..splats.profiles import Profile
 from ..splats.scope import ABSENT, Problem, Scope, Variable
 from . import frames, memory, python, registers, tensors, values
@@ -71,8 +71,10 @@ def _variable(address: int) -> Variable:
 def _from_locals(known: dict[str, Profile]) -> Scope | None:
     """The innermost Python frame that has a rasterizer's own names."""
     names = profiles.variable_names(known)
-    usable = [profile for profile in known.values() if profile.conventions.get("python_frames")]
+    usable = [p for p in known.values() if p.conventions.get("python_frames") and p.signature]
     words = {word: n for p in usable for word, n in p.conventions.get("words", {}).items()}
+    for modes in (profile.conventions.get("modes", {}) for profile in usable):
+        words.update(modes.get("rasterize_mode", {}))
     literals = {"None": ABSENT, "True": 1, "False": 0, **{f'"{w}"': n for w, n in words.items()}}
     for frame in python.stack(variables=True):
         if not any(frame.variables.keys() >= set(p.signature[0]) for p in usable):
@@ -87,5 +89,6 @@ def _from_locals(known: dict[str, Profile]) -> Scope | None:
                     variables[name] = literals[text]
                 else:
                     variables[name] = int(text) if text.isdigit() else float(text)
-        return Scope(frame.function, False, False, variables, is_python=True)
+        release = releases.of_source(frame.file)
+        return Scope(frame.function, False, False, variables, is_python=True, release=release)
     return None

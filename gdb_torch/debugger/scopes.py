@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 import gdb
 
 from .. import binaries
 from ..errors import Error
-from ..splats import profiles
+from ..splats import profiles, releases
 from ..splats.profiles import Profile
 from ..splats.scope import ABSENT, GRADIENT, Pointer, Problem, Scope, Stack, Variable
 from ..tensors import slicing
@@ -40,6 +41,7 @@ def _has_inputs(scopes: list[Scope], known: dict[str, Profile]) -> bool:
 
 
 def _given(text: str) -> Variable:
+    text = operands.unquoted(text)
     parts = slicing.subscript(text)
     is_slice = parts and (":" in parts[1] or "..." in parts[1])
     return operands.resolve(text).elements() if is_slice else tensors.evaluate(text, _required)
@@ -72,9 +74,16 @@ def _stack(top: gdb.Frame, known: dict[str, Profile], in_kernel: bool) -> list[S
             continue
         frame.select()  # cuda-gdb finds a variable in a register only in the selected frame.
         variables = _variables(frame, names)
-        found.append(
-            Scope(function, in_kernel, True, variables, _passed(frame) if variables else "")
-        )
+        scope = Scope(function, in_kernel, True, variables)
+        if variables:
+            source = frame.function().symtab.fullname()
+            scope = replace(
+                scope,
+                passed=_passed(frame),
+                parameters=[symbol.name for symbol in frames.symbols(frame) if symbol.is_argument],
+                release=releases.of_source(source),
+            )
+        found.append(scope)
     return found
 
 
@@ -84,9 +93,14 @@ def _variables(frame: gdb.Frame, names: set[str]) -> dict[str, Variable]:
     for name in names:
         paths.setdefault(name.partition(".")[0], []).append(name)
     variables: dict[str, Variable] = {}
+    is_entry = any(
+        symbol.name == "means3D" and symbol.type and tensors.is_tensor_type(symbol.type)
+        for symbol in frames.symbols(frame)
+    )
     for symbol in frames.symbols(frame):
         is_tensor = symbol.is_argument and symbol.type and tensors.is_tensor_type(symbol.type)
-        others = [symbol.name] if is_tensor or GRADIENT.match(symbol.name) else []
+        is_saved = is_entry and symbol.is_argument  # A fork's replay needs its numbers too.
+        others = [symbol.name] if is_tensor or is_saved or GRADIENT.match(symbol.name) else []
         wanted = paths.pop(symbol.name, others)
         for name in [] if not wanted or frames.not_reached(symbol, frame) else wanted:
             try:

@@ -8,31 +8,43 @@ from dataclasses import replace
 
 from ..errors import Error
 from ..tensors.array import DEVICE, Array, contiguous_strides
-from . import buffers, guessing, stages
+from . import buffers, guessing, identity, stages
 from .profiles import UNKNOWN, Profile
-from .scene import INPUTS, PER_GAUSSIAN, PROJECTED, WRITTEN_BY, Input, Scene
-from .scope import GRADIENT, Pointer, Problem, Scope, Stack, Variable
+from .scene import (
+    BYTE_BUFFERS,
+    FINITE_NUMBERS,
+    GSPLAT_INCOMING,
+    INPUTS,
+    PER_GAUSSIAN,
+    PROJECTED,
+    WRITTEN_BY,
+    Input,
+    Scene,
+)
+from .scope import GRADIENT, UNPLACED, Pointer, Problem, Scope, Stack, Variable
 
 _LARGEST_SIDE = 1 << 16
-_BYTE_BUFFERS = ("geometry_buffer", "binning_buffer", "image_buffer")
 
 
 def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
     """The call that the innermost scopes belong to. Their callers supply what they lack."""
-    profile = _profile(stack.scopes, known)
-    if profile.name == UNKNOWN:
+    profile, fork_note = identity.choose(stack.scopes, known)
+    if profile.name == UNKNOWN and not fork_note:
         profile = guessing.extend(profile, stack.scopes)
     for role in stack.overrides:
         if role not in (*profile.names, *profile.shapes, *profile.defaults):
             raise Error(f"there is no field {role}; they are: {', '.join(profile.names)}")
-    binder = _Binder(profile, stack)
+    binder = _Binder(profile, stack, is_guessed=profile.name == UNKNOWN and not fork_note)
     scene = binder.scene()
+    scene.release, release_note = identity.release(profile, stack.scopes)
+    scene.notes.extend(filter(None, [fork_note, release_note]))
     stages.locate(scene, stack)
     for role in INPUTS:
         if found := binder.array(scene, role):
             scene.inputs[role] = found
     binder.bind_buffers(scene)
     binder.bind_projected(scene)
+    scene.others = _other_arguments(scene, stack.scopes)
     pattern = profile.conventions.get("unmodelled_functions")
     if pattern and any(re.search(pattern, scope.function) for scope in stack.scopes):
         scene.numbers["unmodelled"] = True
@@ -40,10 +52,10 @@ def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
         raise Error(_nothing_found(stack.scopes))
     if profile.name == UNKNOWN:
         guesses = ", ".join(f"{role} = {found.variable}" for role, found in scene.inputs.items())
-        scene.notes.append(f"guessed from names and shapes: {guesses}")
-        scene.notes.append(
-            "not checked: the buffers, and what depends on a rasterizer's conventions"
-        )
+        if not fork_note:
+            scene.notes.append(f"guessed from names and shapes: {guesses}")
+        which = "the other buffers" if scene.buffers else "the buffers"
+        scene.notes.append(f"not checked: {which}, and what depends on a rasterizer's conventions")
     if any(scope.profile and not scope.is_saved for scope in stack.scopes):
         scene.notes.append(
             "with no debug info only the call's arguments were found, and not the buffers that "
@@ -52,27 +64,37 @@ def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
     return scene
 
 
-def _profile(scopes: list[Scope], known: dict[str, Profile]) -> Profile:
-    """The one with the longest signature that some frame has: a fork's includes its origin's."""
-    labelled = next((scope.profile for scope in scopes if scope.profile in known), None)
-    if labelled:
-        return known[labelled]
-    fitting = [
-        (len(names), profile)
-        for scope in scopes
-        for profile in reversed(list(known.values()))  # The user's own win a tie.
-        for names in profile.signature
-        if scope.variables.keys() >= set(names)
-    ]
-    fallback = known.get(UNKNOWN) or next(iter(known.values()))
-    return max(fitting, key=lambda fit: fit[0])[1] if fitting else fallback
+def _other_arguments(scene: Scene, scopes: list[Scope]) -> dict[str, Array | float]:
+    """The call's arguments that have no role, and its numbers that are not finite.
+
+    A stage's own arguments do not count, since they may be memory that is yet to be written.
+    """
+    first = identity.entry(scene.profile, scopes)
+    if first is None or not (first.profile or first.is_saved or "means3D" in first.parameters):
+        return {}
+    bound = [*scene.inputs.values(), *scene.buffers.values()]
+    placed = {"dL_dout_color", *GSPLAT_INCOMING, *(found.variable for found in bound)}
+    for role, names in scene.profile.names.items():
+        if role not in INPUTS:
+            placed.update(names)
+    others: dict[str, Array | float] = {}
+    for name in first.parameters or first.variables:
+        value = first.variables.get(name)
+        if isinstance(value, Array):
+            if value.numel and name not in placed and all(value != found.array for found in bound):
+                others[name] = value
+        elif isinstance(value, (int, float)):
+            is_broken = name in FINITE_NUMBERS and not math.isfinite(value)
+            if is_broken or name.startswith(UNPLACED):
+                others[name] = value
+    return others
 
 
 class _Binder:
-    def __init__(self, profile: Profile, stack: Stack) -> None:
+    def __init__(self, profile: Profile, stack: Stack, is_guessed: bool) -> None:
         self._profile, self._stack = profile, stack
         self._scopes = stack.scopes
-        if profile.name == UNKNOWN:  # One name may be chance.
+        if is_guessed:  # One name may be chance.
             self._scopes = [scope for scope in stack.scopes if self._gaussian_inputs(scope) > 1]
 
     def _gaussian_inputs(self, scope: Scope) -> int:
@@ -108,6 +130,11 @@ class _Binder:
                 if isinstance(value, (int, float)) and _is_plausible(role, value):
                     numbers[role] = value
                     break
+        switches = (value for _, value in self._candidates("unmodelled"))
+        if any(isinstance(value, int) and value for value in switches):
+            numbers["unmodelled"] = True  # Any one of them is enough.
+        if self._candidates("antialiasing") and "antialiasing" not in numbers:
+            numbers["antialiasing_unread"] = True
         means, sh = self._tensor("means"), self._tensor("sh")
         if means and len(means.shape) > 1 and "count" not in self._stack.overrides:
             is_batched = self._profile.conventions.get("batched")
@@ -123,7 +150,10 @@ class _Binder:
         if "count" not in numbers:
             raise Error(_nothing_found(self._stack.scopes))
 
-        scene = Scene(self._profile, self._stack.scopes[0].function, numbers, incoming=gradient)
+        profile, scales = self._profile, self._tensor("scales")
+        if profile.name == UNKNOWN and scales and scales.shape[1:] == (2,):  # They are surfels.
+            profile = replace(profile, shapes={**profile.shapes, "scales": ["count", 2]})
+        scene = Scene(profile, self._stack.scopes[0].function, numbers, incoming=gradient)
         if all(0 < numbers.get(side, 0) <= _LARGEST_SIDE for side in ("width", "height")):
             numbers["tiles"] = math.prod(scene.grid)
         for scope in reversed(self._scopes):
@@ -155,12 +185,11 @@ class _Binder:
 
     def bind_buffers(self, scene: Scene) -> None:
         decoded: dict[str, Input] = {}
-        for role in _BYTE_BUFFERS:
-            if tensor := self._tensor(role):
-                scene.buffer_device = tensor.device
-                decoded.update(buffers.decode(scene, role, tensor))
-        geometry = self._tensor("geometry_buffer")
-        if geometry and decoded and not buffers.has_expected_size(scene, geometry):
+        tensors = {role: tensor for role in BYTE_BUFFERS if (tensor := self._tensor(role))}
+        for role, tensor in tensors.items():
+            scene.buffer_device = tensor.device
+            decoded.update(buffers.decode(scene, role, tensor))
+        if decoded and not buffers.have_expected_sizes(scene, tensors):
             decoded = {}
             scene.notes.append(
                 f"the byte buffers were not decoded: they are not {scene.profile.name}'s"

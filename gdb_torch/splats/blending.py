@@ -8,9 +8,11 @@ import numpy as np
 
 from ..errors import Unavailable
 from . import model
+from .scene import NEWEST_GSPLAT
 from .study import Part, Study, Values
 
 _LEAST_ALPHA, _LEAST_TRANSMITTANCE = 1 / 255, 1e-4
+_LOWEST_CAP = 0.99  # On alpha, among gsplat's releases.
 
 
 def in_tile(study: Study, x: int, y: int) -> tuple[Values, str]:
@@ -69,6 +71,8 @@ def pixel(study: Study, x: int, y: int) -> dict[str, Any]:
     size = int(study.scene.numbers["tile_size"])
     if study.scene.profile.conventions["max_alpha"] is None:
         raise Unavailable(f"the blending of {study.scene.profile.name} is not modelled; try --tile")
+    if study.scene.profile.model == "gsplat" and study.scene.numbers.get("unmodelled"):
+        raise Unavailable("only the blending of gsplat's usual mode is modelled; try --tile")
     indices, source = in_tile(study, x // size, y // size)
     if study.scene.has("rows"):
         centre, conic = study.by_row("means2d", indices) - 0.5, study.by_row("conics", indices)
@@ -79,6 +83,10 @@ def pixel(study: Study, x: int, y: int) -> dict[str, Any]:
     dx, dy = (centre - np.array([x, y], np.float32)).T
     power = -(conic[:, 0] * dx * dx + conic[:, 2] * dy * dy) / 2 - conic[:, 1] * dx * dy
     alphas = np.fmin(study.scene.profile.conventions["max_alpha"], opacity * np.exp(power))
+    release = study.scene.release
+    is_cap_known = study.scene.profile.model != "gsplat" or (release and release <= NEWEST_GSPLAT)
+    if not is_cap_known and (alphas[~(power > 0)] > _LOWEST_CAP).any():
+        raise Unavailable("an alpha here is above 0.99, and this gsplat's cap on it is not known")
 
     blends_last = study.scene.profile.conventions.get("blends_last")
     places, weights, transmittance = [], [], 1.0
@@ -144,7 +152,8 @@ def _colours(study: Study, rows: Values) -> Iterable[Values | None]:
 
 def _from_sh(study: Study, index: int, direction: Values) -> Values | None:
     basis = _harmonics(*direction / np.linalg.norm(direction))
-    coefficients = study.row(study.array("sh"), index).reshape(-1, 3)
+    parts = [study.row(study.array(role), index) for role in ("dc", "sh") if study.has(role)]
+    coefficients = np.concatenate(parts).reshape(-1, 3)
     used = (int(study.scene.numbers["degree"]) + 1) ** 2
     if used > min(len(coefficients), len(basis)):
         return None

@@ -12,20 +12,35 @@ from .scene import WRITTEN_BY, Input, Scene
 _ALIGNMENT = 128
 
 
+def _product(scene: Scene, text: str) -> int | None:
+    """The value of a text such as 3*width*height, if the call's numbers are known."""
+    factors = [int(f) if f.isdigit() else scene.numbers.get(f) for f in text.split("*")]
+    return None if None in factors else math.prod(int(f or 0) for f in factors)
+
+
 def _field(scene: Scene, description: str) -> tuple[str, dtypes.DType, int | None]:
     """A field's name and dtype, and its bytes if the call's numbers are known."""
     role, dtype_name, product = description.split()
-    dtype = dtypes.named(dtype_name)
-    factors = [int(f) if f.isdigit() else scene.numbers.get(f) for f in product.split("*")]
-    size = None if None in factors else dtype.size * math.prod(int(f or 0) for f in factors)
-    return role, dtype, size
+    dtype, count = dtypes.named(dtype_name), _product(scene, product)
+    return role, dtype, None if count is None else dtype.size * count
 
 
-def has_expected_size(scene: Scene, geometry: Array) -> bool:
-    """A fork's added fields leave more spare bytes than padding and a scan's scratch explain."""
-    described = (text for text in scene.profile.buffers["geometry_buffer"] if text != "scratch")
-    spare = geometry.numel - sum(_field(scene, text)[2] or 0 for text in described)
-    return 0 <= spare <= 4096 + scene.count // 4
+def have_expected_sizes(scene: Scene, tensors: dict[str, Array]) -> bool:
+    """Whether the byte buffers, by role, are the profile's. One that is still empty may be.
+
+    A fork's added fields leave more spare bytes than padding and a scan's scratch explain.
+    """
+    geometry, image = tensors.get("geometry_buffer"), tensors.get("image_buffer")
+    if geometry and geometry.numel:
+        described = (text for text in scene.profile.buffers["geometry_buffer"] if text != "scratch")
+        spare = geometry.numel - sum(_field(scene, text)[2] or 0 for text in described)
+        if not 0 <= spare <= 4096 + scene.count // 4:
+            return False
+    terms = [_product(scene, text) for text in scene.profile.identity.get("image_buffer", [])]
+    if image and image.numel and terms and None not in terms:
+        spare = image.numel - sum(term or 0 for term in terms)
+        return 0 <= spare <= _ALIGNMENT * (1 + len(scene.profile.buffers["image_buffer"]))
+    return True
 
 
 def decode(scene: Scene, buffer: str, whole: Array) -> dict[str, Input]:

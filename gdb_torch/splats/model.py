@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Unavailable
-from .scene import Scene
+from .scene import NEWEST_GSPLAT, Scene
 
 Values = NDArray[Any]
 f32 = np.float32
@@ -28,12 +28,17 @@ FATES = (
 VISIBLE, BEHIND, OUTSIDE, TRANSPARENT, DEGENERATE, UNWRITTEN = range(len(FATES))
 _CHUNK = 1 << 15  # Keeps the temporaries in the processor's cache.
 _CULL_BY_OPACITY = ("diff_gauss", "gsplat")
+_GSPLAT_DEFAULTS = {"blur": 0.3, "near": 0.01, "far": 1e10, "radius_clip": 0, "packed": True}
 _NEEDS = {
     "inria": ("width", "height", "tan_fovx", "tan_fovy", "tiles"),
     "diff_gauss": ("width", "height", "tan_fovx", "tan_fovy", "tiles"),
     "2dgs": ("width", "height", "tiles"),
     "gsplat": ("width", "height", "tiles"),
 }
+
+
+class NotModelled(Unavailable):
+    """The model cannot say what the first stage will make of this call."""
 
 
 @dataclass
@@ -66,6 +71,10 @@ def project(scene: Scene, shaped: Callable[[str], Values]) -> Projection:
         raise Unavailable(
             "only the usual projection, by a pinhole camera with no mask, is modelled"
         )
+    if "transforms" in scene.inputs:
+        raise Unavailable("precomputed transforms are not modelled")
+    if kind == "gsplat":
+        _require_known_gsplat(scene)
     if kind in _CULL_BY_OPACITY and (scene.backward or scene.has("rows")):
         raise Unavailable("it depends on the opacities, which are not in scope here")
     means = scene.inputs.get("means")
@@ -75,7 +84,8 @@ def project(scene: Scene, shaped: Callable[[str], Values]) -> Projection:
         "means",
         *(["covariances"] if "covariances" in scene.inputs else ["scales", "rotations"]),
     ]
-    roles += ["opacities"] * (kind in _CULL_BY_OPACITY and "opacities" in scene.inputs)
+    if kind in _CULL_BY_OPACITY and "opacities" in scene.inputs:
+        roles.append("opacities")
     rows = {role: shaped(role) for role in roles}
     camera = ("view", "intrinsics" if kind == "gsplat" else "projection")
     matrices = [shaped(role).astype(f32) for role in camera]
@@ -90,6 +100,16 @@ def project(scene: Scene, shaped: Callable[[str], Values]) -> Projection:
     return Projection(
         *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Projection))
     )
+
+
+def _require_known_gsplat(scene: Scene) -> None:
+    if scene.release is None:
+        raise Unavailable("gsplat's releases differ in it, and this one's version is not known")
+    if not (1, 0) <= scene.release <= NEWEST_GSPLAT:
+        version = ".".join(map(str, scene.release))
+        raise Unavailable(f"there is no model of gsplat {version}, only of 1.0 to 1.5")
+    if scene.has("antialiasing_unread"):
+        raise Unavailable("whether the call is antialiased cannot be read")
 
 
 def _transform(matrix: Values, points: Values) -> Values:
@@ -236,20 +256,32 @@ def _surfels(scene: Scene, chunk: dict[str, Values], view: Values, clip: Values)
 
 
 def _gsplat(scene: Scene, chunk: dict[str, Values], view: Values, intrinsics: Values) -> Projection:
-    numbers = scene.numbers
+    numbers, release = {**_GSPLAT_DEFAULTS, **scene.numbers}, scene.release or NEWEST_GSPLAT
     sides = np.array([[numbers["width"]], [numbers["height"]]], f32)
     focals, principal = intrinsics.diagonal()[:2, None], intrinsics[:2, 2:]
     seen = _transform(view[:3], chunk["means"])
     margin = f32(0.15) * sides / focals
-    slopes = np.fmax(-principal / focals - margin, seen[:2] / seen[2])
-    slopes = np.fmin((sides - principal) / focals + margin, slopes)
+    axis = principal if release >= (1, 2) else sides / 2  # What the slopes are clamped around.
+    slopes = np.fmax(-axis / focals - margin, seen[:2] / seen[2])
+    slopes = np.fmin((sides - axis) / focals + margin, slopes)
     centre = focals * seen[:2] / seen[2] + principal
     xx, xy, yy = _flatten(_covariance(scene, chunk), view, seen[2], focals[:, 0], slopes)
+    sharp = xx * yy - xy * xy
     xx, yy = xx + f32(numbers["blur"]), yy + f32(numbers["blur"])
     determinant = xx * yy - xy * xy
-    opacity = chunk["opacities"][0] if "opacities" in chunk else np.full_like(xx, np.inf)
-    reach = np.fmin(f32(3.33), np.sqrt(2 * np.log(opacity * 255)))
-    extents = np.ceil(reach * np.sqrt([xx, yy]))
+    dimming = np.ones_like(xx)
+    if numbers.get("antialiasing"):
+        dimming = np.sqrt(np.fmax(f32(0), sharp / determinant))
+    opacity = np.full_like(xx, np.inf)
+    if release >= (1, 5):  # Each axis has its own radius, which ends where the Gaussian fades.
+        if "opacities" in chunk:
+            opacity = chunk["opacities"][0] * dimming
+        reach = np.fmin(f32(3.33), np.sqrt(2 * np.log(opacity * 255)))
+        extents = np.ceil(reach * np.sqrt([xx, yy]))
+    else:  # Three sigmas of the longer axis, whatever the opacity.
+        middle, least = (xx + yy) / 2, f32(0.1 if numbers["packed"] else 0.01)
+        longer = middle + np.sqrt(np.fmax(least, middle * middle - determinant))
+        extents = np.ceil(3 * np.sqrt([longer, longer]))
     radii = _to_int(extents, 0, 2**31 - 128)
     size = f32(numbers["tile_size"])
     edges = (np.floor((centre - radii) / size), np.ceil((centre + radii) / size))
@@ -270,5 +302,5 @@ def _gsplat(scene: Scene, chunk: dict[str, Values], view: Values, intrinsics: Va
         depth=seen[2],
         conic=np.array([yy, -xy, xx]) / determinant,
         radius=radii.max(axis=0),
-        dimming=np.ones_like(xx),
+        dimming=dimming,
     )

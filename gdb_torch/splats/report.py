@@ -8,6 +8,7 @@ from .. import screens
 from ..tensors.summary import table
 from .findings import Finding, gaussians
 from .inspection import Column, Inspection
+from .rules.others import describe_unplaced
 from .scene import Scene, field_name
 
 _MOST_IN_FULL = 3
@@ -15,7 +16,7 @@ _MOST_IN_FULL = 3
 
 def heading(scene: Scene) -> str:
     size = "{width:.0f}x{height:.0f}, ".format(**scene.numbers) if scene.has("tiles") else ""
-    rasterizer = f"{scene.profile.name} rasterizer{', backward' * scene.backward}"
+    rasterizer = f"{scene.profile.name} rasterizer{', backward' if scene.backward else ''}"
     rasterizer += f", call {scene.call:,}" if scene.call else ""
     rasterizer = rasterizer.replace("rasterizer", "layout") if scene.is_raw else rasterizer
     place = f"{'in' if scene.is_file else 'stopped in'} {scene.function}"
@@ -28,9 +29,12 @@ def text(result: Inspection, colour: bool) -> str:
     findings = [_finding(finding, colour, command) for finding in result.findings]
     brief = "\n".join(finding.partition("\n")[0] for finding in findings[_MOST_IN_FULL:])
     buffers = [role.replace("row_", "") for role in result.scene.buffers]
-    checked = f"buffers checked: {', '.join(buffers)}" * bool(buffers)
+    checked = f"buffers checked: {', '.join(buffers)}" if buffers else ""
     last = [_prediction(result.prediction), checked, *result.notes]
-    parts = [heading(result.scene), *(findings[:_MOST_IN_FULL] or ["no problems found"]), brief]
+    all_clear = "no problems found"
+    if describe_unplaced(result.scene):
+        all_clear += " in the arguments that were placed"
+    parts = [heading(result.scene), *(findings[:_MOST_IN_FULL] or [all_clear]), brief]
     parts += [_fields(result.columns), "\n".join(filter(None, last))]
     return "\n\n".join(filter(None, parts))
 

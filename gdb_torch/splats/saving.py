@@ -13,7 +13,7 @@ from ..formats import ply, snapshot
 from ..formats.snapshot import Snapshot, Value
 from ..tensors import dtypes
 from ..tensors.array import ZEROS, Array, dense
-from . import calls, profiles
+from . import calls, identity, profiles
 from .files.stored import SH_BASE, STEP
 from .scene import Scene
 from .scope import Problem, Scope
@@ -38,6 +38,8 @@ def as_snapshot(scene: Scene, scopes: list[Scope]) -> Snapshot:
     """With the entry point's own arguments where they are in scope, so that it can be replayed."""
     if labelled := next((scope for scope in scopes if scope.profile), None):
         return calls.as_snapshot(labelled)
+    if of_a_fork := _of_a_fork(scene, scopes):
+        return of_a_fork
     by_role = _from_roles(scene)
     entry = next((s.variables for s in scopes if isinstance(s.variables.get("means3D"), Array)), {})
     for call in scene.profile.calls:
@@ -63,7 +65,25 @@ def as_snapshot(scene: Scene, scopes: list[Scope]) -> Snapshot:
             return Snapshot(scene.profile.name, {n: given[n] for n in kinds}, True, scene.backward)
     firsts = (names[0] for names in scene.profile.names.values() if names)
     arguments = {name: by_role[name] for name in firsts if name in by_role}
-    return Snapshot(scene.profile.name, arguments, False, scene.backward)
+    arguments.update(scene.others)
+    for scope in reversed(scopes):
+        for name in scene.profile.conventions.get("keywords", []):
+            if isinstance(value := scope.variables.get(name), (Array, int, float)):
+                arguments[name] = value
+    release = ".".join(map(str, scene.release or ()))
+    return Snapshot(scene.profile.name, arguments, False, scene.backward, release=release)
+
+
+def _of_a_fork(scene: Scene, scopes: list[Scope]) -> Snapshot | None:
+    """The entry point's own arguments in their order, where a fork has all of them in scope."""
+    entry = identity.entry(scene.profile, scopes)
+    if scene.profile.name != profiles.UNKNOWN or entry is None or "means3D" not in entry.parameters:
+        return None
+    values = {name: entry.variables.get(name) for name in entry.parameters}
+    readable = {n: v for n, v in values.items() if isinstance(v, (Array, int, float))}
+    if len(readable) < len(values):
+        return None
+    return Snapshot(scene.profile.name, readable, True, scene.backward)
 
 
 def write_snapshot(study: Study, scopes: list[Scope], path: Path) -> str:
@@ -98,12 +118,14 @@ def write_ply(study: Study, path: Path) -> str:
     """Inria's layout: logit opacity, log scale, and f_rest one channel after another."""
     scene = study.scene
     shape_roles = ["covariances"] if study.has("covariances") else ["scales", "rotations"]
-    colour_role = next((role for role in ("colors", "sh") if study.has(role)), None)
-    for role in ("means", "opacities", *shape_roles, *filter(None, [colour_role])):
+    colour_roles = ["colors"] if study.has("colors") else [*filter(study.has, ("dc", "sh"))]
+    for role in ("means", "opacities", *shape_roles, *colour_roles):
         array, wanted = study.array(role), scene.shape(role)
         if wanted is None or array.numel != np.prod(wanted) or array.shape[:1] != wanted[:1]:
             raise Unavailable(f"{scene.name(role)} has the wrong shape for a PLY; save a snapshot")
-    more = 3 * (int(scene.numbers["sh_count"]) - 1) if colour_role == "sh" else 0
+    more = 0
+    if "sh" in colour_roles:
+        more = 3 * int(scene.numbers["sh_count"]) - (0 if "dc" in colour_roles else 3)
     groups = {"f_dc": 3, "f_rest": more, "opacity": 0, "scale": 3, "rot": 4}
     names = ["x", "y", "z", "nx", "ny", "nz"]
     for name, count in groups.items():
@@ -114,22 +136,20 @@ def write_ply(study: Study, path: Path) -> str:
         for start in range(0, scene.count, 8 * STEP):
             study.progress(f"writing: {100 * start // scene.count}%")
             columns, negative = _ply_rows(
-                study, start, min(scene.count, start + 8 * STEP), colour_role
+                study, start, min(scene.count, start + 8 * STEP), colour_roles
             )
             file.write(np.concatenate(columns, axis=1, dtype="<f4").data)
             mended += negative
-    remarks = [f"{mended:,} covariances had negative eigenvalues, which became zero"] * bool(mended)
-    return "; ".join(
-        [
-            "the Gaussians",
-            *remarks,
-            *["no colours are in scope, so they are grey"] * (not colour_role),
-        ]
-    )
+    remarks = ["the Gaussians"]
+    if mended:
+        remarks.append(f"{mended:,} covariances had negative eigenvalues, which became zero")
+    if not colour_roles:
+        remarks.append("no colours are in scope, so they are grey")
+    return "; ".join(remarks)
 
 
 def _ply_rows(
-    study: Study, start: int, stop: int, colour_role: str | None
+    study: Study, start: int, stop: int, colour_roles: list[str]
 ) -> tuple[list[Any], int]:
     def rows(role: str) -> Values:
         return (
@@ -148,9 +168,10 @@ def _ply_rows(
         )
     scales = np.pad(scales, ((0, 0), (0, 3 - scales.shape[1]))).clip(_FLAT)
     sh = np.zeros((stop - start, 1, 3))
-    if colour_role:
-        sh = rows(colour_role).reshape(stop - start, -1, 3)
-        sh = sh if colour_role == "sh" else (sh - 0.5) / SH_BASE
+    if colour_roles:
+        sh = np.hstack([rows(role) for role in colour_roles]).reshape(stop - start, -1, 3)
+    if colour_roles == ["colors"]:
+        sh = (sh - 0.5) / SH_BASE
     opacities = rows("opacities").clip(1e-7, 1 - 1e-7)  # Infinite logits upset viewers.
     rest = sh[:, 1:].transpose(0, 2, 1).reshape(stop - start, 3 * (sh.shape[1] - 1))
     means, logits = rows("means"), np.log(opacities / (1 - opacities))

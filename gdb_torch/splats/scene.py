@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from ..tensors.array import Array
 
@@ -25,6 +24,7 @@ PER_GAUSSIAN = (
 CAMERA = ("view", "projection", "intrinsics", "position")
 INPUTS = (*PER_GAUSSIAN, *CAMERA, "background")
 
+FINITE_NUMBERS = ("tan_fovx", "tan_fovy", "scale_modifier")  # Arguments that must be finite.
 BYTE_BUFFERS = ("geometry_buffer", "binning_buffer", "image_buffer")
 NEWEST_GSPLAT = (1, 5)  # The last release whose rules are known.
 GSPLAT_INCOMING = ("v_render_colors", "v_render_alphas")
@@ -94,7 +94,7 @@ class Scene:
     focus: str = ""  # What the selected thread is working on.
     inputs: dict[str, Input] = field(default_factory=dict)
     buffers: dict[str, Input] = field(default_factory=dict)  # Only those already written.
-    others: dict[str, Array] = field(default_factory=dict)  # The call's tensors that have no role.
+    others: dict[str, Array | float] = field(default_factory=dict)  # Arguments with no role.
     gradients: dict[str, Array] = field(default_factory=dict)
     incoming: Array | None = None  # The image's gradient, in a backward pass.
     incoming_alphas: Array | None = None

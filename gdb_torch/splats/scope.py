@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Union
 
 from ..tensors import dtypes
 from ..tensors.array import HOST, Array
 
 GRADIENT = re.compile(r"dL_d|v_(means|quats|scales|render|conics)")
+UNPLACED = "argument_"  # With its index from 0, the name of an argument whose role is not known.
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Scope:
     profile: str = ""  # Set where the variables are a call's arguments, named by their order.
     is_python: bool = False
     is_saved: bool = False  # From a file.
+    parameters: list[str] = field(default_factory=list)  # All of its function's, by name.
+    release: str = ""  # The version of the package that its source belongs to, if that is known.
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "variables": {k: _encode(v) for k, v in self.variables.items()}}

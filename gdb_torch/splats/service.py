@@ -11,6 +11,7 @@ import numpy as np
 
 from ..analysis import images
 from ..errors import Error
+from ..formats.snapshot import Snapshot
 from ..tensors.array import Reader
 from . import binding, inspection, picture, profiles, queries, report
 from .scope import Stack
@@ -28,6 +29,16 @@ def inspect(study: Study, options: dict[str, str], colour: bool = False) -> dict
         return {"json": queries.plain(found), "text": text}
     result = inspection.inspect(study)
     return {"json": result.to_json(), "text": report.text(result, colour)}
+
+
+def inspect_call(
+    found: Snapshot, read: Reader, known: dict[str, profiles.Profile]
+) -> inspection.Inspection:
+    """Checks a call that is still in its program's memory."""
+    from .files import calls
+
+    with np.errstate(all="ignore"):
+        return inspection.inspect(Study(calls.scene(found, known), read, lambda _: None))
 
 
 def show(study: Study, _options: dict[str, str], **where: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..tensors.array import DEVICE, Array
-from .scene import STAGES, Scene
+from .scene import NEWEST_GSPLAT, STAGES, Scene
 from .scope import GRADIENT, Pointer, Scope, Stack
 
 _WAITED_FOR = 2  # The host waits for the scan, whose total sizes the next buffer.
@@ -75,6 +75,8 @@ def _focus(scene: Scene, stack: Stack, unit: str) -> str:
             if index < limit
             else f"this thread has no {unit}"
         )
+    if scene.profile.model == "gsplat" and scene.release and scene.release > NEWEST_GSPLAT:
+        return ""  # Later releases number their blocks in another way.
     tile = (block[2], block[1]) if scene.profile.conventions.get("batched") else block[:2]
     x, y = (tile[axis] * size[axis] + thread[axis] for axis in (0, 1))
     return f"this thread works on pixel {x},{y} of tile {tile[0]},{tile[1]}"

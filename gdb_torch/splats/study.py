@@ -136,7 +136,7 @@ class Study:
     def projection(self) -> model.Projection:
         """What the rasterizer's first stage will make of the inputs. Raises Unavailable."""
         if isinstance(self._projection, Unavailable):
-            raise Unavailable(f"the projection was not modelled: {self._projection}")
+            raise model.NotModelled(f"the projection was not modelled: {self._projection}")
         return self._projection
 
 

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
+import re
+import sys
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Callable
 
 import torch
 
 from ..formats.snapshot import Snapshot
-from ..splats import profiles
-from . import screening
+from ..splats import cameras, profiles
+from ..splats.scene import FINITE_NUMBERS
+from ..splats.scope import UNPLACED
+from . import keywords, screening
 from .bridge import Bridge
+from .notices import Notices
 from .patching import ENGINE
 from .recognising import Recogniser
 from .tapping import Named, Taps
@@ -23,113 +29,184 @@ from .tapping import Named, Taps
 class Call:
     number: int
     backward: bool
-    profile: str
+    profile: profiles.Profile
     named: dict[str, Any]
-    is_positional: bool = True
+    module: str = ""  # The package that was called.
+    defaults: dict[str, Any] | None = None  # Of gsplat's keywords. Other calls are positional.
     results: dict[str, Any] = field(default_factory=dict)
 
     def snapshot(self, bridge: Bridge) -> Snapshot:
-        bad = {
-            n: t
-            for n, t in self.results.items()
-            if not all(v.isfinite().all() for v in screening.floats([t]))
+        if self.defaults is None:
+            found = Snapshot(self.profile.name, self.named, True)
+        else:
+            found = keywords.store(self.named, self.defaults, self.profile)
+            found.release = _version(self.module)
+        described = {name: bridge.describe(value) for name, value in found.arguments.items()}
+        kept = {name: value for name, value in described.items() if value is not None}
+        results: dict[str, Any] = {
+            name: bridge.describe(tensor)
+            for name, tensor in self.results.items()
+            if tensor.dim() and screening.has_non_finite(tensor)
         }
-        arguments = {name: bridge.describe(value) for name, value in self.named.items()}
-        kept = {name: value for name, value in arguments.items() if value is not None}
-        results: dict[str, Any] = {name: bridge.describe(tensor) for name, tensor in bad.items()}
-        is_whole = self.is_positional and len(kept) == len(arguments)
-        return Snapshot(self.profile, kept, is_whole, self.backward, self.number, results)
+        return replace(
+            found,
+            arguments=kept,
+            is_positional=found.is_positional and len(kept) == len(described),
+            backward=self.backward,
+            call=self.number,
+            results=results,
+        )
 
 
 class Guard:
-    """`on_suspicion` takes the call, and what about it is in doubt: inputs, outputs or an error."""
+    """`on_suspicion` takes the call, and what about it is in doubt, as a key of watching.DOUBTS.
 
-    def __init__(self, on_suspicion: Callable[[Call, str], None]) -> None:
-        self._on_suspicion = on_suspicion
-        self._known = profiles.load()
-        self._recogniser = Recogniser(self._known)
+    The rasterizer is called outside `Notices.shielded`, and all else inside it.
+    """
+
+    def __init__(self, on_suspicion: Callable[[Call, str], None], notices: Notices) -> None:
+        self._on_suspicion, self._notices = on_suspicion, notices
+        self._shielded = notices.shielded
+        self.known, problems = profiles.load_usable()
+        for problem in problems:
+            notices.say_once(f"{problem}; the watch goes on without it")
         self._lock = threading.Lock()
         self._pending: list[tuple[Call, screening.Screen, list[int]]] = []
         self._passes = 0  # Of the autograd engine, that are under way.
         self.counts = [0, 0]  # Forward, backward.
 
-    def wrap(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def wrap(self, module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        guarded: Callable[..., Any]
         if name == ENGINE:
-            return functools.wraps(function)(lambda *a, **k: self._engine(function, a, k))
-        if name == "rasterization":
+            guarded = functools.partial(self._engine, function)
+        elif name == "rasterization":
             listed = inspect.signature(function).parameters.values()
-            known = {p.name: None if p.default is p.empty else p.default for p in listed}
-            return functools.wraps(function)(lambda *a, **k: self._gsplat(function, known, a, k))
-        guarded = self._backward if name.endswith("backward") else self._forward
-        return functools.wraps(function)(lambda *a, **k: guarded(function, a, k))
+            defaults = {p.name: None if p.default is p.empty else p.default for p in listed}
+            guarded = functools.partial(self._gsplat, function, defaults)
+        else:
+            backward = name.endswith("backward")
+            recogniser = Recogniser(self.known, module, name, None if backward else function)
+            direction = self._backward if backward else self._forward
+            guarded = functools.partial(direction, function, recogniser)
+        return functools.wraps(function)(lambda *arguments, **more: guarded(arguments, more))
 
-    def _begin(self, backward: bool, profile: str, named: dict[str, Any]) -> Call:
+    def _begin(self, backward: bool, profile: str, named: dict[str, Any], module: str) -> Call:
         with self._lock:
             self.counts[backward] += 1
-            return Call(self.counts[backward], backward, profile, named)
+            return Call(self.counts[backward], backward, self.known[profile], named, module)
 
-    def _forward(self, function: Any, arguments: tuple[Any, ...], more: Any) -> Any:
-        if more or _is_capturing():
+    def _forward(self, function: Any, recogniser: Recogniser, arguments: Any, more: Any) -> Any:
+        call = self._shielded(self._before_forward, recogniser, arguments, more)
+        if call is None:
             return function(*arguments, **more)
-        # The device waits for all that comes before the call, so it is given its work first.
-        screen = screening.for_non_finite(arguments)
-        labelled, is_odd = self._recogniser.forward(arguments)
-        if labelled is None:
-            screen.is_bad()
-            return function(*arguments)
-        profile, names = labelled
-        call = self._begin(False, profile, dict(zip(names, arguments)))
-        self._judge_inputs(call, screen, call.named.get("cov3D_precomp"), is_odd)
-        if is_odd:  # It is a fork's own way, or the user has seen it and gone on.
-            self._recogniser.excuse(arguments)
-        results = self._run(call, function, arguments, {})
-        names = ["the_image" if n == 1 else f"output_{n}" for n in range(len(results))]
-        self._defer(call, dict(zip(names, results)))
+        results = self._run(call, function, arguments, more)
+        self._shielded(self._after_forward, call, results)
         return results
 
-    def _backward(self, function: Any, arguments: tuple[Any, ...], more: Any) -> Any:
-        """Its inputs were screened going forward, and its results show the rest."""
-        labelled = None if more or _is_capturing() else self._recogniser.label(arguments)
+    def _before_forward(self, recogniser: Recogniser, arguments: Any, more: Any) -> Call | None:
+        if _is_capturing():
+            return None
+        # The device waits for all that comes before the call, so it is given its work first.
+        screen = screening.for_non_finite(arguments)
+        labelled, is_odd = (None, False) if more else recogniser.forward(arguments)
         if labelled is None:
-            return function(*arguments, **more)
+            screen.is_bad()
+            self._say_unrecognised(recogniser)
+            return None
         profile, names = labelled
-        call = self._begin(True, profile, dict(zip(names, arguments)))
-        results = self._run(call, function, arguments, {})
-        names = self._known[profile].results
+        call = self._begin(False, profile, dict(zip(names, arguments)), recogniser.package)
+        named = call.named
+        numbers = (named.get(name, 0) for name in FINITE_NUMBERS)
+        is_broken = not all(math.isfinite(n) for n in numbers if isinstance(n, float))
+        self._judge_inputs(call, screen, named.get("cov3D_precomp"), is_odd or is_broken)
+        if is_odd:  # It is a fork's own way, or the user has seen it and gone on.
+            recogniser.excuse(named)
+        return call
+
+    def _after_forward(self, call: Call, results: Any) -> None:
+        named: dict[str, Any] = {}
+        for number, result in enumerate(
+            results if isinstance(results, (tuple, list)) else [results]
+        ):
+            if isinstance(result, torch.Tensor) and result.is_floating_point():
+                named[f"output_{number}" if named else "the_image"] = result
+                if call.profile.name == profiles.UNKNOWN:
+                    break  # A fork's other maps may mark their empty pixels with NaN or Inf.
+        self._defer(call, named)
+
+    def _backward(self, function: Any, recogniser: Recogniser, arguments: Any, more: Any) -> Any:
+        """Its inputs were screened going forward, and its results show the rest."""
+        call = self._shielded(self._before_backward, recogniser, arguments, more)
+        if call is None:
+            return function(*arguments, **more)
+        results = self._run(call, function, arguments, more)
+        self._shielded(self._after_backward, call, results)
+        return results
+
+    def _before_backward(self, recogniser: Recogniser, arguments: Any, more: Any) -> Call | None:
+        if _is_capturing():
+            return None
+        labelled = None if more else recogniser.label(arguments)
+        if labelled is None:
+            self._say_unrecognised(recogniser)
+            return None
+        profile, names = labelled
+        return self._begin(True, profile, dict(zip(names, arguments)), recogniser.package)
+
+    def _after_backward(self, call: Call, results: Any) -> None:
+        names = call.profile.results
         if len(names) != len(results):
             names = [f"gradient_{n}" for n in range(len(results))]
         self._defer(call, dict(zip(names, results)), call.named.get("dL_dout_color"))
+
+    def _say_unrecognised(self, recogniser: Recogniser) -> None:
+        self._notices.say_once(
+            f"the watch does not recognise the arguments of {recogniser.entry_point}, "
+            "so it does not check that call"
+        )
+
+    def _gsplat(self, function: Any, defaults: dict[str, Any], arguments: Any, more: Any) -> Any:
+        """`defaults` has every parameter, in order."""
+        begun = self._shielded(self._before_gsplat, defaults, arguments, more)
+        if begun is None:
+            return function(*arguments, **more)
+        call, taps = begun
+        tapped = [taps.inputs.get(name, value) for name, value in zip(defaults, arguments)]
+        more = {name: taps.inputs.get(name, value) for name, value in more.items()}
+        results = self._run(call, function, tapped, more)
+        self._shielded(self._after_gsplat, call, taps, results)
         return results
 
-    def _gsplat(self, function: Any, parameters: dict[str, Any], arguments: Any, more: Any) -> Any:
-        """`parameters` has the default of each, in order."""
-        if _is_capturing() or len(arguments) > len(parameters):
-            return function(*arguments, **more)
+    def _before_gsplat(
+        self, defaults: dict[str, Any], arguments: Any, more: Any
+    ) -> tuple[Call, Taps] | None:
+        if _is_capturing() or len(arguments) > len(defaults):
+            return None
         screen = screening.for_non_finite((*arguments, *more.values()))
-        leading, more = dict(zip(parameters, arguments)), dict(more)
-        given = {**parameters, **leading, **more}
-        call = self._begin(False, "gsplat", _gsplat_names(given, self._known["gsplat"]))
-        call.is_positional = False
+        given = {**defaults, **dict(zip(defaults, arguments)), **more}
+        call = self._begin(False, "gsplat", dict(given), "gsplat")
+        call.defaults = defaults
+        call.named["covars"] = keywords.packed_covariances(given.get("covars"))
 
         def passed_back(incoming: Named, gradients: Named) -> None:
-            back = self._begin(True, "gsplat", {**call.named, **incoming})
-            back.is_positional = False
+            back = self._begin(True, "gsplat", {**call.named, **incoming}, "gsplat")
+            back.defaults = defaults
             self._defer(back, gradients, *incoming.values())
 
-        taps = Taps(given, passed_back)
-        for name, tensor in taps.inputs.items():
-            (more if name in more else leading)[name] = tensor
-        self._judge_inputs(call, screen, call.named.get("covars"))
-        results = self._run(call, function, leading.values(), more)
+        taps = Taps(given, functools.partial(self._shielded, passed_back))
+        self._judge_inputs(call, screen, call.named["covars"])
+        return call, taps
+
+    def _after_gsplat(self, call: Call, taps: Taps, results: Any) -> None:
         taps.add_outputs(results)
         self._defer(call, {"the_image": results[0], "the_alphas": results[1]})
-        return results
 
     def _run(self, call: Call, function: Any, arguments: Any, more: Any) -> Any:
         try:
             return function(*arguments, **more)
-        except RuntimeError:
-            self._on_suspicion(call, "error")
+        except RuntimeError as error:
+            is_memory = isinstance(error, torch.cuda.OutOfMemoryError)
+            self._shielded(self._on_suspicion, call, "memory" if is_memory else "error")
             raise
 
     def _engine(self, function: Any, arguments: Any, more: Any) -> Any:
@@ -140,9 +217,12 @@ class Guard:
         finally:
             with self._lock:
                 self._passes -= 1
+        self._shielded(self._after_engine)
+        return results
+
+    def _after_engine(self) -> None:
         if not _is_capturing():
             self.flush()
-        return results
 
     def _judge_inputs(
         self, call: Call, screen: screening.Screen, covariances: Any, is_odd: bool = False
@@ -150,8 +230,25 @@ class Guard:
         second = screening.for_indefinite(covariances)
         if self._pending:
             self.flush()
-        if screen.is_bad() | bool(second and second.is_bad()) or is_odd:
+        is_odd = _has_odd_camera(call) or is_odd  # Reading the camera waits for the screens too.
+        is_indefinite = bool(second and second.is_bad())
+        is_non_finite = screen.is_bad() and self._has_non_finite_input(call)
+        if is_non_finite or is_indefinite:
             self._on_suspicion(call, "inputs")
+        elif is_odd:
+            self._on_suspicion(call, "oddity")
+
+    def _has_non_finite_input(self, call: Call) -> bool:
+        """After a hit. What has no known role may be scratch memory, or use Inf as a mark."""
+        bad = [name for name, value in call.named.items() if screening.has_non_finite(value)]
+        for name in bad:
+            if name.startswith(UNPLACED):
+                self._notices.say_once(
+                    f"{name} (counted from 0) of forward call {call.number:,} holds NaN or Inf; "
+                    "its role is not known, so that alone does not stop the program",
+                    topic=(call.module, name),
+                )
+        return any(not name.startswith(UNPLACED) for name in bad)
 
     def _defer(self, call: Call, results: dict[str, Any], *more: Any) -> None:
         """Outputs are judged at the next wait for the device, and gradients as their pass ends.
@@ -178,7 +275,9 @@ class Guard:
             call, screen, versions = pending.pop(0)
             if screen.is_bad():
                 doubt = "gradients" if call.backward else "outputs"
-                self._on_suspicion(call, doubt + ", since changed" * (versions != _versions(call)))
+                if versions != _versions(call):
+                    doubt += ", since changed"
+                self._on_suspicion(call, doubt)
 
 
 def _versions(call: Call) -> list[int]:
@@ -191,14 +290,28 @@ def _is_capturing() -> bool:
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
-def _gsplat_names(arguments: dict[str, Any], profile: profiles.Profile) -> dict[str, Any]:
-    """Its covariances are packed, and its words numbered, as the C++ side has them."""
-    words, modes = profile.conventions["words"], profile.conventions.get("modes", {})
-    named = {
-        name: modes.get(name, words).get(value) if type(value) is str else value
-        for name, value in arguments.items()
-        if value is not None
-    }
-    if "covars" in named:
-        named["covars"] = named["covars"].detach().flatten(-2)[..., [0, 1, 2, 4, 5, 8]]
-    return named
+def _has_odd_camera(call: Call) -> bool:
+    """By the tests of the camera's rules. A matrix of the wrong size is left to those of shapes."""
+    matrices = {}
+    for role, side in (("view", 4), ("projection", 4), ("intrinsics", 3)):
+        tensors = (call.named.get(name) for name in call.profile.names.get(role, ()))
+        tensor = next((each for each in tensors if isinstance(each, torch.Tensor)), None)
+        if tensor is not None and tensor.shape[-2:] == (side, side):
+            matrices[role] = _matrices(tensor.tolist(), tensor.dim())
+    projection = next(iter(matrices.get("projection", ())), None)
+    expects = call.profile.conventions["transposed_matrices"]
+    for view in matrices.get("view", ()):
+        if cameras.may_be_singular(view) or cameras.find_transposed(view, projection, expects):
+            return True
+    return any(map(cameras.has_transposed_intrinsics, matrices.get("intrinsics", ())))
+
+
+def _matrices(nested: list[Any], dimensions: int) -> list[Any]:
+    if dimensions == 2:
+        return [nested]
+    return [matrix for inner in nested for matrix in _matrices(inner, dimensions - 1)]
+
+
+def _version(package: str) -> str:
+    version = str(getattr(sys.modules.get(package), "__version__", ""))
+    return re.sub(r"[^\w.+-]", "", version, flags=re.ASCII)[:64]

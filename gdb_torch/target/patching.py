@@ -7,6 +7,8 @@ import sys
 from types import ModuleType
 from typing import Any, Callable, Iterable
 
+from .notices import Notices
+
 Function = Callable[..., Any]
 
 _EXTENSIONS = ("rasterize_gaussians", "rasterize_gaussians_backward")
@@ -15,38 +17,39 @@ ENGINE = "_engine_run_backward"  # In torch.autograd, of newer releases.
 
 
 class Patcher:
-    """`wrap` is given each entry point's name and the function, and returns its stand-in."""
+    """`wrap` is given each entry point's module, name and function, and returns its stand-in."""
 
-    def __init__(self, wrap: Callable[[str, Function], Function]) -> None:
-        self._wrap = wrap
+    def __init__(self, wrap: Callable[[str, str, Function], Function], notices: Notices) -> None:
+        self._wrap, self._shielded = wrap, notices.shielded
         self._pairs: list[tuple[Function, Function]] = []
         self._is_finding = False
 
     def start(self) -> None:
         for module in list(sys.modules.values()):
-            self._patch(module)
+            self._shielded(self._patch, module)
         sys.meta_path.insert(0, self)
 
     def stop(self) -> None:
-        sys.meta_path.remove(self)
+        if self in sys.meta_path:  # The program may have replaced the list.
+            sys.meta_path.remove(self)
         _replace({id(wrapper): original for original, wrapper in self._pairs})
         self._pairs.clear()
 
     def _patch(self, module: Any) -> None:
         members = vars(module) if type(module) is ModuleType else {}
-        is_compiled = str(members.get("__file__")).endswith(".so")
-        names = (
-            _EXTENSIONS
-            if is_compiled
-            else ("rasterization",) * (members.get("__name__") == _GSPLAT)
-        )
+        names: tuple[str, ...] = ()
+        if str(members.get("__file__")).endswith(".so"):
+            names = _EXTENSIONS
+        elif members.get("__name__") == _GSPLAT:
+            names = ("rasterization",)
         if self._wrap_all(members, names):
             self._wrap_all(vars(sys.modules["torch.autograd"]), [ENGINE])
 
     def _wrap_all(self, members: dict[str, Any], names: Iterable[str]) -> bool:
         wrappers = {id(wrapper) for _, wrapper in self._pairs}
         fresh = [name for name in names if name in members and id(members[name]) not in wrappers]
-        pairs = [(members[name], self._wrap(name, members[name])) for name in fresh]
+        module = str(members.get("__name__"))
+        pairs = [(members[name], self._wrap(module, name, members[name])) for name in fresh]
         self._pairs += pairs
         _replace({id(original): wrapper for original, wrapper in pairs})
         return bool(pairs)
@@ -69,7 +72,7 @@ class Patcher:
             def execute_and_patch(module: ModuleType) -> None:
                 del loader.exec_module
                 execute(module)
-                self._patch(module)
+                self._shielded(self._patch, module)
 
             loader.exec_module = execute_and_patch
         return spec
@@ -79,5 +82,5 @@ def _replace(by_id: dict[int, Function]) -> None:
     """In every module, since `from x import f` has made copies."""
     for module in list(sys.modules.values()) if by_id else ():
         members = vars(module) if type(module) is ModuleType else {}
-        if not by_id.keys().isdisjoint(map(id, members.values())):
+        if not by_id.keys().isdisjoint(map(id, list(members.values()))):
             members.update({n: by_id[id(v)] for n, v in list(members.items()) if id(v) in by_id})

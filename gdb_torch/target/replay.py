@@ -16,36 +16,50 @@ from ..splats import profiles
 from ..splats.scene import GSPLAT_INCOMING
 from ..tensors.array import Array
 
-_GSPLAT_OPTIONS = (
-    "width height eps2d near_plane far_plane radius_clip tile_size sh_degree packed backgrounds"
-)
+_GSPLAT_INPUTS = ("means", "quats", "scales", "opacities", "colors", "covars")
 
 
-def _package(found: Snapshot, chosen: str) -> Any:
+def _entry_point(package: Any, backward: bool) -> Any:
+    name = "rasterize_gaussians_backward" if backward else "rasterize_gaussians"
+    return getattr(getattr(package, "_C", package), name, None)
+
+
+def _count_arguments(function: Any) -> int:
+    """From the signature that pybind11 writes, or 0."""
+    return len(re.findall(r"[(\s]\w+: ", (function.__doc__ or "").partition("->")[0]))
+
+
+def _package(found: Snapshot, chosen: str, known: dict[str, profiles.Profile]) -> Any:
     """The file names a profile, and never what is imported."""
-    profile = profiles.load().get(found.profile)
+    profile = known.get(found.profile)
     names = [chosen] if chosen else profile.modules if profile else []
-    name = next((name for name in names if importlib.util.find_spec(name.partition(".")[0])), None)
-    if name is None:
-        tried = (
-            f"{' or '.join(names)} is not installed for {sys.executable}"
-            if names
-            else "its rasterizer is unknown"
+    installed = [name for name in names if importlib.util.find_spec(name.partition(".")[0])]
+    if found.profile == profiles.UNKNOWN and not chosen:  # Only one that takes these arguments.
+        for package in map(importlib.import_module, installed):
+            function = _entry_point(package, found.backward)
+            if function and _count_arguments(function) == len(found.arguments):
+                return package
+        names = []
+    if not names:
+        raise Error("its rasterizer is unknown; name the package with --module")
+    if not installed:
+        raise Error(
+            f"{' or '.join(names)} is not installed for {sys.executable}; "
+            "name the package with --module"
         )
-        raise Error(f"{tried}; name the package with --module")
-    return importlib.import_module(name)
+    return importlib.import_module(installed[0])
 
 
-def _positional(found: Snapshot, function: Any, named: dict[str, Any]) -> list[Any]:
+def _positional(
+    found: Snapshot, function: Any, named: dict[str, Any], known: dict[str, profiles.Profile]
+) -> list[Any]:
     """In the order of the installed entry point, if it is a relative with other arguments."""
     import torch
 
-    count = len(re.findall(r"[(\s]\w+: ", (function.__doc__ or "").partition("->")[0])) or len(
-        named
-    )
+    count = _count_arguments(function) or len(named)
     if count == len(named) and found.is_positional:
         return list(named.values())
-    for call in (call for profile in profiles.load().values() for call in profile.calls):
+    for call in (call for profile in known.values() for call in profile.calls):
         kinds = profiles.parameters(call)
         optional = {
             name: False if kind == "b" else torch.empty(0, dtype=torch.bool)
@@ -58,37 +72,45 @@ def _positional(found: Snapshot, function: Any, named: dict[str, Any]) -> list[A
             and given.keys() >= kinds.keys()
             and ("radii" in kinds) == found.backward
         ):
+            left_out = [name for name in named if name not in kinds and _is_used(named[name])]
+            if "dc" in left_out:  # Without it, sh means something else.
+                continue
+            if left_out:
+                _say(f"left out, since the installed rasterizer lacks them: {', '.join(left_out)}")
             return [given[name] for name in kinds]
     raise Error(
         f"the installed rasterizer takes {count} arguments, and the file's {len(named)} do not fit"
     )
 
 
-def _gsplat(package: Any, named: dict[str, Any], backward: bool) -> list[Any]:
+def _is_used(value: Any) -> bool:
+    return bool(value.numel() if hasattr(value, "numel") else value)
+
+
+def _say(text: str) -> None:
+    print(f"gdb-torch: {text}", flush=True)
+
+
+def _gsplat(
+    package: Any, found: Snapshot, named: dict[str, Any], profile: profiles.Profile
+) -> list[Any]:
     import torch
 
-    named = {"width": named.get("image_width"), "height": named.get("image_height"), **named}
-    if "covars" in named:
-        named["covars"] = named["covars"][..., [0, 1, 2, 1, 3, 4, 2, 4, 5]].unflatten(-1, (3, 3))
-    named.setdefault("colors", torch.ones_like(named["means"]))
-    named.setdefault("opacities", torch.ones_like(named["means"][..., 0]))
-    inputs = {
-        name: named.get(name)
-        for name in ("means", "quats", "scales", "opacities", "colors", "covars")
-    }
-    leaves = [tensor.requires_grad_(backward) for tensor in inputs.values() if tensor is not None]
-    options = {
-        name: named[name] for name in ("viewmats", "Ks", *_GSPLAT_OPTIONS.split()) if name in named
-    }
-    conventions = profiles.load()["gsplat"].conventions
-    choices = {"camera_model": conventions["words"], **conventions.get("modes", {})}
-    for name, numbers in choices.items():
-        words = [word for word, number in numbers.items() if number == named.get(name, 0)]
-        if not words:
-            raise Error(f"its {name} is not one that gsplat has")
-        options[name] = words[0]
-    outputs = list(package.rasterization(**inputs, **options)[:2])
-    if not backward:
+    from . import keywords
+
+    if not hasattr(package, "rasterization"):
+        raise Error(f"{package.__name__} has no function rasterization")
+    given = keywords.restore(found, named, profile, package.rasterization)
+    installed = str(getattr(package, "__version__", ""))
+    if found.release and installed and not installed.startswith(found.release):
+        _say(f"the call was made with gsplat {found.release}, and this is {installed}")
+    if given.get("distributed"):
+        _say("the call was distributed; only this rank's Gaussians and cameras are replayed")
+        given["distributed"] = False
+    inputs = (given.get(name) for name in _GSPLAT_INPUTS)
+    leaves = [tensor.requires_grad_(found.backward) for tensor in inputs if tensor is not None]
+    outputs = list(package.rasterization(**given)[:2])
+    if not found.backward:
         return outputs
     pairs = [(out, named[n]) for out, n in zip(outputs, GSPLAT_INCOMING) if n in named]
     if any(out.shape != getattr(gradient, "shape", None) for out, gradient in pairs):
@@ -102,9 +124,10 @@ def _replay(path: str, module: str) -> None:
 
     from .bridge import to_tensor
 
+    known = profiles.load()
     with opening.opened(path) as source:
         found = snapshot.parse(*opening.load(source))
-        package, has_gpu = _package(found, module), torch.cuda.is_available()
+        package, has_gpu = _package(found, module, known), torch.cuda.is_available()
         arrays = {
             name: value for name, value in found.arguments.items() if isinstance(value, Array)
         }
@@ -123,17 +146,16 @@ def _replay(path: str, module: str) -> None:
         flush=True,
     )
     if found.profile == "gsplat":
-        results = _gsplat(package, named, found.backward)
+        results = _gsplat(package, found, named, known["gsplat"])
     else:
-        library = getattr(package, "_C", package)
-        function = getattr(library, "rasterize_gaussians" + "_backward" * found.backward, None)
+        function = _entry_point(package, found.backward)
         if function is None:
             raise Error(f"{package.__name__} has no entry point for a {direction} call")
-        results = function(*_positional(found, function, named))
+        results = function(*_positional(found, function, named, known))
     floats = [
         each for each in results if isinstance(each, torch.Tensor) and each.is_floating_point()
     ]
-    bad = sum(int((~tensor.isfinite()).sum()) for tensor in floats)
+    bad = sum(int((~tensor.to_dense().isfinite()).sum()) for tensor in floats)
     counted = f" with {results[0]:,} intersections" if isinstance(results[0], int) else ""
     print(f"gdb-torch: the call returned{counted}; {bad:,} of its results' values are not finite")
 

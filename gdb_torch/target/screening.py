@@ -22,6 +22,11 @@ def floats(values: Iterable[Any]) -> list[Any]:
     ]
 
 
+def has_non_finite(value: Any) -> bool:
+    """The exact answer for one tensor. It waits for the device."""
+    return not all(tensor.isfinite().all() for tensor in floats([value]))
+
+
 class Screen:
     """A look that is under way, by a kernel of ours, by torch's operators, or by both."""
 
@@ -86,8 +91,8 @@ def for_indefinite(covariances: Any) -> Screen | None:
     suits = _suits(packed, device)
     return Screen(_definiteness).start(
         lambda: device.scan().find_indefinite(packed.data_ptr(), packed.numel() // 6, _SLACK),
-        [packed] * suits,
-        [packed] * (not suits),
+        [packed] if suits else [],
+        [] if suits else [packed],
     )
 
 

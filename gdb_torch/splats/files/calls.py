@@ -13,7 +13,7 @@ from ...tensors.array import ZEROS, Array, dense
 from .. import binding, calls
 from ..profiles import UNKNOWN, Profile
 from ..scene import GSPLAT_INCOMING, Input, Scene
-from ..scope import Scope, Stack
+from ..scope import Scope, Stack, Variable
 
 _MOST_ARGUMENTS = 64
 
@@ -50,13 +50,23 @@ def find(
 
 def scene(found: Snapshot, known: dict[str, Profile]) -> Scene:
     profile = found.profile if found.profile in known or len(known) == 1 else UNKNOWN
-    scope = Scope("", False, False, dict(found.arguments), profile=profile, is_saved=True)
+    variables: dict[str, Variable] = dict(found.arguments)
+    # A word that the profile has no number for, such as a new kind of camera.
+    if (found.options.keys() | found.lost) & {"camera_model", "rasterize_mode"}:
+        variables["unmodelled"] = True
+    scope = Scope(
+        "", False, False, variables, profile=profile, is_saved=True, release=found.release
+    )
     bound = binding.bind(Stack([scope], {}, None, True), known)
     bound.backward, bound.call, bound.results = found.backward, found.call, found.results
     if profile == "gsplat" and not bound.has("rows"):
         _add_colours(bound, found)
+        if bound.inputs.keys() & {"colors", "sh"}:
+            bound.others.pop("colors", None)
         given = map(found.arguments.get, GSPLAT_INCOMING)
         bound.incoming, bound.incoming_alphas = (g if isinstance(g, Array) else None for g in given)
+    if found.lost:
+        bound.notes.append(f"not saved, so not checked: {', '.join(found.lost)}")
     return bound
 
 

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import json
 import os
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Callable
 
-from ...errors import Error
+from ...errors import Error, harmless
+from ..scene import BYTE_BUFFERS, PER_GAUSSIAN, STAGES
+from .checking import BadKey, check_form, check_meaning
 
 UNKNOWN = "unknown"
+# What tells one rasterizer from another, and so does not pass to a profile of another name.
+_NOT_INHERITED: dict[str, Any] = {"signature": [], "marks": [], "calls": [], "identity": {}}
+# What a profile that extends no other may leave out of its objects.
+_LEAST: dict[str, dict[str, Any]] = {
+    "conventions": dict.fromkeys(("transposed_matrices", "normalises_quaternions", "max_alpha")),
+    "defaults": {"tile_size": 16, "scale_modifier": 1.0},
+    "names": {role: [] for role in ("count", "view", *PER_GAUSSIAN)},
+    "buffers": {buffer: [] for buffer in BYTE_BUFFERS},
+    "stages": {stage: {"function": "$"} for stage in STAGES},
+}
 
 
 @dataclass(frozen=True)
@@ -29,48 +40,112 @@ class Profile:
     calls: list[str]  # The entry points' arguments, for builds without debug info.
     modules: list[str]  # The Python packages that have it, for a replay.
     results: list[str]  # What its backward pass returns, in order.
+    identity: dict[str, Any] = field(default_factory=dict)  # What its lookalikes do not share.
 
 
 def user_folder() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "gdb-torch/profiles"
+    return Path(
+        os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "gdb-torch/profiles"
+    )
 
 
 def load(chosen: str = "") -> dict[str, Profile]:
     """The shipped profiles and the user's or, given a name or a file, just that one."""
-    files = [*sorted(Path(__file__).parent.glob("*.json")), *sorted(user_folder().glob("*.json"))]
-    by_name = {file.stem: file for file in files}
+    by_name = _files()
     if not chosen:
         return {name: _read(file, by_name) for name, file in by_name.items()}
-    file = by_name.get(chosen, Path(chosen).expanduser())
-    if not file.is_file():
+    file = by_name.get(chosen, Path(os.path.expanduser(chosen)))
+    if not os.path.isfile(file):
         raise Error(f"{chosen} is neither a file nor one of the profiles: {', '.join(by_name)}")
     return {file.stem: _read(file, by_name)}
 
 
-def _read(file: Path, by_name: dict[str, Path]) -> Profile:
+def load_usable() -> tuple[dict[str, Profile], list[str]]:
+    """All the profiles that load, and one line about each that does not."""
+    by_name, shipped = _files(), _shipped()
+    usable, problems = {}, []
+    for name, file in by_name.items():
+        try:
+            usable[name] = _read(file, by_name)
+        except Error as error:
+            problems.append(str(error))
+            if name in shipped:
+                usable[name] = _read(shipped[name], shipped)
+    return usable, problems
+
+
+def _in_folder(folder: Path) -> dict[str, Path]:
+    """Hidden files, such as macOS's ._NAME.json and an editor's locks, are not profiles."""
     try:
-        profile = Profile(file.stem, **_record(file, by_name, ()))
-        lists = (*profile.names.values(), *profile.signature, *profile.buffers.values())
-        if not all(isinstance(words, list) and all(map(str.strip, words)) for words in lists):
-            raise ValueError("names must be given as lists")
-        for stage in profile.stages.values():
-            re.compile("|".join(stage.values()))
-    except (OSError, ValueError, TypeError, KeyError, AttributeError, re.error) as error:
-        raise Error(f"the profile {file} is unusable: {error}") from None
-    return profile
+        names = sorted(os.listdir(folder))
+    except OSError:
+        return {}
+    files = (folder / name for name in names if name.endswith(".json") and name[0] != ".")
+    return {file.stem: file for file in files if not os.path.isdir(file)}
+
+
+def _shipped() -> dict[str, Path]:
+    return _in_folder(Path(__file__).parent)
+
+
+def _files() -> dict[str, Path]:
+    return {**_shipped(), **_in_folder(user_folder())}
+
+
+def _read(file: Path, by_name: dict[str, Path]) -> Profile:
+    return Profile(file.stem, **_record(file, by_name, ()))
 
 
 def _record(file: Path, by_name: dict[str, Path], children: tuple[Path, ...]) -> dict[str, Any]:
-    """A profile that `extends` another gives only what differs."""
-    record: dict[str, Any] = json.loads(file.read_bytes())
-    if "extends" not in record:
-        return record
-    parent = by_name.get(name := record.pop("extends"))
-    if parent is None or parent in (file, *children):
-        raise ValueError(f"it cannot extend {name}")
-    base = _record(parent, by_name, (file, *children))
-    merged = {k: {**base[k], **v} for k, v in record.items() if isinstance(v, dict)}
-    return {**base, "signature": [], "marks": [], "calls": [], **record, **merged}
+    """The file's keys with those that it inherits. An error names the file that is at fault."""
+    try:
+        own = json.loads(file.read_bytes())
+        check_form(own)
+        if "extends" in own:
+            parent = _parent(file, own.pop("extends"), by_name, children)
+            base = _record(parent, by_name, (file, *children))
+            if parent.stem != file.stem:
+                base = {**base, **_NOT_INHERITED}
+            elif own.keys() & {"buffers", "calls"}:
+                base = {**base, "identity": {}}
+        else:
+            base = {**_LEAST, "identity": {}}
+            for key in (each.name for each in fields(Profile)):
+                if key not in own and key not in ("name", "identity"):
+                    raise BadKey(key, 'is missing; give it, or "extends"')
+        record = {**base, **own}
+        for key, value in own.items():
+            if isinstance(value, dict):
+                record[key] = {**base.get(key, {}), **value}
+        record["stages"] = {
+            stage: {"function": "$", **patterns} for stage, patterns in record["stages"].items()
+        }
+        check_meaning(record)
+    except OSError as error:
+        raise _unusable(file, error.strerror or str(error)) from None
+    except BadKey as error:
+        raise _unusable(file, str(error)) from None
+    except (ValueError, RecursionError) as error:
+        raise _unusable(file, f"it is not JSON: {error}") from None
+    return record
+
+
+def _unusable(file: Path, problem: str) -> Error:
+    return Error(harmless(f"the profile {file} is unusable: {problem}", keep=""))
+
+
+def _parent(file: Path, name: str, by_name: dict[str, Path], children: tuple[Path, ...]) -> Path:
+    """A shipped profile, and one that names itself, extend the shipped one of that name."""
+    shipped = _shipped()
+    is_shipped = file in shipped.values()
+    parent = (shipped if is_shipped or name == file.stem else by_name).get(name)
+    if parent is None and name == file.stem:
+        parent = by_name.get(name)
+    if parent is None:
+        raise BadKey("extends", f"names {name}, which is none of: {', '.join(by_name)}")
+    if parent in (file, *children):
+        raise BadKey("extends", f"names {name}, which leads back to this profile")
+    return parent
 
 
 def parameters(call: str) -> dict[str, str]:
@@ -83,12 +158,18 @@ def variable_names(profiles: dict[str, Profile]) -> set[str]:
     return {
         name
         for profile in profiles.values()
-        for names in (*profile.names.values(), *profile.signature, *map(parameters, profile.calls))
+        for names in (
+            *profile.names.values(),
+            *profile.signature,
+            *map(parameters, profile.calls),
+            profile.identity.get("foreign_names", []),
+            profile.conventions.get("keywords", []),
+        )
         for name in names
     }
 
 
 def of_library(contains: Callable[[str], bool]) -> str | None:
     """The profile with the most marks, among those whose marks a library has."""
-    fitting = [p for p in load().values() if p.marks and all(map(contains, p.marks))]
+    fitting = [p for p in load_usable()[0].values() if p.marks and all(map(contains, p.marks))]
     return max(fitting, key=lambda profile: len(profile.marks)).name if fitting else None

@@ -9,13 +9,13 @@ from typing import Callable, Iterator
 
 from ..findings import Finding
 from ..study import Study
-from . import arguments, buffers, camera, prediction, projected, results, values
+from . import arguments, buffers, camera, others, prediction, projected, results, values
 
 Rule = Callable[[Study], Iterator[Finding]]
 
 RULES: list[Rule] = [
     function
-    for module in (arguments, values, camera, prediction, buffers, projected, results)
+    for module in (arguments, values, others, camera, prediction, buffers, projected, results)
     for name, function in vars(module).items()
     if name.startswith("check_")
 ]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from ...errors import Unavailable
 from ...tensors.array import Array
 from ..findings import Finding
+from ..profiles import UNKNOWN
 from ..scene import PER_GAUSSIAN, field_name
 from ..study import Study
 
@@ -37,7 +39,10 @@ def check_devices(study: Study) -> Iterator[Finding]:
         is_cpu = array.device == "cpu"
         yield Finding(
             "device",
-            "error",
+            # An unknown rasterizer may read its camera on the host.
+            "warning"
+            if study.scene.profile.name == UNKNOWN and role not in PER_GAUSSIAN
+            else "error",
             field_name(role),
             f"{name} is on {array.device}, but the kernels run on {running}",
             f"move it with .to('{running}')"
@@ -50,9 +55,12 @@ def check_devices(study: Study) -> Iterator[Finding]:
 def check_dtypes(study: Study) -> Iterator[Finding]:
     for role, name, array in _arrays(study):
         if array.dtype.name != "float32":
-            message = f"{name} is {array.dtype.name}, but the rasterizer reads float32"
+            severity, reader = "error", "the rasterizer reads"
+            if study.scene.profile.name == UNKNOWN:
+                severity, reader = "warning", "most rasterizers read"
+            message = f"{name} is {array.dtype.name}, but {reader} float32"
             fix = "call .float() on it, outside autocast"
-            yield Finding("dtype", "error", field_name(role), message, fix)
+            yield Finding("dtype", severity, field_name(role), message, fix)
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:
@@ -89,22 +97,36 @@ def check_shapes(study: Study) -> Iterator[Finding]:
 
 def check_sh_size(study: Study) -> Iterator[Finding]:
     scene = study.scene
-    if "sh" in scene.inputs and scene.has("sh_count", "degree"):
-        degree, found = int(scene.numbers["degree"]), int(scene.numbers["sh_count"])
-        if found < (needed := (degree + 1) ** 2):
-            yield Finding(
-                "sh-size",
-                "error",
-                "sh",
-                f"{scene.name('sh')} has shape {[scene.count, found, 3]}, but degree {degree} "
-                f"needs {[scene.count, needed, 3]}",
-                "lower the degree, or pass all the coefficients",
-                effect="colours are read from the next Gaussians' rows, and past the end",
-            )
+    is_split = "dc" in scene.inputs
+    if not (scene.has("degree") and ("sh" in scene.inputs or is_split)):
+        return
+    if "sh" in scene.inputs and not scene.has("sh_count"):
+        return
+    degree = int(scene.numbers["degree"])
+    found = int(scene.numbers["sh_count"]) if "sh" in scene.inputs else 0
+    needed = (degree + 1) ** 2 - 1 if is_split else (degree + 1) ** 2
+    if found >= needed:
+        return
+    if scene.profile.name == UNKNOWN and not is_split and found == needed - 1:
+        raise Unavailable(
+            f"the size of {scene.name('sh')}: it is enough only if this rasterizer takes the first "
+            "coefficient apart"
+        )
+    beside = f" beside {scene.name('dc')}" if is_split else ""
+    yield Finding(
+        "sh-size",
+        "error",
+        "sh",
+        f"{scene.name('sh')} has shape {[scene.count, found, 3]}, but degree {degree} "
+        f"needs {[scene.count, needed, 3]}{beside}",
+        "lower the degree, or pass all the coefficients",
+        effect="colours are read from the next Gaussians' rows, and past the end",
+    )
 
 
 def check_strides(study: Study) -> Iterator[Finding]:
-    for role, name, array in _arrays(study) if study.scene.backward else ():
+    is_inrias_kin = study.scene.profile.model in ("inria", "diff_gauss", "2dgs")
+    for role, name, array in _arrays(study) if study.scene.backward and is_inrias_kin else ():
         if role in ("scales", "rotations") and not array.is_contiguous:
             yield Finding(
                 "strides",

@@ -6,55 +6,71 @@ from typing import Iterator
 
 import numpy as np
 
+from .. import cameras
 from ..findings import Finding
 from ..study import Study, Values
 
 
-def _row_major(study: Study, role: str) -> Values:
-    matrix = study.shaped(role).astype(np.float64)
-    return matrix.T if study.scene.profile.conventions["transposed_matrices"] else matrix
-
-
-def _is_affine(matrix: Values) -> bool:
-    return bool(np.allclose(matrix[3], [0, 0, 0, 1], atol=1e-4))
+def _matrices(study: Study, role: str) -> Values:
+    """One for each camera that is finite. The others are reported as that."""
+    first = study.shaped(role)
+    is_batched = study.scene.profile.conventions.get("batched")
+    values = study.values(role)
+    if not is_batched or values.size % first.size:
+        values = first
+    matrices = values.reshape(-1, *first.shape).astype(np.float64)
+    return np.asarray(matrices[np.isfinite(matrices).all(axis=(1, 2))])
 
 
 def _transposed(study: Study, role: str, evidence: str) -> Finding:
     name = study.scene.name(role)
-    return Finding(
-        "camera-transposed",
-        "error",
-        "camera",
-        f"{name} is transposed: {evidence}",
-        f"pass {name}.T",
-    )
+    fix = f"pass {name}.mT" if study.scene.profile.conventions.get("batched") else f"pass {name}.T"
+    message = f"{name} is transposed: {evidence}"
+    return Finding("camera-transposed", "error", "camera", message, fix)
 
 
-def check_view(study: Study) -> Iterator[Finding]:
-    if not study.has("view") or not np.isfinite(view := _row_major(study, "view")).all():
+def check_singular_view(study: Study) -> Iterator[Finding]:
+    if not study.has("view"):
         return
-    singular_values = np.linalg.svd(view[:3, :3], compute_uv=False)
-    if singular_values[-1] <= 1e-6 * singular_values[0]:
+    spreads = np.linalg.svd(_matrices(study, "view")[:, :3, :3], compute_uv=False)
+    if (spreads[:, -1] <= cameras.SINGULAR * spreads[:, 0]).any():
         message = f"{study.scene.name('view')} is singular: it flattens the scene"
-        yield Finding(
-            "camera-singular", "error", "camera", message, "pass a world-to-camera matrix"
-        )
-    expects = study.scene.profile.conventions["transposed_matrices"]
-    if expects is not None and not _is_affine(view) and _is_affine(view.T):
+        fix = "pass a world-to-camera matrix"
+        yield Finding("camera-singular", "error", "camera", message, fix)
+
+
+def check_transposes(study: Study) -> Iterator[Finding]:
+    if not study.has("view"):
+        return
+    scene, projection = study.scene, None
+    if study.has("projection") and study.array("projection").numel == 16:
+        projection = next(iter(_matrices(study, "projection").tolist()), None)
+    expects = scene.profile.conventions["transposed_matrices"]
+    found = {
+        role
+        for view in _matrices(study, "view").tolist()
+        for role in cameras.find_transposed(view, projection, expects)
+    }
+    if "view" in found:
         place = "last row" if expects else "last column"
         yield _transposed(study, "view", f"this rasterizer reads the translation from the {place}")
-
-
-def check_projection(study: Study) -> Iterator[Finding]:
-    if not study.has("view", "projection"):
-        return
-    if study.scene.profile.conventions["transposed_matrices"] is None:
-        return
-    view, projection = _row_major(study, "view"), _row_major(study, "projection")
-    depth = view[2] if _is_affine(view) else view.T[2]  # A perspective matrix copies it into w.
-    if not np.allclose(projection[3], depth, atol=1e-4) and np.allclose(
-        projection.T[3], depth, atol=1e-4
-    ):
-        yield _transposed(
-            study, "projection", "its w is not the view's depth, but its transpose's is"
+    if "projection" in found:
+        evidence = "its w is not the view's depth, but its transpose's is"
+        yield _transposed(study, "projection", evidence)
+    if "either" in found:
+        yield Finding(
+            "camera-transposed",
+            "error",
+            "camera",
+            f"one of {scene.name('view')} and {scene.name('projection')} is transposed: "
+            "they agree only if they are read in opposite orders",
+            "pass both in one order; Inria's family reads the translation from the last row",
         )
+
+
+def check_intrinsics(study: Study) -> Iterator[Finding]:
+    if study.has("intrinsics") and study.scene.profile.conventions["transposed_matrices"] is False:
+        matrices = _matrices(study, "intrinsics").tolist()
+        if any(map(cameras.has_transposed_intrinsics, matrices)):
+            evidence = "this rasterizer reads the principal point from the last column"
+            yield _transposed(study, "intrinsics", evidence)

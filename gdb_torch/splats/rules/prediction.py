@@ -89,7 +89,7 @@ def check_unwritten_keys(study: Study) -> Iterator[Finding]:
 def _fates_with_opacity(part: Part) -> Values:
     fates = part.projection().fate.copy()
     if part.has("opacities"):
-        faint = part.shaped("opacities")[:, 0] < _FAINTEST
+        faint = part.shaped("opacities")[:, 0] * part.projection().dimming < _FAINTEST
         fates[(fates == model.VISIBLE) & faint] = model.TRANSPARENT
     return np.bincount(fates, minlength=len(model.FATES))
 

@@ -7,7 +7,9 @@ from typing import Iterator
 import numpy as np
 
 from ...analysis.arrays import pieces
+from ...errors import Unavailable
 from ..findings import Finding, Mask
+from ..scene import NEWEST_GSPLAT
 from ..study import Study
 from .prediction import blame
 
@@ -63,6 +65,9 @@ def check_ids(study: Study) -> Iterator[Finding]:
 def check_tiles(study: Study) -> Iterator[Finding]:
     if study.has("isect_ids") and study.scene.has("tiles"):
         tiles = int(study.scene.numbers["tiles"])
+        release = study.scene.release
+        if (release is None or release > NEWEST_GSPLAT) and not tiles & (tiles - 1):
+            raise Unavailable("the keys' tiles, whose bits depend on gsplat's release at this size")
         bits = (1 << tiles.bit_length()) - 1
         if bad := study.count_where("isect_ids", lambda keys: (keys >> 32 & bits) >= tiles):
             message = f"{bad:,} sort keys name a tile beyond the image's {tiles:,}"

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from typing import Iterator
 
-import numpy as np
-
-from ...analysis.arrays import pieces
-from ...tensors.array import Array
-from ..findings import Finding, Mask
+from ..findings import Finding
 from ..study import Study
+from .others import bad_rows, non_finite_others
 from .prediction import blame
 
 _FIELDS = {
@@ -25,21 +22,10 @@ _FIELDS = {
 }
 
 
-def _bad_rows(study: Study, array: Array) -> tuple[Mask, int]:
-    """Along the first dimension; and how many elements are bad."""
-    mask, count = np.zeros(array.shape[:1], bool), 0
-    for tile, (values,) in pieces(study.read, study.progress, array) if array.shape else ():
-        bad = ~np.isfinite(values)
-        if bad.any():
-            mask[tile[0]] |= bad.reshape(len(bad), -1).any(axis=1)
-            count += int(np.count_nonzero(bad))
-    return mask, count
-
-
 def check_results(study: Study) -> Iterator[Finding]:
     scene, upstream = study.scene, ""
     for whose, array in (("image's", scene.incoming), ("alphas'", scene.incoming_alphas)):
-        if array and (count := _bad_rows(study, array)[1]):
+        if array and (count := bad_rows(study, array)[1]):
             upstream = f"the {whose} gradient holds NaN or Inf"
             fix = "look at the loss, and at what lies between it and the image"
             message = f"{upstream} in {count:,} places as the backward pass begins"
@@ -47,8 +33,10 @@ def check_results(study: Study) -> Iterator[Finding]:
     origin = "the inputs are finite, so the kernel's arithmetic made it"
     if scene.backward and not (scene.incoming or scene.incoming_alphas):
         origin += ", or it came with the image's gradient, which was not saved"
+    if scene.results and (suspects := [name for name, _, _ in non_finite_others(study)]):
+        origin = f"it may come from the NaN or Inf in {', '.join(suspects)}"
     for name, array in scene.results.items():
-        mask, count = _bad_rows(study, array)
+        mask, count = bad_rows(study, array)
         if not count:
             continue
         finding = Finding(

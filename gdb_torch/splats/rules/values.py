@@ -47,6 +47,24 @@ def check_covariances(study: Study) -> Iterator[Finding]:
 
 
 @each_part
+def _has_symmetric_transforms(part: Part) -> bool:
+    matrices = part.shaped("transforms").reshape(-1, 3, 3)
+    return bool(np.allclose(matrices, matrices.transpose(0, 2, 1), rtol=1e-3, atol=1e-9))
+
+
+def check_transforms(study: Study) -> Iterator[Finding]:
+    """Only their nine columns tell 2DGS's transforms from covariances that were not packed."""
+    if study.has("transforms") and study.scene.count and all(_has_symmetric_transforms(study)):
+        yield Finding(
+            "shape",
+            "warning",
+            "covariances",
+            f"every matrix of {study.scene.name('transforms')} is symmetric, like a 3x3 covariance",
+            "if this is not 2DGS, pass covariances as their six upper entries",
+        )
+
+
+@each_part
 def _negative_scales(part: Part) -> tuple[int, Packed]:
     scales = part.shaped("scales")
     negative = (scales < 0) & (scales > -np.inf)
@@ -155,4 +173,5 @@ def check_huge_scales(study: Study) -> Iterator[Finding]:
         message = f"{{them}} are over {_HUGE} times as large as the whole scene"
         finding = Finding("huge-scale", "warning", "scales", message, "prune or clamp them")
         finding.effect = "each covers every tile, which can bring a viewer down"
-        yield from [finding.of(huge)] * bool(huge.any())
+        if huge.any():
+            yield finding.of(huge)
