@@ -89,6 +89,6 @@ def _from_locals(known: dict[str, Profile]) -> Scope | None:
                     variables[name] = literals[text]
                 else:
                     variables[name] = int(text) if text.isdigit() else float(text)
-        release = releases.of_source(frame.file)
+        release = releases.of_file(frame.file)
         return Scope(frame.function, False, False, variables, is_python=True, release=release)
     return None

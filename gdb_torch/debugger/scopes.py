@@ -76,12 +76,13 @@ def _stack(top: gdb.Frame, known: dict[str, Profile], in_kernel: bool) -> list[S
         variables = _variables(frame, names)
         scope = Scope(function, in_kernel, True, variables)
         if variables:
-            source = frame.function().symtab.fullname()
+            source = frame.function().symtab
+            library = source.objfile.filename or ""
             scope = replace(
                 scope,
                 passed=_passed(frame),
                 parameters=[symbol.name for symbol in frames.symbols(frame) if symbol.is_argument],
-                release=releases.of_source(source),
+                release=releases.of_file(library) or releases.of_file(source.fullname()),
             )
         found.append(scope)
     return found

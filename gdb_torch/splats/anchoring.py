@@ -87,6 +87,11 @@ class _Placer:
         if "rotations" in self._places:
             earlier = reversed(before[: self._places["rotations"]][-2:])
             self._take("scales", self._with_shape(earlier, (count, 3), (count, 2)))
+        if (self._places["means3D"], modifier) == (1, 6):
+            # Nothing was inserted here, so an input is in its usual place even with wrong rows.
+            for name, at, row in (("opacity", 3, 1), ("scales", 4, 3), ("rotations", 5, 4)):
+                if name not in self._places and self._shapes[at][1:] == (row,):
+                    self._take(name, [at])
         self._take("cov3D_precomp", self._with_shape(before[modifier:], (count, 6)))
         self._take("colors", self._with_shape(before[2:4], (count, 3)))
         self._take("background", self._with_shape(before[:1], (3,)))

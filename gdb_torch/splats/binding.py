@@ -75,7 +75,7 @@ def _other_arguments(scene: Scene, scopes: list[Scope]) -> dict[str, Array | flo
     bound = [*scene.inputs.values(), *scene.buffers.values()]
     placed = {"dL_dout_color", *GSPLAT_INCOMING, *(found.variable for found in bound)}
     for role, names in scene.profile.names.items():
-        if role not in INPUTS:
+        if role not in INPUTS and role not in PROJECTED:
             placed.update(names)
     others: dict[str, Array | float] = {}
     for name in first.parameters or first.variables:

@@ -69,7 +69,7 @@ def _footprints(part: Part) -> Values:
 
 def pixel(study: Study, x: int, y: int) -> dict[str, Any]:
     size = int(study.scene.numbers["tile_size"])
-    if study.scene.profile.conventions["max_alpha"] is None:
+    if study.scene.profile.conventions["max_alpha"] is None or study.scene.profile.model == "2dgs":
         raise Unavailable(f"the blending of {study.scene.profile.name} is not modelled; try --tile")
     if study.scene.profile.model == "gsplat" and study.scene.numbers.get("unmodelled"):
         raise Unavailable("only the blending of gsplat's usual mode is modelled; try --tile")

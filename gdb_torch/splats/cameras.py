@@ -7,6 +7,10 @@ from typing import Sequence
 Matrix = Sequence[Sequence[float]]
 
 _TOLERANCE = 1e-4
+ROW_MAJOR = (
+    "the order of the camera's matrices, since this rasterizer's is not known; they are row-major, "
+    "and Inria's family takes their transposes"
+)
 SINGULAR = 1e-6  # The ratio of the least singular value to the greatest.
 
 
@@ -62,6 +66,13 @@ def find_transposed(
         elif not found and _belong_together(turned, other):
             found += ["view", "projection"]
     return found
+
+
+def is_row_major(view: Matrix, projection: Matrix | None) -> bool:
+    """Whether the two agree, but only in the order that Inria's family does not use."""
+    if projection is None or _belong_together(transposed(view), transposed(projection)):
+        return False
+    return _belong_together(view, projection)
 
 
 def has_transposed_intrinsics(intrinsics: Matrix) -> bool:

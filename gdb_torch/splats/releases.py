@@ -1,4 +1,4 @@
-"""Finds the version of the gsplat that a source file belongs to. Standard library only."""
+"""Finds the version of the gsplat that a file belongs to. Standard library only."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 
-def of_source(path: str) -> str:
-    """The version, or nothing. Its Python and its CUDA are both below the folder of version.py."""
+def of_file(path: str) -> str:
+    """The version, or nothing. Its sources and its library are below the folder of version.py."""
     for folder in Path(path).parents:
         if folder.name != "gsplat":
             continue

@@ -230,7 +230,7 @@ class Guard:
         second = screening.for_indefinite(covariances)
         if self._pending:
             self.flush()
-        is_odd = _has_odd_camera(call) or is_odd  # Reading the camera waits for the screens too.
+        is_odd = _has_odd_camera(call, self._notices) or is_odd  # This waits for the screens too.
         is_indefinite = bool(second and second.is_bad())
         is_non_finite = screen.is_bad() and self._has_non_finite_input(call)
         if is_non_finite or is_indefinite:
@@ -290,7 +290,7 @@ def _is_capturing() -> bool:
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
-def _has_odd_camera(call: Call) -> bool:
+def _has_odd_camera(call: Call, notices: Notices) -> bool:
     """By the tests of the camera's rules. A matrix of the wrong size is left to those of shapes."""
     matrices = {}
     for role, side in (("view", 4), ("projection", 4), ("intrinsics", 3)):
@@ -303,6 +303,8 @@ def _has_odd_camera(call: Call) -> bool:
     for view in matrices.get("view", ()):
         if cameras.may_be_singular(view) or cameras.find_transposed(view, projection, expects):
             return True
+        if expects is None and cameras.is_row_major(view, projection):
+            notices.say_once(f"not checked: {cameras.ROW_MAJOR}")
     return any(map(cameras.has_transposed_intrinsics, matrices.get("intrinsics", ())))
 
 

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
-from .. import paths
+from .. import paths, ranks
+from ..errors import Error
 from .notices import BadCall, Notices, first_line, say
 from .patching import Patcher
 
@@ -114,11 +115,13 @@ class watch:
     def _save(self, found: Snapshot, read: Reader, name: str, notes: list[str]) -> str | None:
         from ..formats import snapshot
 
-        rank = f"rank-{os.environ['RANK']}-" if os.environ.get("RANK", "").isdecimal() else ""
+        with suppress(Error):  # A rank that is no number only goes unmentioned.
+            if rank := ranks.current():
+                name = f"rank-{rank.number}-{name}"
         file = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            file = _claim(self._folder / f"{rank}{name}.snapshot")
+            file = _claim(self._folder / f"{name}.snapshot")
             with paths.replacing(file) as draft:
                 snapshot.write(draft, found, read)
         except Exception as error:  # Whatever it is, the bad call must still be reported.

@@ -9,7 +9,7 @@ import re
 from typing import Any, Collection
 
 from ...tensors import dtypes
-from ..scene import BYTE_BUFFERS, INPUTS, PER_GAUSSIAN, PER_GAUSSIAN_BUFFERS, STAGES, WRITTEN_BY
+from ..scene import BYTE_BUFFERS, INPUTS, PER_GAUSSIAN, STAGES, WRITTEN_BY
 
 MODELS = ("inria", "diff_gauss", "2dgs", "gsplat")
 LARGEST_TILE = 1024
@@ -24,7 +24,7 @@ class BadKey(ValueError):
 # A form is a type, a tuple of types, a list of one form, or an object: the form of each key, with
 # "*" for any key.
 _NUMBER, _NULL = (int, float), type(None)
-_FORM: dict[str, Any] = {
+FORM: dict[str, Any] = {
     "extends": str,
     "signature": [[str]],
     "marks": [str],
@@ -65,6 +65,15 @@ _FIXED_SHAPES: dict[str, list[list[Any]]] = {
     "view": [[4, 4]],
     "projection": [[4, 4]],
     "intrinsics": [[3, 3]],
+    "position": [[3]],
+    "radii": [["count"]],
+    "depths": [["count"]],
+    "means2D": [["count", 2]],
+    "conic_opacity": [["count", 4]],
+    "tiles_touched": [["count"]],
+    "point_offsets": [["count"]],
+    "ranges": [["tiles", 2]],
+    "n_contrib": [["height", "width"]],
 }
 _MODELLED_SHAPES: dict[str, list[list[Any]]] = {
     "means": [["count", 3]],
@@ -73,7 +82,7 @@ _MODELLED_SHAPES: dict[str, list[list[Any]]] = {
 }
 
 
-def check_form(value: Any, form: Any = _FORM, key: str = "") -> None:
+def check_form(value: Any, form: Any = FORM, key: str = "") -> None:
     """Raises BadKey unless one file's keys are known and its values have the right types."""
     if isinstance(form, dict):
         if not isinstance(value, dict):
@@ -136,10 +145,12 @@ def _check_shapes(record: dict[str, Any], numbers: Collection[str]) -> None:
             _check_size(key, size, numbers)
         if role in fixed and shape not in fixed[role]:
             raise BadKey(key, f"must be {' or '.join(map(json.dumps, fixed[role]))}")
-        if role in (*PER_GAUSSIAN, *PER_GAUSSIAN_BUFFERS) and shape[:1] != ["count"]:
+        if role in PER_GAUSSIAN and shape[:1] != ["count"]:
             raise BadKey(key, 'must begin with "count"')
         if role in PER_GAUSSIAN and len(shape) < 2:
             raise BadKey(key, 'must give the size of a row, as in ["count", 1]')
+        if role == "image" and shape[1:] != ["height", "width"]:
+            raise BadKey(key, 'must be as in [3, "height", "width"]')
         if not shape:
             raise BadKey(key, "is empty")
 

@@ -6,6 +6,7 @@ from typing import Iterator
 
 import numpy as np
 
+from ...errors import Unavailable
 from .. import cameras
 from ..findings import Finding
 from ..study import Study, Values
@@ -46,11 +47,10 @@ def check_transposes(study: Study) -> Iterator[Finding]:
     if study.has("projection") and study.array("projection").numel == 16:
         projection = next(iter(_matrices(study, "projection").tolist()), None)
     expects = scene.profile.conventions["transposed_matrices"]
-    found = {
-        role
-        for view in _matrices(study, "view").tolist()
-        for role in cameras.find_transposed(view, projection, expects)
-    }
+    views = _matrices(study, "view").tolist()
+    if expects is None and any(cameras.is_row_major(view, projection) for view in views):
+        raise Unavailable(cameras.ROW_MAJOR)
+    found = {role for view in views for role in cameras.find_transposed(view, projection, expects)}
     if "view" in found:
         place = "last row" if expects else "last column"
         yield _transposed(study, "view", f"this rasterizer reads the translation from the {place}")
