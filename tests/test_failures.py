@@ -278,6 +278,7 @@ def test_a_program_without_python(libtorch_program):
     ("message", "hint"),
     [
         ("CUDA out of memory. Tried to allocate 131071.62 GiB", "another GPU"),
+        ("CUDA out of memory. Tried to allocate more than 1EB memory.", "another GPU"),
         ("numel: integer multiplication overflow", "huge splats"),
         ("CUDA error: invalid configuration argument", "no Gaussians are left"),
         ("invalid gradient at index 2 - got [0, 0, 3] but expected", "no Gaussians are left"),

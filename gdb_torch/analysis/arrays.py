@@ -26,6 +26,7 @@ def load(array: Array, read: Reader) -> NDArray[Any]:
     dtype = array.dtype
     if dtype.kind == "opaque":
         raise Unavailable(f"torch defines no numeric values for {dtype.name} elements")
+    dtypes.refuse_packed(dtype)
     values = _stored(array, read)
     if dtype.name.startswith("float8"):
         values = np.array(dtypes.float8_values(dtype.name), np.float32)[values]
@@ -38,6 +39,14 @@ def load(array: Array, read: Reader) -> NDArray[Any]:
     if array.conjugate:
         values = values.conj()
     return -values if array.negative else values
+
+
+def load_unpacked(array: Array, read: Reader) -> NDArray[Any]:
+    """As `load`, but packed float4 gets a last axis for the two numbers of each element."""
+    if array.dtype.name != dtypes.PACKED_FLOAT4:
+        return load(array, read)
+    pairs = np.array([dtypes.float4_pair(byte) for byte in range(256)], np.float32)
+    return np.asarray(pairs[_stored(array, read)[..., 0]])
 
 
 def load_run(array: Array, read: Reader, start: int, stop: int) -> NDArray[Any]:
@@ -142,7 +151,10 @@ def row_major_bytes(array: Array, read: Reader, spool: Path) -> Iterator[bytes]:
 
 
 def pieces(
-    read: Reader, progress: Callable[[str], None], *arrays: Array
+    read: Reader,
+    progress: Callable[[str], None],
+    *arrays: Array,
+    loader: Callable[[Array, Reader], NDArray[Any]] = load,
 ) -> Iterator[tuple[tuple[slice, ...], list[NDArray[Any]]]]:
     """Each tile, and the values that each array has there.
 
@@ -154,8 +166,8 @@ def pieces(
         nonlocal done
         progress(f"reading: {100 * done // arrays[0].numel}%")
         with np.errstate(all="ignore"):
-            values = [np.asarray(load(index(array, tile), read)) for array in arrays]
-        done += values[0].size
+            values = [np.asarray(loader(index(array, tile), read)) for array in arrays]
+        done += index(arrays[0], tile).numel
         return tile, values
 
     with ThreadPoolExecutor(1) as reader:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Error
+from ..tensors import dtypes
 from ..tensors.array import Array, Reader
-from .arrays import pieces
+from .arrays import load_unpacked, pieces
 
 
 def _distance(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
@@ -29,9 +30,13 @@ def compare(
     """An element differs if |a - b| > atol + rtol |b|, as in torch.isclose with equal_nan."""
     if a.shape != b.shape:
         raise Error(f"the shapes differ: {list(a.shape)} and {list(b.shape)}")
+    is_packed = a.dtype.name == b.dtype.name == dtypes.PACKED_FLOAT4
+    if not is_packed:
+        dtypes.refuse_packed(a.dtype)
+        dtypes.refuse_packed(b.dtype)
     count, largest, relative = 0, 0.0, 0.0
     worst: tuple[float, list[int], Any, Any] | None = None
-    for tile, values in pieces(read, progress, a, b):
+    for tile, values in pieces(read, progress, a, b, loader=load_unpacked):
         left, right = (np.ravel(each) for each in values)
         distance = _distance(left, right)
         size = np.abs(right.astype(np.result_type(right, np.float64)))
@@ -44,12 +49,14 @@ def compare(
             place = [
                 int(n + side.start) for n, side in zip(np.unravel_index(at, values[0].shape), tile)
             ]
+            if is_packed:
+                place.append(at % 2)  # Which of the element's two numbers.
             found = (-float(distance[at]), place, left[at].item(), right[at].item())
             worst = found if worst is None or found[:2] < worst[:2] else worst
     return {
         "equal": not count,
         "count": count,
-        "numel": a.numel,
+        "numel": 2 * a.numel if is_packed else a.numel,
         "shape": list(a.shape),
         "dtypes": [a.dtype.name, b.dtype.name],
         "rtol": rtol,

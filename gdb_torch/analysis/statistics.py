@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import Error
 from ..tensors.array import Array, Reader
-from .arrays import pieces
+from .arrays import load_unpacked, pieces
 
 Values = NDArray[Any]
 
@@ -144,12 +144,14 @@ def summarise(
         raise Error(f"there is no dimension {dim} in the shape {list(array.shape)}")
     if dim is not None and array.shape[dim] > _MOST_GROUPS:
         raise Error(f"--dim gives a line for each index, and {array.shape[dim]:,} are too many")
+    if dim is not None:
+        dim %= len(array.shape)
     dtype = np.dtype(array.dtype.name if array.dtype.kind == "int" else np.float64)
     dtype = np.dtype(np.uint8) if array.dtype.kind == "bool" else dtype
     whole, histogram = _Moments(1, dtype), _Histogram(dtype.kind != "f")
     groups = _Moments(0 if dim is None else array.shape[dim], dtype)
     first_bad: tuple[int, ...] | None = None
-    for tile, (values,) in pieces(read, progress, array):
+    for tile, (values,) in pieces(read, progress, array, loader=load_unpacked):
         values = _real(values)
         flat, is_finite = values.ravel("K"), True
         for start in range(0, flat.size, _CACHED):
@@ -173,7 +175,5 @@ def summarise(
         "histogram": histogram.record(),
     }
     if dim is not None:
-        record.update(
-            dim=dim % len(array.shape), along=[*map(groups.record, range(array.shape[dim]))]
-        )
+        record.update(dim=dim, along=[*map(groups.record, range(array.shape[dim]))])
     return record

@@ -9,7 +9,7 @@ from typing import Any, Callable
 import gdb
 
 from ..errors import Error
-from ..tensors import slicing
+from ..tensors import dtypes, slicing
 from ..tensors.array import Array
 from . import caches, calls, memory, operands, output, worker
 
@@ -59,6 +59,7 @@ def along(sizes: tuple[int, ...], dim: int) -> int:
 
 
 def _item(array: Array, *index: int) -> float:
+    dtypes.refuse_packed(array.dtype)
     element = slicing.index(array, index)
     if element.numel != 1 or array.dtype.kind == "complex":
         raise Error(f"$torch_item needs one real element, and that has shape {list(element.shape)}")

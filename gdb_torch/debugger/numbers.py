@@ -92,8 +92,9 @@ def of_value(value: gdb.Value) -> Array | None:
     if dtype is None:
         return None
     shape = shape_of(value.type)
-    if value.address is not None and (cuda.space_of(value.type) or not cuda.focus()):
-        address, space, device = place(values.address(value.address), value.type)
+    location = values.location(value)
+    if location is not None and (cuda.space_of(value.type) or not cuda.focus()):
+        address, space, device = place(values.address(location), value.type)
         return dense(address, space, dtype, shape, device)
     return dense(0, memory.held(_bytes(value)), dtype, shape, "cuda" if cuda.focus() else "cpu")
 

@@ -13,7 +13,7 @@ from ..errors import Error
 from ..tensors import dtypes, slicing
 from ..tensors.array import dense
 from ..tensors.tensor import NoTensor, Tensor, of_array
-from . import numbers, sequences, tensors, values
+from . import names, numbers, sequences, tensors, values
 from .command import Call, Option
 
 SHAPE = Option("--shape", "the sizes of raw memory, such as P,3; they may be expressions", "SIZES")
@@ -48,13 +48,19 @@ def of(call: Call, text: str | None = None) -> Tensor:
 
 def resolve(text: str, shape: str | None = None, dtype: str | None = None) -> Tensor:
     """A shape and a dtype apply to the memory that the expression names, before any slices."""
-    sizes = (
-        None
-        if shape is None
-        else [_integer(size) for size in slicing.split(shape.strip("[]"), ",")]
-    )
+    sizes = None
+    if shape is not None:
+        sizes = [_integer(size) for size in slicing.tuple_items(shape.strip("[]"))]
     kind = None if dtype is None else dtypes.parse(dtype)
     return _tensor(_Resolver(sizes, kind).operand(text.strip()), text)
+
+
+def unquoted(text: str) -> str:
+    """An operand without the quotes around it. Around a plain symbol, single ones are gdb's."""
+    text = text.strip()
+    if re.fullmatch(r""" "[^"]*" | '[^']*\]' """, text, re.VERBOSE):
+        return text[1:-1].strip()
+    return text
 
 
 def _tensor(operand: _Operand, text: str) -> Tensor:
@@ -78,13 +84,15 @@ def _item(text: str) -> Any:
     if text in ("...", "None"):
         return ... if text == "..." else None
     parts = slicing.split(text, ":")
+    if text.startswith("[") or slicing.has_comma_operator(text):
+        raise Error(f"{text} is a list of indices; an index must be an integer or a slice")
     if len(parts) == 1:
         return _integer(text)
     if re.search(r"[A-Za-z_]\w*::[A-Za-z_]", text):  # C++'s scope, if it has such a name.
         try:
             scoped = re.sub(r"(?<=\w)::(?=[A-Za-z_])", "\0", text)
             return _slice([part.replace("\0", "::") for part in slicing.split(scoped, ":")], text)
-        except gdb.error:
+        except (gdb.error, names.UnknownName):
             pass
     return _slice(parts, text)
 
@@ -101,6 +109,7 @@ class _Resolver:
         self._shape, self._dtype = shape, dtype
 
     def operand(self, text: str, is_indexed: bool = False) -> _Operand:
+        text = unquoted(text)
         parts = slicing.subscript(text)
         if parts is None:
             if not text or text.count("[") != text.count("]"):
@@ -109,16 +118,18 @@ class _Resolver:
                 )
             found = tensors.from_expression(text, lambda v: self._whole(v, text, is_indexed))
             return self.reshaped(found)
-        base, index = self.operand(parts[0], True), slicing.split(parts[1], ",")
+        base, index = self.operand(parts[0], True), slicing.tuple_items(parts[1])
         if isinstance(base, gdb.Value):
             return self.reshaped(self.classify(_element(base, index, text), is_indexed))
-        items = [_item(item) for item in (index[:-1] if index[1:] and not index[-1] else index)]
+        items = [_item(item) for item in index] or [...]
         if isinstance(base, _Pointer):
             base = self._reshaped_pointer(base, _length(items[0], parts[0]))
         return of_array(slicing.index(base.elements(), items))
 
     def _whole(self, value: gdb.Value, text: str, is_indexed: bool) -> _Operand:
         """Refusing a kernel's bare pointer leads on to the launcher's tensor of that name."""
+        if (literal := values.string_literal(value)) is not None:
+            return self.operand(literal, is_indexed)
         operand = self.classify(value, is_indexed)
         if isinstance(operand, _Pointer) and not is_indexed and self._shape is None:
             raise _NoLength(text)
@@ -244,26 +255,10 @@ def _element(container: gdb.Value, index: list[str], text: str) -> gdb.Value:
 
 def from_value(value: gdb.Value, length: int | None = None) -> Tensor:
     """For a convenience function's argument, which may also be an expression in a string."""
-    kind = values.plain_type(value.type)
-    if kind.code == gdb.TYPE_CODE_ARRAY and value.address is None and kind.target().name == "char":
-        return resolve(value.string())
     resolver = _Resolver(None if length is None else [length])
+    if (text := values.string_literal(value)) is not None:
+        return _tensor(resolver.operand(text), text)
     operand = resolver.reshaped(resolver.classify(value, False))
     if isinstance(operand, _Pointer):  # As the debugger makes of a C array too.
         raise Error('that is a pointer: add its length, or quote it, as in "array" or "p[:N]"')
     return _tensor(operand, "")
-
-
-def words(text: str) -> list[str]:
-    """Operands are parted by spaces; one with spaces outside its brackets needs quotes."""
-    parts = [part for part in slicing.split(text, " \t") if part and part != ","]
-    return [part[1:-1] if part[0] == part[-1] == '"' else part.rstrip(",") for part in parts]
-
-
-def and_file(text: str, suffixes: tuple[str, ...]) -> tuple[str, str]:
-    """An expression, and the file's name that may follow it."""
-    found = re.fullmatch(r"""(.*?\S)\s+(?:"([^"]+)"|'([^']+)'|(\S+))""", text)
-    name = found and found.group(found.lastindex or 0)
-    if found and name and (not suffixes or name.lower().endswith(suffixes)):
-        return re.sub(r'^"(.*)"$', r"\1", found.group(1)), name
-    return text, ""

@@ -6,14 +6,17 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Iterator
+from typing import Any, NamedTuple
 
 import gdb
 
 from ..errors import Error, Unavailable
+from ..failures import stacks
 from ..protocol import DENIED
+from ..tensors.pyframes import PyFrames
 from ..tensors.pyobjects import PyObjects
-from . import caches, calls, cuda, frames, memory, output, process, symbols, worker
+from ..tensors.tensor import NoTensor
+from . import caches, calls, cuda, frames, memory, output, process, registers, symbols, worker
 
 _SET_PTRACER = 0x59616D61
 
@@ -91,25 +94,81 @@ def stack(variables: bool = False) -> list[Frame]:
     return thread.frames if thread else []
 
 
-def namespaces() -> Iterator[tuple[str, dict[str, int]]]:
-    """The user's Python frames, innermost first, and then the main script's globals.
+class Namespace(NamedTuple):
+    title: str  # The name of the function, or of the module.
+    variables: dict[str, int]  # The address of each one's object, or 0 if it has no value yet.
+    is_users: bool
+    is_module: bool = False
 
-    Each has its name, and the address of each variable, or 0 for one that is plainly no tensor.
+
+def namespaces() -> list[Namespace]:
+    """In the order in which a name is looked up.
+
+    The stopped frame comes first, with its locals and then its module's globals. Each caller
+    follows in the same way, and last come the globals of the main script.
     """
-    for frame in stack(variables=True):
-        if "/gdb_torch/" not in frame.file and frame.function != "<module>":
-            yield frame.function, {name: frame.address_of(name) or 0 for name in frame.variables}
-    if runtime := symbols.address_of("_PyRuntime"):
-        yield "__main__", objects().of_main(runtime)
+    runtime = symbols.address_of("_PyRuntime")
+    if runtime is None:
+        return []
+    reader = objects()
+    running = PyFrames(memory.objects, reader)
+    found, modules = [], set()
+    for frame in running.of_thread(runtime, _pthread()):
+        if not stacks.is_gdb_torchs_python(frame.file):
+            is_users = stacks.is_users_python(frame.file)
+            found.append(Namespace(frame.function, running.locals_of(frame), is_users))
+            if frame.globals not in modules:
+                modules.add(frame.globals)
+                found.append(_module(frame.globals, is_users))
+    main = reader.main_globals(runtime)
+    if main not in modules:
+        found.append(_module(main, True))
+    return found
 
 
-def tensor_named(name: str) -> int | None:
-    """The TensorImpl of the innermost Python variable with this name."""
-    with suppress(Error, gdb.error):
-        for _, variables in namespaces() if name.isidentifier() else ():
-            if name in variables:
-                return objects().tensor_impl(variables[name])
+def _pthread() -> int:
+    """That of the selected thread or, from a kernel, of its launcher."""
+    with frames.selection_kept():
+        frames.leave_kernel()
+        return registers.thread_pointer(gdb.newest_frame())
+
+
+def _module(dictionary: int, is_users: bool) -> Namespace:
+    reader = objects()
+    variables = reader.entries(dictionary)
+    try:
+        return Namespace(reader.text(variables.get("__name__", 0)), variables, is_users, True)
+    except Unavailable:
+        return Namespace("<module>", variables, is_users, True)
+
+
+def variable(name: str) -> int | None:
+    """The address of the object that the stopped Python code means by this name, if it has one.
+
+    A library's variable counts only if it is a tensor or a number. Otherwise torch's own `result`
+    or `T` would hide the user's.
+    """
+    try:
+        visible = namespaces()
+    except Unavailable as error:
+        output.note(f"Python's variables are unavailable: {error}")
+        return None
+    for namespace in visible:
+        address = namespace.variables.get(name)
+        if address == 0 and namespace.is_users:
+            raise NoTensor(f"{name} has no value yet in {namespace.title}")
+        if address and (namespace.is_users or _is_tensor_or_number(address)):
+            return address
     return None
+
+
+def _is_tensor_or_number(address: int) -> bool:
+    reader = objects()
+    for read in (reader.tensor_impl, reader.number):
+        with suppress(Unavailable):
+            read(address)
+            return True
+    return False
 
 
 def final_exception() -> tuple[str, str] | None:

@@ -6,6 +6,7 @@ import re
 
 import gdb
 
+from ..errors import Unavailable
 from . import memory, values
 
 INTEGER = {
@@ -15,6 +16,14 @@ INTEGER = {
 # A breakpoint on a function lands after these, and they leave the argument registers alone.
 _PROLOGUE = re.compile(r"endbr64|nop|push|mov +(%rsp,%rbp|rbp,rsp)$|sub +(\$\w+,%rsp|rsp,\w+)$|stp")
 _KINDS = {"at::Tensor const&": "", "float": "f", "int": "i", "bool": "b"}
+
+
+def thread_pointer(frame: gdb.Frame) -> int:
+    """The address of the thread's control block, which glibc also uses as its pthread_t."""
+    try:
+        return values.address(frame.read_register("fs_base"))
+    except (gdb.error, ValueError):
+        raise Unavailable("this thread's own storage cannot be found") from None
 
 
 def at_entry(frame: gdb.Frame) -> bool:

@@ -8,15 +8,11 @@ from typing import Iterator
 
 import gdb
 
+from .. import libraries
 from ..binaries import Binary
 from ..errors import Unavailable
 from . import parameters
 
-# torch's own large libraries, and those that come with it.
-_LARGE = re.compile(
-    r"/lib(torch(_cpu|_cuda\w*|_python|_hip|_xpu)|triton|mkl_\w+|(scipy_)?openblas[^/]*"
-    r"|cu(blas|dnn|fft|rand|solver|sparse|pti|file)[^/]*|nccl|nv(rtc|JitLink|shmem)[^/]*)\.so[.\d]*$"
-)
 _LISTED = re.compile(r"^0x\w+ +0x\w+ +(Yes|No)(?: \(\*\))? +(.+)$", re.MULTILINE)
 
 is_reading = False
@@ -30,22 +26,18 @@ def address_of(name: str) -> int | None:
     return None
 
 
-def is_large(library: str) -> bool:
-    return bool(_LARGE.search(library))
-
-
 def unread() -> list[str]:
     """The loaded libraries whose symbols the debugger has not read."""
     listed = _LISTED.findall(gdb.execute("info sharedlibrary", to_string=True))
     return [path for state, path in listed if state == "No"]
 
 
-def read(libraries: list[str]) -> None:
+def read(paths: list[str]) -> None:
     """Read these libraries' symbols. That selects the newest frame."""
     global is_reading
-    if libraries:
+    if paths:
         # A basic regular expression over bytes: `.*` stands in for all but plain characters.
-        names = (re.sub(r"[^\w/.-]+", ".*", path, flags=re.ASCII) for path in libraries)
+        names = (re.sub(r"[^\w/.-]+", ".*", path, flags=re.ASCII) for path in paths)
         pattern = r"\|".join(f"^{name}$" for name in names)
         _forget_stale_hit()
         before, is_reading = is_reading, True
@@ -73,12 +65,8 @@ def extensions() -> Iterator[Binary]:
     """The loaded code that uses torch, apart from torch's own."""
     for objfile in gdb.objfiles():
         path = objfile.filename or ""
-        if objfile.owner is None and not is_large(path) and not is_torchs_own(path):
+        if objfile.owner is None and not (libraries.is_large(path) or libraries.is_torch(path)):
             with suppress(Unavailable):
                 binary = Binary(path)
                 if binary.uses_torch:
                     yield binary
-
-
-def is_torchs_own(path: str) -> bool:
-    return bool(re.search(r"/(lib(c10|torch|shm|caffe2)[^/]*|(func)?torch/_C[^/]*)$", path))

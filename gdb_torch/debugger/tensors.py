@@ -7,10 +7,10 @@ from typing import Callable, Iterator, TypeVar
 
 import gdb
 
-from ..errors import Unavailable
-from ..tensors import decode
+from ..errors import Error, Unavailable
+from ..tensors import decode, slicing
 from ..tensors.tensor import Absent, NotATensor, NoTensor, Tensor
-from . import cuda, frames, layouts, lazy, memory, python, this, values
+from . import cuda, frames, layouts, lazy, memory, names, python, this, values
 from .values import WrongType
 
 T = TypeVar("T")
@@ -55,29 +55,59 @@ def from_expression(expression: str, convert: Callable[[gdb.Value], T]) -> T | T
     """`evaluate`, which also knows `this` in torch's own code, and Python's variables."""
     if expression.replace(" ", "") in ("this", "*this") and frames.selected().function() is None:
         return at_impl(this.impl_address())
-    try:
-        return evaluate(expression, convert)
-    except gdb.error:
-        impl = python.tensor_named(expression)
-        if impl is None:
-            raise
-        return at_impl(impl)
+    if expression.isidentifier() and not _is_compiled_name(expression):
+        address = python.variable(expression)
+        if address is not None:
+            return _python_value(address, convert)
+    return evaluate(expression, convert)
+
+
+def _is_compiled_name(name: str) -> bool:
+    if names.is_in_scope(name):
+        return True
+    if not cuda.focus():
+        return False
+    with frames.selection_kept():
+        return any(names.is_in_scope(name) for _ in _select_each_launching_frame())
+
+
+def _python_value(address: int, convert: Callable[[gdb.Value], T]) -> T | Tensor:
+    """An integer may be an address, such as the result of data_ptr()."""
+    objects = python.objects()
+    if objects.type_name(address) == "int":
+        return convert(gdb.Value(objects.number(address)))
+    return at_impl(objects.tensor_impl(address))
 
 
 def evaluate(expression: str, convert: Callable[[gdb.Value], T]) -> T:
     """Convert an expression's value. In a kernel, the launching host frames' names are in scope."""
-    try:
-        return convert(gdb.parse_and_eval(expression))
-    except (gdb.error, WrongType):
-        if not cuda.focus():
-            raise
-        with frames.selection_kept():
-            for frame in frames.outwards(gdb.newest_frame()) if lazy.enter_host() else ():
-                if frame.function():
-                    frame.select()
-                    with suppress(gdb.error, WrongType):
-                        return convert(gdb.parse_and_eval(expression))
-        raise
+    if slicing.has_comma_operator(expression):
+        raise Error(f"{expression} is a list, where one value is needed")
+    if not cuda.focus():
+        return convert(names.evaluate(expression))
+    in_kernel = None
+    if names.are_in_scope(expression):
+        try:
+            return convert(gdb.parse_and_eval(expression))
+        except (gdb.error, WrongType) as error:
+            in_kernel = error
+    with frames.selection_kept():
+        for _ in _select_each_launching_frame():
+            with suppress(gdb.error, WrongType):
+                if names.are_in_scope(expression):
+                    return convert(gdb.parse_and_eval(expression))
+    if in_kernel:
+        raise in_kernel
+    return convert(names.evaluate(expression))
+
+
+def _select_each_launching_frame() -> Iterator[gdb.Frame]:
+    """From a kernel, the host frames that have debug info. Use it under `selection_kept`."""
+    if lazy.enter_host():
+        for frame in frames.outwards(gdb.newest_frame()):
+            if frame.function():
+                frame.select()
+                yield frame
 
 
 def in_frame(frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
@@ -94,7 +124,7 @@ def in_frame(frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
 def refuse_if_not_reached(value: gdb.Value) -> None:
     """A local whose declaration is still ahead may hold the stale address of a live tensor."""
     try:
-        frame, place = gdb.selected_frame(), value.address
+        frame, place = gdb.selected_frame(), values.location(value)
     except gdb.error:
         return
     if place is None:

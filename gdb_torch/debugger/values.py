@@ -6,6 +6,7 @@ import gdb
 
 from ..errors import Error, Unavailable
 from ..tensors.tensor import NoTensor
+from . import parameters
 
 REFERENCES = (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF)
 RECORDS = (gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_UNION)
@@ -37,6 +38,25 @@ def derives_from(kind: gdb.Type, names: tuple[str, ...]) -> bool:
     return kind.tag in names or any(derives_from(base, names) for base in bases)
 
 
+def location(value: gdb.Value) -> gdb.Value | None:
+    """`value.address`, with no effect on the program.
+
+    Asked for the address of an array that has none, such as a string in quotes, the debugger would
+    call the program's malloc and copy the array there.
+    """
+    if value.type.strip_typedefs().code != gdb.TYPE_CODE_ARRAY:
+        return value.address
+    with parameters.changed("may-call-functions", False):
+        return value.address
+
+
+def string_literal(value: gdb.Value) -> str | None:
+    """The text of a string that the user wrote, as opposed to an array in the program."""
+    kind = value.type.strip_typedefs()
+    is_text = kind.code == gdb.TYPE_CODE_ARRAY and kind.target().name == "char"
+    return value.string() if is_text and location(value) is None else None
+
+
 def present(value: gdb.Value) -> gdb.Value:
     """The value behind any reference, which must not be optimised out."""
     if value.type.strip_typedefs().code in REFERENCES:
@@ -44,7 +64,7 @@ def present(value: gdb.Value) -> gdb.Value:
             raise NoTensor("optimised out")
         value = value.referenced_value()
     # For an object in memory the question would read all of it.
-    if value.address is None and value.is_optimized_out:
+    if location(value) is None and value.is_optimized_out:
         raise NoTensor("optimised out")
     return value
 

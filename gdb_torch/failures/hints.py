@@ -14,9 +14,10 @@ _AFTER_A_FAULT = (
     r"|device-side assert"
 )
 _MEANINGS = {
-    r"Tried to allocate \d{5,}(\.\d+)? GiB|allocate \d{14,} bytes": (
-        "no scene needs that much: the size was never computed, because a kernel did not run. The "
-        'usual cause is a build for another GPU; "gdb-torch doctor MODULE" compares the two'
+    r"Tried to allocate (\d{5,}(\.\d+)? GiB|more than 1EB)|allocate \d{14,} bytes": (
+        "no program needs that much, so the size has overflowed or was never computed. In a "
+        "rasterizer the usual cause is a build for another GPU, whose kernels did not run; "
+        '"gdb-torch doctor MODULE" compares the two'
     ),
     r"numel: integer multiplication overflow|Storage size calculation overflowed": (
         "in a rasterizer this is the count of tile intersections passing 2^31, which a few huge "

@@ -6,38 +6,51 @@ import os
 import re
 from dataclasses import asdict, dataclass
 from itertools import groupby
-from typing import Any, Iterable, Sequence
+from typing import Any, Callable, Iterable, Sequence
+
+from .. import libraries
 
 CUDA, NATIVE, PYTHON = "cuda", "c++", "python"
 INTERPRETER = "interpreter"
 
-# What a frame is part of, going by its function and by its library's name. The first fit counts.
-_PLUMBING = [
-    (part, re.compile(functions), re.compile(libraries))
-    for part, functions, libraries in (
-        (INTERPRETER, r"_?Py[A-Z_]", r"(lib)?python[\d.]|python$|_ctypes\.|libffi"),
-        ("pybind11", r"pybind11::|torch::detail::wrap_pybind", r"$^"),
-        (
-            "dispatcher",
+# What a frame is part of, going by its function or by its library. The first fit counts.
+_PLUMBING: list[tuple[str, re.Pattern[str], Callable[[str], bool] | None]] = [
+    (INTERPRETER, re.compile(r"_?Py[A-Z_]"), libraries.is_interpreter),
+    ("pybind11", re.compile(r"pybind11::|torch::detail::wrap_pybind"), None),
+    (
+        "dispatcher",
+        re.compile(
             r"c10::(impl::|Dispatcher|KernelFunction|BoxedKernel|callUnboxed|TypedOperator)"
             r"|at::(_ops|redispatch|autocast)::|at::.*wrapper_|torch::(ADInplaceOrView|"
-            r"autograd::VariableType)::|torch::jit::(invokeOperator|_get_operation)",
-            r"$^",
+            r"autograd::VariableType)::|torch::jit::(invokeOperator|_get_operation)"
         ),
-        (
-            "runtime",
-            r"std::|__gnu_cxx::|__cxa|_start$|gdb_torch_on_terminate|(__wrapper)?__device_stub|__cuda|cudaLaunch|libcudart",
-            r"(libc|libm|libpthread|libstdc\+\+|libgcc_s|libgomp|libcuda\w*|ld-linux)[.-]",
+        None,
+    ),
+    (
+        "runtime",
+        re.compile(
+            r"std::|__gnu_cxx::|__cxa|_start$|gdb_torch_on_terminate|(__wrapper)?__device_stub"
+            r"|__cuda|cudaLaunch|libcudart"
         ),
-    )
+        libraries.is_runtime,
+    ),
 ]
 _FOREIGN_SOURCE = re.compile(
     r"^/usr/(include|lib)/|/include/(c\+\+|ATen|c10|torch|pybind11|cccl|crt|cub|thrust)/"
-    r"|/(cuda[^/]*|cu\d+|toolchains)/(.*/)?include/|/glm/|^/tmp/tmpxft"
+    r"|(^/(usr/local|opt)/cuda[^/]*|/cuda-?\d[\d.]*|/nvidia/\w+|/targets/\w+-linux|/toolchains)"
+    r"/(.*/)?include/|/glm/|^/tmp/tmpxft"
 )
-_TORCH = re.compile(r"lib(torch|c10|shm|caffe2|cu[a-zA-Z]+|nccl|mkl|uv)[._A-Z]")
-_RELAYS = re.compile(r"/gdb_torch/|/torch/(_ops|autograd/function|nn/modules/module)\.py$")
-_LIBRARY_PYTHON = re.compile(r"/(site|dist)-packages/|/lib/python3[^/]*/|^<frozen|/gdb_torch/")
+_RELAYS = re.compile(r"/torch/(_ops|autograd/function|nn/modules/module)\.py$")
+_LIBRARY_PYTHON = re.compile(r"/(site|dist)-packages/|/lib/python3[^/]*/|^<frozen")
+
+
+def is_gdb_torchs_python(file: str) -> bool:
+    return "/gdb_torch/" in file
+
+
+def is_users_python(file: str) -> bool:
+    """Whether the file is neither installed nor part of Python's standard library."""
+    return not (_LIBRARY_PYTHON.search(file) or is_gdb_torchs_python(file))
 
 
 @dataclass(frozen=True)
@@ -55,22 +68,21 @@ class Frame:
         """The machinery that it belongs to, or nothing for a frame worth showing."""
         if self.is_stub:
             return "runtime"
-        name = os.path.basename(self.library)
-        for part, functions, libraries in _PLUMBING if self.language != PYTHON else ():
-            if functions.match(self.function) or (name and libraries.match(name)):
+        for part, functions, holds_library in _PLUMBING if self.language != PYTHON else ():
+            if functions.match(self.function) or (holds_library and holds_library(self.library)):
                 return part
         return ""
 
     @property
     def is_users(self) -> bool:
         if self.language == PYTHON:
-            return not _LIBRARY_PYTHON.search(self.file)
+            return is_users_python(self.file)
         is_foreign = _FOREIGN_SOURCE.search(self.file) or self.is_torchs
         return not (self.plumbing or is_foreign or self.function.startswith(("at::", "c10::")))
 
     @property
     def is_torchs(self) -> bool:
-        return bool(_TORCH.match(os.path.basename(self.library)))
+        return libraries.comes_with_torch(self.library)
 
     def __str__(self) -> str:
         if self.file and not (self.plumbing and self.file.startswith(".")):
@@ -133,9 +145,13 @@ def own_frame(frames: Iterable[Frame]) -> Frame | None:
     return next((frame for frame in own if frame.file), own[0] if own else None)
 
 
+def _only_relays(frame: Frame) -> bool:
+    return is_gdb_torchs_python(frame.file) or bool(_RELAYS.search(frame.file))
+
+
 def python_frames(frames: Iterable[Frame]) -> list[Frame]:
     """The innermost Python frame, the user's that led there, and the caller of that package."""
-    python = [f for f in frames if f.language == PYTHON and not _RELAYS.search(f.file)]
+    python = [f for f in frames if f.language == PYTHON and not _only_relays(f)]
     own = [frame for frame in python if frame.is_users]
     outside = [f for f in own if os.path.dirname(f.file) != os.path.dirname(own[0].file)]
     return list(dict.fromkeys([*python[:1], *own[:1], *outside[:1]]))

@@ -69,6 +69,25 @@ def float8_values(name: str) -> tuple[float, ...]:
     return (*positive, *negative)
 
 
+PACKED_FLOAT4 = "float4_e2m1fn_x2"
+_FLOAT4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+_FLOAT4_VALUES = (*_FLOAT4_MAGNITUDES, *(-magnitude for magnitude in _FLOAT4_MAGNITUDES))
+
+
+def float4_pair(byte: int) -> tuple[float, float]:
+    """The two numbers in one element of packed float4. The first is in the low four bits."""
+    return _FLOAT4_VALUES[byte & 15], _FLOAT4_VALUES[byte >> 4]
+
+
+def refuse_packed(dtype: DType) -> None:
+    """For work that needs one number for each element."""
+    if dtype.name == PACKED_FLOAT4:
+        raise Unavailable(
+            f"each {dtype.name} element holds two numbers; print and torch-tensor-stats unpack "
+            "them, and --dtype uint8 gives the bytes"
+        )
+
+
 _KNOWN = {
     dtype.name: dtype
     for dtype in (
@@ -85,7 +104,7 @@ _KNOWN = {
         DType("complex128", 16, "complex", "d"),
         *(DType(name, 1, "float", "B") for name in _FLOAT8),
         # Two 4-bit floats to a byte. torch prints the byte's value, in floating-point style.
-        DType("float4_e2m1fn_x2", 1, "float", "B"),
+        DType(PACKED_FLOAT4, 1, "float", "B"),
         DType("qint32", 4, "opaque", "I"),
         DType("bits16", 2, "opaque", "H"),
     )

@@ -13,7 +13,7 @@ from .objects import Objects
 _TYPE, _SIZE, _NAME, _FLAGS, _KEYS = 8, 16, 24, 168, 32
 _INT, _TUPLE, _STR, _DICT, _EXCEPTION, _METATYPE = (1 << bit for bit in (24, 26, 28, 29, 30, 31))
 _MODULES_DICT = 16
-_LONGEST_TEXT, _MOST_ENTRIES = 1 << 14, 512
+_LONGEST_TEXT, _MOST_ENTRIES, _FIRST_ENTRIES = 1 << 14, 1 << 16, 512
 _PAGE = 4096
 
 
@@ -21,7 +21,7 @@ class PyObjects:
     """Every method raises Unavailable where the bytes are not the object that was expected."""
 
     def __init__(self, objects: Objects, version: tuple[int, int]) -> None:
-        self._objects, self._version = objects, version
+        self._objects, self.version = objects, version
 
     def _flags(self, address: int) -> int:
         kind = self._objects.pointer(address + _TYPE)
@@ -45,13 +45,13 @@ class PyObjects:
         width, is_compact, is_ascii = state >> 2 & 7, state & 32, state & 64
         if not is_compact or width not in (1, 2, 4) or length < 0:
             raise Unavailable(f"the string at {address:#x} is stored in an unusual way")
-        starts = (40, 56) if self._version >= (3, 12) else (48, 72)
+        starts = (40, 56) if self.version >= (3, 12) else (48, 72)
         raw = self._objects.read(address + starts[not is_ascii], min(length, _LONGEST_TEXT) * width)
         return raw.decode({1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}[width], "replace")
 
     @property
     def items_offset(self) -> int:
-        return 32 if self._version >= (3, 14) else 24
+        return 32 if self.version >= (3, 14) else 24
 
     def items(self, address: int, most: int) -> list[int]:
         """A tuple's items, if it has no more than `most`."""
@@ -69,7 +69,7 @@ class PyObjects:
         self._expect(address, _INT)
         size = self._objects.number("q", address + _SIZE)
         count, sign = abs(size), -1 if size < 0 else 1
-        if self._version >= (3, 12):
+        if self.version >= (3, 12):
             count, sign = size >> 3, 1 - (size & 3)
         if not 0 <= count <= 3:
             raise Unavailable(f"the integer at {address:#x} is too large")
@@ -109,38 +109,51 @@ class PyObjects:
                 yield from struct.unpack(f"<{count // 8}Q", self._objects.read(address, count))
                 address += count
 
-    def of_sys(self, runtime: int, name: str) -> int | None:
-        """The object `sys.NAME`, given the address of `_PyRuntime`.
+    def interpreter(self, runtime: int) -> int:
+        """The main interpreter's state, given the address of `_PyRuntime`."""
+        return self._interpreter_and_sys(runtime)[0]
 
-        The offsets on the way differ in each release, so each step is found by its look: the
-        interpreter is both the first and the main one, and `sys` is its dict with an excepthook.
+    def of_sys(self, runtime: int, name: str) -> int | None:
+        """The object `sys.NAME`."""
+        return self._interpreter_and_sys(runtime)[1].get(name)
+
+    def _interpreter_and_sys(self, runtime: int) -> tuple[int, dict[str, int]]:
+        """The offsets on the way differ in each release, so each step is found by its look.
+
+        The interpreter is both the first and the main one. `sys` is its dict with an excepthook.
         """
         words = list(self.words(runtime, 1024))
         for interpreter in (a for a, b in zip(words, words[1:]) if a == b and a > _PAGE):
             for candidate in self.words(interpreter, 8192):
-                with suppress(Unavailable):
-                    if candidate > _PAGE and self._flags(candidate) & _DICT:
-                        entries = self._entries(candidate)
+                if candidate > _PAGE and self.is_dict(candidate):
+                    with suppress(Unavailable):
+                        entries = self.entries(candidate, _FIRST_ENTRIES)
                         if "__excepthook__" in entries:
-                            return entries.get(name)
+                            return interpreter, entries
         raise Unavailable("the interpreter's sys module was not found")
 
-    def of_main(self, runtime: int) -> dict[str, int]:
-        """The global variables of the main script."""
-        main = self._entries(self.of_sys(runtime, "modules") or 0).get("__main__", 0)
-        return self._entries(self._objects.pointer(main + _MODULES_DICT))
+    def main_globals(self, runtime: int) -> int:
+        """The dict that holds the global variables of the main script."""
+        modules = self.entries(self.of_sys(runtime, "modules") or 0, _FIRST_ENTRIES)
+        return self._objects.pointer(modules.get("__main__", 0) + _MODULES_DICT)
 
-    def _entries(self, address: int) -> dict[str, int]:
-        """The first entries of a dict, where their keys are strings."""
+    def is_dict(self, address: int) -> bool:
+        try:
+            return bool(self._flags(address) & _DICT)
+        except Unavailable:
+            return False
+
+    def entries(self, address: int, most: int = _MOST_ENTRIES) -> dict[str, int]:
+        """Of the first `most` entries of a dict, those whose keys are strings."""
         self._expect(address, _DICT)
         keys = self._objects.pointer(address + _KEYS)
-        if self._version >= (3, 11):
+        if self.version >= (3, 11):
             index_bits, kind, count = struct.unpack("<9xBB13xq", self._objects.read(keys, 32))
             start, step = keys + 32 + (1 << index_bits), 2 if kind else 3
         else:
             size, count = struct.unpack("<8xq16xq", self._objects.read(keys, 40))
             start, step = keys + 40 + size * (1 if size <= 128 else 2 if size <= 1 << 15 else 4), 3
-        words = list(self.words(start, 8 * step * min(count, _MOST_ENTRIES)))
+        words = list(self.words(start, 8 * step * min(count, most)))
         found = {}
         for key, value in zip(words[step - 2 :: step], words[step - 1 :: step]):
             with suppress(Unavailable):

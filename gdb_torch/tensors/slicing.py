@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 from typing import Any, Iterator, Sequence
 
@@ -30,6 +31,32 @@ def top_level(text: str) -> Iterator[tuple[int, str]]:
 def split(text: str, separators: str) -> list[str]:
     cuts = [at for at, character in top_level(text) if character in separators]
     return [text[a + 1 : b].strip() for a, b in zip([-1, *cuts], [*cuts, len(text)])]
+
+
+def tuple_items(text: str) -> list[str]:
+    """The items of an index or a shape. As in Python, `0, 1` and `(0, 1)` and `0, 1,` are alike."""
+    text = text.strip()
+    while text.startswith("(") and [character for _, character in top_level(text)] == ["(", ")"]:
+        text = text[1:-1].strip()
+        if not text:
+            return []
+    items = split(text, ",")
+    if len(items) > 1 and not items[-1]:
+        items.pop()
+    return items
+
+
+def has_comma_operator(expression: str) -> bool:
+    """Whether C++ would drop the left side of a comma, where the user surely meant a list."""
+    # Take away, from the inside, all that may hold commas of another kind.
+    other_lists = re.compile(
+        r""" "[^"]*" | '[^']*' | \{[^{}]*\} | (?<=\w)<[^<>()]*> | (?<=\w)\s*\([^()]*\)
+           | \([^(),]*\) """,
+        re.VERBOSE,
+    )
+    while (shorter := other_lists.sub("_", expression)) != expression:
+        expression = shorter
+    return "," in expression
 
 
 def subscript(text: str) -> tuple[str, str] | None:

@@ -6,7 +6,7 @@ from typing import Sequence
 
 from ..errors import Unavailable
 from .array import Array, Reader
-from .dtypes import Number
+from .dtypes import PACKED_FLOAT4, DType, Number, float4_pair
 from .tensor import DENSE, Tensor
 
 FIRST_VALUES = 6
@@ -39,7 +39,16 @@ def summary(tensor: Tensor, read: Reader, most: int = FIRST_VALUES) -> str:
 def first_values(array: Array, read: Reader, most: int) -> str:
     count = min(most, array.numel)
     values = array.gather(read, [array.offset(position) for position in range(count)])
-    return "{" + ", ".join([*map(short, values), *["..."] * (count < array.numel)]) + "}"
+    shown = [element_text(value, array.dtype) for value in values]
+    if count < array.numel:
+        shown.append("...")
+    return "{" + ", ".join(shown) + "}"
+
+
+def element_text(value: Number, dtype: DType) -> str:
+    if dtype.name == PACKED_FLOAT4:
+        return "({:g}, {:g})".format(*float4_pair(int(value.real)))
+    return short(value)
 
 
 def short(value: Number) -> str:

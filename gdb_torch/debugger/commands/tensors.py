@@ -72,15 +72,15 @@ def _decoded(value: gdb.Value) -> Tensor | str:
 
 
 def _of_python() -> tuple[str, dict[str, Tensor | str]] | None:
-    """Of the innermost frame that has any."""
+    """Of the innermost function that has any, or else of a module."""
     reader = python.objects()
-    for function, variables in python.namespaces():
+    for namespace in sorted(python.namespaces(), key=lambda each: each.is_module):
         found: dict[str, Tensor | str] = {}
-        for name, address in sorted(variables.items()):
+        for name, address in sorted(namespace.variables.items()):
             with suppress(Error):
                 found[name] = tensors.at_impl(reader.tensor_impl(address))
         if found:
-            return f"{function} (Python)", found
+            return f"{namespace.title} (Python)", found
     return None
 
 

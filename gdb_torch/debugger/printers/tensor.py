@@ -11,9 +11,9 @@ from typing import Any, Iterator
 import gdb
 
 from ...errors import Error
-from ...tensors import slicing
+from ...tensors import dtypes, slicing
 from ...tensors.array import Array
-from ...tensors.summary import FIRST_VALUES, first_values, short, summary
+from ...tensors.summary import FIRST_VALUES, element_text, first_values, short, summary
 from ...tensors.tensor import Tensor, of_array
 from .. import memory, numbers, output, tensors, values
 from .kinds import Kind, View, most_elements
@@ -89,6 +89,8 @@ def _children(array: Array, start: int, owner: list[int] | None) -> Iterator[tup
 
 
 def _number(value: complex, array: Array) -> Any:
+    if array.dtype.name == dtypes.PACKED_FLOAT4:
+        return element_text(value, array.dtype)
     if isinstance(value, float) and array.dtype.size <= 4:
         return gdb.Value(struct.pack("<f", value), gdb.lookup_type("float"))
     return short(value) if isinstance(value, complex) else gdb.Value(value)

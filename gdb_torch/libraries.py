@@ -1,0 +1,58 @@
+"""Which loaded files belong to torch, to Python or to the system, going by their exact names.
+
+Anything else is the user's, however similar its name: libtorch_scatter.so, or libcuda_ops.so.
+"""
+
+from __future__ import annotations
+
+import re
+
+
+def _named(stems: str) -> re.Pattern[str]:
+    """A wheel may add a hash to the name of a library that it bundles."""
+    return re.compile(rf"(^|/)lib({stems})(-[\da-f]{{8}}|-[\d.]+)?\.so[.\d]*$")
+
+
+_TORCH_LARGE = r"torch(_cpu|_cuda(_cpp|_cu|_linalg)?|_python|_hip|_xpu)"
+_TORCH_SMALL = r"torch(_global_deps|_nvshmem)?|c10(_cuda|_hip|_xpu)?|shm|caffe2_nvrtc"
+_MATHS = (
+    r"cu(blas(Lt)?|dnn(_[a-z_]+)?|fftw?|rand|solver(Mg)?|sparse(Lt)?|pti|file(_rdma)?)"
+    r"|nccl|nvrtc(-builtins)?|nvJitLink|nvshmem_\w+|mkl_\w+"
+)
+_TORCH = _named(f"{_TORCH_LARGE}|{_TORCH_SMALL}")
+_TORCH_MODULE = re.compile(r"/(func)?torch/_C[^/]*$")
+_DEPENDENCY = _named(f"{_MATHS}|uv")
+_LARGE = _named(rf"{_TORCH_LARGE}|{_MATHS}|triton|(scipy_)?openblas[^/]*")
+_RUNTIME = _named(r"c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger")
+_LINKER = re.compile(r"(^|/)ld-(linux[^/]*|[\d.]+\.so)$")
+_INTERPRETER = re.compile(r"(^|/)(python[\d.]*[dmt]*|_ctypes\.[^/]*)$")
+_INTERPRETER_LIBRARY = _named(r"python[\d.]+[dmt]*|ffi")
+
+
+def is_torch(path: str) -> bool:
+    return bool(_TORCH.search(path) or _TORCH_MODULE.search(path))
+
+
+def comes_with_torch(path: str) -> bool:
+    """Whether it is one of torch's libraries, or a maths or communication library that they use."""
+    return is_torch(path) or bool(_DEPENDENCY.search(path))
+
+
+def is_large(path: str) -> bool:
+    """Whether it is one of those whose symbols take the debugger long to read."""
+    return bool(_LARGE.search(path))
+
+
+def is_runtime(path: str) -> bool:
+    """Whether it is the runtime of C, C++, OpenMP or CUDA, or the dynamic linker."""
+    return bool(_RUNTIME.search(path) or _LINKER.search(path))
+
+
+def is_interpreter(path: str) -> bool:
+    """Whether it is Python itself, or what ctypes passes a call through."""
+    return bool(_INTERPRETER.search(path) or _INTERPRETER_LIBRARY.search(path))
+
+
+def is_system(path: str) -> bool:
+    """Whether it is a runtime, Python, or one of Python's standard modules."""
+    return is_runtime(path) or is_interpreter(path) or "/lib-dynload/" in path

@@ -1,0 +1,128 @@
+"""The variables of CPython's running frames, read from bytes, for Python 3.8 to 3.14."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Iterator, NamedTuple
+
+from ..errors import Unavailable
+from .objects import Objects
+from .pyobjects import PyObjects
+
+
+class _Offsets(NamedTuple):
+    frame: tuple[int, ...]  # The pointers that lead from a thread's state to its newest frame.
+    # In a frame. Its `f_locals` always follows its globals and builtins.
+    caller: int
+    code: int
+    globals: int
+    locals: int
+    slots: int  # 0 where they begin at the last member of the frame's class.
+    # In a code object. The function's name follows its file's.
+    slot_names: tuple[int, ...]
+    file: int
+
+
+_FRAME_OBJECT = _Offsets((24,), 24, 32, 48, 56, 0, (72, 88, 80), 104)
+_OFFSETS = {
+    (3, 10): _FRAME_OBJECT,
+    (3, 11): _Offsets((56, 8), 48, 32, 8, 24, 72, (96,), 112),
+    (3, 12): _Offsets((56, 0), 8, 0, 24, 40, 72, (96,), 112),
+    (3, 13): _Offsets((72,), 8, 0, 24, 40, 72, (96,), 112),
+    (3, 14): _Offsets((72,), 8, 0, 24, 40, 80, (96,), 112),
+}
+_NEXT_THREAD, _INTERPRETER, _THREAD_STATE_BYTES = 8, 16, 256
+_TYPE, _BASIC_SIZE, _CELL_CONTENT = 8, 32, 16
+_TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its references.
+_MOST_THREADS, _MOST_FRAMES, _MOST_SLOTS = 4096, 2000, 1 << 14
+
+
+@dataclass(frozen=True)
+class PyFrame:
+    address: int
+    function: str
+    file: str
+    globals: int  # The address of the dict.
+
+
+class PyFrames:
+    """Every method raises Unavailable where the bytes are not the object that was expected."""
+
+    def __init__(self, memory: Objects, objects: PyObjects) -> None:
+        if objects.version not in _OFFSETS:
+            raise Unavailable("the frames of Python {}.{} are not known".format(*objects.version))
+        self._memory, self._objects, self._at = memory, objects, _OFFSETS[objects.version]
+
+    def of_thread(self, runtime: int, pthread: int) -> list[PyFrame]:
+        """Innermost first. `runtime` is the address of `_PyRuntime`, and `pthread` a pthread_t."""
+        for state in self._thread_states(runtime):
+            if pthread in self._objects.words(state, _THREAD_STATE_BYTES):
+                return list(self._frames(state))
+        return []
+
+    def _thread_states(self, runtime: int) -> Iterator[int]:
+        """The head of the list is the interpreter's first member that points back to it."""
+        interpreter = self._objects.interpreter(runtime)
+        members = self._objects.words(interpreter, 8192)
+        state = next((word for word in members if self._belongs_to(word, interpreter)), 0)
+        for _ in range(_MOST_THREADS):
+            if not self._belongs_to(state, interpreter):
+                return
+            yield state
+            state = self._memory.pointer(state + _NEXT_THREAD)
+
+    def _belongs_to(self, state: int, interpreter: int) -> bool:
+        words = list(self._objects.words(state, _INTERPRETER + 8)) if state >> 16 else []
+        return words[2:] == [interpreter]
+
+    def _frames(self, state: int) -> Iterator[PyFrame]:
+        frame = state
+        for offset in self._at.frame:
+            frame = self._memory.pointer(frame + offset)
+        for _ in range(_MOST_FRAMES):
+            if not frame:
+                return
+            code = self._reference(frame + self._at.code)
+            if self._objects.type_name(code) == "code":
+                file = self._objects.text(self._memory.pointer(code + self._at.file))
+                name = self._objects.text(self._memory.pointer(code + self._at.file + 8))
+                if file not in ("<shim>", "__init__"):  # The interpreter's own, with no variables.
+                    yield PyFrame(frame, name, file, self._memory.pointer(frame + self._at.globals))
+            frame = self._memory.pointer(frame + self._at.caller)
+
+    def _reference(self, address: int) -> int:
+        return self._memory.pointer(address) & ~_TAG_BITS
+
+    def locals_of(self, frame: PyFrame) -> dict[str, int]:
+        """The address of each local and closure variable, or 0 for one that has no value yet."""
+        found: dict[str, int] = {}
+        namespace = self._memory.pointer(frame.address + self._at.locals)
+        if namespace not in (0, frame.globals) and self._objects.is_dict(namespace):
+            found.update(self._objects.entries(namespace))  # A class's body, or code under exec.
+        start = frame.address + self._slots_offset(frame)
+        for index, name in enumerate(self._slot_names(frame)):
+            value = self._reference(start + 8 * index)
+            if self._is_cell(value):
+                value = self._memory.pointer(value + _CELL_CONTENT)
+            # At the top of a module, an empty slot belongs to a comprehension that is not running.
+            if value or namespace != frame.globals:
+                found[name] = value
+        return found
+
+    def _slots_offset(self, frame: PyFrame) -> int:
+        if self._at.slots:
+            return self._at.slots
+        frame_class = self._memory.pointer(frame.address + _TYPE)
+        return self._memory.pointer(frame_class + _BASIC_SIZE) - 8
+
+    def _slot_names(self, frame: PyFrame) -> Iterator[str]:
+        code = self._reference(frame.address + self._at.code)
+        for offset in self._at.slot_names:
+            names = self._objects.items(self._memory.pointer(code + offset), _MOST_SLOTS)
+            yield from map(self._objects.text, names)
+
+    def _is_cell(self, address: int) -> bool:
+        try:
+            return bool(address) and self._objects.type_name(address) == "cell"
+        except Unavailable:
+            return False
