@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import select
+import signal
 import struct
 from typing import Any
 
@@ -17,6 +18,10 @@ _SIZES = struct.Struct("<IQ")
 
 DENIED = "the system does not let gdb-torch's worker read the process"  # An answer with a remedy.
 STUCK, BLIND = b"SD"  # From analysis.hang: nothing has moved; it may not look.
+
+# The signals that `gdb-torch run` passes on, and the marks that cli.witness adds to their numbers.
+FORWARDED_SIGNALS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+SENT_TO_GROUP, SENT_TO_ALL = 0x40, 0x80
 
 
 class Channel:

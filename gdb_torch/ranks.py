@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import socket
+from pathlib import Path
 from typing import NamedTuple
 
+from . import procfs
 from .errors import Error
 
 # For each launcher, the variable with the rank and those with the job's size. A launcher may run
@@ -43,3 +46,38 @@ def _number(variable: str) -> int:
     if not text.isdecimal():
         raise Error(f"{variable} must be a whole number, not {text!a}")
     return int(text)
+
+
+def claim_attempt(reports: Path) -> int:
+    """How many times torchrun has restarted the job. Call it once, as the rank starts.
+
+    torchrun's own count rises only on the machine where a rank failed, yet every machine starts its
+    ranks again. So each start leaves a mark in the folder of reports, and the marks are counted.
+    """
+    counted = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
+    attempt = int(counted) if counted.isdecimal() else 0
+    agent = _torchrun()
+    if agent is None:
+        return attempt
+    local_rank = os.environ.get("LOCAL_RANK", "0")
+    slot = f"{socket.gethostname()}-{agent}-{procfs.start_time(agent)}-{local_rank}"
+    while True:
+        mark = reports / ".starts" / f"{slot}-{attempt}"
+        try:
+            mark.parent.mkdir(exist_ok=True)
+            mark.touch(exist_ok=False)
+        except FileExistsError:
+            attempt += 1
+        else:
+            return attempt
+
+
+def _torchrun() -> int | None:
+    """The nearest ancestor that is not itself one of torchrun's ranks."""
+    variable = "TORCHELASTIC_RUN_ID"
+    if variable not in os.environ:
+        return None
+    pid = os.getppid()
+    while variable in procfs.environment(pid):
+        pid = int(procfs.status(pid).get("PPid", 0))
+    return pid

@@ -1,5 +1,6 @@
 """Case C6 and other failures on a real GPU, and children under cuda-gdb."""
 
+import subprocess
 import sys
 
 import pytest
@@ -85,3 +86,40 @@ def test_attach_reads_device_tensors_and_can_come_again():
             output = succeed(*GDB_TORCH, "attach", "--batch", *commands, process.pid, timeout=60)
             assert "tensor([0, 1, 2], device='cuda:0')" in output and "is running" not in output
         assert process.communicate("\n", timeout=60)[0] == "True\n[0, 2, 4]\n"
+
+
+@pytest.mark.parametrize("commands", [[], ["torch-why"]])
+def test_attach_explains_a_faulted_kernel_once_and_leaves_cleanly(monkeypatch, commands):
+    monkeypatch.setenv("CUDA_DEVICE_WAITS_ON_EXCEPTION", "1")
+    script = "import torch; t = torch.ones(3).cuda(); t[t.long() + 9].sum().item()"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as process:
+        try:
+            assert b"Assertion" in process.stderr.readline()
+            finished = run(*GDB_TORCH, "attach", "--batch", *ex(*commands), process.pid)
+        finally:
+            process.kill()
+    assert finished.stdout.count("error: device assert") == 1, finished.stdout
+    assert "SIGSEGV" not in finished.stdout and finished.returncode == 1
+
+
+def test_a_job_on_the_gpu_gets_its_signal_and_keeps_its_output():
+    script = """
+        import os, signal, sys, torch
+        t = torch.ones(3).cuda()
+        signal.signal(signal.SIGTERM, lambda *_: (print(t.sum().item()), sys.exit(42)))
+        os.kill(os.getppid(), signal.SIGTERM)
+        while True:
+            t.mul_(1)
+    """
+    finished = on_gpu(script=script, stderr=subprocess.PIPE)
+    assert (finished.stdout, finished.returncode) == ("3.0\n", 42)
+
+
+def test_python_names_and_quoted_operands_at_a_fault(tmp_path):
+    (tmp_path / "index.py").write_text(
+        "import torch\ndef work(T, index, step):\n    T[index]\n"
+        "work(torch.arange(3.0).cuda(), torch.tensor([1, 9]).cuda(), 1)\n"
+    )
+    commands = ex("torch-tensor-repr index[step]", 'print $torch_max("T[:2]")')
+    output = on_gpu(*commands, script=tmp_path / "index.py").stdout
+    assert "tensor(9, device='cuda:0')" in output and "$1 = 1\n" in output

@@ -1,6 +1,7 @@
 """Cases C4 and C5 across ranks: real torchrun and gloo, on loopback."""
 
 import json
+import os
 import random
 import socket
 import subprocess
@@ -129,3 +130,60 @@ def test_a_damaged_report_gets_one_line(tmp_path):
             assert str(file) in str(error)
         else:
             assert "\x1b" not in job.text() and json.dumps(job.to_json())
+
+
+def without_launcher(**variables):
+    names = ("RANK", "WORLD_SIZE", "SLURM_", "TORCHELASTIC_", "OMPI_", "PMI_")
+    return {**{n: v for n, v in os.environ.items() if not n.startswith(names)}, **variables}
+
+
+def test_slurms_rank_counts_for_every_option(tmp_path):
+    env = without_launcher(SLURM_PROCID="2", SLURM_NTASKS="8", SLURM_STEP_NUM_TASKS="4")
+    options = ["--report", tmp_path, "--syscalls", tmp_path / "log", "--interactive-rank", "2"]
+    finished = debug(*options, "-b", "getppid", script="import os; os.getppid()", env=env)
+    assert "Breakpoint 1," in finished.stdout and (tmp_path / "log.2").exists()
+    assert json.loads((tmp_path / "rank-2.json").read_text())["world_size"] == 4
+
+
+@pytest.mark.parametrize(
+    ("variables", "wanted"),
+    [
+        ("RANK=5 WORLD_SIZE=8 SLURM_PROCID=1 SLURM_NTASKS=2", (5, 8)),
+        ("RANK=5 SLURM_PROCID=5 SLURM_NTASKS=8", (5, 8)),
+        ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 SLURM_PROCID=0", (3, 4)),
+        ("ENVIRONMENT=BATCH SLURM_PROCID=0 SLURM_NTASKS=8", None),
+        ("ENVIRONMENT=BATCH SLURM_PROCID=1 SLURM_NTASKS=8 SLURM_STEP_ID=0", (1, 8)),
+        ("RANK=-1", (0, 1)),
+    ],
+)
+def test_the_rank_comes_from_the_innermost_launcher(monkeypatch, variables, wanted):
+    from gdb_torch import ranks
+
+    given = dict(pair.split("=") for pair in variables.split())
+    monkeypatch.setattr(os, "environ", without_launcher(**given))
+    assert ranks.current() == wanted
+
+
+def test_a_restart_counts_on_a_machine_where_torchrun_does_not_count_it(tmp_path):
+    """The test stands for each machine's torchrun, of which only the second saw a rank fail."""
+    for attempt, script in enumerate(["raise KeyError('first attempt')", "pass"]):
+        for rank, count in enumerate([0, attempt]):
+            env = without_launcher(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+            env.update(TORCHELASTIC_RUN_ID="job", TORCHELASTIC_RESTART_COUNT=str(count))
+            debug("--report", tmp_path, script=script, env=env)
+    assert [rank["state"] for rank in report(tmp_path)[2]["ranks"]] == ["failed", "failed"]
+    assert report(tmp_path / "restart-1")[0] == 0
+
+
+def test_watching_for_a_hang_prints_nothing_in_a_busy_program():
+    script = """
+        import time
+        def churn(n):
+            kind = type("Passing", (), {})
+            value, text = kind(), str(n) * 50
+        for n in range(10**9):
+            churn(n)
+            if time.process_time() > 4: break
+    """
+    finished = debug("--hang-after", "2", script=script, stderr=subprocess.PIPE)
+    assert finished.returncode == 0 and "Failed" not in finished.stderr + finished.stdout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from ..errors import Unavailable
@@ -16,6 +17,8 @@ def threads(pid: int, core: str = "", program: str = "", variables: bool = False
         from pystack import engine
     except ImportError:
         raise Unavailable('that needs pystack: run "pip install pystack" for the worker') from None
+    # pystack logs what it cannot read, which is routine in a process that is running.
+    logging.getLogger("pystack").setLevel(logging.CRITICAL + 1)
     try:
         if core:
             off = engine.NativeReportingMode.OFF

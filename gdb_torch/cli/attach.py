@@ -35,8 +35,11 @@ def execute(options: argparse.Namespace) -> int:
         raise Error(f"cannot attach to {options.pid}: {cause}")
     resume = bool(options.breakpoints or options.catches)
     plan = replace(launch.plan_from(options), attach=options.pid, resume=resume)
-    started = program.Program([os.readlink(f"/proc/{options.pid}/exe")])
-    uses_gpu = "/libcuda.so" in Path(f"/proc/{options.pid}/maps").read_text(errors="replace")
+    try:
+        started = program.Program([os.readlink(f"/proc/{options.pid}/exe")])
+        uses_gpu = "/libcuda.so" in Path(f"/proc/{options.pid}/maps").read_text(errors="replace")
+    except (FileNotFoundError, ProcessLookupError):
+        raise Error(f"cannot attach to {options.pid}: it has exited") from None
     debugger = debuggers.choose(options.debugger, may_use_gpu=uses_gpu or resume)
     launch.become(debugger, plan, started, program.original_environment(), [])
 

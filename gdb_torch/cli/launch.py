@@ -125,8 +125,11 @@ def become(
     if plan.attach and debuggers.is_cuda_gdb(debugger):  # See debugger/attaching.py.
         commands += [f"attach {plan.attach}", f"{module('attaching')}.after_command()"]
         is_batch = False
+    early = []
+    if "--args" in rest:  # Until the session begins. The debugger's handler would give status 0.
+        early = ["-iex", "python import signal; signal.signal(15, signal.SIG_DFL); del signal"]
     arguments = [
-        *(debugger, "-q", *["-batch"] * is_batch, *debuggers.OWN_PYTHON),
+        *(debugger, "-q", *["-batch"] * is_batch, *debuggers.OWN_PYTHON, *early),
         *("-iex", f"python import runpy; runpy.run_path({loader}); del runpy"),
         *(
             word

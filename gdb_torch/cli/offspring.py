@@ -14,6 +14,7 @@ import fcntl
 import json
 import os
 import shlex
+import signal
 import sys
 import tempfile
 import time
@@ -53,6 +54,8 @@ def prepare(
 
 
 def main() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C must draw no traceback of ours.
     role, *arguments = sys.argv[1:]
     if role == "restore":
         _restore(Path(arguments[0]), arguments[1:])
@@ -63,8 +66,9 @@ def main() -> None:
         return program.become(rest, program.original_environment()) if role == "restart" else None
     plan = Plan.from_json(first["plan"])
     if role != "restart":
+        pid, *rest = rest
         is_worker = role == "fork" or any("from multiprocessing." in word for word in rest)
-        plan = replace(plan, attach=os.getppid(), resume=True, is_worker=is_worker)
+        plan = replace(plan, attach=int(pid), resume=True, is_worker=is_worker)
         return _attach(debugger, plan, first)
     saved = Path(shared, f"child-{os.getpid()}.json")
     streams = {number: os.dup(number) for number in (0, 1, 2)}
@@ -86,12 +90,16 @@ def _restore(saved: Path, command: list[str]) -> NoReturn:
 
 def _attach(debugger: str, plan: Plan, first: dict[str, Any]) -> None:
     """Returns once the debugger holds the process."""
+    try:
+        python = os.readlink(f"/proc/{plan.attach}/exe")
+    except (FileNotFoundError, ProcessLookupError):  # Its parent has killed it meanwhile.
+        return
     helper = os.fork()
     if not helper:
         os.setpgid(0, 0)  # Signals for the program are not for it.
         with suppress(OSError):
             os.chdir(f"/proc/{plan.first_debugger}/cwd")
-        _become(debugger, plan, first, os.readlink(f"/proc/{plan.attach}/exe"), [])
+        _become(debugger, plan, first, python, [])
     held = Path(plan.shared, f"told-process-{plan.attach}")
     while held.parent.exists() and not held.exists() and not os.waitpid(helper, os.WNOHANG)[0]:
         time.sleep(0.01)
@@ -102,10 +110,12 @@ def _become(
 ) -> NoReturn:
     from . import launch
 
-    for number in (0, 1, 2):  # The child's own may be pipes that its parent reads.
-        path = (
-            f"/proc/{plan.first_debugger}/fd/{number}" if number or not plan.batch else os.devnull
-        )
+    streams = [  # The child's own may be pipes that its parent reads.
+        os.devnull if plan.batch else f"/proc/{plan.first_debugger}/fd/0",
+        f"{plan.shared}/stdout",
+        f"/proc/{plan.first_debugger}/fd/2",
+    ]
+    for number, path in enumerate(streams):
         with suppress(OSError):
             os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)
     environment = {**first["environment"], "SHELL": "/bin/sh"}

@@ -14,8 +14,9 @@ import math
 import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 
-from .. import debuggers
+from .. import debuggers, ranks
 from ..errors import Error
 from . import dumping, launch, torchrun
 
@@ -102,12 +103,16 @@ def execute(options: argparse.Namespace) -> int:
         torchrun.start(
             command, [*own, "--debugger", debugger, *["--report", report] * bool(report)]
         )
+    rank = ranks.current()
+    if report and (attempt := ranks.claim_attempt(Path(report))):
+        report = os.path.join(report, f"restart-{attempt}")
+        os.makedirs(report, exist_ok=True)
     plan = replace(launch.plan_from(options), report=report, hang_after=options.hang_after or 0)
     if options.syscalls:
-        suffix = f".{os.environ['RANK']}" if "RANK" in os.environ else ""
+        suffix = f".{rank.number}" if rank else ""
         plan = replace(plan, syscalls=os.path.abspath(options.syscalls) + suffix)
         open(plan.syscalls, "w").close()
-    if options.interactive_rank not in (None, int(os.environ.get("RANK", 0))):
+    if options.interactive_rank not in (None, rank.number if rank else 0):
         plan = replace(plan, batch=True, breakpoints=[], catches=[], commands=[])
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     synchronous = options.synchronous and not options.watch  # A watch stops before the fault.

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from typing import Callable
 
 import gdb
 
+from .. import procfs
 from ..plan import Plan
 from . import background, cuda, lazy, parameters
 
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS, _DYING_SECONDS, _POLL_SECONDS = 60, 1, 0.02
 _ADVICE = 'In a container, add --cap-add=SYS_PTRACE; or start the program with "gdb-torch run"'
 
 # The launcher gives cuda-gdb "attach" as a command of its own, and then has it call this.
@@ -26,8 +28,20 @@ def attach(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], 
         with parameters.changed("suppress-cli-notifications", plan.is_childs):
             gdb.execute(f"attach {plan.attach}", to_string=plan.is_childs)
     except gdb.error as error:
-        return on_failure(f"{error} {_ADVICE}")
+        return on_failure(_cause(plan, str(error)))
     on_done()
+
+
+def has_died(pid: int) -> bool:
+    """After an error. A process that is being killed takes a moment to show as ended."""
+    deadline = time.monotonic() + _DYING_SECONDS
+    while not procfs.has_ended(pid) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return procfs.has_ended(pid)
+
+
+def _cause(plan: Plan, complaint: str) -> str:
+    return "it has exited" if has_died(plan.attach) else f"{complaint} {_ADVICE}"
 
 
 def _await(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], None]) -> None:
@@ -49,13 +63,18 @@ def _await(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], 
             return
         threads = gdb.selected_inferior().threads()
         if not threads:
-            conclude(lambda: on_failure(f"the debugger was refused. {_ADVICE}"))
+            conclude(lambda: on_failure(_cause(plan, "the debugger was refused.")))
         elif not any(thread.is_running() for thread in threads):
             conclude(on_done)
 
     def stopped(_event: object) -> None:
         if not concluded.is_set():
             gdb.post_event(look)
+
+    def command_returned() -> None:
+        # Not before now: the debugger crashes if it quits while a posted event is waiting.
+        look()
+        gdb.events.stop.connect(stopped)
 
     def give_up() -> None:
         conclude(lambda: on_failure("its CUDA driver does not answer; try --debugger gdb"))
@@ -69,6 +88,5 @@ def _await(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], 
         for setting in ("prompt", "height 0", "width 0", "confirm off"):
             gdb.execute(f"set {setting}")
     background.start(wait)
-    gdb.events.stop.connect(stopped)
     gdb.events.before_prompt.connect(look)
-    after_command = look
+    after_command = command_returned

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import signal
 import threading
-from typing import Callable
+from contextlib import contextmanager
+from typing import Callable, Iterator
+
+
+@contextmanager
+def signals_blocked() -> Iterator[None]:
+    """A thread or a process that starts in this block begins with every signal blocked."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def start(work: Callable[[], None]) -> None:
     """The debugger's own signals must reach its main thread, so the new one blocks them."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    threading.Thread(target=work, daemon=True).start()
-    signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    with signals_blocked():
+        threading.Thread(target=work, daemon=True).start()

@@ -7,15 +7,12 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Callable
 
 import gdb
 
 from ..failures.failure import Failure
 from ..failures.threads import Thread
-from . import caches, family, interludes, parameters
-
-is_interrupted_on_request: Callable[[], bool] = lambda: False  # noqa: E731
+from . import caches, family, parameters
 
 
 def failures() -> list[Failure]:
@@ -64,23 +61,6 @@ def outcome() -> int | None:
     return next(iter(family.heard("outcome")), None)
 
 
-def _is_for_another() -> bool:
-    """Ctrl-C reaches a whole group of processes. The youngest that is no worker stops for it."""
-    own = family.own
-    for member in family.others():
-        with suppress(OSError):
-            is_younger = own and member.since > own.since and not member.is_worker
-            if own and is_younger and os.getpgid(member.pid) == os.getpgid(own.pid):
-                return True
-    return False
-
-
-def _stopped(event: gdb.StopEvent) -> None:
-    is_ctrl_c = getattr(event, "stop_signal", "") == "SIGINT" and not is_interrupted_on_request()
-    if is_ctrl_c and _is_for_another():
-        interludes.begin()
-
-
 def _resumed() -> None:
     pid = gdb.selected_inferior().pid
     if not family.own or family.own.pid != pid:
@@ -88,6 +68,4 @@ def _resumed() -> None:
 
 
 def follow() -> None:
-    """Call this before the session listens for stops."""
-    gdb.events.stop.connect(_stopped)
     caches.on_resume(_resumed)

@@ -8,6 +8,11 @@ import gdb
 
 
 def before(command: str, function: Callable[[], None]) -> None:
-    """The function must be at the top of its module."""
+    """The function must be at the top of its module. The user's own hook runs after it."""
     call = f"python __import__('sys').modules['{function.__module__}'].{function.__name__}()"
-    gdb.execute(f"define hook-{command}\n{call}\nend")
+    hook = f"hook-{command}"
+    existing = []
+    if hook in gdb.execute(f"complete {hook}", to_string=True).splitlines():
+        existing = gdb.execute(f"show user {hook}", to_string=True).rstrip().splitlines()[1:]
+    if call not in map(str.strip, existing):
+        gdb.execute("\n".join([f"define {hook}", call, *existing, "end"]))

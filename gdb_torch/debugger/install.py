@@ -11,6 +11,7 @@ from . import (
     commands,
     functions,
     hints,
+    interludes,
     launches,
     lazy,
     printers,
@@ -38,6 +39,7 @@ def install() -> None:
         _allow_any_path()
         settings.register()
         caches.register()
+        interludes.register()
         printers.register()
         xmethods.register()
         worker.register()

@@ -10,12 +10,23 @@ from typing import Callable
 import gdb
 
 _chores: list[Callable[[], None]] = []
+_resume = "continue"
 _is_settling = False
 
+# The session's judge of a stop for a signal, which begins an interlude if it is not for the user.
+judge_signal: Callable[[str], None] = lambda _: None  # noqa: E731
 
-def begin(chore: Callable[[], None] = lambda: None) -> None:
-    """Call this as the debugger is about to halt."""
+
+def begin(chore: Callable[[], None] = lambda: None, resume: str = "") -> None:
+    """Call this as the debugger is about to halt. `resume` is a command in place of `continue`."""
+    global _resume
     _chores.append(chore)
+    _resume = resume or _resume
+
+
+def pass_signal(name: str) -> None:
+    """Go on at once, and give the program the signal that stopped it."""
+    begin(resume=f"signal {name}")
 
 
 def is_pending() -> bool:
@@ -24,7 +35,7 @@ def is_pending() -> bool:
 
 def settle() -> None:
     """Go on until a real stop, or the end."""
-    global _is_settling
+    global _is_settling, _resume
     if _is_settling:
         return
     _is_settling = True
@@ -32,8 +43,9 @@ def settle() -> None:
         while _chores:
             while _chores:
                 _chores.pop(0)()
+            command, _resume = _resume, "continue"
             if gdb.selected_inferior().pid:
-                gdb.execute("continue")
+                gdb.execute(command)
     finally:
         _is_settling = False
 
@@ -46,5 +58,12 @@ def _prompting(_event: object = None) -> None:
         gdb.write(f"{error}\n", gdb.STDERR)
 
 
+def _stopped(event: gdb.StopEvent) -> None:
+    if isinstance(event, gdb.SignalEvent):
+        judge_signal(event.stop_signal)
+
+
 def register() -> None:
+    """Call this before anything else listens for stops or prompts."""
+    gdb.events.stop.connect(_stopped)
     gdb.events.before_prompt.connect(_prompting)

@@ -17,10 +17,22 @@ from typing import Iterator
 
 import gdb
 
-from .. import locations
+from .. import libraries, locations
 from ..binaries import Binary
 from ..errors import Error, Unavailable
-from . import caches, cuda, frames, hooks, output, process, settings, stubs, symbols, trust
+from . import (
+    caches,
+    cuda,
+    frames,
+    hooks,
+    interludes,
+    output,
+    process,
+    settings,
+    stubs,
+    symbols,
+    trust,
+)
 
 _watchers: list[gdb.Breakpoint] = []
 _is_deferring = _is_between_images = False
@@ -84,8 +96,7 @@ def _watch() -> None:
     probes = gdb.execute("info probes stap rtld", to_string=True)
     places += [f"-probe-stap rtld:{p}" for p in ("init_complete", "reloc_complete") if p in probes]
     _watchers.extend(_LinkerEvent(place, internal=True) for place in places)
-    if not gdb.execute("complete hook-backtrace", to_string=True):  # Keep a user's own.
-        hooks.before("backtrace", read_for_stack)
+    hooks.before("backtrace", read_for_stack)
 
 
 def _libraries_changed() -> None:
@@ -109,7 +120,7 @@ def _can_wait(library: str) -> bool:
     with suppress(Unavailable):
         if re.search(r"/(lib-dynload|numpy|scipy|PIL|[\w.]+\.libs)/|/lib(ssl|crypto)\.", library):
             return not Binary(library).uses_torch
-    return symbols.is_large(library)
+    return libraries.is_large(library)
 
 
 def _is_named(library: str, places: list[str]) -> bool:
@@ -173,6 +184,8 @@ def enter_host() -> bool:
 
 def _stopped(event: gdb.StopEvent) -> None:
     symbols.hit[:] = getattr(event, "breakpoints", ())
+    if interludes.is_pending():
+        return
     with suppress(gdb.error):
         was_unnamed = _is_deferring and gdb.newest_frame().name() is None
         read_for_stack()

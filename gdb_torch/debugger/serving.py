@@ -4,65 +4,44 @@ from __future__ import annotations
 
 import os
 import signal
-import tempfile
 import time
 
 import gdb
 
 from ..failures.failure import Failure
-from . import background, family, hooks, interludes, output, parameters, stacks, why
+from . import background, family, hooks, interludes, output, signals, stacks, streams, why
 
-_HALT, _HALT_NAME = 62, "SIG62"  # A real-time signal that the program never sees.
 _POLL_SECONDS, _ELDERS_SECONDS = 0.1, 0.5
-
-
-class _Stream:
-    """Output that can be held back: what the debugger says of a child reads as if of the whole."""
-
-    def __init__(self, number: int) -> None:
-        self._number, self._real = number, os.dup(number)
-        self._held = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-
-    def hold(self) -> None:
-        os.dup2(self._held.fileno(), self._number)
-
-    def release(self, replay: bool = False) -> None:
-        gdb.flush()
-        os.dup2(self._real, self._number)
-        self._held.seek(0)
-        if replay:
-            os.write(self._number, self._held.readall())
-        self._held.seek(0)
-        self._held.truncate()
 
 
 class Server:
     """Make it before the session listens for stops."""
 
-    def __init__(self) -> None:
+    def __init__(self, stdout: streams.Stream) -> None:
         self._requests: list[str] = []
-        self._output, self._errors = _Stream(1), _Stream(2)
-        self._is_quiet = bool(family.plan.attach)
-        if self._is_quiet:
+        self._output, self._errors = stdout, streams.Stream(2)
+        self._errors.is_quiet = True
+        if family.plan.attach:  # What it says of a child would read as if of the whole program.
+            self._output.is_quiet = True
             self._output.hold()
-        with parameters.changed("confirm", False):
-            gdb.execute(f"handle {_HALT_NAME} stop nopass", to_string=True)
-            if family.plan.is_worker:
-                gdb.execute("handle SIGINT nostop noprint nopass", to_string=True)
+            self._errors.hold()
         hooks.before("quit", warn_of_leaving)
         why.listeners.append(self._failed)
         gdb.events.stop.connect(self._stopped)
         background.start(self._listen)
 
+    def attached(self) -> None:
+        """Until now the child could die at any point, which draws warnings of all kinds."""
+        self._errors.release()
+
     def speak(self) -> None:
         """At a stop, once it is this debugger's turn."""
-        self._is_quiet = False
-        self._output.release(replay=True)
-        self._errors.release(replay=True)
+        self._output.is_quiet = False
+        self._output.release()
+        self._errors.release()
 
     def _failed(self, failure: Failure) -> None:
         family.tell("failure", failure.to_json())
-        self._output.release()
 
     def _listen(self) -> None:
         """If the first debugger is killed, its process dies with it, and so must this one."""
@@ -75,7 +54,7 @@ class Server:
                     self._requests.append(request[0])
                     self._output.hold()
                     self._errors.hold()
-                    family.own.send(_HALT)
+                    family.own.send(signals.HALT)
             time.sleep(_POLL_SECONDS)
         if family.own and os.path.isdir(family.plan.shared):
             family.own.send(signal.SIGKILL)
@@ -83,19 +62,18 @@ class Server:
     def _answer(self) -> None:
         while self._requests:
             if self._requests.pop(0) == family.DETACH:
-                gdb.execute("detach")
+                gdb.execute("detach", to_string=True)
                 return
             family.tell("threads", [thread.to_json() for thread in stacks.all_threads([])])
         self._errors.release()
-        self._output.release()
-        if self._is_quiet:
-            self._output.hold()
+        if not self._output.is_quiet:
+            self._output.release()
 
     def _stopped(self, event: gdb.StopEvent) -> None:
         name = getattr(event, "stop_signal", "")
-        if name == _HALT_NAME:
+        if name == signals.HALT_NAME:
             interludes.begin(self._answer)
-        elif name == "SIGINT" and family.plan.attach:
+        elif name == "SIGINT" and family.plan.attach and not interludes.is_pending():
             time.sleep(_ELDERS_SECONDS)  # Their debuggers touch the terminal as they pass it over.
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 from contextlib import suppress
 
 import gdb
@@ -15,11 +16,14 @@ from . import (
     children,
     cuda,
     family,
+    forwarding,
     interludes,
     output,
     restarts,
     serving,
+    signals,
     stops,
+    streams,
     stubs,
     syscalls,
     throws,
@@ -38,7 +42,7 @@ _SETTINGS = (
 )
 # torch makes dozens of driver calls that it expects to fail, and each would get a warning.
 _CUDA_SETTINGS = ("api_failures hide", "driver_logs off")
-_ROUTINE_SIGNALS = "SIGPIPE SIGTERM SIGHUP SIGUSR1 SIGUSR2 SIGCONT SIGXCPU"
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
 
 class _Session:
@@ -46,12 +50,31 @@ class _Session:
         self.plan = plan
         self.status: int | None = None  # For the end of a batch run.
         self.has_stopped = self._has_begun = self._is_over = False
+        self._ending_signal: int | None = None  # What ended the program, if that was no failure.
+        self._is_told_to_end = False
         kind = BackgroundTurns if plan.attach else SharedTurns
         self.turns = kind(plan.commands, plan.shared) if plan.shared else Turns(plan.commands)
-        if plan.is_childs:
-            self.turns.on_taking = serving.Server().speak
-        if plan.report or plan.hang_after:
-            Reporter(plan)
+        self._policy = signals.Policy(plan)
+        self._stdout: streams.Stream | None = None
+        self._server: serving.Server | None = None
+        self._forwarder: forwarding.Forwarder | None = None
+        self._reporter: Reporter | None = None
+        is_launched = not (plan.attach or plan.opening)
+        if is_launched or plan.is_childs:
+            self._stdout = streams.stdout = self._prepare_stdout()
+            if plan.is_childs:
+                self._server = serving.Server(self._stdout)
+                self.turns.on_taking = self._server.speak
+        if is_launched:
+            self._forwarder = forwarding.Forwarder(plan)
+            self._forwarder.after_delivery = self._signalled
+            gdb.events.stop.connect(self._halted)
+            gdb.events.exited.connect(self._halted)
+            if plan.report or plan.hang_after:
+                self._reporter = Reporter(plan, self._forwarder)
+        elif plan.is_childs:  # The child gets its own copy of a signal that is sent to all.
+            forwarding.ignore_signals()
+        interludes.judge_signal = self._judge_signal
         gdb.events.exited.connect(self._exited)
         gdb.events.stop.connect(self._stopped)
         gdb.events.gdb_exiting.connect(self._leaving)
@@ -60,14 +83,55 @@ class _Session:
         for event in (gdb.events.stop, gdb.events.exited, gdb.events.gdb_exiting):
             event.connect(self._restore_terminal)
 
+    def _prepare_stdout(self) -> streams.Stream:
+        stdout = streams.Stream(1, diverts_notices=self.plan.batch)
+        if self.plan.batch:
+            caches.on_resume(stdout.hold)
+            stdout.keep_flowing()
+        if self.plan.shared and not self.plan.is_childs:  # For the debuggers of children.
+            os.symlink(f"/proc/{os.getpid()}/fd/{stdout.real}", f"{self.plan.shared}/stdout")
+        return stdout
+
+    def _judge_signal(self, name: str) -> None:
+        is_reporters = name == "SIGINT" and self._reporter and self._reporter.has_interrupted
+        if self._has_begun and not is_reporters and not cuda.focus():
+            self._policy.judge(name)
+
+    def _signalled(self, number: int) -> None:
+        """In the forwarder's thread. A job that is told to end must not wait at a prompt."""
+        if number in _ENDING_SIGNALS and not self.plan.batch:
+            self._is_told_to_end = True
+            gdb.post_event(self._leave_prompt)
+
+    def _halted(self, _event: object) -> None:
+        if self._is_told_to_end:
+            gdb.post_event(self._leave_prompt)
+
+    def _leave_prompt(self) -> None:
+        """Let the program get the signal, and end with it. Here `continue` does not wait."""
+        thread = gdb.selected_thread()
+        if thread is None:
+            self._is_over = True
+            self.finish()
+        elif thread.is_stopped() and interludes.is_pending():
+            interludes.settle()
+        elif thread.is_stopped():
+            for breakpoint in gdb.breakpoints():
+                breakpoint.enabled = False
+            self.execute("continue")
+
     def _restore_terminal(self, _event: object) -> None:
         if self.turns.is_taken or not self.plan.is_childs:
             output.restore_terminal()
 
     def _stopped(self, event: gdb.StopEvent) -> None:
         thread = gdb.selected_thread()
+        if self._stdout and interludes.is_pending():
+            self._stdout.drop_signal_stop()
         if thread is None or not thread.is_valid() or interludes.is_pending():
             return
+        if self._stdout and not self.plan.is_childs:
+            self._stdout.release()
         self.has_stopped = True
         if isinstance(event, gdb.SignalEvent) or stops.is_failure():
             self.status = _FAILED
@@ -79,7 +143,14 @@ class _Session:
     def _exited(self, event: gdb.ExitedEvent) -> None:
         if event.inferior.num != 1:
             return
+        if self._stdout and not self._stdout.is_quiet:
+            self._stdout.release()
         self.status = getattr(event, "exit_code", None)
+        self._ending_signal = signals.ending_signal() if self.status is None else None
+        if self._ending_signal:
+            self.status = 128 + self._ending_signal
+            if self._forwarder and self._ending_signal in self._forwarder.sent_to_one:
+                children.send(self._ending_signal)  # Nothing is left of the program to end them.
         if self.turns.is_taken and not self.plan.is_childs:
             children.end_if_orphaned()
         outcome = None if self.plan.is_childs else children.outcome()
@@ -105,15 +176,23 @@ class _Session:
             children.let_go()
             for folder in self.plan.scratch:
                 shutil.rmtree(folder, ignore_errors=True)
+        if self._forwarder and self._ending_signal and event.exit_code == self.status:
+            signals.end_debugger_by(self._ending_signal)
 
     def execute(self, command: str, from_tty: bool = False) -> bool:
         try:
             gdb.execute(command, from_tty=from_tty)
             interludes.settle()
         except gdb.error as error:
-            gdb.write(f"{error}\n", gdb.STDERR)
+            if not self._has_lost_child():
+                gdb.write(f"{error}\n", gdb.STDERR)
             return False
         return True
+
+    def _has_lost_child(self) -> bool:
+        """A parent may kill its child at any moment, and that is nothing to report."""
+        plan = self.plan
+        return bool(plan.is_childs and plan.attach and attaching.has_died(plan.attach))
 
     def open(self) -> bool:
         """Get to the first stop, or the end."""
@@ -130,6 +209,11 @@ class _Session:
             if not plan.commands:
                 self.execute("torch-why", from_tty=not plan.batch)
             return True
+        if plan.attach and not plan.is_childs and stops.is_failure():
+            why.explain_stop(is_news="torch-why" not in plan.commands)
+            output.note("the CUDA driver ends a process that has faulted once the debugger leaves")
+            self.status, self.has_stopped = _FAILED, True
+            return True
         if plan.attach and not plan.resume:
             self.status, self.has_stopped = 0, True
             return True
@@ -137,12 +221,18 @@ class _Session:
         return self.execute("continue" if plan.attach else "run")
 
     def refuse(self, cause: str) -> None:
-        output.note(f"cannot attach to {self.plan.attach}: {cause}")
+        why.is_attaching = False
+        if not self._has_lost_child():
+            if self._server:
+                self._server.attached()
+            output.note(f"cannot attach to {self.plan.attach}: {cause}")
         self.status, self._is_over = _UNUSABLE, self.plan.is_childs
         self.finish()
 
     def carry_out(self) -> None:
-        self._has_begun = True
+        self._has_begun, why.is_attaching = True, False
+        if self._server:
+            self._server.attached()
         try:
             if self.open():
                 self.run_commands()
@@ -193,17 +283,21 @@ def start(plan_json: str) -> None:
     for setting in _CUDA_SETTINGS if cuda.is_cuda_gdb() else ():
         with suppress(gdb.error):
             gdb.execute(f"set cuda {setting}")
-    gdb.execute(f"handle {_ROUTINE_SIGNALS} nostop noprint pass", to_string=True)
-    if plan.exec_wrapper:
-        gdb.execute("set exec-wrapper " + plan.exec_wrapper)
+    if plan.exec_wrapper:  # One that the user has set runs inside ours.
+        gdb.execute(f"set exec-wrapper {plan.exec_wrapper} {gdb.parameter('exec-wrapper') or ''}")
     if plan.wrapper:
         restarts.go_through(plan.wrapper)
     if plan.shared:
         family.plan = plan
         children.follow()
-    interludes.register()
-    session = _Session(plan)
+    try:
+        session = _Session(plan)
+    except FileNotFoundError:
+        if not (plan.is_childs and plan.attach) or os.path.isdir(plan.shared):
+            raise
+        os._exit(0)  # The program has ended while this debugger was starting.
     if plan.attach:
+        why.is_attaching = True
         attaching.attach(plan, session.carry_out, session.refuse)
     else:
         session.carry_out()

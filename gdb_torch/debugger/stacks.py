@@ -96,6 +96,16 @@ def all_threads(notes: list[str]) -> list[Thread]:
     return found
 
 
+def python_threads(notes: list[str]) -> list[Thread]:
+    """As `all_threads`, but with only the Python frames, which need no library's symbols."""
+    inferior, found = gdb.selected_inferior(), []
+    for thread in sorted(inferior.threads(), key=lambda thread: thread.num):
+        tid = thread.ptid[1]
+        if listed := [frame for frame, _ in python_of(tid, notes)]:
+            found.append(Thread(number_of(thread), inferior.pid, tid, listed, _has_gil(tid)))
+    return found
+
+
 def _has_gil(tid: int) -> bool:
     with suppress(Error, KeyError):
         return python.threads()[tid].holds_gil

@@ -20,6 +20,7 @@ from . import (
     launches,
     memory,
     process,
+    registers,
     stacks,
     symbols,
     throws,
@@ -105,7 +106,7 @@ def _aborted() -> Failure:
     thrown = None
     with suppress(Error, gdb.error, ValueError):
         if any("terminate" in frame.function for frame in stacks.compiled(16)):
-            thread_pointer = values.address(gdb.newest_frame().read_register("fs_base"))
+            thread_pointer = registers.thread_pointer(gdb.newest_frame())
             thrown = cxx.being_handled(memory.objects, thread_pointer)
     if thrown is None:
         return evidence.gather(Failure("abort", "SIGABRT", _last_words() or "the program aborted"))

@@ -12,12 +12,25 @@ import gdb
 from ..errors import Error
 from ..failures import text
 from ..failures.failure import Failure
-from . import evidence, family, output, process, python, settings, stops, throws, worker
+from . import (
+    evidence,
+    family,
+    interludes,
+    output,
+    process,
+    python,
+    settings,
+    stops,
+    streams,
+    throws,
+    worker,
+)
 from .watchers import Watcher
 
 _RECENT_SECONDS = 2
 
 always = False  # Otherwise only programs that use torch are explained.
+is_attaching = False  # cuda-gdb may stop more than once before it has attached.
 latest: Failure | None = None  # It outlives the process.
 listeners: list[Callable[[Failure], None]] = []
 before_showing: Callable[[], None] = lambda: None  # noqa: E731
@@ -31,8 +44,8 @@ def show(failure: Failure, from_tty: bool = True) -> None:
             return str(worker.call("highlight", text=code, file=file))
         return code
 
-    gdb.write(f"{text.render(failure, paint if output.wants_colour(from_tty) else None)}\n")
-    gdb.flush()
+    with streams.speaking():
+        gdb.write(f"{text.render(failure, paint if output.wants_colour(from_tty) else None)}\n")
 
 
 def announce(failure: Failure, is_news: bool = True) -> None:
@@ -48,8 +61,9 @@ def announce(failure: Failure, is_news: bool = True) -> None:
         listener(failure)
     if is_news and failure.time not in _shown:
         _shown.append(failure.time)
-        gdb.write("\n")
-        show(failure)
+        with streams.speaking():
+            gdb.write("\n")
+            show(failure)
 
 
 def _is_wanted() -> bool:
@@ -57,6 +71,12 @@ def _is_wanted() -> bool:
 
 
 def _stopped(_event: gdb.StopEvent) -> None:
+    if not (interludes.is_pending() or is_attaching):
+        explain_stop()
+
+
+def explain_stop(is_news: bool = True) -> None:
+    """Report the stop if it is a failure, a catch or gdb_torch.breakpoint()."""
     try:
         is_asked = stops.is_python_breakpoint() and _is_wanted() and not stops.is_failure()
         if throws.stopped_at or is_asked:
@@ -67,7 +87,7 @@ def _stopped(_event: gdb.StopEvent) -> None:
         elif stops.is_failure() and _is_wanted():
             before_showing()
             failure = stops.explain()
-            announce(failure)
+            announce(failure, is_news)
             evidence.select(failure.frame)
     except KeyboardInterrupt:
         pass

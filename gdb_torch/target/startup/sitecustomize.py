@@ -60,7 +60,7 @@ def _attach(role: str, *arguments: str) -> None:
     command = _command(role)
     if command and not _tracer():
         _allow_tracing(-1)  # Its debugger leaves the family, so that wait() never meets it.
-        subprocess.run([*command, *arguments], stdin=subprocess.DEVNULL)
+        subprocess.run([*command, str(os.getpid()), *arguments], stdin=subprocess.DEVNULL)
         _allow_tracing(_tracer())
 
 

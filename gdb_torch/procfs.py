@@ -1,0 +1,44 @@
+"""What /proc says about a process. Each function also answers for one that has gone."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def status(pid: int | str) -> dict[str, str]:
+    """The fields of /proc/PID/status, or none if there is no such process."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+    except OSError:
+        return {}
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def has_ended(pid: int) -> bool:
+    """Whether it has exited, even if its parent has yet to collect it."""
+    return status(pid).get("State", "X").startswith(("Z", "X"))
+
+
+def handles(pid: int, signal: int) -> bool:
+    """Whether the process has a handler for the signal, or ignores it."""
+    fields = status(pid)
+    signals = int(fields.get("SigCgt", "0"), 16) | int(fields.get("SigIgn", "0"), 16)
+    return bool(signals >> (signal - 1) & 1)
+
+
+def environment(pid: int | str) -> dict[str, str]:
+    """The environment that the process started with, or none if it cannot be read."""
+    try:
+        entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    except OSError:
+        return {}
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
+
+
+def start_time(pid: int) -> int:
+    """In clock ticks since the machine started. With the id, it tells a process from any other."""
+    try:
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
+    except OSError:
+        return 0
