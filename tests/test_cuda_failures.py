@@ -94,7 +94,7 @@ def test_attach_explains_a_faulted_kernel_once_and_leaves_cleanly(monkeypatch, c
     script = "import torch; t = torch.ones(3).cuda(); t[t.long() + 9].sum().item()"
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as process:
         try:
-            assert b"Assertion" in process.stderr.readline()
+            assert any(b"attach a debugger" in line for line in process.stderr)
             finished = run(*GDB_TORCH, "attach", "--batch", *ex(*commands), process.pid)
         finally:
             process.kill()
