@@ -10,8 +10,8 @@ import subprocess
 import sys
 import time
 
-from gdb_torch import debuggers
 from gdb_torch.cli import demo
+from gdb_torch.system import debuggers
 
 LOCATION = "RasterizeGaussians"
 

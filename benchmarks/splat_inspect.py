@@ -22,7 +22,8 @@ rasterize(scenes.healthy("cuda" if WITH_CUDA else "cpu", count={count}, degree=3
 def measure(count: int, rounds: int) -> None:
     import gdb
 
-    from gdb_torch.debugger import memory, operands, worker
+    from gdb_torch.debugger.data import operands
+    from gdb_torch.debugger.inferior import memory, worker
 
     arrays = [
         operands.resolve(name).elements()

@@ -33,7 +33,9 @@ def measure(device: str, scale: int) -> None:
 
     import gdb
 
-    from gdb_torch.debugger import caches, operands, worker
+    from gdb_torch.debugger.data import operands
+    from gdb_torch.debugger.gdbapi import caches
+    from gdb_torch.debugger.inferior import worker
 
     def command(text: str) -> object:
         """Nothing that the last round read is kept, as at a new stop."""

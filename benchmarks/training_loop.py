@@ -13,7 +13,7 @@ from typing import Callable, Iterator
 
 from measuring import GDB_TORCH, paired
 
-from gdb_torch import debuggers
+from gdb_torch.system import debuggers
 
 # Both loops live side by side and take turns, so that a busy machine slows both alike.
 PROGRAM = """

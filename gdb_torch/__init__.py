@@ -11,11 +11,11 @@ __all__ = ["BadCall", "allow_debugger", "breakpoint", "is_debugged", "wait_for_d
 
 if TYPE_CHECKING:
     from .target.debugging import allow_debugger, breakpoint, is_debugged, wait_for_debugger
-    from .target.watching import BadCall, watch
+    from .target.rasterizers.watching import BadCall, watch
 
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        module = "watching" if name in ("BadCall", "watch") else "debugging"
+        module = "rasterizers.watching" if name in ("BadCall", "watch") else "debugging"
         return getattr(importlib.import_module(f"{__name__}.target.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

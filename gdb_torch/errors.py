@@ -17,6 +17,6 @@ class FileError(Error):
         self.strerror = strerror
 
 
-def harmless(text: str, keep: str = "\n\t") -> str:
+def escape_controls(text: str, keep: str = "\n\t") -> str:
     """Text from a program or a file, with nothing in it that a terminal would act on."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)

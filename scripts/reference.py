@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import subprocess
 
-from gdb_torch import paths
 from gdb_torch.cli import main
+from gdb_torch.system import paths
 
 HEAD = """# Command reference
 
@@ -14,12 +14,14 @@ Written by `make reference` from the commands' own help. In the debugger, option
 operand, and Tab completes both.
 """
 IN_DEBUGGER = """
-from gdb_torch.debugger import commands, functions, settings
+from gdb_torch.debugger import commands
+from gdb_torch.debugger.functions import convenience
+from gdb_torch.debugger.gdbapi import settings
 print("## In the debugger")
 for each in commands.found():
     print(f"\\n### `{each.name}`\\n\\n```\\n{each.help}\\n```")
 print("\\n## Functions\\n\\n| Function | Gives |\\n|---|---|")
-for usage, meaning in functions.defined.items():
+for usage, meaning in convenience.defined.items():
     print(f"| `{usage}` | {meaning[0].upper()}{meaning[1:]} |")
 print("\\n## Settings\\n\\n| `set torch ...` | Default | Meaning |\\n|---|---|---|")
 for each in settings.everything():

@@ -17,10 +17,11 @@ from harness import (
     torch_libraries,
 )
 
-from gdb_torch import debuggers
 from gdb_torch.cli import demo
+from gdb_torch.system import debuggers
 
 os.environ["GDB_TORCH_CACHE"] = str(CACHE / "gdb-torch")
+os.environ["GDB_TORCH_STRICT"] = "1"
 
 
 def pytest_collection_modifyitems(items):

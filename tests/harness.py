@@ -17,7 +17,7 @@ from pathlib import Path
 
 import torch
 
-from gdb_torch import paths
+from gdb_torch.system import paths
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = ROOT / "tests/programs"

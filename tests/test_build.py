@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from harness import GDB, GDB_TORCH, PROGRAMS, ROOT, TORCH, new_environment, run, succeed
 
-from gdb_torch.binaries import Binary
+from gdb_torch.system.binaries import Binary
 
 LINE = "sample.cpp:8"
 SETUP = """

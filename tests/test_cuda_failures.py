@@ -7,7 +7,7 @@ import pytest
 from harness import GDB_TORCH, PROGRAMS, debug, ex, last_json, nvcc, run, succeed
 from test_attach import waiting
 
-from gdb_torch import debuggers
+from gdb_torch.system import debuggers
 
 pytestmark = pytest.mark.gpu
 

@@ -5,7 +5,7 @@ from harness import ROOT, Debugger, nvcc, succeed, torch_flags
 from test_gpu_cores import check_kernel_operands
 from test_tensor_commands import check_memory, check_saving, check_statistics, random_tensors
 
-from gdb_torch import debuggers
+from gdb_torch.system import debuggers
 
 pytestmark = pytest.mark.gpu
 

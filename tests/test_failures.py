@@ -289,7 +289,7 @@ def test_a_program_without_python(libtorch_program):
     ],
 )
 def test_misleading_messages(message, hint):
-    (found,) = hints.of(message, "exception")
+    (found,) = hints.for_message(message, "exception")
     assert hint in found
 
 

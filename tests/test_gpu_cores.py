@@ -104,7 +104,7 @@ def test_a_core_without_device_memory_shows_no_numbers(cuda_gdb_path, cores):
 def test_before_cuda_starts_cuda_gdbs_reads_are_not_believed(cuda_gdb_path):
     with Debugger("/bin/true", debugger=cuda_gdb_path) as gdb:
         gdb("starti")
-        gdb("python import gdb_torch.debugger.cuda as cuda")
+        gdb("python import gdb_torch.debugger.inferior.cuda as cuda")
         assert gdb("python print(cuda.is_cuda_gdb(), cuda.can_read())") == "True False"
 
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 from harness import GDB_TORCH, Debugger, Session, built, succeed, torch_libraries
 
-from gdb_torch import paths
 from gdb_torch.build import helper
-from gdb_torch.target import describe
+from gdb_torch.system import paths
+from gdb_torch.target.probes import describe
 from gdb_torch.tensors import layout
 
 COMPOSITE = [
@@ -23,7 +23,7 @@ COMPOSITE = [
     "torch.nested.nested_tensor([torch.ones(2, 2, 1), torch.zeros(1, 2, 3)])",
     "torch.ones(2).to_mkldnn()",
 ]
-LAYOUT = "__import__('gdb_torch').debugger.layouts.current()"
+LAYOUT = "__import__('gdb_torch').debugger.inferior.layouts.current()"
 SUBCLASS = """
 class Wrapper(torch.Tensor):
     def __new__(cls):

@@ -9,7 +9,7 @@ import pytest
 from harness import ROOT, Debugger, ends, succeed
 from test_splat_inspect import stop_in
 
-WORKER = "python import gdb_torch.debugger.worker as w; "
+WORKER = "python import gdb_torch.debugger.inferior.worker as w; "
 WHICH = WORKER + "w.call('ready'); print(w._worker.python)"
 PID = WORKER + "w.call('ready'); print(w.pid())"
 

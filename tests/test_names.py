@@ -100,9 +100,8 @@ def other_pythons():
 @pytest.mark.parametrize("python", [sys.executable, *other_pythons()])
 def test_the_frames_of_each_python(python):
     names = ["top", "argument", "kept", "own", "member"]
-    read = (
-        "python from gdb_torch.debugger import names; print([int(names.evaluate(n)) for n in %r])"
-    )
+    read = "python from gdb_torch.debugger.data import names; "
+    read += "print([int(names.evaluate(n)) for n in %r])"
     output = debug(*ex(read % names), script=FRAMES, python=python).stdout
     assert "[1, 2, 3, 4, 5]" in output
 

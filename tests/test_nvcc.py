@@ -7,12 +7,12 @@ import sys
 import pytest
 from harness import GDB, GDB_TORCH, ROOT, TORCH, nvcc, run, succeed
 
-from gdb_torch.binaries import Binary
 from gdb_torch.build import progress, toolchain, verify
 from gdb_torch.build.flags import Options
 from gdb_torch.doctor import extension
 from gdb_torch.doctor.report import Report
 from gdb_torch.errors import Error
+from gdb_torch.system.binaries import Binary
 
 KERNEL = """__global__ void fill(uintptr_t* p) {
   p[threadIdx.x] = 1;
@@ -164,6 +164,6 @@ def test_shared_cub_symbols(tmp_path):
 
 
 def test_the_screens_kernels_assemble(tmp_path):
-    source, binary = ROOT / "gdb_torch/target/scan.ptx", tmp_path / "scan.cubin"
+    source, binary = ROOT / "gdb_torch/target/rasterizers/scan.ptx", tmp_path / "scan.cubin"
     succeed(nvcc().with_name("ptxas"), "-arch=sm_75", "-o", binary, source)
     assert b"gdb_torch_find_non_finite" in binary.read_bytes()

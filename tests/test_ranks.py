@@ -157,7 +157,7 @@ def test_slurms_rank_counts_for_every_option(tmp_path):
     ],
 )
 def test_the_rank_comes_from_the_innermost_launcher(monkeypatch, variables, wanted):
-    from gdb_torch import ranks
+    from gdb_torch.system import ranks
 
     given = dict(pair.split("=") for pair in variables.split())
     monkeypatch.setattr(os, "environ", without_launcher(**given))

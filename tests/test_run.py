@@ -141,7 +141,7 @@ def test_a_mistake_gets_one_line(arguments, message):
 
 
 def test_a_cuda_gdb_without_python_is_passed_over(tmp_path, monkeypatch, capsys):
-    from gdb_torch import debuggers
+    from gdb_torch.system import debuggers
 
     minimal = "#!/bin/sh\necho 'Python scripting is not supported in this copy of GDB.' >&2\n"
     script(tmp_path / "minimal/cuda-gdb", minimal)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from test_watch import DEVICES
 
-from gdb_torch.target import scanning, screening
+from gdb_torch.target.rasterizers import scanning, screening
 
 BAD = [float("nan"), float("inf"), -float("inf")]
 VIEWS = [

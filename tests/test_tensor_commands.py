@@ -153,7 +153,7 @@ def test_a_tensor_of_many_pieces_with_a_large_mean(gdb, tmp_path):
 
 def test_memory_stays_bounded_for_a_gigabyte(types, tmp_path):
     def peaks():
-        worker = types("python print(__import__('gdb_torch').debugger.worker.pid())")
+        worker = types("python print(__import__('gdb_torch').debugger.inferior.worker.pid())")
         statuses = (open(f"/proc/{pid}/status").read() for pid in (types.process.pid, worker))  # noqa: SIM115
         return sum(int(re.search(r"VmHWM:\s+(\d+)", status).group(1)) for status in statuses)
 

@@ -9,7 +9,7 @@ from unittest import mock
 
 from torch.utils import cpp_extension
 
-from ..target import describe
+from ..target.probes import describe
 from . import toolchain
 from .flags import FULL, LINES, Options
 

@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from .. import paths
 from ..errors import Error
+from ..system import paths
 
 
 def recipe(compiler: list[str], torch: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -19,8 +19,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from .. import paths
 from ..errors import Error
+from ..system import paths
 from . import helper
 from .flags import Options
 

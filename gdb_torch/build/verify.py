@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from ..binaries import Binary
 from ..errors import Error
+from ..system.binaries import Binary
 from . import flags
 
 

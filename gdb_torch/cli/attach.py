@@ -15,9 +15,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .. import debuggers
 from ..errors import Error
-from . import launch, program
+from ..launcher import launch, program
+from ..system import debuggers
 
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 _RESTART = 'start it with "gdb-torch run"'
@@ -41,7 +41,7 @@ def execute(options: argparse.Namespace) -> int:
     except (FileNotFoundError, ProcessLookupError):
         raise Error(f"cannot attach to {options.pid}: it has exited") from None
     debugger = debuggers.choose(options.debugger, may_use_gpu=uses_gpu or resume)
-    launch.become(debugger, plan, started, program.original_environment(), [])
+    launch.exec_debugger(debugger, plan, started, program.original_environment(), [])
 
 
 def refusal(pid: int) -> str | None:

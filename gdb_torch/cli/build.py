@@ -16,10 +16,10 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from .. import paths, pythons
-from ..binaries import Binary
 from ..build import flags, toolchain, verify, wheels
 from ..errors import Error
+from ..system import paths, pythons
+from ..system.binaries import Binary
 
 _OLDEST_SETUPTOOLS = [65, 2]  # The first that can be told where to put its objects.
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from .. import pythons
+from ..system import pythons
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,9 +11,9 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
-from .. import debuggers, paths
 from ..errors import Error
-from . import launch, program
+from ..launcher import launch, program
+from ..system import debuggers, paths
 
 _CORE, _CUDA = 4, 190
 _ENTRY_POINT = 9  # AT_ENTRY
@@ -40,7 +40,7 @@ def execute(options: argparse.Namespace) -> int:
         launch.plan_from(options), opening=[f"target {'core' if host else 'cudacore'} {names}"]
     )
     rest = ["-se", executable] if executable else []
-    launch.become(
+    launch.exec_debugger(
         debugger, plan, program.Program([executable]), program.original_environment(), rest
     )
 

@@ -10,11 +10,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .. import debuggers, paths, pythons
 from ..build import progress
 from ..errors import Error
-from ..plan import Plan
-from . import launch
+from ..ipc.plan import Plan
+from ..launcher import launch
+from ..system import debuggers, paths, pythons
 
 _COMMANDS = ["print means3D", "torch-tensor-repr cov3D_precomp", "splat-inspect"]
 _DESCRIBE_TORCH = (

@@ -12,9 +12,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .. import pythons, screens
 from ..doctor import examine
 from ..errors import Error
+from ..system import pythons, terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +68,7 @@ def _text(report: dict[str, Any], other: str | None) -> str:
     lines = []
     for check in report["checks"]:
         mark = f"{check['status']:<8}"
-        mark = screens.painted(mark, check["status"]) if screens.has_colour() else mark
+        mark = terminal.painted(mark, check["status"]) if terminal.has_colour() else mark
         lines.append(f"{mark}{check['name']}: {check['message']}")
         if check["fix"]:
             lines.append(f"{'':8}fix: {check['fix']}")

@@ -16,8 +16,8 @@ import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
-from .. import debuggers, paths, pythons
 from ..errors import Error
+from ..system import debuggers, paths, pythons
 from . import vscode
 
 _BEGIN = "# >>> gdb-torch >>>"

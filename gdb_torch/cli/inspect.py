@@ -16,9 +16,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from .. import paths, screens
-from ..errors import Error, harmless
+from ..errors import Error, escape_controls
 from ..splats.options import QUERIES
+from ..system import paths, terminal
 
 _QUIET_SECONDS = 0.5
 
@@ -68,13 +68,13 @@ def _answer(options: argparse.Namespace, serve: Any) -> dict[str, Any]:
     if options.show is not None:
         is_watched = sys.stdout.isatty() and not options.json
         file = options.show or ("" if is_watched else str(paths.unused("splats.png")))
-        return screens.show(partial(serve, job="show"), file, options.force)
+        return terminal.show(partial(serve, job="show"), file, options.force)
     if options.save:
         if not options.save.lower().endswith(".ply"):
             raise Error(f"--save writes a PLY, so the name must end in .ply, unlike {options.save}")
         with paths.saving(options.save, options.force) as draft:
             found = serve(job="save", draft=str(draft), is_ply=True)
-        text = harmless(f"wrote {options.save}: {found['what']}")
+        text = escape_controls(f"wrote {options.save}: {found['what']}")
         return {
             "json": {
                 "file": os.path.abspath(os.path.expanduser(options.save)),
@@ -82,4 +82,4 @@ def _answer(options: argparse.Namespace, serve: Any) -> dict[str, Any]:
             },
             "text": text,
         }
-    return dict(serve(job="inspect", colour=screens.has_colour()))
+    return dict(serve(job="inspect", colour=terminal.has_colour()))

@@ -9,8 +9,9 @@ import signal
 import sys
 from typing import Sequence
 
-from .. import __version__, paths
+from .. import __version__
 from ..errors import Error
+from ..system import paths
 
 SUBCOMMANDS = (
     "demo",

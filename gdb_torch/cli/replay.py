@@ -10,8 +10,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from .. import debuggers, paths, pythons
-from . import launch
+from ..launcher import launch
+from ..system import debuggers, paths, pythons
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

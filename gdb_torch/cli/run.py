@@ -16,9 +16,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from .. import debuggers, ranks
 from ..errors import Error
-from . import dumping, launch, torchrun
+from ..launcher import gpu_cores, launch, torchrun
+from ..system import debuggers, ranks
 
 
 def _seconds(text: str) -> float:
@@ -66,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--syscalls", metavar="FILE", help="log the program's system calls")
     parser.add_argument(
         "--gpu-core",
-        choices=list(dumping.PRESETS),
+        choices=list(gpu_cores.PRESETS),
         help="use no debugger, and write cores at a CUDA exception; only full has the tensors",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -90,7 +90,7 @@ def execute(options: argparse.Namespace) -> int:
             raise Error(
                 "--gpu-core runs with no debugger, so it takes none of a debugger's options"
             )
-        dumping.start(command, options.gpu_core, options.synchronous)
+        gpu_cores.start(command, options.gpu_core, options.synchronous)
     debugger = debuggers.choose(options.debugger)
     report = os.path.abspath(options.report) if options.report else ""
     if report:

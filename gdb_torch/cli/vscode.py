@@ -10,8 +10,8 @@ import textwrap
 from pathlib import Path
 from typing import Any, Iterator
 
-from .. import debuggers, paths
 from ..errors import Error
+from ..system import debuggers, paths
 
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/|[][{}]', re.DOTALL)
 _LOADS = re.compile(r"python import (os, )?runpy; runpy\.run_path\(.*(loader\.py|fromhex).*\)")

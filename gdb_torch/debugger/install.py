@@ -6,22 +6,12 @@ from contextlib import suppress
 
 import gdb
 
-from . import (
-    caches,
-    commands,
-    functions,
-    hints,
-    interludes,
-    launches,
-    lazy,
-    printers,
-    settings,
-    throws,
-    unresolved,
-    why,
-    worker,
-    xmethods,
-)
+from . import commands, printers
+from .diagnosis import build_hints, launches, throws
+from .functions import convenience, xmethods
+from .gdbapi import caches, settings
+from .inferior import lazy_symbols, worker
+from .session import internal_stops, missed_breakpoints, why
 
 _installed = False
 
@@ -33,19 +23,19 @@ def install() -> None:
         gdb.write(f"gdb-torch needs gdb 12.1 or newer, and this is {gdb.VERSION}\n", gdb.STDERR)
         return
     commands.register()
-    functions.register()
+    convenience.register()
     if not _installed:
         _installed = True
         _allow_any_path()
         settings.register()
         caches.register()
-        interludes.register()
+        internal_stops.register()
         printers.register()
         xmethods.register()
         worker.register()
-        lazy.register()
-        hints.register()
-        unresolved.register()
+        lazy_symbols.register()
+        build_hints.register()
+        missed_breakpoints.register()
         throws.register()
         launches.register()
         why.register()

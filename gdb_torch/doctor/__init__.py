@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from .. import pythons
+from ..system import pythons
 from . import cuda, debugging, egl, extension, installation
 from .report import Report
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .. import paths
+from ..system import paths
 from .report import Report, last_line, output_of
 
 _KERNEL = """

@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from .. import debuggers, paths
+from ..system import debuggers, paths
 from .report import Report, last_line, output_of
 
 _PYTHON_VERSION = "python import sys; print('Python %d.%d' % sys.version_info[:2])"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .. import pythons
 from ..errors import Error
+from ..system import pythons
 from .report import Report
 
 

@@ -11,10 +11,10 @@ from elftools.common.exceptions import DWARFError, ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from .. import binaries, pythons
-from ..binaries import Binary
 from ..errors import Error, Unavailable
 from ..splats import profiles
+from ..system import binaries, pythons
+from ..system.binaries import Binary
 from .report import Report
 
 _REBUILD = 'run "gdb-torch build" on its source folder'

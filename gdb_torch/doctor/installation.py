@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import debuggers
+from ..system import debuggers
 from .report import Report
 
 

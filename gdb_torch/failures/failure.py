@@ -45,7 +45,7 @@ class Failure:
             "stack": [frame.to_json() for frame in self.stack],
             "python": [frame.to_json() for frame in self.python],
             "frame": self.frame and self.frame.to_json(),
-            "hints": hints.of(self.headline, self.kind),
+            "hints": hints.for_message(self.headline, self.kind),
         }
 
     @classmethod

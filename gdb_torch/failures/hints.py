@@ -52,7 +52,7 @@ _MEANINGS = {
 }
 
 
-def of(message: str, kind: str) -> list[str]:
+def for_message(message: str, kind: str) -> list[str]:
     found = [meaning for pattern, meaning in _MEANINGS.items() if re.search(pattern, message)]
     if kind != "cuda" and re.search(_AFTER_A_FAULT, message):
         found.append(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Sequence
 
-from ..errors import Error, harmless
+from ..errors import Error, escape_controls
 from . import hints, stacks, text, threads
 from .failure import Failure
 from .threads import Thread
@@ -80,7 +80,7 @@ def read(file: Path) -> Report:
         return report
     except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise Error(harmless(f"{file} is not a usable report: {detail}")) from None
+        raise Error(escape_controls(f"{file} is not a usable report: {detail}")) from None
 
 
 def _ranks(numbers: Sequence[int]) -> str:
@@ -177,7 +177,7 @@ class Job:
             states.setdefault(_state(report), []).append(report.rank)
         states.update({"no report": self.missing} if self.missing else {})
         parts.append("\n".join(f"{_ranks(ranks)}: {state}" for state, ranks in states.items()))
-        return harmless("\n\n".join(parts))
+        return escape_controls("\n\n".join(parts))
 
     def _verdict(self) -> str:
         first, odd = self.first, self.odd

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from itertools import groupby
 from typing import Any, Callable, Iterable, Sequence
 
-from .. import libraries
+from ..system import libraries
 
 CUDA, NATIVE, PYTHON = "cuda", "c++", "python"
 INTERPRETER = "interpreter"

@@ -6,8 +6,8 @@ import re
 import textwrap
 from typing import Any, Callable
 
-from .. import screens
-from ..errors import harmless
+from ..errors import escape_controls
+from ..system import terminal
 from . import hints, stacks
 from .failure import Failure
 
@@ -18,22 +18,25 @@ _MOST_MESSAGE_LINES, _MOST_TENSORS, _WIDEST = 6, 12, 160
 
 def render(failure: Failure, paint: Painter | None = None) -> str:
     label = "stopped" if failure.kind == "stop" else "error"
-    message = harmless(failure.headline).strip().splitlines()
+    message = escape_controls(failure.headline).strip().splitlines()
     if len(message) > _MOST_MESSAGE_LINES:
         message[2:-3] = ["..."]
-    head = [screens.painted(f"{label}:", "error") if paint else f"{label}:", "\n  ".join(message)]
-    opening = [failure.how, *(f"hint: {hint}" for hint in hints.of(failure.headline, failure.kind))]
+    head = [terminal.painted(f"{label}:", "error") if paint else f"{label}:", "\n  ".join(message)]
+    opening = [
+        failure.how,
+        *(f"hint: {hint}" for hint in hints.for_message(failure.headline, failure.kind)),
+    ]
     if failure.cuda:
         opening.insert(
             0, "in kernel {kernel}, block {block}, thread {thread}".format(**failure.cuda)
         )
     parts = [
-        "\n".join([" ".join(head), *(f"  {harmless(line)}" for line in opening if line)]),
-        harmless(_verdict(failure.splats)) if failure.splats else "",
+        "\n".join([" ".join(head), *(f"  {escape_controls(line)}" for line in opening if line)]),
+        escape_controls(_verdict(failure.splats)) if failure.splats else "",
         _own_frame(failure, paint),
-        harmless(_tensors(failure)),
+        escape_controls(_tensors(failure)),
         _python(failure, paint),
-        harmless(
+        escape_controls(
             "\n".join([*failure.notes, *[f"to stop there: {failure.rerun}"] * bool(failure.rerun)])
         ),
     ]
@@ -44,12 +47,14 @@ def _own_frame(failure: Failure, paint: Painter | None) -> str:
     frame = failure.frame
     compiled = (f for f in failure.stack if f.language != stacks.PYTHON and not f.plumbing)
     inner = next((f for f in compiled if not re.match(r"c10::detail::|\?\?$", f.function)), None)
-    lines = [harmless(f"in {inner}")] if inner and inner != frame else []
+    lines = [escape_controls(f"in {inner}")] if inner and inner != frame else []
     if frame:
         number = "" if frame.level is None else f" (frame {frame.level})"
-        lines.append(harmless(f"{'from' if lines else 'in'} {frame}{number}"))
+        lines.append(escape_controls(f"{'from' if lines else 'in'} {frame}{number}"))
     if frame and failure.source:
-        code = textwrap.dedent("\n".join(harmless(text)[:_WIDEST] for _, text in failure.source))
+        code = textwrap.dedent(
+            "\n".join(escape_controls(text)[:_WIDEST] for _, text in failure.source)
+        )
         painted = (paint(code, frame.file) if paint else code).split("\n")
         for (line, _), text in zip(failure.source, painted):
             lines.append(f"  {'>' if line == frame.line else ' '}{line:>5}  {text}".rstrip())
@@ -67,9 +72,9 @@ def _tensors(failure: Failure) -> str:
 
 def _python(failure: Failure, paint: Painter | None) -> str:
     lines: list[str] = []
-    for frame, code in zip(failure.python, map(harmless, failure.python_source)):
+    for frame, code in zip(failure.python, map(escape_controls, failure.python_source)):
         title = "Python, in the main thread:" if failure.python_is_main_threads else "Python:"
-        lines.append(harmless(f"{'from' if lines else title} {frame}"))
+        lines.append(escape_controls(f"{'from' if lines else title} {frame}"))
         lines += [f"    {paint(code, '.py') if paint else code}"] if code else []
     return "\n".join(lines)
 

@@ -7,7 +7,7 @@ from collections import deque
 from contextlib import contextmanager
 from typing import Any, Iterator
 
-from ..errors import Error, harmless
+from ..errors import Error, escape_controls
 from ..tensors.array import Array
 from . import npy, safetensors, torchfile
 from .archives import Archive
@@ -41,7 +41,7 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Source]:
         with source.file:
             yield source
     except Damaged as error:
-        raise Error(harmless(f"{os.fspath(path)}: {error}", keep="")) from None
+        raise Error(escape_controls(f"{os.fspath(path)}: {error}", keep="")) from None
 
 
 def load(source: Source) -> tuple[Any, dict[str, Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import screens
+from ..system import terminal
 from ..tensors.summary import table
 from .findings import Finding, gaussians
 from .inspection import Column, Inspection
@@ -67,7 +67,7 @@ def _prediction(prediction: dict[str, Any] | None) -> str:
 def _finding(finding: Finding, colour: bool, command: str) -> str:
     label = f"{finding.severity}:"
     if colour:
-        label = screens.painted(label, finding.severity)
+        label = terminal.painted(label, finding.severity)
     first = ", ".join([*map(str, finding.first), *["..."] * (finding.count > len(finding.first))])
     first += f"  ({command} --id {finding.first[0]})" if finding.first else ""
     details = {"cause": finding.cause, "effect": finding.effect, "first": first, "fix": finding.fix}

@@ -96,7 +96,7 @@ def _gsplat(
 ) -> list[Any]:
     import torch
 
-    from . import keywords
+    from .rasterizers import keywords
 
     if not hasattr(package, "rasterization"):
         raise Error(f"{package.__name__} has no function rasterization")

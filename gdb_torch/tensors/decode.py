@@ -12,7 +12,7 @@ from . import autograd, dtypes
 from .array import DEVICE, HOST, ZEROS, Array
 from .layout import Layout
 from .objects import Objects, name_parts
-from .tensor import DENSE, Absent, NotATensor, NoTensor, Tensor
+from .tensor import DENSE, NotATensorImpl, Tensor, UndefinedTensor, UnusableTensor
 
 _MOST_DIMS = 4096
 _MOST_REFERENCES = 1 << 28
@@ -43,7 +43,7 @@ def impl_class(objects: Objects, address: int) -> str | None:
     try:
         type_info = objects.type_info(address)
     except Unavailable:
-        raise NotATensor(f"there is no TensorImpl at {address:#x}") from None
+        raise NotATensorImpl(f"there is no TensorImpl at {address:#x}") from None
     try:
         name = "::".join(name_parts(objects.type_name(type_info)))
     except Unavailable:
@@ -53,18 +53,18 @@ def impl_class(objects: Objects, address: int) -> str | None:
             if objects.type_name(type_info) == "N3c1010TensorImplE":
                 return name
             type_info = objects.pointer(type_info + 16)
-    raise NotATensor(f"the object at {address:#x} is not a TensorImpl")
+    raise NotATensorImpl(f"the object at {address:#x} is not a TensorImpl")
 
 
 def decode(objects: Objects, layout: Layout, address: int) -> Tensor:
     """The tensor whose TensorImpl is at `address`."""
     class_name = impl_class(objects, address)
     if class_name == "c10::UndefinedTensorImpl":
-        raise Absent(_UNDEFINED)
+        raise UndefinedTensor(_UNDEFINED)
     try:
         tensor = _decode(objects, layout, address, class_name)
         return autograd.annotate(objects, layout.offsets, tensor)
-    except NoTensor:
+    except UnusableTensor:
         raise
     except Unavailable as error:
         raise Unavailable(
@@ -78,10 +78,10 @@ def _decode(objects: Objects, layout: Layout, address: int, class_name: str | No
     at = layout.offsets
     key_set = objects.pointer(address + at.key_set)
     if class_name is None and not key_set and not objects.pointer(address + at.storage):
-        raise Absent(_UNDEFINED)
+        raise UndefinedTensor(_UNDEFINED)
     references = objects.number("I", address + at.refcount)
     if not 0 < references < _MOST_REFERENCES - 1:
-        raise NoTensor("destroyed tensor (nothing holds a reference to it)")
+        raise UnusableTensor("destroyed tensor (nothing holds a reference to it)")
     keys = layout.key_names(key_set)
     kind = _kind(keys, class_name)
     dtype_number = objects.number("H", address + at.dtype)

@@ -11,15 +11,15 @@ from .dtypes import DType
 DENSE = "dense"
 
 
-class NoTensor(Unavailable):
+class UnusableTensor(Unavailable):
     """The value holds no tensor: it is undefined, empty, uninitialised or optimised out."""
 
 
-class Absent(NoTensor):
+class UndefinedTensor(UnusableTensor):
     """The program itself would see no tensor here: it is undefined, or an empty optional."""
 
 
-class NotATensor(Unavailable):
+class NotATensorImpl(Unavailable):
     """The bytes at an address are not a TensorImpl at all."""
 
 

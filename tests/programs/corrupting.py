@@ -7,7 +7,8 @@ import resource
 
 import gdb
 
-from gdb_torch.debugger import layouts, operands
+from gdb_torch.debugger.data import operands
+from gdb_torch.debugger.inferior import layouts
 
 ROUNDS = 10_000
 WORDS = [0, 1, -1, 1 << 31, 1 << 40, (1 << 63) - 1]

@@ -42,7 +42,7 @@ class Arguments(NamedTuple):
     debug: bool  # On CUDA, wait for each stage and raise if it failed.
 
     def to(self, device: str | torch.device) -> Arguments:
-        """Move the tensors to `device`. Absent inputs stay where they are."""
+        """Move the tensors to `device`. UndefinedTensor inputs stay where they are."""
         optional = ("colors", "scales", "rotations", "cov3D_precomp", "sh")
         moved = {
             name: value.to(device)

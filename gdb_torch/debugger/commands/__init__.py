@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 
-from ..command import Command
+from ..gdbapi.command import Command
 
 
 def found() -> list[Command]:

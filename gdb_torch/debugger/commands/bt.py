@@ -2,8 +2,10 @@ from __future__ import annotations
 
 from ...failures import stacks as model
 from ...failures import threads
-from .. import frames, output, stacks
-from ..command import JSON, Call, Option, command
+from ..diagnosis import stacks
+from ..gdbapi import output
+from ..gdbapi.command import JSON, Call, Option, command
+from ..inferior import frames
 
 _ALL = Option("--all", "every thread, grouped by stack, and who holds the GIL")
 _FULL = Option("--full", "fold nothing")

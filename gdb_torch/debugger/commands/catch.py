@@ -4,9 +4,9 @@ import json
 import re
 from dataclasses import asdict
 
-from ...errors import Error, harmless
-from .. import throws
-from ..command import JSON, Call, Option, command
+from ...errors import Error, escape_controls
+from ..diagnosis import throws
+from ..gdbapi.command import JSON, Call, Option, command
 
 
 @command(
@@ -44,7 +44,7 @@ def torch_catch(call: Call) -> None:
     for failure in recent[-10:]:
         place = f", in {failure.frame}" if failure.frame else ""
         lines.append(f"thread {failure.thread} threw {failure.headline.splitlines()[0]}{place}")
-    print(harmless("\n".join(lines)))
+    print(escape_controls("\n".join(lines)))
 
 
 def _catch(call: Call) -> throws.Catch:

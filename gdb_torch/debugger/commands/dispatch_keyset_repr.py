@@ -2,8 +2,10 @@ from __future__ import annotations
 
 import gdb
 
-from .. import layouts, tensors, values
-from ..command import JSON, Call, command
+from ..data import tensors
+from ..gdbapi import values
+from ..gdbapi.command import JSON, Call, command
+from ..inferior import layouts
 
 
 @command("torch-dispatch-keyset-repr", "EXP", JSON)

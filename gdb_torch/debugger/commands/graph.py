@@ -4,12 +4,14 @@ import json
 from collections import Counter
 from typing import Any, Iterator
 
-from ... import paths
 from ...errors import Error
+from ...system import paths
 from ...tensors import graph
 from ...tensors.tensor import Tensor
-from .. import filenames, layouts, memory, operands, output
-from ..command import FORCE, JSON, Call, Option, command
+from ..data import operands
+from ..gdbapi import filenames, output
+from ..gdbapi.command import FORCE, JSON, Call, Option, command
+from ..inferior import layouts, memory
 
 _DOT = Option("--dot", "print it for Graphviz, or write that to FILE.dot")
 _DEPTH = Option("--depth", "how deep the tree goes (default 12)", "N")

@@ -4,8 +4,10 @@ import gdb
 
 from ...errors import Error, Unavailable
 from ...tensors.array import HOST, Array, dense
-from .. import memory, numbers, sequences, tensors, values
-from ..command import JSON, Call, command
+from ..data import numbers, sequences, tensors
+from ..gdbapi import values
+from ..gdbapi.command import JSON, Call, command
+from ..inferior import memory
 
 _LONGEST = 1 << 16
 
@@ -22,7 +24,7 @@ def torch_int_array_ref_repr(call: Call) -> None:
 
 
 def _array(value: gdb.Value) -> Array:
-    items = sequences.of(values.pointee(value))
+    items = sequences.items_of(values.pointee(value))
     if items is None:
         raise values.WrongType(value, "an IntArrayRef")
     dtype = numbers.scalar(items.element)

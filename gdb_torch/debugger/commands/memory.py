@@ -3,8 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from ...tensors.summary import in_units, table
-from .. import frames, heap, lazy
-from ..command import JSON, Call, Option, command
+from ..gdbapi.command import JSON, Call, Option, command
+from ..inferior import frames, heap, lazy_symbols
 
 _TOP = Option("--top", "how many of each device's largest storages to list (default 10)", "N")
 
@@ -20,7 +20,7 @@ def torch_memory(call: Call) -> None:
     """
     top = max(0, int(call.number(_TOP, 10)))
     with frames.selection_kept():
-        lazy.enter_host()
+        lazy_symbols.enter_host()
         devices, totals = _devices(), heap.allocator_totals()
     for device, counters in totals.items():
         devices.setdefault(device, {"tensors": 0, "bytes": 0, "storages": []})["allocator"] = (

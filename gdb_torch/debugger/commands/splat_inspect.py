@@ -1,8 +1,9 @@
 from __future__ import annotations
 
 from ...splats.options import QUERIES
-from .. import output, splats
-from ..command import JSON, Call, Option, command
+from ..gdbapi import output
+from ..gdbapi.command import JSON, Call, Option, command
+from ..splats import questions
 
 
 @command(
@@ -10,7 +11,7 @@ from ..command import JSON, Call, Option, command
     "[FIELD=EXPR]...",
     JSON,
     *(Option(*query) for query in QUERIES),
-    splats.PROFILE,
+    questions.PROFILE,
 )
 def splat_inspect(call: Call) -> None:
     """Check the rasterizer call that the program is stopped in, and name the cause of a failure.
@@ -21,5 +22,5 @@ def splat_inspect(call: Call) -> None:
 
     Example: splat-inspect means=xyz scales=s count=n
     """
-    answer = splats.ask("inspect", call, call.operand, colour=output.wants_colour(call.from_tty))
+    answer = questions.ask("inspect", call, call.operand, colour=output.wants_colour(call.from_tty))
     call.answer(answer["json"], answer["text"])

@@ -2,14 +2,14 @@ from __future__ import annotations
 
 import os
 
-from ... import paths
 from ...errors import Error
+from ...system import paths
 from ...tensors.summary import in_units
-from .. import splats
-from ..command import FORCE, JSON, Call, command
+from ..gdbapi.command import FORCE, JSON, Call, command
+from ..splats import questions
 
 
-@command("splat-save", "FILE [FIELD=EXPR]...", JSON, FORCE, splats.PROFILE)
+@command("splat-save", "FILE [FIELD=EXPR]...", JSON, FORCE, questions.PROFILE)
 def splat_save(call: Call) -> None:
     """Save the rasterizer call as a snapshot or, if FILE ends in .ply, its Gaussians for a viewer.
 
@@ -17,12 +17,12 @@ def splat_save(call: Call) -> None:
 
     Example: splat-save /tmp/call.snapshot
     """
-    name, assignments = splats.file_and_fields(call)
+    name, assignments = questions.file_and_fields(call)
     if not name:
         raise Error("name a file, as in: splat-save call.snapshot")
     with paths.saving(name, FORCE.flag in call.options) as draft:
         is_ply = name.lower().endswith(".ply")
-        found = splats.ask("save", call, assignments, draft=str(draft), is_ply=is_ply)
+        found = questions.ask("save", call, assignments, draft=str(draft), is_ply=is_ply)
         size = draft.stat().st_size
     file = os.path.abspath(os.path.expanduser(name))
     record = {"file": file, "bytes": size, "count": found["count"]}

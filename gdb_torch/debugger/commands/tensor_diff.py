@@ -6,8 +6,10 @@ from typing import Any
 
 from ...errors import Error
 from ...tensors import slicing
-from .. import filenames, operands, worker
-from ..command import JSON, Call, Option, command
+from ..data import operands
+from ..gdbapi import filenames
+from ..gdbapi.command import JSON, Call, Option, command
+from ..inferior import worker
 
 _RTOL = Option("--rtol", "the relative tolerance (default 1e-5; 0 for integers)", "R")
 _ATOL = Option("--atol", "the absolute tolerance (default 1e-8)", "A")
@@ -74,7 +76,7 @@ def _file(word: str) -> list[str] | None:
 
 
 def _operand(call: Call, word: str) -> Any:
-    return _file(word) or operands.of(call, filenames.unquoted(word)).elements().to_json()
+    return _file(word) or operands.from_call(call, filenames.unquoted(word)).elements().to_json()
 
 
 def _text(found: dict[str, Any]) -> str:

@@ -4,10 +4,12 @@ from contextlib import suppress
 
 from ...errors import Error, Unavailable
 from ...tensors.summary import describe
-from ...tensors.tensor import DENSE, NoTensor, Tensor
+from ...tensors.tensor import DENSE, Tensor, UnusableTensor
 from ...tensors.text import tensor_repr
-from .. import memory, operands, output, special, worker
-from ..command import JSON, Call, command
+from ..data import operands, special
+from ..gdbapi import output
+from ..gdbapi.command import JSON, Call, command
+from ..inferior import memory, worker
 
 
 @command("torch-tensor-repr", "EXP", JSON, operands.SHAPE, operands.DTYPE)
@@ -22,8 +24,8 @@ def torch_tensor_repr(call: Call) -> None:
     Example: torch-tensor-repr inputs[0][3, :, ::2]
     """
     try:
-        text = _text(operands.of(call))
-    except NoTensor as error:
+        text = _text(operands.from_call(call))
+    except UnusableTensor as error:
         text = f"<{error}>"
     else:
         if output.wants_colour(call.from_tty) and JSON.flag not in call.options:

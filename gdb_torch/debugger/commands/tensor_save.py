@@ -2,11 +2,13 @@ from __future__ import annotations
 
 import os
 
-from ... import paths
 from ...errors import Error
+from ...system import paths
 from ...tensors.summary import describe, in_units
-from .. import filenames, operands, worker
-from ..command import FORCE, JSON, Call, command
+from ..data import operands
+from ..gdbapi import filenames
+from ..gdbapi.command import FORCE, JSON, Call, command
+from ..inferior import worker
 
 
 @command("torch-tensor-save", "EXP FILE", JSON, FORCE, operands.SHAPE, operands.DTYPE)
@@ -22,7 +24,7 @@ def torch_tensor_save(call: Call) -> None:
     expression, name = filenames.split_last(call.text, ())
     if not name:
         raise Error("give a tensor and a file, as in: torch-tensor-save t /tmp/t.npy")
-    tensor = operands.of(call, expression)
+    tensor = operands.from_call(call, expression)
     array = tensor.elements()
     exports.check(array, name)
     with paths.saving(name, FORCE.flag in call.options) as draft:

@@ -4,8 +4,11 @@ import math
 from functools import partial
 
 from ...errors import Error
-from .. import filenames, operands, pictures, worker
-from ..command import FORCE, JSON, Call, Option, command
+from ..data import operands
+from ..gdbapi import filenames
+from ..gdbapi.command import FORCE, JSON, Call, Option, command
+from ..inferior import worker
+from . import pictures
 
 _LAYOUT = Option("--layout", "the order of the axes, such as CHW, HWC, NHW or NCHW", "AXES")
 _RANGE = Option("--range", "the values of black and of white", "LOW,HIGH")
@@ -25,7 +28,7 @@ def torch_tensor_show(call: Call) -> None:
     Example: torch-tensor-show --shape 3,H,W out_color /tmp/frame.png
     """
     expression, file = filenames.split_last(call.text, (".png", ".jpg", ".jpeg", ".bmp", ".tif"))
-    array = operands.of(call, expression if file else call.operand).elements()
+    array = operands.from_call(call, expression if file else call.operand).elements()
     options = {"layout": call.options.get(_LAYOUT.flag, ""), "extent": _extent(call)}
     pictures.show(
         call, partial(worker.analyse, "show", array=array.to_json(), **options), file, "tensor.png"

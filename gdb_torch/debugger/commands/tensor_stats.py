@@ -3,8 +3,9 @@ from __future__ import annotations
 from typing import Any
 
 from ...tensors.summary import describe, table
-from .. import operands, worker
-from ..command import JSON, Call, Option, command
+from ..data import operands
+from ..gdbapi.command import JSON, Call, Option, command
+from ..inferior import worker
 
 _DIM = Option("--dim", "also give a line for each index along this dimension", "D")
 _BAR, _MOST_ROWS = 40, 24
@@ -18,7 +19,7 @@ def torch_tensor_stats(call: Call) -> None:
 
     Example: torch-tensor-stats --dim 1 --shape P,3 means3D
     """
-    tensor = operands.of(call)
+    tensor = operands.from_call(call)
     dim = int(call.number(_DIM, 0)) if _DIM.flag in call.options else None
     found = worker.analyse("stats", array=tensor.elements().to_json(), dim=dim)
     heading = describe(tensor) + ", by magnitude" * (tensor.dtype.kind == "complex")

@@ -9,8 +9,11 @@ import gdb
 from ...errors import Error
 from ...tensors.summary import in_units, table
 from ...tensors.tensor import Tensor
-from .. import cuda, frames, lazy, output, python, sequences, stacks, tensors
-from ..command import JSON, Call, command
+from ..data import sequences, tensors
+from ..diagnosis import stacks
+from ..gdbapi import output
+from ..gdbapi.command import JSON, Call, command
+from ..inferior import cuda, frames, lazy_symbols, python
 
 _MOST_OF_A_LIST = 32
 
@@ -40,7 +43,7 @@ def torch_tensors(call: Call) -> None:
 
 def _nearest() -> tuple[str, dict[str, Tensor | str]]:
     frame = frames.selected()
-    if cuda.focus() and lazy.enter_host():
+    if cuda.focus() and lazy_symbols.enter_host():
         candidates = [each for each in frames.outwards(gdb.newest_frame()) if each.function()]
         frame = next((each for each in candidates if any(_values(each))), frame)
         frame.select()
@@ -58,7 +61,7 @@ def _values(frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
             if "at::Tensor" in str(
                 symbol.type and symbol.type.strip_typedefs()
             ) and not frames.not_reached(symbol, frame):
-                items = sequences.of(symbol.value(frame))
+                items = sequences.items_of(symbol.value(frame))
                 for n in range(min(items.length, _MOST_OF_A_LIST) if items else 0):
                     assert items
                     yield f"{symbol.name}[{n}]", items.at(n)

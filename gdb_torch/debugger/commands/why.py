@@ -5,8 +5,9 @@ import json
 import gdb
 
 from ...errors import Error
-from .. import stops, why
-from ..command import JSON, Call, command
+from ..diagnosis import stops
+from ..gdbapi.command import JSON, Call, command
+from ..session import why
 
 
 @command("torch-why", "", JSON)

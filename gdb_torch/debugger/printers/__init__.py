@@ -9,8 +9,8 @@ import gdb
 import gdb.printing
 
 from ...errors import Error
-from ...tensors.tensor import NoTensor
-from .. import output
+from ...tensors.tensor import UnusableTensor
+from ..gdbapi import output
 from . import containers, scalars, tensor
 from .kinds import Kind, View
 
@@ -63,7 +63,7 @@ def _view(kind: Kind, value: gdb.Value) -> View | None:
     try:
         found = kind.show(value)
         return View(found) if isinstance(found, str) else found
-    except NoTensor as error:
+    except UnusableTensor as error:
         return View(f"<{error}>")
     except Exception as error:
         return View(f"<unavailable: {output.explain(error)}>")

@@ -7,8 +7,10 @@ from typing import Any, Iterator
 
 import gdb
 
-from ...tensors.tensor import Absent
-from .. import memory, sequences, tensors, values
+from ...tensors.tensor import UndefinedTensor
+from ..data import sequences, tensors
+from ..gdbapi import values
+from ..inferior import memory
 from . import scalars, tensor
 from .kinds import Kind, View, called, most_elements
 
@@ -25,7 +27,7 @@ def _listed(title: str, items: sequences.Items) -> View:
 
 
 def _sequence(value: gdb.Value) -> View | str | None:
-    items = sequences.of(value)
+    items = sequences.items_of(value)
     if items is None:
         return None
     element = values.plain_type(items.element)
@@ -46,7 +48,7 @@ def _optional(value: gdb.Value) -> View | str:
         value = values.required(value, "wrapped_opt_array_ref")
     try:
         content = tensors.optional_content(values.present(value))
-    except Absent:
+    except UndefinedTensor:
         return "nullopt"
     return content.format_string()
 

@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterator
 
 import gdb
 
-from .. import values
+from ..gdbapi import values
 
 
 @dataclass(frozen=True)

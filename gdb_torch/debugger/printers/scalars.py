@@ -12,7 +12,9 @@ from ...failures import cxx
 from ...tensors import dtypes
 from ...tensors.array import DEVICE, HOST, dense
 from ...tensors.summary import FIRST_VALUES, first_values
-from .. import layouts, memory, numbers, values
+from ..data import numbers
+from ..gdbapi import values
+from ..inferior import layouts, memory
 from .kinds import Kind, called, most_elements
 
 _SYMBOLIC_BELOW = -(1 << 62)

@@ -15,7 +15,9 @@ from ...tensors import dtypes, slicing
 from ...tensors.array import Array
 from ...tensors.summary import FIRST_VALUES, element_text, first_values, short, summary
 from ...tensors.tensor import Tensor, of_array
-from .. import memory, numbers, output, tensors, values
+from ..data import numbers, tensors
+from ..gdbapi import output, values
+from ..inferior import memory
 from .kinds import Kind, View, most_elements
 
 _MOST_CHILDREN = 100

@@ -6,7 +6,7 @@ import os
 from contextlib import contextmanager
 from typing import Callable, Iterator
 
-from ...errors import Error, Unavailable, harmless
+from ...errors import Error, Unavailable, escape_controls
 from ...formats import opening, ply
 from ...formats.source import Damaged
 from .. import profiles
@@ -18,7 +18,7 @@ from . import calls, checkpoints, splat_ply
 def study(path: str, profile: str, progress: Callable[[str], None]) -> Iterator[Study]:
     """It goes by the file's content, not its name."""
     known = profiles.load(profile)
-    name = harmless(os.path.basename(path), keep="")
+    name = escape_controls(os.path.basename(path), keep="")
     with opening.opened(path) as source:
         if ply.is_ply(source):
             scene = splat_ply.scene(source)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.arrays import load
-from ...errors import Error, harmless
+from ...errors import Error, escape_controls
 from ...formats import opening
 from ...formats.source import Damaged, Source, Unreadable
 from ...tensors.array import Array
@@ -52,7 +52,9 @@ def scene(source: Source, root: Any, known: dict[str, Profile]) -> Scene:
     unread = []
     for path, value in opening.walk(root):
         if isinstance(value, Unreadable):
-            unread.append(harmless(f"{'.'.join(path) or 'its tensor'} ({value.reason})", keep=""))
+            unread.append(
+                escape_controls(f"{'.'.join(path) or 'its tensor'} ({value.reason})", keep="")
+            )
         elif path and isinstance(value, (Array, int, float)):
             *parents, name = (word for part in path for word in part.split("."))
             groups.setdefault(tuple(parents), {})[name] = value

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Callable, Iterator
 
 import numpy as np
 
-from ...errors import harmless
+from ...errors import escape_controls
 from ..findings import Finding, Mask
 from ..study import Study, Values
 
@@ -83,7 +83,7 @@ class _Search:
                 self.found.add(name)
 
     def names(self) -> str:
-        names = [harmless(name[:40], keep="") for name in self._named if name in self.found]
+        names = [escape_controls(name[:40], keep="") for name in self._named if name in self.found]
         if len(names) > _MOST_NAMED:
             return f"{', '.join(names[:_MOST_NAMED])} and {len(names) - _MOST_NAMED:,} more"
         return ", ".join(names)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Callable
 
-from ...errors import Error, harmless
+from ...errors import Error, escape_controls
 from ..scene import BYTE_BUFFERS, PER_GAUSSIAN, STAGES
 from .checking import BadKey, check_form, check_meaning
 
@@ -131,7 +131,7 @@ def _record(file: Path, by_name: dict[str, Path], children: tuple[Path, ...]) ->
 
 
 def _unusable(file: Path, problem: str) -> Error:
-    return Error(harmless(f"the profile {file} is unusable: {problem}", keep=""))
+    return Error(escape_controls(f"the profile {file} is unusable: {problem}", keep=""))
 
 
 def _parent(file: Path, name: str, by_name: dict[str, Path], children: tuple[Path, ...]) -> Path:

@@ -116,7 +116,7 @@ def _start() -> None:
     _hide()
     if "GDB_TORCH_WATCH" in _OWN:
         _load_package()
-        watching = __import__("gdb_torch.target.watching", fromlist=["_"])
+        watching = __import__("gdb_torch.target.rasterizers.watching", fromlist=["_"])
         watching.start_under_debugger(_OWN["GDB_TORCH_WATCH"])
     own = sys.modules.pop("sitecustomize")
     try:

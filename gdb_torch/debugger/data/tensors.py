@@ -1,0 +1,231 @@
+"""From a gdb value or an expression to a decoded tensor."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Callable, Iterator, TypeVar
+
+import gdb
+
+from ...errors import Error, Unavailable
+from ...tensors import decode, slicing
+from ...tensors.tensor import NotATensorImpl, Tensor, UndefinedTensor, UnusableTensor
+from ..gdbapi import values
+from ..gdbapi.values import WrongType
+from ..inferior import cuda, frames, layouts, lazy_symbols, memory, python
+from . import names, this
+
+T = TypeVar("T")
+
+HANDLES = ("at::Tensor", "at::TensorBase")
+OPTIONALS = ("std::optional", "c10::optional")
+# Classes that hold one tensor, or one pointer to it, and the member that does.
+_HOLDERS = {
+    "c10::intrusive_ptr": "target_",
+    "c10::MaybeOwned": "own_",
+    "c10::ExclusivelyOwned": "repr_",
+    "at::OptionalTensorRef": "ref_",
+    "at::TensorRef": "ref_",
+    "at::TensorArg": "tensor",
+    "std::reference_wrapper": "_M_data",
+    "std::shared_ptr": "_M_ptr",
+}
+
+
+def is_tensor_type(kind: gdb.Type) -> bool:
+    """Whether it is a Tensor, a TensorBase or an optional one, or a reference to those."""
+    if values.template_name(kind) in OPTIONALS:
+        inner = (values.plain_type(kind).tag or "").partition("<")[2]
+        return inner.rstrip("> ").replace("const ", "") in HANDLES
+    return values.plain_type(kind).tag in HANDLES
+
+
+def from_value(value: gdb.Value) -> Tensor:
+    refuse_if_not_reached(value)
+    return at_impl(_impl_address(value))
+
+
+def at_impl(address: int) -> Tensor:
+    try:
+        decode.impl_class(memory.objects, address)  # Garbage is no reason to calibrate.
+    except NotATensorImpl as error:
+        raise UnusableTensor(f"uninitialised or destroyed tensor ({error})") from None
+    return decode.decode(memory.objects, layouts.current(), address)
+
+
+def from_expression(expression: str, convert: Callable[[gdb.Value], T]) -> T | Tensor:
+    """`evaluate`, which also knows `this` in torch's own code, and Python's variables."""
+    if expression.replace(" ", "") in ("this", "*this") and frames.selected().function() is None:
+        return at_impl(this.impl_address())
+    if expression.isidentifier() and not _is_compiled_name(expression):
+        address = python.variable(expression)
+        if address is not None:
+            return _python_value(address, convert)
+    return evaluate(expression, convert)
+
+
+def _is_compiled_name(name: str) -> bool:
+    if names.is_in_scope(name):
+        return True
+    if not cuda.focus():
+        return False
+    with frames.selection_kept():
+        return any(names.is_in_scope(name) for _ in _select_each_launching_frame())
+
+
+def _python_value(address: int, convert: Callable[[gdb.Value], T]) -> T | Tensor:
+    """An integer may be an address, such as the result of data_ptr()."""
+    objects = python.objects()
+    if objects.type_name(address) == "int":
+        return convert(gdb.Value(objects.number(address)))
+    return at_impl(objects.tensor_impl(address))
+
+
+def evaluate(expression: str, convert: Callable[[gdb.Value], T]) -> T:
+    """Convert an expression's value. In a kernel, the launching host frames' names are in scope."""
+    if slicing.has_comma_operator(expression):
+        raise Error(f"{expression} is a list, where one value is needed")
+    if not cuda.focus():
+        return convert(names.evaluate(expression))
+    in_kernel = None
+    if names.are_in_scope(expression):
+        try:
+            return convert(gdb.parse_and_eval(expression))
+        except (gdb.error, WrongType) as error:
+            in_kernel = error
+    with frames.selection_kept():
+        for _ in _select_each_launching_frame():
+            with suppress(gdb.error, WrongType):
+                if names.are_in_scope(expression):
+                    return convert(gdb.parse_and_eval(expression))
+    if in_kernel:
+        raise in_kernel
+    return convert(names.evaluate(expression))
+
+
+def _select_each_launching_frame() -> Iterator[gdb.Frame]:
+    """From a kernel, the host frames that have debug info. Use it under `selection_kept`."""
+    if lazy_symbols.enter_host():
+        for frame in frames.outwards(gdb.newest_frame()):
+            if frame.function():
+                frame.select()
+                yield frame
+
+
+def in_frame(frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
+    """The frame's tensor variables whose declarations have run, parameters first."""
+    found: dict[str, gdb.Symbol] = {}
+    for symbol in frames.symbols(frame):
+        if symbol.type and is_tensor_type(symbol.type) and not frames.not_reached(symbol, frame):
+            found.setdefault(symbol.name, symbol)
+    for name, symbol in sorted(found.items(), key=lambda item: not item[1].is_argument):
+        with suppress(gdb.error):
+            yield name, symbol.value(frame)
+
+
+def refuse_if_not_reached(value: gdb.Value) -> None:
+    """A local whose declaration is still ahead may hold the stale address of a live tensor."""
+    try:
+        frame, place = gdb.selected_frame(), values.location(value)
+    except gdb.error:
+        return
+    if place is None:
+        return
+    is_reference = value.type.strip_typedefs().code in values.REFERENCES
+    ahead = None
+    for symbol in frames.symbols(frame):
+        if symbol.type is None or not is_tensor_type(symbol.type):
+            continue
+        if (symbol.type.strip_typedefs().code in values.REFERENCES) != is_reference:
+            continue
+        with suppress(gdb.error):
+            other = symbol.value(frame).address
+            if other is not None and int(other) == int(place):
+                if not frames.not_reached(symbol, frame):
+                    return
+                ahead = symbol
+    if ahead:
+        raise UnusableTensor(
+            f"uninitialised tensor (its declaration, on line {ahead.line}, has not run)"
+        )
+
+
+def _impl_address(value: gdb.Value) -> int:
+    value = values.present(value)
+    kind = values.plain_type(value.type)
+    if (address := python_object(value)) is not None:
+        return python.objects().tensor_impl(address)
+    if kind.code == gdb.TYPE_CODE_INT:
+        return bare_address(values.address(value))
+    if kind.code == gdb.TYPE_CODE_PTR:
+        if not int(value):
+            raise UnusableTensor("null pointer")
+        target = values.plain_type(kind.target())
+        if target.code == gdb.TYPE_CODE_VOID or target.name == "char":
+            return bare_address(values.address(value))
+        if target.code not in (gdb.TYPE_CODE_PTR, *values.RECORDS):
+            raise WrongType(value, "a tensor")
+        return _impl_address(value.dereference())
+
+    name = values.template_name(kind)
+    if name.endswith("TensorImpl") or values.derives_from(kind, ("c10::TensorImpl",)):
+        if value.address is not None:
+            return values.address(value.address)
+    elif values.derives_from(kind, HANDLES):
+        return _handle_target(value)
+    elif name == "c10::IValue" and str(values.required(value, "tag")).endswith("::Tensor"):
+        return _handle_target(values.required(value, "as_tensor"))
+    elif name in OPTIONALS:
+        return _impl_address(optional_content(value))
+    elif name in _HOLDERS and (held := values.member(value, _HOLDERS[name])) is not None:
+        return _impl_address(held)
+    raise WrongType(value, "a tensor")
+
+
+def python_object(value: gdb.Value) -> int | None:
+    """The address in a PyObject* or in one of pybind11's handles."""
+    kind = values.plain_type(value.type)
+    if kind.code == gdb.TYPE_CODE_PTR and values.plain_type(kind.target()).tag == "_object":
+        return values.address(values.present(value))
+    if (kind.tag or "").startswith("pybind11::") and values.derives_from(
+        kind, ("pybind11::handle",)
+    ):
+        return values.address(values.required(value, "m_ptr"))
+    return None
+
+
+def _handle_target(handle: gdb.Value) -> int:
+    """A Tensor is one pointer to its TensorImpl."""
+    if handle.address is not None:
+        try:
+            return memory.objects.pointer(values.address(handle.address))
+        except Unavailable as error:
+            raise UnusableTensor(f"uninitialised or destroyed tensor ({error})") from None
+    target = values.member(handle, "target_")
+    if target is None:
+        raise Unavailable(f"the debug info does not describe {handle.type}; give its address")
+    return values.address(values.present(target))
+
+
+def optional_content(optional: gdb.Value) -> gdb.Value:
+    flag = values.member(optional, "_M_engaged", "__engaged_", "init_")
+    content = values.member(optional, "_M_value", "__val_", "value_")
+    spare = values.member(optional, "uninitialized_")  # c10's own, of an ArrayRef, has no flag.
+    if content is not None and flag is None and spare is not None:
+        flag = gdb.Value(bool(int(spare["p"]) or not int(spare["sz"])))
+    if flag is None or content is None:
+        raise Unavailable(f"the debug info does not describe {optional.type}")
+    engaged = int(values.present(flag))
+    if not engaged:
+        raise UndefinedTensor("empty optional (nullopt)")
+    if engaged != 1:
+        raise UnusableTensor(f"uninitialised or destroyed optional (its flag is {engaged})")
+    return content
+
+
+def bare_address(address: int) -> int:
+    """The TensorImpl at `address`, or behind the Tensor there."""
+    impl = this.impl_at(address)
+    if impl is None:
+        raise Unavailable(f"there is neither a Tensor nor a TensorImpl at {address:#x}")
+    return impl

@@ -1,0 +1,1 @@
+"""Classifies a stop, and gathers the evidence about it."""

@@ -1,0 +1,112 @@
+"""Collects the frames of a thread, in all three languages."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import gdb
+
+from ...errors import Error
+from ...failures import stacks
+from ...failures.stacks import CUDA, NATIVE, PYTHON, Frame
+from ...failures.threads import Thread
+from ..inferior import cuda, frames, lazy_symbols, python
+
+_DEEPEST = 1000
+
+
+def compiled(most: int = _DEEPEST) -> list[Frame]:
+    """The frames of the selected thread or kernel."""
+    lazy_symbols.read_for_stack()
+    language = CUDA if cuda.focus() else NATIVE
+    found = [describe(frame, language) for frame in frames.outwards(gdb.newest_frame(), most)]
+    for at in range(1, len(found)):
+        if "__device_stub" in found[at - 1].function:
+            found[at] = replace(found[at], is_stub=True)
+    return [*_fault(found[0]), *found] if language == CUDA else found
+
+
+def _fault(reported: Frame) -> list[Frame]:
+    """A warp runs on a little before its exception is noticed. The device keeps the true place."""
+    with suppress(gdb.error, RuntimeError):
+        pc = int(gdb.parse_and_eval("$errorpc"))
+        place, block = gdb.find_pc_line(pc), gdb.block_for_pc(pc)
+        while block and not block.function:
+            block = block.superblock
+        if pc and block and block.function and place.symtab and place.line != reported.line:
+            name = stacks.short_name(block.function.print_name)
+            return [Frame(CUDA, name, place.symtab.fullname(), place.line)]
+    return []
+
+
+def describe(frame: gdb.Frame, language: str) -> Frame:
+    place = frame.find_sal()
+    file = place.symtab.fullname() if place.symtab else ""
+    library = gdb.solib_name(frame.pc()) or gdb.selected_inferior().progspace.filename or ""
+    return Frame(
+        language,
+        stacks.short_name(frame.name() or "??"),
+        file,
+        place.line,
+        library if language == NATIVE else "",
+        frame.level(),
+    )
+
+
+def python_of(tid: int, notes: list[str]) -> list[tuple[Frame, bool]]:
+    """A thread's Python frames, as `merge` takes them. What prevents that goes into `notes`."""
+    try:
+        thread = python.threads().get(tid)
+    except Error as error:
+        note = f"Python frames unavailable: {error}"
+        notes += [note] * (note not in notes)
+        return []
+    listed = thread.frames if thread else []
+    return [(Frame(PYTHON, f.function, f.file, f.line), f.is_entry) for f in listed]
+
+
+def whole(notes: list[str]) -> list[Frame]:
+    """From the focused kernel, if there is one, out through the host thread that launched it."""
+    found = compiled() if cuda.focus() else []
+    with frames.selection_kept():
+        if frames.leave_kernel():
+            found += stacks.merge(compiled(), python_of(gdb.selected_thread().ptid[1], notes))
+    return found
+
+
+def number_of(thread: gdb.InferiorThread) -> str:
+    is_alone = [inferior.num for inferior in gdb.inferiors()] == [1]
+    return str(thread.num) if is_alone else f"{thread.inferior.num}.{thread.num}"
+
+
+def all_threads(notes: list[str]) -> list[Thread]:
+    """Those of every process under the debugger."""
+    found = []
+    with frames.selection_kept():
+        for inferior in gdb.inferiors():
+            for thread in sorted(inferior.threads(), key=lambda thread: thread.num):
+                with suppress(gdb.error):
+                    frames.select_host_thread(thread)
+                    tid = thread.ptid[1]
+                    merged = stacks.merge(compiled(), python_of(tid, notes))
+                    found.append(
+                        Thread(number_of(thread), inferior.pid, tid, merged, _has_gil(tid))
+                    )
+    return found
+
+
+def python_threads(notes: list[str]) -> list[Thread]:
+    """As `all_threads`, but with only the Python frames, which need no library's symbols."""
+    inferior, found = gdb.selected_inferior(), []
+    for thread in sorted(inferior.threads(), key=lambda thread: thread.num):
+        tid = thread.ptid[1]
+        if listed := [frame for frame, _ in python_of(tid, notes)]:
+            found.append(Thread(number_of(thread), inferior.pid, tid, listed, _has_gil(tid)))
+    return found
+
+
+def _has_gil(tid: int) -> bool:
+    with suppress(Error, KeyError):
+        return python.threads()[tid].holds_gil
+    return False

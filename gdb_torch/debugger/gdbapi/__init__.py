@@ -1,0 +1,1 @@
+"""The debugger's Python API made plain: commands, settings, values, caches and output."""

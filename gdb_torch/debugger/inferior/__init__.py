@@ -1,0 +1,1 @@
+"""Reads the debugged process: its memory, frames, symbols, interpreter and GPU."""

@@ -1,0 +1,121 @@
+"""Calling functions in the debugged process: the last resort, and never from a printer."""
+
+from __future__ import annotations
+
+import mmap
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Iterator
+
+import gdb
+
+from ...errors import Unavailable
+from ..gdbapi import parameters, settings
+from . import cuda, frames, process
+
+_ALLOCATOR = ("malloc", "_int_free", "_int_realloc", "_int_memalign", "calloc", "sysmalloc")
+_DEVICE_RESUMES = "cuda device_resume_on_cpu_dynamic_function_call"
+_is_forbidden = _can_write_registers = False
+
+
+@contextmanager
+def forbidden() -> Iterator[None]:
+    """For work done while the debugger decides whether to stop, when a call would derail it."""
+    global _is_forbidden
+    before, _is_forbidden = _is_forbidden, True
+    try:
+        yield
+    finally:
+        _is_forbidden = before
+
+
+def refuse_unsafe_stop() -> None:
+    if not process.is_live():
+        raise Unavailable("that needs a running process")
+    if _is_forbidden:
+        raise Unavailable("that needs a call into the process, which cannot be made at this moment")
+    if not settings.may_call.value or not gdb.parameter("may-call-functions"):
+        raise Unavailable('that needs a call into the process, which "may-call off" forbids')
+    if cuda.focus():
+        raise Unavailable("that needs a call into the process, which a kernel's frame cannot make")
+    for frame in frames.outwards(gdb.newest_frame(), 8):
+        name = frame.name() or ""
+        in_libc = "/libc." in (gdb.solib_name(frame.pc()) or "")
+        if in_libc and (name.endswith("free") or any(part in name for part in _ALLOCATOR)):
+            raise Unavailable(f"a call into the process could deadlock inside {name}: finish it")
+
+
+def _refuse_unwritable_registers() -> None:
+    """Otherwise gdb would make the call, and then fail halfway through restoring the registers."""
+    global _can_write_registers
+    frame = gdb.newest_frame()
+    if _can_write_registers or frame.architecture().name() != "i386:x86-64":
+        return
+    frame.select()
+    try:
+        for _ in range(2):  # gdb skips a write that changes nothing.
+            gdb.parse_and_eval("$mxcsr = (int) $mxcsr ^ 1")
+    except gdb.error as error:
+        if "extended state" in str(error):
+            raise Unavailable(
+                "that needs a call into the process, which this gdb cannot make on a processor "
+                "with AMX; use gdb 14 or newer, or a current cuda-gdb"
+            ) from None
+    _can_write_registers = True
+
+
+@contextmanager
+def calling(others_run: bool = False) -> Iterator[None]:
+    """Prepare the debugger for `call`, and put everything back afterwards."""
+    refuse_unsafe_stop()
+    with ExitStack() as stack:
+        stack.enter_context(frames.selection_kept())
+        stack.enter_context(parameters.changed("language", "c"))
+        stack.enter_context(parameters.changed("unwindonsignal", True))
+        _refuse_unwritable_registers()
+        if cuda.is_cuda_gdb():  # It cannot hold the other threads, but it can hold the device.
+            with suppress(gdb.error, RuntimeError):
+                stack.enter_context(parameters.changed(_DEVICE_RESUMES, others_run))
+        else:
+            locking = "off" if others_run else "on"
+            stack.enter_context(parameters.changed("scheduler-locking", locking))
+        for breakpoint in gdb.breakpoints():
+            if breakpoint.enabled:
+                breakpoint.enabled = False
+                stack.callback(_enable, breakpoint)
+        errno = call("__errno_location")
+        before = bytes(gdb.selected_inferior().read_memory(errno, 4))
+        try:
+            yield
+        finally:
+            with suppress(gdb.error):
+                gdb.selected_inferior().write_memory(errno, before)
+
+
+def _enable(breakpoint: gdb.Breakpoint) -> None:
+    if breakpoint.is_valid():
+        breakpoint.enabled = True
+
+
+def call(function: str | int, *arguments: int, returns: str = "long") -> int:
+    """Call a function, by name or address, that takes integers and pointers."""
+    callee = f"'{function}'" if isinstance(function, str) else hex(function)
+    signature = ", ".join(["long"] * len(arguments)) or "void"
+    text = f"(({returns} (*)({signature})) {callee})({', '.join(map(str, arguments))})"
+    try:
+        return int(gdb.parse_and_eval(text))
+    except gdb.error as error:
+        raise Unavailable(f"the call to {callee} failed: {str(error).splitlines()[0]}") from None
+
+
+@contextmanager
+def scratch(size: int) -> Iterator[int]:
+    """Memory in the process that leaves its heap, and the heap's locks, alone."""
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    address = call("mmap", 0, size, access, flags, -1, 0)
+    if address == -1:
+        raise Unavailable(f"the process cannot spare {size:,} bytes for a copy")
+    try:
+        yield address
+    finally:
+        with suppress(Unavailable):
+            call("munmap", address, size)

@@ -1,0 +1,200 @@
+"""Reads the symbols of torch's large libraries only when a breakpoint or a stack needs them.
+
+`auto-solib-add` is off while a program that may use torch runs. Hidden breakpoints in the dynamic
+linker, at the places where gdb learns of new libraries, then read all the other libraries.
+
+A `gdb.execute` that fails while the program runs gives the prompt back too early, even when the
+error is caught. So what runs from the linker's events uses only commands that cannot fail.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from functools import lru_cache
+from typing import Iterator
+
+import gdb
+
+from ...errors import Error, Unavailable
+from ...failures import locations
+from ...system import libraries
+from ...system.binaries import Binary
+from ..gdbapi import caches, hooks, output, settings
+from ..session import internal_stops
+from . import cuda, frames, plt_stubs, process, safe_path, symbols
+
+_watchers: list[gdb.Breakpoint] = []
+_is_deferring = _is_between_images = False
+
+
+class _LinkerEvent(gdb.Breakpoint):
+    def stop(self) -> bool:
+        with suppress(gdb.error):
+            _libraries_changed()
+        return False
+
+
+@lru_cache(maxsize=None)
+def _may_use_torch(program: str) -> bool:
+    with suppress(Unavailable):
+        return os.path.basename(program).startswith("python") or Binary(program).uses_torch
+    return False
+
+
+def _is_wanted() -> bool:
+    program = gdb.selected_inferior().progspace.filename
+    return bool(program and process.is_local() and _may_use_torch(program))
+
+
+def _objfile_added(event: gdb.NewObjFileEvent) -> None:
+    global _is_between_images
+    path, program = event.new_objfile.filename or "", gdb.selected_inferior().progspace.filename
+    name = os.path.basename(path)
+    if path == program and _is_deferring and _has_just_executed(path):
+        gdb.execute("set auto-solib-add on")  # The watchers need the dynamic linker's symbols.
+        _is_between_images = True
+    elif name.startswith(("ld-linux", "ld-2.")):
+        if _is_between_images:
+            gdb.execute("set auto-solib-add off")
+            _is_between_images = False
+        if not _watchers and _is_wanted():
+            _watch()
+    elif name.startswith(("libc.so", "libpthread")) and _is_deferring and not symbols.is_reading:
+        _libraries_changed()  # After a fork or an attach the debugger reads this one by itself.
+
+
+def _has_just_executed(program: str) -> bool:
+    """Rather than forked, which brings the libraries along."""
+    caches.forget_stop()
+    with suppress(Unavailable):
+        is_dynamic = ".interp" in Binary(program).sections
+        return is_dynamic and not any("/libc" in region.path for region in process.mappings())
+    return False
+
+
+def defer() -> None:
+    """Call this before attaching to a process."""
+    global _is_deferring
+    if not _is_deferring and not output.has_front_end() and gdb.parameter("auto-solib-add"):
+        gdb.execute("set auto-solib-add off")
+        _is_deferring = True
+
+
+def _watch() -> None:
+    places = ["-qualified _dl_debug_state"]
+    probes = gdb.execute("info probes stap rtld", to_string=True)
+    places += [f"-probe-stap rtld:{p}" for p in ("init_complete", "reloc_complete") if p in probes]
+    _watchers.extend(_LinkerEvent(place, internal=True) for place in places)
+    hooks.before("backtrace", read_for_stack)
+
+
+def _libraries_changed() -> None:
+    # An editor lists the frames of every thread, and runs no hooks when it does.
+    wanted = _is_wanted() and not output.has_front_end()
+    if wanted:
+        defer()
+    if _is_deferring:
+        unread = symbols.unread()
+        if wanted and settings.lazy_symbols.value:
+            wanted_places = [b.location for b in gdb.breakpoints() if b.visible and b.location]
+            unread = [p for p in unread if not _can_wait(p) or _is_named(p, wanted_places)]
+        safe_path.allow_scripts_of(unread)
+        symbols.read(unread)
+    plt_stubs.disable()
+
+
+@lru_cache(maxsize=None)
+def _can_wait(library: str) -> bool:
+    """torch's large libraries can, and so can the many Python modules that do not use torch."""
+    with suppress(Unavailable):
+        if re.search(r"/(lib-dynload|numpy|scipy|PIL|[\w.]+\.libs)/|/lib(ssl|crypto)\.", library):
+            return not Binary(library).uses_torch
+    return libraries.is_large(library)
+
+
+def _is_named(library: str, places: list[str]) -> bool:
+    return any(_may_hold(library, place) for place in places)
+
+
+@lru_cache(maxsize=None)
+def _may_hold(library: str, location: str) -> bool:
+    try:
+        binary = Binary(library)
+    except Unavailable:
+        return True
+    file, function = locations.split(location)
+    return binary.may_have_source(file) if file else binary.may_define(function)
+
+
+def _breakpoint_created(breakpoint: gdb.Breakpoint) -> None:
+    if _is_deferring and breakpoint.visible and breakpoint.location:
+        for _ in _each_process():
+            symbols.read([p for p in symbols.unread() if _is_named(p, [breakpoint.location])])
+        plt_stubs.disable()
+
+
+def _each_process() -> Iterator[None]:
+    thread = gdb.selected_thread()
+    if not (thread and thread.is_stopped()):
+        yield
+        return
+    with frames.selection_kept():
+        for inferior in gdb.inferiors():
+            for other in inferior.threads()[:1]:
+                if inferior != thread.inferior or gdb.selected_inferior() != inferior:
+                    other.switch()
+                yield
+
+
+def read_for_stack(_event: object = None) -> None:
+    """Without a library's symbols the debugger cannot unwind through it."""
+    thread = gdb.selected_thread()
+    if not _is_deferring or thread is None or cuda.focus():
+        return
+    with suppress(gdb.error, Error), frames.selection_kept():
+        unread = set(symbols.unread())
+        while unread:
+            passed = (
+                gdb.solib_name(frame.pc()) for frame in frames.outwards(gdb.newest_frame(), 4000)
+            )
+            needed = next((library for library in passed if library in unread), None)
+            if needed is None:
+                break
+            unread.remove(needed)
+            symbols.read([needed])
+
+
+def enter_host() -> bool:
+    """`frames.leave_kernel`, with the symbols that the launcher's stack needs."""
+    is_on_host = frames.leave_kernel()
+    read_for_stack()
+    return is_on_host
+
+
+def _stopped(event: gdb.StopEvent) -> None:
+    symbols.hit[:] = getattr(event, "breakpoints", ())
+    if internal_stops.is_pending():
+        return
+    with suppress(gdb.error):
+        was_unnamed = _is_deferring and gdb.newest_frame().name() is None
+        read_for_stack()
+        if was_unnamed and gdb.newest_frame().name():
+            gdb.execute("frame")
+
+
+def _exited(event: gdb.ExitedEvent) -> None:
+    global _is_deferring
+    if _is_deferring and not any(i.pid for i in gdb.inferiors() if i != event.inferior):
+        gdb.execute("set auto-solib-add on")
+        _is_deferring = False
+
+
+def register() -> None:
+    gdb.events.new_objfile.connect(_objfile_added)
+    gdb.events.breakpoint_created.connect(_breakpoint_created)
+    gdb.events.stop.connect(_stopped)
+    gdb.events.before_prompt.connect(read_for_stack)  # After `thread N`.
+    gdb.events.exited.connect(_exited)
+    caches.on_resume(symbols.hit.clear)

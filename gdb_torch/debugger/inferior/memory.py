@@ -1,0 +1,76 @@
+"""The memory reader. It chooses how to read from where the data lives, never by trying."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, contextmanager
+from typing import Iterator
+
+import gdb
+
+from ...errors import Unavailable
+from ...tensors.array import DEVICE, HOST, Reader
+from ...tensors.objects import Objects
+from . import cuda, device_copy, process
+
+_HELD = "held "
+
+
+def _read_host(address: int, size: int) -> bytes:
+    if not size:
+        return b""
+    try:
+        if 0 < address < (1 << 63) - size:
+            return bytes(gdb.selected_inferior().read_memory(address, size))
+    except gdb.error:
+        pass
+    raise Unavailable(f"cannot read {size:,} bytes at {address:#x}")
+
+
+# For objects, whose checks would catch zeros. Elements go through `read`.
+objects = Objects(_read_host)
+
+
+def space_of(address: int) -> str:
+    """Where a raw pointer points."""
+    if process.is_host_memory(address, 1):
+        return HOST
+    return DEVICE if cuda.can_read() or process.library("libcuda.so") else HOST
+
+
+def held(content: bytes) -> str:
+    """A space for a value that has no address, such as one in registers. Its name is its bytes."""
+    return _HELD + content.hex()
+
+
+def read(space: str, address: int, size: int) -> bytes:
+    """Read elements without calling into the process."""
+    if space.startswith(_HELD):
+        return bytes.fromhex(space[len(_HELD) :])[address : address + size]
+    if space in cuda.SPACES:
+        return cuda.read(address, size, space)
+    if space == DEVICE:
+        if cuda.can_read():
+            return cuda.read(address, size)
+        if process.is_live():
+            raise Unavailable("they are on the GPU; torch-tensor-repr can copy them")
+        raise Unavailable("they are on the GPU, and this core file holds no device memory")
+    if not process.is_host_memory(address, size):
+        where = "were not saved in the core file" if process.is_core() else "are not host memory"
+        raise Unavailable(f"the {size:,} bytes at {address:#x} {where}")
+    return _read_host(address, size)
+
+
+@contextmanager
+def reader() -> Iterator[Reader]:
+    """A reader for one command, which copies device data in the process if it must."""
+    with ExitStack() as stack:
+        copiers: list[device_copy.Copier] = []
+
+        def read_or_copy(space: str, address: int, size: int) -> bytes:
+            if space != DEVICE or cuda.can_read() or not process.is_live():
+                return read(space, address, size)
+            if not copiers:
+                copiers.append(stack.enter_context(device_copy.copier(address)))
+            return copiers[0].read(address, size)
+
+        yield read_or_copy

@@ -1,0 +1,72 @@
+"""Looking up the program's symbols and libraries."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Iterator
+
+import gdb
+
+from ...errors import Unavailable
+from ...system import libraries
+from ...system.binaries import Binary
+from ..gdbapi import parameters
+
+_LISTED = re.compile(r"^0x\w+ +0x\w+ +(Yes|No)(?: \(\*\))? +(.+)$", re.MULTILINE)
+
+is_reading = False
+hit: list[gdb.Breakpoint] = []  # Those that the program is stopped at.
+
+
+def address_of(name: str) -> int | None:
+    """The address of a C function or variable, with or without debug info."""
+    with suppress(gdb.error), parameters.changed("language", "c++"):
+        return int(gdb.parse_and_eval(f"(unsigned long) &'{name}'"))
+    return None
+
+
+def unread() -> list[str]:
+    """The loaded libraries whose symbols the debugger has not read."""
+    listed = _LISTED.findall(gdb.execute("info sharedlibrary", to_string=True))
+    return [path for state, path in listed if state == "No"]
+
+
+def read(paths: list[str]) -> None:
+    """Read these libraries' symbols. That selects the newest frame."""
+    global is_reading
+    if paths:
+        # A basic regular expression over bytes: `.*` stands in for all but plain characters.
+        names = (re.sub(r"[^\w/.-]+", ".*", path, flags=re.ASCII) for path in paths)
+        pattern = r"\|".join(f"^{name}$" for name in names)
+        _forget_stale_hit()
+        before, is_reading = is_reading, True
+        try:
+            gdb.execute(f"sharedlibrary {pattern}", to_string=True)
+        finally:
+            is_reading = before
+
+
+def _forget_stale_hit() -> None:
+    """Reading symbols will remake the locations of breakpoints.
+
+    If the stop was at one with several, gdb 13 and newer then warn at each command that they cannot
+    find it. `advance` drops the record of the stop before it objects to its argument.
+    """
+    thread = gdb.selected_thread()
+    is_ambiguous = any(b.is_valid() and len(getattr(b, "locations", ())) > 1 for b in hit)
+    if is_ambiguous and thread and thread.is_stopped() and not any(b.commands for b in hit):
+        hit.clear()
+        with suppress(gdb.error):
+            gdb.execute("advance *", to_string=True)
+
+
+def extensions() -> Iterator[Binary]:
+    """The loaded code that uses torch, apart from torch's own."""
+    for objfile in gdb.objfiles():
+        path = objfile.filename or ""
+        if objfile.owner is None and not (libraries.is_large(path) or libraries.is_torch(path)):
+            with suppress(Unavailable):
+                binary = Binary(path)
+                if binary.uses_torch:
+                    yield binary

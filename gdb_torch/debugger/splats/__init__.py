@@ -1,0 +1,1 @@
+"""Finds the variables of a rasterizer's call, for the splat commands and their explainer."""

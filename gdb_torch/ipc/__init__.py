@@ -1,0 +1,1 @@
+"""The messages between the launcher, the debuggers, the worker and the program."""

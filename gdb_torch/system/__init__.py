@@ -1,0 +1,1 @@
+"""The machine around the debugger: /proc, ELF files, paths, the terminal, Pythons and debuggers."""

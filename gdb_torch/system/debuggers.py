@@ -1,0 +1,92 @@
+"""Finding a debugger whose Python works."""
+
+from __future__ import annotations
+
+import glob
+import os
+import subprocess
+import sys
+from typing import Iterator
+
+from ..errors import Error
+from . import paths
+
+# The user's PYTHONHOME and PYTHONPATH are meant for their Python, not for the debugger's.
+OWN_PYTHON = ["-eiex", "set python ignore-environment on"]
+
+# A broken installation still passes `print(1)`.
+_PROBE = "python import gdb.printing, sys; print('usable', sys.version_info >= (3, 8) and hasattr(gdb, 'with_parameter'))"  # noqa: E501
+
+
+def has_gpu() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and bool(glob.glob("/dev/nvidia[0-9]*") or os.path.exists("/dev/dxg"))
+
+
+def problem(debugger: str) -> str | None:
+    """Why gdb-torch cannot run in this debugger, if it cannot."""
+    try:
+        probe = subprocess.run(
+            [debugger, "-nx", "-batch", *OWN_PYTHON, "-ex", _PROBE],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=60,
+        )
+    except OSError as error:
+        return str(error.strerror)
+    except subprocess.TimeoutExpired:
+        return "it did not start within a minute"
+    if "usable True" in probe.stdout:
+        return None
+    if "usable False" in probe.stdout or "-eiex" in probe.stderr:
+        return "it is too old: gdb 12.1 and Python 3.8 are needed"
+    said = probe.stderr.strip().splitlines()
+    return f"it has no working Python ({said[-1] if said else 'it said nothing'})"
+
+
+def is_cuda_gdb(debugger: str) -> bool:
+    return "cuda-gdb" in os.path.basename(debugger) + os.path.basename(os.path.realpath(debugger))
+
+
+def cuda_debuggers() -> Iterator[str]:
+    """Every cuda-gdb: on PATH, then in the toolkits."""
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    homes += sorted(glob.glob("/usr/local/cuda-*"), reverse=True)
+    folders = [*os.get_exec_path(), *(os.path.join(home, "bin") for home in homes if home)]
+    seen = set()
+    for folder in folders:
+        path = paths.executable("cuda-gdb", folder)
+        if path and os.path.realpath(path) not in seen:
+            seen.add(os.path.realpath(path))
+            yield path
+
+
+CUDA_GDB_FIX = (
+    "install a Python 3.8 to 3.12 with its shared library (apt install libpython3-dev), "
+    "or run: conda install -c conda-forge 'cuda-gdb=*=py*'"
+)
+GDB_FIX = "install it with: sudo apt install gdb (or: conda install -c conda-forge gdb)"
+
+
+def choose(requested: str | None, may_use_gpu: bool = True) -> str:
+    """cuda-gdb where there is a GPU and its Python works; otherwise gdb."""
+    if requested:
+        cause = problem(requested)
+        if cause:
+            raise Error(f"cannot use the debugger {requested}: {cause}")
+        return paths.executable(requested) or requested
+    gdb = paths.executable("gdb")
+    on_gpu = may_use_gpu and has_gpu()
+    candidates = [*cuda_debuggers(), gdb] if on_gpu else [gdb, *cuda_debuggers()]
+    refusals: list[str] = []
+    for debugger in filter(None, candidates):
+        cause = problem(debugger)
+        if cause is None:
+            if on_gpu and debugger == gdb:
+                why = f"{refusals[0]}; {CUDA_GDB_FIX}" if refusals else "cuda-gdb was not found"
+                print(f"gdb-torch: using gdb, which cannot stop in kernels: {why}", file=sys.stderr)
+            return debugger
+        refusals.append(f"{debugger}: {cause}")
+    raise Error(f"no usable gdb was found{''.join(f' ({r})' for r in refusals)}; {GDB_FIX}")

@@ -1,0 +1,84 @@
+"""The few facts about 64-bit little-endian ELF images that the debugger side needs.
+
+It works through a `read(position, size)` function, so that an image in a process's memory is read
+like one on disk.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import struct
+from typing import Callable, NamedTuple
+
+from ..errors import Unavailable
+
+Read = Callable[[int, int], bytes]
+
+LOAD, NOTE = 1, 4
+READABLE = 4
+_BUILD_ID_NOTE = 3
+_MANY_SEGMENTS = 0xFFFF
+
+
+class Segment(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    address: int
+    file_size: int
+    memory_size: int
+
+
+def file_reader(path: str | os.PathLike[str]) -> Read:
+    def read(position: int, size: int) -> bytes:
+        try:
+            with open(path, "rb") as file:
+                file.seek(position)
+                content = file.read(size)
+        except OSError as error:
+            raise Unavailable(f"cannot read {path}: {error.strerror}") from None
+        if len(content) < size:
+            raise Unavailable(f"{path} is truncated")
+        return content
+
+    return read
+
+
+def segments(read: Read) -> list[Segment]:
+    header = read(0, 64)
+    if header[:6] != b"\x7fELF\x02\x01":
+        raise Unavailable("not a 64-bit little-endian ELF image")
+    table, section_table = struct.unpack_from("<QQ", header, 32)
+    (count,) = struct.unpack_from("<H", header, 56)
+    if count == _MANY_SEGMENTS:  # The real count is in the first section header.
+        (count,) = struct.unpack("<I", read(section_table + 44, 4))
+    return [Segment(*row) for row in struct.iter_unpack("<IIQQ8xQQ8x", read(table, 56 * count))]
+
+
+def identity(read: Read, loaded: bool = False) -> str:
+    """The image's build id or, for one linked without, a digest of its first page."""
+    for segment in segments(read):
+        if segment.kind != NOTE:
+            continue
+        notes = read(segment.address if loaded else segment.offset, min(segment.file_size, 4096))
+        at = 0
+        while at + 12 <= len(notes):
+            name_size, size, kind = struct.unpack_from("<III", notes, at)
+            start = at + 12 + (name_size + 3) // 4 * 4
+            if kind == _BUILD_ID_NOTE and notes[at + 12 : at + 16] == b"GNU\0":
+                return notes[start : start + size].hex()
+            at = start + (size + 3) // 4 * 4
+    return hashlib.sha256(read(0, 4096)).hexdigest()[:40]
+
+
+def sections(read: Read) -> dict[str, range]:
+    """Where each section's bytes are in the file."""
+    segments(read)  # Checks the header.
+    table, count, names_index = struct.unpack("<Q12xHH", read(40, 24))
+    rows = list(struct.iter_unpack("<I20xQQ24x", read(table, 64 * count)))
+    names = read(*rows[names_index][1:]) if rows else b""
+    return {
+        names[name : names.index(b"\0", name)].decode(errors="replace"): range(start, start + size)
+        for name, start, size in rows
+    }

@@ -1,0 +1,83 @@
+"""Which rank of a distributed job this process is, from its launcher's variables."""
+
+from __future__ import annotations
+
+import os
+import socket
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import Error
+from . import procfs
+
+# For each launcher, the variable with the rank and those with the job's size. A launcher may run
+# inside a later one, as torchrun does under srun, so the first that is present counts.
+_LAUNCHERS = (
+    ("RANK", ("WORLD_SIZE",)),
+    ("OMPI_COMM_WORLD_RANK", ("OMPI_COMM_WORLD_SIZE",)),
+    ("PMI_RANK", ("PMI_SIZE",)),
+    ("SLURM_PROCID", ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS")),
+)
+
+
+class Rank(NamedTuple):
+    number: int
+    world_size: int
+
+
+def current() -> Rank | None:
+    """None for a process that no launcher started. Raises Error for a value that is no number."""
+    launchers = list(_LAUNCHERS)
+    if os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ:
+        launchers.pop()  # An sbatch script is one process, however many tasks it has reserved.
+    present = [(rank, sizes) for rank, sizes in launchers if os.environ.get(rank)]
+    if not present:
+        return None
+    number = _number(present[0][0])
+    sizes = [name for _, names in present for name in names if os.environ.get(name)]
+    world_size = _number(sizes[0]) if sizes else 1
+    return Rank(number, max(world_size, number + 1))
+
+
+def _number(variable: str) -> int:
+    text = os.environ[variable].strip()
+    if text == "-1":  # Many scripts use it for a run that is not distributed.
+        return 0
+    if not text.isdecimal():
+        raise Error(f"{variable} must be a whole number, not {text!a}")
+    return int(text)
+
+
+def claim_attempt(reports: Path) -> int:
+    """How many times torchrun has restarted the job. Call it once, as the rank starts.
+
+    torchrun's own count rises only on the machine where a rank failed, yet every machine starts its
+    ranks again. So each start leaves a mark in the folder of reports, and the marks are counted.
+    """
+    counted = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
+    attempt = int(counted) if counted.isdecimal() else 0
+    agent = _torchrun()
+    if agent is None:
+        return attempt
+    local_rank = os.environ.get("LOCAL_RANK", "0")
+    slot = f"{socket.gethostname()}-{agent}-{procfs.start_time(agent)}-{local_rank}"
+    while True:
+        mark = reports / ".starts" / f"{slot}-{attempt}"
+        try:
+            mark.parent.mkdir(exist_ok=True)
+            mark.touch(exist_ok=False)
+        except FileExistsError:
+            attempt += 1
+        else:
+            return attempt
+
+
+def _torchrun() -> int | None:
+    """The nearest ancestor that is not itself one of torchrun's ranks."""
+    variable = "TORCHELASTIC_RUN_ID"
+    if variable not in os.environ:
+        return None
+    pid = os.getppid()
+    while variable in procfs.environment(pid):
+        pid = int(procfs.status(pid).get("PPid", 0))
+    return pid

@@ -1,0 +1,319 @@
+"""Screens each call of a rasterizer, and hands a suspicious one to `on_suspicion`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import re
+import sys
+import threading
+from dataclasses import dataclass, field, replace
+from typing import Any, Callable
+
+import torch
+
+from ...formats.snapshot import Snapshot
+from ...splats import cameras, profiles
+from ...splats.scene import FINITE_NUMBERS
+from ...splats.scope import UNPLACED
+from ..bridge import Bridge
+from . import keywords, screening
+from .notices import Notices
+from .patching import ENGINE
+from .recognising import Recogniser
+from .tapping import Named, Taps
+
+
+@dataclass
+class Call:
+    number: int
+    backward: bool
+    profile: profiles.Profile
+    named: dict[str, Any]
+    module: str = ""  # The package that was called.
+    defaults: dict[str, Any] | None = None  # Of gsplat's keywords. Other calls are positional.
+    results: dict[str, Any] = field(default_factory=dict)
+
+    def snapshot(self, bridge: Bridge) -> Snapshot:
+        if self.defaults is None:
+            found = Snapshot(self.profile.name, self.named, True)
+        else:
+            found = keywords.store(self.named, self.defaults, self.profile)
+            found.release = _version(self.module)
+        described = {name: bridge.describe(value) for name, value in found.arguments.items()}
+        kept = {name: value for name, value in described.items() if value is not None}
+        results: dict[str, Any] = {
+            name: bridge.describe(tensor)
+            for name, tensor in self.results.items()
+            if tensor.dim() and screening.has_non_finite(tensor)
+        }
+        return replace(
+            found,
+            arguments=kept,
+            is_positional=found.is_positional and len(kept) == len(described),
+            backward=self.backward,
+            call=self.number,
+            results=results,
+        )
+
+
+class Guard:
+    """`on_suspicion` takes the call, and what about it is in doubt, as a key of watching.DOUBTS.
+
+    The rasterizer is called outside `Notices.shielded`, and all else inside it.
+    """
+
+    def __init__(self, on_suspicion: Callable[[Call, str], None], notices: Notices) -> None:
+        self._on_suspicion, self._notices = on_suspicion, notices
+        self._shielded = notices.shielded
+        self.known, problems = profiles.load_usable()
+        for problem in problems:
+            notices.say_once(f"{problem}; the watch goes on without it")
+        self._lock = threading.Lock()
+        self._pending: list[tuple[Call, screening.Screen, list[int]]] = []
+        self._passes = 0  # Of the autograd engine, that are under way.
+        self.counts = [0, 0]  # Forward, backward.
+
+    def wrap(self, module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        guarded: Callable[..., Any]
+        if name == ENGINE:
+            guarded = functools.partial(self._engine, function)
+        elif name == "rasterization":
+            listed = inspect.signature(function).parameters.values()
+            defaults = {p.name: None if p.default is p.empty else p.default for p in listed}
+            guarded = functools.partial(self._gsplat, function, defaults)
+        else:
+            backward = name.endswith("backward")
+            recogniser = Recogniser(self.known, module, name, None if backward else function)
+            direction = self._backward if backward else self._forward
+            guarded = functools.partial(direction, function, recogniser)
+        return functools.wraps(function)(lambda *arguments, **more: guarded(arguments, more))
+
+    def _begin(self, backward: bool, profile: str, named: dict[str, Any], module: str) -> Call:
+        with self._lock:
+            self.counts[backward] += 1
+            return Call(self.counts[backward], backward, self.known[profile], named, module)
+
+    def _forward(self, function: Any, recogniser: Recogniser, arguments: Any, more: Any) -> Any:
+        call = self._shielded(self._before_forward, recogniser, arguments, more)
+        if call is None:
+            return function(*arguments, **more)
+        results = self._run(call, function, arguments, more)
+        self._shielded(self._after_forward, call, results)
+        return results
+
+    def _before_forward(self, recogniser: Recogniser, arguments: Any, more: Any) -> Call | None:
+        if _is_capturing():
+            return None
+        # The device waits for all that comes before the call, so it is given its work first.
+        screen = screening.for_non_finite(arguments)
+        labelled, is_odd = (None, False) if more else recogniser.forward(arguments)
+        if labelled is None:
+            screen.is_bad()
+            self._say_unrecognised(recogniser)
+            return None
+        profile, names = labelled
+        call = self._begin(False, profile, dict(zip(names, arguments)), recogniser.package)
+        named = call.named
+        numbers = (named.get(name, 0) for name in FINITE_NUMBERS)
+        is_broken = not all(math.isfinite(n) for n in numbers if isinstance(n, float))
+        self._judge_inputs(call, screen, named.get("cov3D_precomp"), is_odd or is_broken)
+        if is_odd:  # It is a fork's own way, or the user has seen it and gone on.
+            recogniser.excuse(named)
+        return call
+
+    def _after_forward(self, call: Call, results: Any) -> None:
+        named: dict[str, Any] = {}
+        for number, result in enumerate(
+            results if isinstance(results, (tuple, list)) else [results]
+        ):
+            if isinstance(result, torch.Tensor) and result.is_floating_point():
+                named[f"output_{number}" if named else "the_image"] = result
+                if call.profile.name == profiles.UNKNOWN:
+                    break  # A fork's other maps may mark their empty pixels with NaN or Inf.
+        self._defer(call, named)
+
+    def _backward(self, function: Any, recogniser: Recogniser, arguments: Any, more: Any) -> Any:
+        """Its inputs were screened going forward, and its results show the rest."""
+        call = self._shielded(self._before_backward, recogniser, arguments, more)
+        if call is None:
+            return function(*arguments, **more)
+        results = self._run(call, function, arguments, more)
+        self._shielded(self._after_backward, call, results)
+        return results
+
+    def _before_backward(self, recogniser: Recogniser, arguments: Any, more: Any) -> Call | None:
+        if _is_capturing():
+            return None
+        labelled = None if more else recogniser.label(arguments)
+        if labelled is None:
+            self._say_unrecognised(recogniser)
+            return None
+        profile, names = labelled
+        return self._begin(True, profile, dict(zip(names, arguments)), recogniser.package)
+
+    def _after_backward(self, call: Call, results: Any) -> None:
+        names = call.profile.results
+        if len(names) != len(results):
+            names = [f"gradient_{n}" for n in range(len(results))]
+        self._defer(call, dict(zip(names, results)), call.named.get("dL_dout_color"))
+
+    def _say_unrecognised(self, recogniser: Recogniser) -> None:
+        self._notices.say_once(
+            f"the watch does not recognise the arguments of {recogniser.entry_point}, "
+            "so it does not check that call"
+        )
+
+    def _gsplat(self, function: Any, defaults: dict[str, Any], arguments: Any, more: Any) -> Any:
+        """`defaults` has every parameter, in order."""
+        begun = self._shielded(self._before_gsplat, defaults, arguments, more)
+        if begun is None:
+            return function(*arguments, **more)
+        call, taps = begun
+        tapped = [taps.inputs.get(name, value) for name, value in zip(defaults, arguments)]
+        more = {name: taps.inputs.get(name, value) for name, value in more.items()}
+        results = self._run(call, function, tapped, more)
+        self._shielded(self._after_gsplat, call, taps, results)
+        return results
+
+    def _before_gsplat(
+        self, defaults: dict[str, Any], arguments: Any, more: Any
+    ) -> tuple[Call, Taps] | None:
+        if _is_capturing() or len(arguments) > len(defaults):
+            return None
+        screen = screening.for_non_finite((*arguments, *more.values()))
+        given = {**defaults, **dict(zip(defaults, arguments)), **more}
+        call = self._begin(False, "gsplat", dict(given), "gsplat")
+        call.defaults = defaults
+        call.named["covars"] = keywords.packed_covariances(given.get("covars"))
+
+        def passed_back(incoming: Named, gradients: Named) -> None:
+            back = self._begin(True, "gsplat", {**call.named, **incoming}, "gsplat")
+            back.defaults = defaults
+            self._defer(back, gradients, *incoming.values())
+
+        taps = Taps(given, functools.partial(self._shielded, passed_back))
+        self._judge_inputs(call, screen, call.named["covars"])
+        return call, taps
+
+    def _after_gsplat(self, call: Call, taps: Taps, results: Any) -> None:
+        taps.add_outputs(results)
+        self._defer(call, {"the_image": results[0], "the_alphas": results[1]})
+
+    def _run(self, call: Call, function: Any, arguments: Any, more: Any) -> Any:
+        try:
+            return function(*arguments, **more)
+        except RuntimeError as error:
+            is_memory = isinstance(error, torch.cuda.OutOfMemoryError)
+            self._shielded(self._on_suspicion, call, "memory" if is_memory else "error")
+            raise
+
+    def _engine(self, function: Any, arguments: Any, more: Any) -> Any:
+        with self._lock:
+            self._passes += 1
+        try:
+            results = function(*arguments, **more)
+        finally:
+            with self._lock:
+                self._passes -= 1
+        self._shielded(self._after_engine)
+        return results
+
+    def _after_engine(self) -> None:
+        if not _is_capturing():
+            self.flush()
+
+    def _judge_inputs(
+        self, call: Call, screen: screening.Screen, covariances: Any, is_odd: bool = False
+    ) -> None:
+        second = screening.for_indefinite(covariances)
+        if self._pending:
+            self.flush()
+        is_odd = _has_odd_camera(call, self._notices) or is_odd  # This waits for the screens too.
+        is_indefinite = bool(second and second.is_bad())
+        is_non_finite = screen.is_bad() and self._has_non_finite_input(call)
+        if is_non_finite or is_indefinite:
+            self._on_suspicion(call, "inputs")
+        elif is_odd:
+            self._on_suspicion(call, "oddity")
+
+    def _has_non_finite_input(self, call: Call) -> bool:
+        """After a hit. What has no known role may be scratch memory, or use Inf as a mark."""
+        bad = [name for name, value in call.named.items() if screening.has_non_finite(value)]
+        for name in bad:
+            if name.startswith(UNPLACED):
+                self._notices.say_once(
+                    f"{name} (counted from 0) of forward call {call.number:,} holds NaN or Inf; "
+                    "its role is not known, so that alone does not stop the program",
+                    topic=(call.module, name),
+                )
+        return any(not name.startswith(UNPLACED) for name in bad)
+
+    def _defer(self, call: Call, results: dict[str, Any], *more: Any) -> None:
+        """Outputs are judged at the next wait for the device, and gradients as their pass ends.
+
+        Waiting in autograd's own thread would put the calling one to sleep, and it wakes slowly.
+        """
+        if any(earlier.backward for earlier, *_ in self._pending):  # Each holds much memory.
+            self.flush()
+        call.results = {
+            name: tensor.detach()  # Autograd would copy a gradient that someone else holds.
+            for name, tensor in results.items()
+            if isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
+        }
+        screen = screening.for_non_finite([*call.results.values(), *more])
+        with self._lock:
+            self._pending.append((call, screen, _versions(call)))
+        if not (self._passes if call.backward else screen.is_on_device):
+            self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            pending, self._pending = self._pending, []
+        while pending:  # Each is freed before the wait for the next, while the device is busy.
+            call, screen, versions = pending.pop(0)
+            if screen.is_bad():
+                doubt = "gradients" if call.backward else "outputs"
+                if versions != _versions(call):
+                    doubt += ", since changed"
+                self._on_suspicion(call, doubt)
+
+
+def _versions(call: Call) -> list[int]:
+    tensors = screening.floats([*call.named.values(), *call.results.values()])
+    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+def _is_capturing() -> bool:
+    """Waiting for the device would spoil a CUDA graph."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def _has_odd_camera(call: Call, notices: Notices) -> bool:
+    """By the tests of the camera's rules. A matrix of the wrong size is left to those of shapes."""
+    matrices = {}
+    for role, side in (("view", 4), ("projection", 4), ("intrinsics", 3)):
+        tensors = (call.named.get(name) for name in call.profile.names.get(role, ()))
+        tensor = next((each for each in tensors if isinstance(each, torch.Tensor)), None)
+        if tensor is not None and tensor.shape[-2:] == (side, side):
+            matrices[role] = _matrices(tensor.tolist(), tensor.dim())
+    projection = next(iter(matrices.get("projection", ())), None)
+    expects = call.profile.conventions["transposed_matrices"]
+    for view in matrices.get("view", ()):
+        if cameras.may_be_singular(view) or cameras.find_transposed(view, projection, expects):
+            return True
+        if expects is None and cameras.is_row_major(view, projection):
+            notices.say_once(f"not checked: {cameras.ROW_MAJOR}")
+    return any(map(cameras.has_transposed_intrinsics, matrices.get("intrinsics", ())))
+
+
+def _matrices(nested: list[Any], dimensions: int) -> list[Any]:
+    if dimensions == 2:
+        return [nested]
+    return [matrix for inner in nested for matrix in _matrices(inner, dimensions - 1)]
+
+
+def _version(package: str) -> str:
+    version = str(getattr(sys.modules.get(package), "__version__", ""))
+    return re.sub(r"[^\w.+-]", "", version, flags=re.ASCII)[:64]

@@ -1,0 +1,1 @@
+"""The process that runs NumPy and pystack for the debugger, whose own Python has neither."""
