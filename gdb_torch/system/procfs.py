@@ -15,6 +15,21 @@ def status(pid: int | str) -> dict[str, str]:
     return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
 
 
+def tracer(pid: int | str) -> int:
+    """The id of the debugger that traces the process, or 0. `pid` may be "self"."""
+    return int(status(pid).get("TracerPid", "0"))
+
+
+def is_debugger(pid: int) -> bool:
+    """Whether the process is a gdb or a cuda-gdb that has not ended."""
+    return "gdb" in status(pid).get("Name", "") and not has_ended(pid)
+
+
+def is_halted(pid: int) -> bool:
+    """Whether its debugger has stopped it."""
+    return status(pid).get("State", "").startswith("t")
+
+
 def has_ended(pid: int) -> bool:
     """Whether it has exited, even if its parent has yet to collect it."""
     return status(pid).get("State", "X").startswith(("Z", "X"))

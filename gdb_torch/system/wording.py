@@ -1,0 +1,11 @@
+"""Plurals, for messages."""
+
+
+def plural(count: int, noun: str) -> str:
+    """The noun as it is written after that number: "tensor" or "tensors"."""
+    return noun if count == 1 else f"{noun}s"
+
+
+def counted(count: int, noun: str) -> str:
+    """The number with its noun, such as "1 tensor" or "2,000 tensors"."""
+    return f"{count:,} {plural(count, noun)}"
