@@ -11,8 +11,9 @@ from typing import Any, Iterator
 import numpy as np
 
 from ..errors import Unavailable
+from ..failures.findings import Finding
 from . import model, survey
-from .findings import Finding
+from .findings import for_gaussians
 from .rules import RULES, others
 from .rules.prediction import BYTES_PER_INTERSECTION, totals
 from .scene import PER_GAUSSIAN, Input, Scene, field_name
@@ -161,7 +162,7 @@ def _read(study: Study, column: Column) -> Iterator[Finding]:
         return
     if len(mask) == study.scene.count:
         study.offenders[fault] = mask
-    yield Finding("non-finite", "error", field, f"{fault} for {{them}}", fix).of(mask)
+    yield for_gaussians(mask, Finding("non-finite", "error", field, f"{fault} for {{them}}", fix))
 
 
 def _prediction(study: Study) -> dict[str, Any] | None:

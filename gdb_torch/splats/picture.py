@@ -8,8 +8,9 @@ from typing import Any, Iterable
 import numpy as np
 
 from ..analysis import images
+from ..system.wording import counted
 from . import inspection, model, profiles
-from .findings import Mask, gaussians
+from .findings import Mask
 from .study import Part, Study, Values
 
 _PANEL, _SMALL_PANEL, _CAPTION, _GAP = 640, 128, 22, 8
@@ -108,7 +109,7 @@ def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
 
     marked, total = plot.marked, plot.offenders
     captions = (
-        f"centres of {gaussians(study.scene.count)}"
+        f"centres of {counted(study.scene.count, 'Gaussian')}"
         + f"; {marked:,} of {total:,} offenders are in view (magenta)" * bool(total),
         f"Gaussians in each tile: 0 (dark) to {loads.max():,} (yellow)"
         + ", from an overview" * is_overview,

@@ -13,9 +13,10 @@ from typing import Any, Callable, Dict, Tuple
 import numpy as np
 
 from ..errors import Error, Unavailable
+from ..system.wording import counted
 from ..tensors.summary import table
 from . import blending, inspection, model
-from .findings import FIRST, gaussians
+from .findings import FIRST
 from .rules.prediction import largest
 from .scene import PER_GAUSSIAN, PER_GAUSSIAN_BUFFERS
 from .study import Part, Study, Values
@@ -115,7 +116,9 @@ def tile(study: Study, text: str) -> Answer:
     x, y = _place(study, text, "tile")
     indices, source = blending.in_tile(study, x, y)
     depths, indices = blending.depths(study, indices), blending.gaussians_of(study, indices)
-    title = f"tile {x},{y} holds {gaussians(len(indices))}, front to back (from the {source})"
+    title = (
+        f"tile {x},{y} holds {counted(len(indices), 'Gaussian')}, front to back (from the {source})"
+    )
     listing = _listing(["id", "depth"], [*map(list, zip(indices, depths))])
     return {
         "tile": [x, y],
@@ -129,7 +132,7 @@ def pixel(study: Study, text: str) -> Answer:
     answer = blending.pixel(study, *_place(study, text, "pixel"))
     contributors = answer["contributors"]
     lines = [
-        f"pixel {text} blends {gaussians(len(contributors))}, "
+        f"pixel {text} blends {counted(len(contributors), 'Gaussian')}, "
         f"front to back (from the {answer['source']})",
         _listing(
             ["id", "depth", "alpha", "weight", "color"], [[*c.values()] for c in contributors]
@@ -186,7 +189,7 @@ def where(study: Study, text: str) -> Answer:
             rows.append([part.start + at, *(values[at].copy() for values in columns.values())])
     indices = np.concatenate(found)
     more = "\n  ... (--json has all)" * (len(indices) > _MOST_ROWS)
-    text = f"{gaussians(len(indices))} where {text}\n{_listing(['id', *columns], rows)}{more}"
+    text = f"{counted(len(indices), 'Gaussian')} where {text}\n{_listing(['id', *columns], rows)}{more}"
     return {"matches": len(indices), "ids": indices}, text
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..failures.findings import Finding
 from ..system import terminal
+from ..system.wording import counted
 from ..tensors.summary import table
-from .findings import Finding, gaussians
 from .inspection import Column, Inspection
 from .rules.others import describe_unplaced
 from .scene import Scene, field_name
@@ -20,7 +21,7 @@ def heading(scene: Scene) -> str:
     rasterizer += f", call {scene.call:,}" if scene.call else ""
     rasterizer = rasterizer.replace("rasterizer", "layout") if scene.is_raw else rasterizer
     place = f"{'in' if scene.is_file else 'stopped in'} {scene.function}"
-    line = f"{gaussians(scene.count)}, {size}{rasterizer}, {place}"
+    line = f"{counted(scene.count, 'Gaussian')}, {size}{rasterizer}, {place}"
     return f"{line}\n{scene.focus}" if scene.focus else line
 
 

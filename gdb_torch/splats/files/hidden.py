@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Callable, Iterator
 import numpy as np
 
 from ...errors import escape_controls
-from ..findings import Finding, Mask
+from ...failures.findings import Finding
+from ..findings import Mask, for_gaussians
 from ..study import Study, Values
 
 if TYPE_CHECKING:
@@ -45,21 +46,21 @@ class StoredValues:
             study.offenders[fault] = scales.mask
             message = f"{fault}, the logarithm of 0, for {{them}}"
             fix = "clamp the scales above 0 before taking their logarithm"
-            yield Finding("non-finite", "error", "scales", message, fix).of(scales.mask)
+            yield for_gaussians(scales.mask, Finding("non-finite", "error", "scales", message, fix))
         if opacities.found:
             # Converters write this for a healthy scene, so it is no error.
             message = f"{opacities.names()} holds an infinite logit for {{them}}"
             fix = "keep the opacities inside 0 to 1 before taking their logit"
             finding = Finding("non-finite", "warning", "opacities", message, fix)
             finding.effect = "sigmoid makes it exactly 0 or 1, but other arithmetic on it gives NaN"
-            yield finding.of(opacities.mask)
+            yield for_gaussians(opacities.mask, finding)
         if extras.found:
             verb = "holds" if len(extras.found) == 1 else "hold"
             fault = f"{extras.names()} {verb} NaN or Inf"
             study.offenders[fault] = extras.mask
             fix = "find the step that first makes it non-finite"
             finding = Finding("non-finite", "error", "extra", f"{fault} for {{them}}", fix)
-            yield finding.of(extras.mask)
+            yield for_gaussians(extras.mask, finding)
 
 
 class _Search:

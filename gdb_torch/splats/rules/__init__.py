@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Callable, Iterator
 
-from ..findings import Finding
+from ...failures.findings import Finding
 from ..study import Study
 from . import arguments, buffers, camera, others, prediction, projected, results, values
 

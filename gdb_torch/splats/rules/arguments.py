@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Iterator
 
 from ...errors import Unavailable
+from ...failures.findings import Finding
 from ...tensors.array import Array
-from ..findings import Finding
 from ..profiles import UNKNOWN
 from ..scene import PER_GAUSSIAN, field_name
 from ..study import Study

@@ -8,8 +8,9 @@ from typing import Any, Iterator
 import numpy as np
 
 from ...errors import Unavailable
+from ...failures.findings import Finding
 from .. import model
-from ..findings import Finding, Mask
+from ..findings import Mask, for_gaussians
 from ..study import Part, Study
 from ..survey import each_gaussian, each_part, join, pack
 from .prediction import totals, unwritten_keys
@@ -88,7 +89,9 @@ def check_offsets(study: Study) -> Iterator[Finding]:
     if (wrong := join(masks)).any():
         message = "point_offsets is not the running sum of tiles_touched for {them}"
         fix = "add -Xcompiler -fno-gnu-unique to nvcc's flags: CUB's state may be shared"
-        yield Finding("offsets", "error", "point_offsets", message, fix, cause=_CLEAN).of(wrong)
+        yield for_gaussians(
+            wrong, Finding("offsets", "error", "point_offsets", message, fix, cause=_CLEAN)
+        )
     elif total != last:
         message = f"point_offsets ends at {last:,}, but there are {int(total):,} keys"
         yield _broken(study, "offsets", "point_offsets", message)

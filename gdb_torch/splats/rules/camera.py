@@ -7,8 +7,8 @@ from typing import Iterator
 import numpy as np
 
 from ...errors import Unavailable
+from ...failures.findings import Finding
 from .. import cameras
-from ..findings import Finding
 from ..study import Study, Values
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from ...analysis.arrays import pieces
 from ...errors import Unavailable
+from ...failures.findings import Finding
 from ...tensors.array import Array
-from ..findings import Finding, Mask
+from ..findings import Mask, for_gaussians
 from ..profiles import parameters
 from ..scene import FINITE_NUMBERS, Scene
 from ..scope import UNPLACED
@@ -90,7 +91,7 @@ def check_others(study: Study) -> Iterator[Finding]:
         finding = Finding("non-finite", "error", field, f"{fault} in {count:,} places", fix)
         if len(mask) == scene.count and name != "backgrounds":
             finding.message = f"{fault} for {{them}}"
-            finding.of(mask)
+            for_gaussians(mask, finding)
         elif scene.backward and scene.profile.model != "gsplat":
             # Dividing a depth by its alpha gives such gradients in a healthy program.
             finding.severity, finding.fix = "note", ""

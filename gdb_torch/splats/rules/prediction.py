@@ -7,8 +7,9 @@ from typing import Any, Iterator
 
 import numpy as np
 
+from ...failures.findings import Finding
 from .. import model
-from ..findings import FIRST, Finding, Mask
+from ..findings import FIRST, Mask, for_gaussians
 from ..study import Part, Study, Values
 from ..survey import Packed, each_gaussian, each_part, join, pack
 
@@ -56,15 +57,18 @@ def blame(study: Study, mask: Mask) -> str:
 
 def unwritten_keys(study: Study, mask: Mask, message: str) -> Finding:
     faults = blame(study, mask)
-    return Finding(
-        "unwritten-keys",
-        "error",
-        "tiles_touched",
-        message,
-        "mend those inputs, or cull a radius that is not positive before counting tiles",
-        cause=f"{faults}, so their radius is NaN and is stored as 0" if faults else "",
-        effect=_STALE_KEYS,
-    ).of(mask)
+    return for_gaussians(
+        mask,
+        Finding(
+            "unwritten-keys",
+            "error",
+            "tiles_touched",
+            message,
+            "mend those inputs, or cull a radius that is not positive before counting tiles",
+            cause=f"{faults}, so their radius is NaN and is stored as 0" if faults else "",
+            effect=_STALE_KEYS,
+        ),
+    )
 
 
 @each_gaussian
@@ -110,7 +114,7 @@ def check_visibility(study: Study) -> Iterator[Finding]:
     reasons = ", ".join(f"{n:,} {fate}" for fate, n in zip(model.FATES, counts) if n)
     message = "none of the {them} is drawn, so the image is just the background"
     finding = Finding("nothing-visible", "warning", field, message, fix, cause=reasons)
-    yield finding.of(np.broadcast_to(True, study.scene.count))
+    yield for_gaussians(np.broadcast_to(True, study.scene.count), finding)
 
 
 @each_part
@@ -126,16 +130,19 @@ def check_intersections(study: Study) -> Iterator[Finding]:
     overflows = total >= 2**31
     most = sorted((pair for own in _most_tiles(study) for pair in own), key=lambda pair: -pair[1])
     named = ", ".join(f"{index} ({tiles:,} tiles)" for index, tiles in most[:3])
-    yield Finding(
-        "too-many-intersections",
-        "error" if overflows else "warning",
-        "covariances" if study.has("covariances") else "scales",
-        f"the Gaussians make {total:,} tile intersections, "
-        f"which need {total * BYTES_PER_INTERSECTION / 2**30:,.1f} GiB",
-        "prune or clamp the largest; splat-inspect --top tiles lists them",
-        cause=f"the largest are {named}",
-        effect="the total overflows 32 bits" if overflows else "the GPU may run out of memory",
-    ).of(join(pack(2 * part.projection().tiles >= most[0][1]) for part in study.parts()))
+    yield for_gaussians(
+        join(pack(2 * part.projection().tiles >= most[0][1]) for part in study.parts()),
+        Finding(
+            "too-many-intersections",
+            "error" if overflows else "warning",
+            "covariances" if study.has("covariances") else "scales",
+            f"the Gaussians make {total:,} tile intersections, "
+            f"which need {total * BYTES_PER_INTERSECTION / 2**30:,.1f} GiB",
+            "prune or clamp the largest; splat-inspect --top tiles lists them",
+            cause=f"the largest are {named}",
+            effect="the total overflows 32 bits" if overflows else "the GPU may run out of memory",
+        ),
+    )
 
 
 @each_part
@@ -151,12 +158,15 @@ def check_agreement(study: Study) -> Iterator[Finding]:
     counted, masks = zip(*_counted_tiles(study))
     differs = join(masks)
     if np.count_nonzero(differs) > 10 + len(differs) // 20:
-        yield Finding(
-            "unlike-the-model",
-            "note",
-            "tiles_touched",
-            f"{{them}} touch other tiles than in the usual {study.scene.profile.name} rasterizer",
-            "if it is meant to be the usual one, suspect the build, such as its GLM's version",
-            cause=f"it counted {sum(counted):,} intersections, "
-            f"where the model has {totals(study).intersections:,}",
-        ).of(differs)
+        yield for_gaussians(
+            differs,
+            Finding(
+                "unlike-the-model",
+                "note",
+                "tiles_touched",
+                f"{{them}} touch other tiles than in the usual {study.scene.profile.name} rasterizer",
+                "if it is meant to be the usual one, suspect the build, such as its GLM's version",
+                cause=f"it counted {sum(counted):,} intersections, "
+                f"where the model has {totals(study).intersections:,}",
+            ),
+        )

@@ -8,7 +8,8 @@ import numpy as np
 
 from ...analysis.arrays import pieces
 from ...errors import Unavailable
-from ..findings import Finding, Mask
+from ...failures.findings import Finding
+from ..findings import Mask, for_gaussians
 from ..scene import NEWEST_GSPLAT
 from ..study import Study
 from .prediction import blame
@@ -51,7 +52,7 @@ def check_rows(study: Study) -> Iterator[Finding]:
             message = f"{name} holds NaN or Inf for {{them}} in view"
             finding = Finding("non-finite", "error", _FIELDS.get(role, role), message, fix)
             finding.cause, finding.effect = cause, "the pixels that they cover are wrong, or NaN"
-            yield finding.of(mask)
+            yield for_gaussians(mask, finding)
 
 
 def check_ids(study: Study) -> Iterator[Finding]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ..findings import Finding
+from ...failures.findings import Finding
+from ..findings import for_gaussians
 from ..study import Study
 from .others import bad_rows, non_finite_others
 from .prediction import blame
@@ -47,7 +48,7 @@ def check_results(study: Study) -> Iterator[Finding]:
             finding.field = next((role for part, role in _FIELDS.items() if part in name), name)
             finding.message = f"the gradient {name} holds NaN or Inf for {{them}}"
             finding.effect = "the optimiser's next step spreads it to the parameters"
-            finding, cause = finding.of(mask), blame(study, mask)
+            finding, cause = for_gaussians(mask, finding), blame(study, mask)
         finding.cause = upstream or cause or origin
         finding.fix = (
             "" if upstream or cause else "look at their values with --id, or replay the call"

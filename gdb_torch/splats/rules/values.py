@@ -6,7 +6,8 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from ..findings import Finding, Mask
+from ...failures.findings import Finding
+from ..findings import Mask, for_gaussians
 from ..study import Part, Study, Values
 from ..survey import Packed, each_gaussian, each_part, join, pack
 
@@ -43,7 +44,9 @@ def check_covariances(study: Study) -> Iterator[Finding]:
         study.offenders[fault] = mask
         fix = "build covariances as R S S^T R^T, or clamp their eigenvalues"
         message = f"{fault} for {{them}}"
-        yield Finding("not-positive-definite", "error", "covariances", message, fix).of(mask)
+        yield for_gaussians(
+            mask, Finding("not-positive-definite", "error", "covariances", message, fix)
+        )
 
 
 @each_part
@@ -84,7 +87,7 @@ def check_scales(study: Study) -> Iterator[Finding]:
     if 2 * sum(counts) > study.array("scales").numel:
         message += ", so it looks like logarithms"
         finding = Finding("unactivated", "warning", "scales", message, f"pass {name}.exp()")
-    yield finding.of(join(masks))
+    yield for_gaussians(join(masks), finding)
 
 
 @each_gaussian
@@ -98,7 +101,7 @@ def check_opacities(study: Study) -> Iterator[Finding]:
         name = study.scene.name("opacities")
         message = f"{name} is outside 0 to 1 for {{them}}, so it looks like logits"
         fix = f"pass {name}.sigmoid()"
-        yield Finding("unactivated", "warning", "opacities", message, fix).of(outside)
+        yield for_gaussians(outside, Finding("unactivated", "warning", "opacities", message, fix))
 
 
 @each_gaussian
@@ -119,11 +122,11 @@ def check_quaternions(study: Study) -> Iterator[Finding]:
         study.offenders[f"{name} is zero"] = mask
         message = f"{name} is zero for {{them}}, and normalising it gives NaN"
         fix = "start rotations at (1, 0, 0, 0)"
-        yield Finding("quaternion-norm", "error", "rotations", message, fix).of(mask)
+        yield for_gaussians(mask, Finding("quaternion-norm", "error", "rotations", message, fix))
     elif mask.any():
         message = f"{name} is not of unit length for {{them}}, and the kernel does not normalise it"
         fix = f"pass torch.nn.functional.normalize({name})"
-        yield Finding("quaternion-norm", "warning", "rotations", message, fix).of(mask)
+        yield for_gaussians(mask, Finding("quaternion-norm", "warning", "rotations", message, fix))
 
 
 def _is_stored(study: Study) -> bool:
@@ -151,7 +154,7 @@ def check_stored_values(study: Study) -> Iterator[Finding]:
             finding.cause = (
                 f"all of {scene.name(role)} is from {values.min():.4g} to {values.max():.4g}"
             )
-            yield finding.of(np.broadcast_to(True, scene.count))
+            yield for_gaussians(np.broadcast_to(True, scene.count), finding)
 
 
 @each_part
@@ -174,4 +177,4 @@ def check_huge_scales(study: Study) -> Iterator[Finding]:
         finding = Finding("huge-scale", "warning", "scales", message, "prune or clamp them")
         finding.effect = "each covers every tile, which can bring a viewer down"
         if huge.any():
-            yield finding.of(huge)
+            yield for_gaussians(huge, finding)
