@@ -30,26 +30,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from ..formats import opening, ply, snapshot
-    from ..formats.source import Damaged
-    from ..splats import files, profiles
+    from ..formats import opening, snapshot
+    from ..splats import files
 
     debugger, python = debuggers.choose(options.debugger), pythons.choose(options)
     plan, file = launch.plan_from(options), Path(options.file).absolute()
     with opening.opened(options.file) as source:
-        root, metadata = (None, {}) if ply.is_ply(source) else opening.load(source)
-        found = files.calls.find(source, root, metadata, profiles.load())
-        if found is None:
-            raise Damaged('it holds no call of a rasterizer; "gdb-torch inspect" may read it')
-        if not metadata:  # The program is given only our own format, so it meets no pickle.
+        found, is_snapshot = files.saved_call(source)
+        if not is_snapshot:  # The program is given only our own format, so it meets no pickle.
             plan = replace(plan, scratch=[tempfile.mkdtemp(prefix="gdb-torch-")])
             file = Path(plan.scratch[0], "call.snapshot")
             snapshot.write(file, found, source.reader())
-    command = [
-        python,
-        str(paths.LOADER),
-        "target.replay",
-        str(file),
-        *filter(None, [options.module]),
-    ]
+    command = [python, str(paths.LOADER), "target.replay", str(file)]
+    if options.module:
+        command.append(options.module)
     launch.launch(debugger, command, plan)

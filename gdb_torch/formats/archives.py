@@ -11,12 +11,16 @@ from typing import Iterator
 
 from .source import LARGEST_HEADER, Damaged, Source
 
-_MOST_UNPACKED, _MOST_VERIFIED = 256 << 20, 64 << 20
+_MOST_UNPACKED = 256 << 20  # Bytes.
+_LARGEST_VERIFIED = 64 << 20  # The checksums of a larger file would take too long.
 _MOST_MEMBERS = 20_000
+
+MARK = b"PK\3\4"
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def _reporting_damage() -> Iterator[None]:
+    """Turns the many errors that zipfile raises for a bad file into Damaged."""
     try:
         yield
     except (
@@ -31,6 +35,21 @@ def _refusing() -> Iterator[None]:
         raise Damaged(f"its zip structure is truncated or damaged ({error})") from None
 
 
+def open_archive(source: Source) -> Archive:
+    """The file as a zip archive. Its directory is read once, however many formats ask."""
+    if source.archive is None:
+        source.archive = Archive(source)
+    archive: Archive = source.archive
+    return archive
+
+
+def member_names(source: Source, suffix: str) -> list[str]:
+    """The names that end with the suffix. A file that is not a zip file has none."""
+    if not source.head.startswith(MARK):
+        return []
+    return [name for name in open_archive(source).members if name.endswith(suffix)]
+
+
 class Archive:
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -42,7 +61,7 @@ class Archive:
             and _MOST_MEMBERS * 128 < struct.unpack_from("<I", tail, 12)[0] < 2**32 - 1
         ):
             raise Damaged(f"it has more than the {_MOST_MEMBERS:,} members that are read")
-        with _refusing():
+        with _reporting_damage():
             self._zip = zipfile.ZipFile(source.file)
         self.members = {member.filename: member for member in self._zip.infolist()}
         packed = [member for member in self.members.values() if member.compress_type]
@@ -61,23 +80,20 @@ class Archive:
         return self._source.reader()(space, start, size)
 
     def _place(self, name: str) -> tuple[str, int, int]:
-        """A member's space, start and size."""
+        """Where a member's bytes are. A compressed member is unpacked when it is first read."""
         if name not in self.members:
             raise Damaged(f"it lacks its member {name[:60]}")
         member = self.members[name]
         if member.compress_type:
-            return (
-                self._source.add_space(lambda at, n: self._unpacked(name)[at : at + n]),
-                0,
-                member.file_size,
-            )
+            space = self._source.add_space(lambda at, n: self._unpacked(name)[at : at + n])
+            return space, 0, member.file_size
         if member.header_offset < 0:
             raise Damaged("its zip structure is damaged")
         mark, *lengths = struct.unpack("<4s22xHH", self._source.bytes(member.header_offset, 30))
         start = member.header_offset + 30 + sum(lengths)
         self._source.expect(start + member.file_size)
-        is_checked = self._source.size <= _MOST_VERIFIED and member.CRC  # torch may leave it 0.
-        if mark != b"PK\3\4" or (
+        is_checked = self._source.size <= _LARGEST_VERIFIED and member.CRC  # torch may leave it 0.
+        if mark != MARK or (
             is_checked and zlib.crc32(self._source.bytes(start, member.file_size)) != member.CRC
         ):
             raise Damaged(f"its member {name[:60]} fails its checksum")
@@ -85,7 +101,7 @@ class Archive:
 
     def _unpack(self, name: str) -> bytes:
         member = self.members[name]
-        with _refusing(), self._zip.open(member) as file:
+        with _reporting_damage(), self._zip.open(member) as file:
             content = file.read(member.file_size)
         if len(content) != member.file_size:
             raise Damaged(f"its member {name[:60]} is shorter than it promises")

@@ -1,42 +1,35 @@
-"""Writes one array as .npy, .pt or .safetensors, bit for bit."""
+"""Saves one array, bit for bit, in the format that the file's suffix names."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Callable, Iterable
+from typing import Iterable
 
 from ..errors import Error
 from ..tensors.array import Array
-from . import npy, safetensors, torchfile
-
-_HOLDS: dict[str, Callable[[Array], bool]] = {
-    ".npy": lambda array: npy.can_hold(array.dtype),
-    ".safetensors": lambda array: array.dtype.name in safetensors.CODES,
-    ".pt": lambda array: array.dtype.kind != "opaque",
-}
+from . import registry
+from .registry import FormatWriter
 
 
-def _format_of(suffix: str) -> str:
-    return ".pt" if suffix.lower() == ".pth" else suffix.lower()
+def _writer_for(suffix: str, name: str) -> FormatWriter:
+    writers = registry.writers()
+    for writer in writers:
+        if suffix.lower() in (writer.suffix, *writer.other_suffixes):
+            return writer
+    suffixes = registry.alternatives(sorted(writer.suffix for writer in writers))
+    raise Error(f"the file's name must end in {suffixes}, unlike {name}")
 
 
 def check(array: Array, name: str) -> None:
-    suffix = _format_of(Path(name).suffix)
-    if suffix not in _HOLDS:
-        raise Error(f"the file's name must end in .npy, .pt or .safetensors, unlike {name}")
-    if not _HOLDS[suffix](array):
-        able = " or ".join(other for other, holds in _HOLDS.items() if holds(array))
-        way = f"use {able}" if able else "save its bytes, with --dtype uint8"
-        raise Error(f"{suffix} cannot hold {array.dtype.name}; {way}")
+    """Raise Error, with the way out, unless a file of this name can hold the array."""
+    writer = _writer_for(Path(name).suffix, name)
+    if writer.can_hold(array.dtype):
+        return
+    able = " or ".join(other.suffix for other in registry.writers() if other.can_hold(array.dtype))
+    way_out = f"use {able}" if able else "save its bytes, with --dtype uint8"
+    raise Error(f"{writer.suffix} cannot hold {array.dtype.name}; {way_out}")
 
 
 def write(path: Path, suffix: str, array: Array, content: Iterable[bytes]) -> None:
-    """`content` is the elements in row-major order."""
-    if _format_of(suffix) == ".pt":
-        return torchfile.write(path, array, content)
-    with open(path, "wb") as file:
-        if _format_of(suffix) == ".npy":
-            file.write(npy.header(array))
-        else:
-            file.write(safetensors.header({"tensor": array}, {"format": "pt"}))
-        file.writelines(content)
+    """Write the array to `path` in the format of `suffix`. `content` is in row-major order."""
+    _writer_for(suffix, path.name).write(path, array, content)

@@ -10,7 +10,7 @@ from ..tensors import dtypes
 from ..tensors.array import Array, contiguous_strides
 from . import pickles
 from .pickles import Record
-from .source import Damaged, Place, Source, Unreadable, placed, sizes
+from .source import Damaged, Place, Source, Unreadable, checked_array, checked_sizes
 
 _KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 _TEXT_AND_TIMES = "SUTMm"
@@ -19,15 +19,15 @@ _TEXT_AND_TIMES = "SUTMm"
 def describe(
     source: Source, place: Place, code: str, shape: Any, is_fortran: bool
 ) -> Array | Unreadable | None:
-    """The array whose type NumPy spells `code`, such as ">f4". None if it holds text or times."""
+    """The array whose type NumPy spells `code`, such as ">f4", or None for text and times."""
     if code[1] in _TEXT_AND_TIMES:
         return None
     dtype = _dtype(code)
     if dtype is None:
         return Unreadable(f"torch has no type like NumPy's {code[1:20]}")
-    shape = sizes(shape)
+    shape = checked_sizes(shape)
     strides = contiguous_strides(shape[::-1])[::-1] if is_fortran else None
-    array = placed(*place, dtype, shape, strides)
+    array = checked_array(*place, dtype, shape, strides)
     return _from_big_endian(source, array) if code[0] == ">" else array
 
 
@@ -68,11 +68,15 @@ def rebuild(source: Source, record: Record) -> Any:
         content, dtype, shape, order = given[:4]
         place = pickles.place_of_bytes(source, content)
         array = describe(source, place, _code(dtype), shape, order == "F")
-        return _permuted(array, given[4]) if order == "K" and isinstance(array, Array) else array
-    if function == "scalar" and _dtype(code := _code(given[0])):
-        array = describe(source, pickles.place_of_bytes(source, given[1]), code, (), False)
-        assert isinstance(array, Array)
-        return array.gather(source.reader(), [0])[0]
+        if order == "K" and isinstance(array, Array):
+            return _permuted(array, given[4])
+        return array
+    if function == "scalar":
+        code = _code(given[0])
+        if _dtype(code):
+            array = describe(source, pickles.place_of_bytes(source, given[1]), code, (), False)
+            assert isinstance(array, Array)
+            return array.gather(source.reader(), [0])[0]
     return record
 
 
@@ -85,7 +89,7 @@ def _code(dtype: Any) -> str:
 
 
 def _permuted(array: Array, axes: Any) -> Array:
-    if sorted(sizes(axes, "order")) != list(range(len(array.shape))):
+    if sorted(checked_sizes(axes, "order")) != list(range(len(array.shape))):
         raise Damaged("a NumPy array has no proper order of axes")
     return replace(
         array,

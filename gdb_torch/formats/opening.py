@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 from collections import deque
 from contextlib import contextmanager
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 from ..errors import Error, escape_controls
 from ..tensors.array import Array
-from . import npy, safetensors, torchfile
-from .archives import Archive
+from . import archives, registry
 from .pickles import Record
+from .registry import Contents
 from .source import Damaged, Source, Unreadable
 
 DEEPEST, MOST_VALUES = 32, 100_000
-_PICKLE_MARKS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-_OTHERS = {
+# What to say about a file that no format recognises, by its first bytes.
+_MISTAKEN_FILES = {
+    archives.MARK: "it is a zip file, but not one of torch.save or numpy.savez",
     b"version https://git-lfs": 'it is a Git LFS pointer, not the file; run "git lfs pull"',
     b"/annex/objects/": 'it is a git-annex pointer, not the file; run "git annex get"',
     b"\x1f\x8b": "it is compressed with gzip; unpack it first",
@@ -32,7 +33,7 @@ _OTHERS = {
 
 @contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[Source]:
-    """Any damage found within the block becomes one line that names the file."""
+    """Open a file. Damaged, raised within the block, becomes an Error that names the file."""
     try:
         try:
             source = Source(path)
@@ -44,28 +45,22 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Source]:
         raise Error(escape_controls(f"{os.fspath(path)}: {error}", keep="")) from None
 
 
-def load(source: Source) -> tuple[Any, dict[str, Any]]:
-    """The saved object, and the metadata of a safetensors file."""
-    head = source.bytes(0, min(64, source.size))
-    if head.startswith(b"PK\3\4"):
-        archive = Archive(source)
-        if index := next((n for n in archive.members if n.endswith("/data.pkl")), None):
-            return torchfile.load(source, archive, index), {}
-        names = [name for name in archive.members if name.endswith(".npy")]
-        if names:
-            return {name[:-4]: npy.load(source, *archive.place(name)) for name in names}, {}
-        raise Damaged("it is a zip file, but not one of torch.save or numpy.savez")
-    if torchfile.is_old(head):
-        return torchfile.load_old(source), {}
-    if head.startswith(npy.MARK):
-        return npy.load(source, source.space, 0, source.size), {}
-    if head[8:9] == b"{":
-        return safetensors.load(source)
-    if head.startswith(_PICKLE_MARKS):
-        return torchfile.load_pickle(source, source.space, 0, source.size), {}
-    known = (cause for start, cause in _OTHERS.items() if head.startswith(start))
-    unknown = "it is not a file of torch.save, NumPy, safetensors or PLY" if head else "it is empty"
-    raise Damaged(next(known, unknown))
+def load(source: Source, also_tried: Iterable[str] = ()) -> Contents:
+    """Read the file with the first format that recognises it, or raise Damaged.
+
+    `also_tried` names the formats that the caller has ruled out itself, for that message.
+    """
+    readers = registry.readers()
+    for reader in readers:
+        if reader.load and reader.recognises(source):
+            return reader.load(source)
+    if not source.head:
+        raise Damaged("it is empty")
+    for start, problem in _MISTAKEN_FILES.items():
+        if source.head.startswith(start):
+            raise Damaged(problem)
+    names = [reader.name for reader in readers]
+    raise Damaged(f"it is not a file of {registry.alternatives([*names, *also_tried])}")
 
 
 def children(value: Any) -> list[tuple[str, Any]]:
@@ -79,9 +74,9 @@ def children(value: Any) -> list[tuple[str, Any]]:
         return named or children(value.items or value.arguments)
     if isinstance(value, dict):
         return [(str(key)[:200], item) for key, item in value.items()]
-    return (
-        list((str(n), v) for n, v in enumerate(value)) if isinstance(value, (list, tuple)) else []
-    )
+    if isinstance(value, (list, tuple)):
+        return [(str(index), item) for index, item in enumerate(value)]
+    return []
 
 
 def walk(root: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -107,7 +102,7 @@ def one_tensor(path: str, name: str) -> Iterator[tuple[Source, Array]]:
     with opened(path) as source:
         found = {
             ".".join(at): value
-            for at, value in walk(load(source)[0])
+            for at, value in walk(load(source).root)
             if isinstance(value, (Array, Unreadable))
         }
         if not found:

@@ -7,6 +7,7 @@ import warnings
 from dataclasses import dataclass, field
 from typing import IO, Any, Callable, cast
 
+from ..system import log
 from .source import Damaged, Place, Source
 
 MOST_OPERATIONS = 400_000
@@ -24,7 +25,7 @@ _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 @dataclass(eq=False, repr=False)
 class Record:
-    """A class or function by name or, with arguments, what calling it would have made."""
+    """A class or function that a pickle names or, if it has arguments, a call of one."""
 
     name: str
     arguments: tuple[Any, ...] | None = None
@@ -34,7 +35,7 @@ class Record:
 
 
 class Stream:
-    """The pickles in a part of a file, read no further than they go."""
+    """A part of a file, read in blocks, with the two methods that pickletools needs."""
 
     def __init__(self, source: Source, place: Place, largest: int = LARGEST) -> None:
         self._read, self._largest = source.reader(), largest
@@ -43,7 +44,7 @@ class Stream:
         self.position = 0
 
     def read(self, size: int) -> bytes:
-        """Fewer bytes at the end, whatever size a damaged pickle asks for."""
+        """Read at most `size` bytes. A damaged pickle may ask for far more than are left."""
         size = min(size, self._size - self.position)
         if self.position + size > self._largest:
             raise Damaged(
@@ -59,7 +60,7 @@ class Stream:
         return self._block[at : at + size]
 
     def readline(self) -> bytes:
-        """Only names, and the oldest protocols' values, are lines."""
+        """Read through the next line feed. Names, and the oldest protocols' values, are lines."""
         pieces = []
         while piece := self.read(_LINE):
             line, end, unread = piece.partition(b"\n")
@@ -95,6 +96,8 @@ class Unpickler:
                     machine.step(operation.name, argument)
             return machine.stack.pop()
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+            # A damaged pickle can put a value of any type anywhere, so these are the file's fault.
+            log.logger.debug("a pickle was refused", exc_info=error)
             raise Damaged(f"its pickle is truncated or damaged ({str(error)[:80]})") from None
         except RecursionError:
             raise Damaged("its pickles are nested in each other too deeply") from None
@@ -126,6 +129,8 @@ def place_of_bytes(source: Source, value: Any) -> Place:
 
 
 class _Machine:
+    """Python's pickle machine, except that it records calls instead of making them."""
+
     def __init__(self, simplify: Callable[[Record], Any], persistent: Callable[[Any], Any]) -> None:
         self._simplify, self._persistent = simplify, persistent
         self.stack: list[Any] = []
@@ -134,7 +139,7 @@ class _Machine:
         self._built: dict[Record, Any] = {}  # What each record became when it got its state.
 
     def _take(self, count: int | None = None) -> list[Any]:
-        """So many values, or those since the mark."""
+        """Pop that many values or, with no count, those since the last mark."""
         start = self._marks.pop() if count is None else len(self.stack) - count
         if start < 0:
             raise IndexError("its stack is empty")

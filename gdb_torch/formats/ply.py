@@ -1,4 +1,7 @@
-"""The PLY container: a header, then each element's rows, in binary or as text."""
+"""The PLY container: a header, then each element's rows, in binary or as text.
+
+splats/files/splat_ply.py finds the Gaussians in it.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,14 @@ import warnings
 from collections import deque
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Iterator, Literal
+from typing import TYPE_CHECKING, Any, Iterator, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
+from .registry import FormatReader
 from .source import Damaged, Source
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 LARGEST_HEADER, MOST_PROPERTIES, LARGEST_TEXT = 1 << 20, 4096, 256 << 20
 MOST_LISTS = 2_000_000
@@ -40,9 +45,11 @@ _WINDOWS_INF = re.compile(rb"1\.#INF0*(?:e\+0+)?")
 
 @dataclass(eq=False)
 class Element:
+    """One table of a PLY file, such as its vertices."""
+
     name: str
     count: int
-    properties: dict[str, str] = field(default_factory=dict)  # To NumPy's codes.
+    properties: dict[str, str] = field(default_factory=dict)  # NumPy's type code for each name.
     # For each list: how many plain properties come before it, and its length's and items' codes.
     lists: list[tuple[int, str, str]] = field(default_factory=list)
     start: int = 0  # Where the rows of a binary file are, once located.
@@ -50,15 +57,20 @@ class Element:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        import numpy as np
+
         return np.dtype(list(self.properties.items()))
 
 
 def is_ply(source: Source) -> bool:
-    return bool(re.match(rb"(\xef\xbb\xbf)?ply[ \t]*\r?\n", source.bytes(0, min(16, source.size))))
+    return bool(re.match(rb"(\xef\xbb\xbf)?ply[ \t]*\r?\n", source.head[:16]))
+
+
+READER = FormatReader("PLY", is_ply, load=None, order=50)
 
 
 class Ply:
-    """The header is read at once. Call `locate_rows` before `rows`."""
+    """A PLY file. Its header is read at once; call `locate_rows` before `rows`."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -76,6 +88,7 @@ class Ply:
         self.rows = lru_cache(maxsize=1)(self._rows)  # Several fields are taken from each block.
 
     def _declare(self, words: list[str]) -> None:
+        """Take in one line of the header."""
         last = next(reversed(self.elements.values()), None)
         kind, rest = (words[0], words[1:]) if words else ("comment", [])
         if kind == "format" and rest[:1] and rest[0] in _ORDERS and not self.elements:
@@ -121,7 +134,9 @@ class Ply:
         self._source.expect_end(at)
 
     def _end_of_lists(self, element: Element) -> int:
-        """Each row has its own length, so each one is visited."""
+        """Where an element with lists ends. Its rows differ in length, so each one is visited."""
+        import numpy as np
+
         widths = [np.dtype(code).itemsize for code in element.properties.values()]
         before = [0, *itertools.accumulate(widths)]
         lists = [
@@ -143,7 +158,9 @@ class Ply:
         return 0 < sample.count(b"\n") == sample.count(b"\r\n")
 
     def _rows(self, element: Element, start: int, stop: int) -> NDArray[Any]:
-        """With a field for each property."""
+        """The element's rows from `start` to `stop`, with a field for each property."""
+        import numpy as np
+
         if element.lists:
             raise Damaged(f"its {element.name[:40]} element has lists, which are not read")
         if element.table is not None:
@@ -169,7 +186,7 @@ class Ply:
         for element in filled:
             own = itertools.islice(lines, element.count)
             if element.lists:
-                deque(own, maxlen=0)  # Passes over them.
+                deque(own, maxlen=0)  # This skips the element's lines.
             else:
                 element.table = _table(own, element)
 
@@ -179,11 +196,13 @@ def _is_list(words: list[str]) -> bool:
 
 
 def _lines(content: bytes) -> Iterator[bytes]:
-    """Those that are not blank."""
+    """The lines that are not blank."""
     return filter(bytes.strip, io.BytesIO(content))
 
 
 def _table(lines: Iterator[bytes], element: Element) -> NDArray[Any]:
+    import numpy as np
+
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About an element with no rows.
@@ -197,8 +216,8 @@ def _table(lines: Iterator[bytes], element: Element) -> NDArray[Any]:
 
 
 def header(count: int, properties: list[str]) -> bytes:
-    """For rows of little-endian floats."""
+    """The header of a file of `count` vertices, whose properties are little-endian floats."""
     lines = ["ply", "format binary_little_endian 1.0", f"element vertex {count}"]
-    return "\n".join(
-        [*lines, *(f"property float {name}" for name in properties), "end_header\n"]
-    ).encode()
+    lines += [f"property float {name}" for name in properties]
+    lines.append("end_header\n")
+    return "\n".join(lines).encode()

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import Any
+from pathlib import Path
+from typing import Any, Iterable
 
+from ..system import log
 from ..tensors import dtypes
 from ..tensors.array import Array
-from .source import LARGEST_HEADER, Damaged, Place, Source, Unreadable, placed, sizes
+from .registry import Contents, FormatReader, FormatWriter
+from .source import LARGEST_HEADER, Damaged, Place, Source, Unreadable, checked_array, checked_sizes
 
 CODES = {
     "bool": "BOOL",
@@ -31,7 +34,7 @@ _NAMES = {
 
 
 def header(arrays: dict[str, Array], metadata: dict[str, str]) -> bytes:
-    """For the arrays' elements to follow in this order."""
+    """The start of a file, after which the arrays' elements must follow in this order."""
     entries: dict[str, Any] = {"__metadata__": metadata}
     at = 0
     for name, array in arrays.items():
@@ -47,8 +50,22 @@ def header(arrays: dict[str, Array], metadata: dict[str, str]) -> bytes:
     return struct.pack("<Q", len(text)) + text
 
 
-def load(source: Source) -> tuple[dict[str, Array | Unreadable], dict[str, Any]]:
-    """The tensors and the metadata."""
+def _can_hold(dtype: dtypes.DType) -> bool:
+    return dtype.name in CODES
+
+
+def _write(path: Path, array: Array, content: Iterable[bytes]) -> None:
+    with open(path, "wb") as file:
+        file.write(header({"tensor": array}, {"format": "pt"}))
+        file.writelines(content)
+
+
+def _is_safetensors(source: Source) -> bool:
+    """The format has no mark of its own, but its JSON begins right after the length."""
+    return source.head[8:9] == b"{"
+
+
+def _load(source: Source) -> Contents:
     (length,) = struct.unpack("<Q", source.bytes(0, 8))
     source.expect(8 + length)
     if length > LARGEST_HEADER:
@@ -58,25 +75,32 @@ def load(source: Source) -> tuple[dict[str, Array | Unreadable], dict[str, Any]]
         entries = json.loads(source.bytes(8, length))
         metadata = dict(entries.pop("__metadata__", None) or {})
         for name, entry in entries.items():
-            begin, end = sizes(entry["data_offsets"], "offsets")
+            begin, end = checked_sizes(entry["data_offsets"], "offsets")
             source.expect(8 + length + end)
             place = (source.space, 8 + length + begin, end - begin)
-            arrays[name], last = _tensor(place, entry["dtype"], entry["shape"]), max(last, end)
+            arrays[name] = _tensor(place, entry["dtype"], entry["shape"])
+            last = max(last, end)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        # Damaged JSON can have a value of any type anywhere, so these are the file's fault.
+        log.logger.debug("a safetensors header was refused", exc_info=error)
         raise Damaged(f"its header is damaged ({str(error)[:80]})") from None
     source.expect_end(8 + length + last)
-    return arrays, metadata
+    return Contents(arrays, metadata)
 
 
 def _tensor(place: Place, code: str, listed_shape: Any) -> Array | Unreadable:
-    shape = sizes(listed_shape)
+    shape = checked_sizes(listed_shape)
     if code not in _NAMES:
         return Unreadable(f"torch has no type like {code[:20]}")
     if code == "F4":  # The file counts values, and torch counts the bytes that hold two each.
         if not shape or shape[-1] % 2:
             return Unreadable("its rows of 4-bit values do not fill whole bytes")
         shape = (*shape[:-1], shape[-1] // 2)
-    array = placed(*place, dtypes.named(_NAMES[code]), shape)
+    array = checked_array(*place, dtypes.named(_NAMES[code]), shape)
     if array.span != place[2]:
         raise Damaged(f"a tensor of shape {list(shape)} does not fill its {place[2]:,} bytes")
     return array
+
+
+READER = FormatReader("safetensors", _is_safetensors, _load, order=30)
+WRITER = FormatWriter(".safetensors", _can_hold, _write)

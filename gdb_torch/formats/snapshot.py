@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Iterable, Union
 
+from ..system import log
 from ..tensors import dtypes
 from ..tensors.array import Array, Reader, dense
 from . import safetensors
-from .source import Damaged, Unreadable, placed
+from .registry import Contents
+from .source import Damaged, Unreadable, checked_array
 
 FORMAT, VERSION = "gdb-torch-snapshot", 1
 _CHUNK = 16 << 20
@@ -38,29 +41,35 @@ class Snapshot:
 def _stored(array: Array) -> Array:
     """A view that is not contiguous is stored as all the memory that it spans."""
     dtype = array.dtype if array.dtype.name in safetensors.CODES else dtypes.named("uint8")
-    shape = (
-        array.shape if array.is_contiguous and dtype == array.dtype else [array.span // dtype.size]
-    )
-    return dense(array.address, array.space, dtype, shape)
+    if array.is_contiguous and dtype == array.dtype:
+        return dense(array.address, array.space, dtype, array.shape)
+    return dense(array.address, array.space, dtype, [array.span // dtype.size])
+
+
+def _describe(name: str, value: Value) -> dict[str, Any]:
+    """The JSON entry of one argument or result."""
+    if isinstance(value, Array):
+        return {
+            "name": name,
+            "dtype": value.dtype.name,
+            "shape": value.shape,
+            "strides": value.strides,
+            "device": value.device,
+            "conjugate": value.conjugate,
+            "negative": value.negative,
+        }
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no NaN or infinity.
+        return {"name": name, "value": str(value)}
+    return {"name": name, "value": value}
 
 
 def write(path: Path, snapshot: Snapshot, read: Reader) -> None:
-    def describe(name: str, value: Value) -> dict[str, Any]:
-        if not isinstance(value, Array):
-            return {"name": name, "value": value if value - value == 0 else str(value)}
-        facts = {
-            key: getattr(value, key)
-            for key in ("shape", "strides", "device", "conjugate", "negative")
-        }
-        return {"name": name, "dtype": value.dtype.name, **facts}
-
+    """Save the call, with its tensors' bytes as `read` gives them."""
     call = {
         **vars(snapshot),
         "profile": re.sub(r"[^\w.-]", "_", snapshot.profile, flags=re.ASCII)[:64],
-        **{
-            part: [describe(*item) for item in getattr(snapshot, part).items()]
-            for part in ("arguments", "results")
-        },
+        "arguments": [_describe(name, value) for name, value in snapshot.arguments.items()],
+        "results": [_describe(name, value) for name, value in snapshot.results.items()],
     }
     named = {**snapshot.arguments, **{f"results.{n}": v for n, v in snapshot.results.items()}}
     arrays = {name: _stored(value) for name, value in named.items() if isinstance(value, Array)}
@@ -79,7 +88,9 @@ def _matching(pattern: re.Pattern[str], texts: Iterable[str]) -> list[str]:
     return list(texts)
 
 
-def parse(arrays: dict[str, Array | Unreadable], metadata: dict[str, Any]) -> Snapshot:
+def parse(contents: Contents) -> Snapshot:
+    """The call that a snapshot file describes. Raises Damaged if the description is not sound."""
+    arrays, metadata = contents.root, contents.metadata
     if metadata.get("version") != str(VERSION):
         found = str(metadata.get("version"))[:20]
         raise Damaged(f"it is a snapshot of version {found}, and this gdb-torch reads {VERSION}")
@@ -97,7 +108,7 @@ def parse(arrays: dict[str, Array | Unreadable], metadata: dict[str, Any]) -> Sn
         ):
             raise ValueError("a device or a dtype")
         dtype = dtypes.named(entry["dtype"])
-        array = placed(
+        array = checked_array(
             stored.space, stored.address, stored.span, dtype, entry["shape"], entry["strides"]
         )
         return replace(
@@ -129,4 +140,6 @@ def parse(arrays: dict[str, Array | Unreadable], metadata: dict[str, Any]) -> Sn
             lost=_matching(_NAME, call.get("lost", [])),
         )
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        # Damaged JSON can have a value of any type anywhere, so these are the file's fault.
+        log.logger.debug("a snapshot's description was refused", exc_info=error)
         raise Damaged(f"its description of the call is damaged ({str(error)[:60]})") from None

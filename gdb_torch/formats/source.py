@@ -7,6 +7,7 @@ import math
 import os
 import stat
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Callable, Sequence, Tuple
 
 from ..errors import Error, Unavailable
@@ -33,17 +34,27 @@ class Unreadable:
 
 
 class Source:
+    """An open file. Its bytes are a memory space, so an `Array` can point into it."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
         facts = os.fstat(descriptor)
         if not stat.S_ISREG(facts.st_mode):
             os.close(descriptor)
             raise Damaged("it is not a regular file")
+        self.path = os.fspath(path)
         self.file, self.size = os.fdopen(descriptor, "rb"), facts.st_size
+        self.archive: Any = None  # archives.py keeps a zip file's directory here.
         self._readers: dict[str, Callable[[int, int], Any]] = {}
         self.space = self.add_space(self.bytes)
 
+    @cached_property
+    def head(self) -> bytes:
+        """The first 64 bytes, by which most formats are recognised."""
+        return self.bytes(0, min(64, self.size))
+
     def bytes(self, at: int, size: int) -> bytes:
+        """Exactly `size` bytes from offset `at`. Raises Damaged if the file is too short."""
         self.expect(at + size)
         parts = [
             os.pread(self.file.fileno(), min(1 << 30, size - n), at + n)
@@ -54,6 +65,7 @@ class Source:
         return b"".join(parts)
 
     def expect(self, end: int) -> None:
+        """Raise Damaged unless the file has at least `end` bytes."""
         if not 0 <= end <= self.size:
             raise Damaged(f"it is truncated: it promises {end:,} bytes, and holds {self.size:,}")
 
@@ -66,12 +78,14 @@ class Source:
             )
 
     def add_space(self, read: Callable[[int, int], Any]) -> str:
-        """For bytes that are not simply in the file: unpacked, or computed."""
+        """Name a new space, whose bytes `read(address, size)` unpacks or computes from the file."""
         space = next(_spaces)
         self._readers[space] = read
         return space
 
     def reader(self, otherwise: Reader | None = None) -> Reader:
+        """A reader of this file's spaces, which passes any other space on to `otherwise`."""
+
         def read(space: str, address: int, size: int) -> Any:
             if space in self._readers:
                 return self._readers[space](address, size)
@@ -82,7 +96,8 @@ class Source:
         return read
 
 
-def sizes(values: Any, what: str = "shape") -> tuple[int, ...]:
+def checked_sizes(values: Any, what: str = "shape") -> tuple[int, ...]:
+    """A list of sizes that a file gave. Raises Damaged, naming it `what`, if it is not one."""
     if not isinstance(values, (list, tuple)) or len(values) > MOST_DIMENSIONS:
         raise Damaged(f"a tensor's {what} is not a list of at most {MOST_DIMENSIONS} numbers")
     if not all(type(value) is int and 0 <= value < 1 << 62 for value in values):
@@ -90,7 +105,7 @@ def sizes(values: Any, what: str = "shape") -> tuple[int, ...]:
     return tuple(values)
 
 
-def placed(
+def checked_array(
     space: str,
     start: int,
     room: int,
@@ -98,10 +113,11 @@ def placed(
     shape: Any,
     strides: Sequence[int] | None = None,
 ) -> Array:
-    """An array that must fit in `room` bytes."""
-    shape = sizes(shape)
-    steps = contiguous_strides(shape) if strides is None else sizes(strides, "strides")
+    """An array whose shape and strides a file gave. Raises Damaged if it exceeds `room` bytes."""
+    shape = checked_sizes(shape)
+    steps = contiguous_strides(shape) if strides is None else checked_sizes(strides, "strides")
     array = Array(start, space, dtype, shape, steps)
-    if len(steps) != len(shape) or array.span > room or math.prod(max(1, n) for n in shape) >> 48:
+    is_huge = math.prod(max(1, size) for size in shape) >= 1 << 48
+    if len(steps) != len(shape) or array.span > room or is_huge:
         raise Damaged(f"a tensor of shape {list(shape)} does not fit in the {room:,} bytes it has")
     return array

@@ -1,4 +1,4 @@
-"""Files of torch.save, as plain values with a descriptor for each tensor."""
+"""The formats of torch.save: the zip file, the older one before it, and plain pickles."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any, Callable, Iterable
 
 from ..tensors import dtypes
 from ..tensors.array import Array, contiguous_strides
-from . import ndarrays, pickles
-from .archives import Archive
+from . import archives, ndarrays, pickles
 from .pickles import Record, Stream, Unpickler
-from .source import Damaged, Place, Source, Unreadable, placed, sizes
+from .registry import Contents, FormatReader, FormatWriter
+from .source import Damaged, Place, Source, Unreadable, checked_array, checked_sizes
 
 # The number that starts a file from before zip. Protocols 4 and 5 put it in a frame, and 0 and 1
 # write it as text.
@@ -22,6 +22,7 @@ _OLD_MARK = re.compile(
     rb"\x80.(\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19|L119547037146038801333356L",
     re.DOTALL,
 )
+_PICKLE_MARKS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _STORAGES = "Bool Byte Char Short Int Long Half BFloat16 Float Double ComplexFloat ComplexDouble"
 _STORAGE_OF = {dtypes.named(name).name: f"{name}Storage" for name in _STORAGES.split()}
 _LENGTH_BYTES = 8  # Before each storage in the old format.
@@ -51,7 +52,9 @@ def _storage(reference: Any, locate: Callable[[str, int], Place]) -> _Storage:
     if not (isinstance(key, str) and re.fullmatch(r"[a-z]{1,16}(:\d{1,3})?", device)):
         raise Damaged("a tensor has no proper storage or device")
     dtype = _dtype(name)
-    return _Storage(dtype, device, *locate(key[:200], sizes([count], "storage")[0] * dtype.size))
+    return _Storage(
+        dtype, device, *locate(key[:200], checked_sizes([count], "storage")[0] * dtype.size)
+    )
 
 
 def _dtype(name: str) -> dtypes.DType:
@@ -76,7 +79,7 @@ class _Loader:
         return self._unpickler.load(stream, self._simplify, storage)
 
     def load_old(self, place: Place, largest_pickle: int = pickles.LARGEST) -> Any:
-        """Three pickles of facts, the object, the storages' keys, and then each one's bytes."""
+        """The old format has three pickles of facts, the object, the keys, and the storages."""
         space, start, size = place
         read, stream = self._source.reader(), Stream(self._source, place, largest_pickle)
         lengths: dict[str, int] = {}
@@ -112,8 +115,9 @@ class _Loader:
             return record
         if function in ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3"):
             storage, offset, shape, strides = given[:4]
-            rest = given[6:8] if function.endswith("3") else (None, *given[6:7])
-            return _tensor(storage, offset, shape, strides, rest)
+            # Version 3 puts a dtype before the flags for lazy negation and conjugation.
+            extras = given[6:8] if function.endswith("3") else (None, *given[6:7])
+            return _tensor(storage, offset, shape, strides, extras)
         if function in _NOT_DENSE:
             return Unreadable(_NOT_DENSE[function])
         if function.startswith("_rebuild_parameter"):
@@ -126,12 +130,13 @@ class _Loader:
         return record
 
 
-def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, rest: tuple[Any, ...]) -> Array:
+def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, extras: tuple[Any, ...]) -> Array:
+    """`extras` holds the tensor's own dtype or None, and then perhaps its flags."""
     if not (isinstance(storage, _Storage) and type(offset) is int and 0 <= offset < 1 << 62):
         raise Damaged("a tensor has no proper storage or offset")
-    dtype = _dtype(rest[0].name.rpartition(".")[2]) if rest[0] else storage.dtype
+    dtype = _dtype(extras[0].name.rpartition(".")[2]) if extras[0] else storage.dtype
     skipped = offset * dtype.size
-    array = placed(
+    array = checked_array(
         storage.space,
         storage.start + skipped,
         max(0, storage.size - skipped),
@@ -139,14 +144,22 @@ def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, rest: tuple[Any
         shape,
         strides,
     )
-    lazy = rest[1] if len(rest) > 1 and isinstance(rest[1], dict) else {}
-    flags = {"conjugate": lazy.get("conj") is True, "negative": lazy.get("neg") is True}
+    flags = extras[1] if len(extras) > 1 and isinstance(extras[1], dict) else {}
     return replace(
-        array, device=storage.device, conjugate=flags["conjugate"], negative=flags["negative"]
+        array,
+        device=storage.device,
+        conjugate=flags.get("conj") is True,
+        negative=flags.get("neg") is True,
     )
 
 
-def load(source: Source, archive: Archive, index: str) -> Any:
+def _is_zip(source: Source) -> bool:
+    return bool(archives.member_names(source, "/data.pkl"))
+
+
+def _load_zip(source: Source) -> Contents:
+    archive = archives.open_archive(source)
+    index = archives.member_names(source, "/data.pkl")[0]
     folder = index[: -len("data.pkl")]
     if (
         f"{folder}byteorder" in archive.members
@@ -157,16 +170,23 @@ def load(source: Source, archive: Archive, index: str) -> Any:
     def locate(key: str, _size: int) -> Place:
         return archive.place(f"{folder}data/{key}")
 
-    return _Loader(source).load(Stream(source, archive.place(index)), locate)
+    return Contents(_Loader(source).load(Stream(source, archive.place(index)), locate))
 
 
-def is_old(head: bytes) -> bool:
-    """Whether a file that starts so has the format that torch.save used before zip."""
-    return bool(_OLD_MARK.match(head))
+def _is_old(source: Source) -> bool:
+    return bool(_OLD_MARK.match(source.head))
 
 
-def load_old(source: Source) -> Any:
-    return _Loader(source).load_old((source.space, 0, source.size))
+def _load_old(source: Source) -> Contents:
+    return Contents(_Loader(source).load_old((source.space, 0, source.size)))
+
+
+def _is_plain_pickle(source: Source) -> bool:
+    return source.head.startswith(_PICKLE_MARKS)
+
+
+def _load_plain_pickle(source: Source) -> Contents:
+    return Contents(load_pickle(source, source.space, 0, source.size))
 
 
 def load_pickle(source: Source, space: str, start: int, size: int) -> Any:
@@ -174,8 +194,12 @@ def load_pickle(source: Source, space: str, start: int, size: int) -> Any:
     return _Loader(source).load(Stream(source, (space, start, size)))
 
 
-def write(path: Path, array: Array, content: Iterable[bytes]) -> None:
-    """One contiguous CPU tensor, which torch.load opens with weights_only."""
+def _can_hold(dtype: dtypes.DType) -> bool:
+    return dtype.kind != "opaque"
+
+
+def _write(path: Path, array: Array, content: Iterable[bytes]) -> None:
+    """Write one contiguous CPU tensor, in a file that torch.load opens with weights_only."""
 
     def text(word: str) -> bytes:
         return b"X" + struct.pack("<I", len(word)) + word.encode()
@@ -206,3 +230,10 @@ def write(path: Path, array: Array, content: Iterable[bytes]) -> None:
             for piece in content:
                 member.write(piece)
         archive.writestr("archive/version", "3\n")
+
+
+ZIP_READER = FormatReader("torch.save", _is_zip, _load_zip, order=10)
+OLD_READER = FormatReader("torch.save", _is_old, _load_old, order=10)
+# The length that begins a safetensors file can look like a pickle's mark, so this comes after it.
+PICKLE_READER = FormatReader("torch.save", _is_plain_pickle, _load_plain_pickle, order=40)
+WRITER = FormatWriter(".pt", _can_hold, _write, other_suffixes=(".pth",))

@@ -24,6 +24,11 @@ from .scene import (
 from .scope import GRADIENT, UNPLACED, Pointer, Problem, Scope, Stack, Variable
 
 _LARGEST_SIDE = 1 << 16
+_WHOLE_NUMBERS = ("count", "width", "height", "intersections", "degree", "tile_size", "sh_count")
+
+
+class NoGaussians(Error):
+    """No variable in scope plays the role of a rasterizer's input."""
 
 
 def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
@@ -49,7 +54,7 @@ def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
     if pattern and any(re.search(pattern, scope.function) for scope in stack.scopes):
         scene.numbers["unmodelled"] = True
     if not (scene.inputs.keys() & PER_GAUSSIAN or scene.buffers or scene.count == 0):
-        raise Error(_nothing_found(stack.scopes))
+        raise NoGaussians(_nothing_found(stack.scopes))
     if profile.name == UNKNOWN:
         guesses = ", ".join(f"{role} = {found.variable}" for role, found in scene.inputs.items())
         if not fork_note:
@@ -148,7 +153,7 @@ class _Binder:
         if gradient:  # The backward entry is not told the image's size.
             numbers["height"], numbers["width"] = gradient.shape[1:]
         if "count" not in numbers:
-            raise Error(_nothing_found(self._stack.scopes))
+            raise NoGaussians(_nothing_found(self._stack.scopes))
 
         profile, scales = self._profile, self._tensor("scales")
         if profile.name == UNKNOWN and scales and scales.shape[1:] == (2,):  # They are surfels.

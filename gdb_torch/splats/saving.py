@@ -14,7 +14,7 @@ from ..formats.snapshot import Snapshot, Value
 from ..tensors import dtypes
 from ..tensors.array import ZEROS, Array, dense
 from . import calls, identity, profiles
-from .files.stored import SH_BASE, STEP
+from .files.builder import SH_BASE, STEP
 from .scene import Scene
 from .scope import Problem, Scope
 from .study import Study, Values

@@ -126,7 +126,7 @@ def _replay(path: str, module: str) -> None:
 
     known = profiles.load()
     with opening.opened(path) as source:
-        found = snapshot.parse(*opening.load(source))
+        found = snapshot.parse(opening.load(source))
         package, has_gpu = _package(found, module, known), torch.cuda.is_available()
         arrays = {
             name: value for name, value in found.arguments.items() if isinstance(value, Array)

@@ -1,4 +1,7 @@
-"""Gaussians in files: snapshots, dumps, checkpoints and PLY, each as a scene."""
+"""Finds the Gaussians in snapshots, dumps, checkpoints and splat files.
+
+registry.py says how to add a format.
+"""
 
 from __future__ import annotations
 
@@ -7,32 +10,51 @@ from contextlib import contextmanager
 from typing import Callable, Iterator
 
 from ...errors import Error, Unavailable, escape_controls
-from ...formats import opening, ply
-from ...formats.source import Damaged
+from ...formats import opening
+from ...formats.registry import Contents
+from ...formats.snapshot import Snapshot
+from ...formats.source import Damaged, Source
 from .. import profiles
+from ..profiles import Profile
+from ..scene import Scene
 from ..study import Study
-from . import calls, checkpoints, splat_ply
+from . import calls, checkpoints, registry
+
+
+def _load_tensors(source: Source) -> Contents:
+    return opening.load(source, also_tried=[each.name for each in registry.splat_formats()])
+
+
+def saved_call(source: Source) -> tuple[Snapshot, bool]:
+    """The rasterizer call in a file, and whether the file is already one of our snapshots."""
+    contents = Contents(None) if registry.format_of(source) else _load_tensors(source)
+    call = calls.find(source, contents, profiles.load())
+    if call is None:
+        raise Damaged('it holds no call of a rasterizer; "gdb-torch inspect" may read it')
+    return call, bool(contents.metadata)
+
+
+def _read_scene(source: Source, known: dict[str, Profile]) -> Scene:
+    if splat_format := registry.format_of(source):
+        return splat_format.read(source)
+    contents = _load_tensors(source)
+    try:
+        if call := calls.find(source, contents, known):
+            return calls.scene(call, known)
+        return checkpoints.scene(source, contents.root, known)
+    except (Damaged, Unavailable):
+        raise
+    except Error as error:  # As Damaged, its message gets the file's name.
+        raise Damaged(str(error)) from None
 
 
 @contextmanager
 def study(path: str, profile: str, progress: Callable[[str], None]) -> Iterator[Study]:
-    """It goes by the file's content, not its name."""
+    """Open a file of any known format for the rules. It is read only within the block."""
     known = profiles.load(profile)
     name = escape_controls(os.path.basename(path), keep="")
     with opening.opened(path) as source:
-        if ply.is_ply(source):
-            scene = splat_ply.scene(source)
-        else:
-            root, metadata = opening.load(source)
-            try:
-                found = calls.find(source, root, metadata, known)
-                scene = (
-                    calls.scene(found, known) if found else checkpoints.scene(source, root, known)
-                )
-            except (Damaged, Unavailable):
-                raise
-            except Error as error:
-                raise Damaged(str(error)) from None
+        scene = _read_scene(source, known)
         scene.function, scene.is_file = name, True
         for role, given in {**scene.inputs, **scene.buffers}.items():
             # An expanded view costs nothing to store, and any amount to check.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from ...formats import snapshot
+from ...formats.registry import Contents
 from ...formats.snapshot import Snapshot
 from ...formats.source import Damaged, Source
 from ...tensors import dtypes
@@ -18,37 +18,45 @@ from ..scope import Scope, Stack, Variable
 _MOST_ARGUMENTS = 64
 
 
-def number(source: Source, value: Any) -> Any:
-    """pybind11 takes a tensor with no dimensions for a number, so callers pass those too."""
+def as_number(source: Source, value: Any) -> Any:
+    """The value, with a tensor of no dimensions read as a number, as pybind11 reads it.
+
+    An integer that is too large for 64 bits gives None.
+    """
     if (
         isinstance(value, Array)
         and not value.shape
         and value.dtype.kind in ("bool", "int", "float")
     ):
         return value.gather(source.reader(), [0])[0]
-    return value if not isinstance(value, int) or abs(value) < 1 << 63 else None
+    if isinstance(value, int) and abs(value) >= 1 << 63:
+        return None
+    return value
 
 
-def find(
-    source: Source, root: Any, metadata: dict[str, Any], known: dict[str, Profile]
-) -> Snapshot | None:
-    if metadata.get("format") == snapshot.FORMAT:
-        found = snapshot.parse(root, metadata)
-        if any(number(source, value) is None for value in found.arguments.values()):
+def find(source: Source, contents: Contents, known: dict[str, Profile]) -> Snapshot | None:
+    """The call that the file holds, or None if it holds something else."""
+    if contents.metadata.get("format") == snapshot.FORMAT:
+        found = snapshot.parse(contents)
+        if any(as_number(source, value) is None for value in found.arguments.values()):
             raise Damaged("one of its numbers is too large")
         return found
+    root = contents.root
     if not (isinstance(root, (tuple, list)) and len(root) <= _MOST_ARGUMENTS):
         return None
-    absent = dense(0, ZEROS, dtypes.named("float32"), [0])
-    given = (number(source, value) for value in root)
-    arguments = [
-        value if isinstance(value, (Array, int, float)) else replace(absent) for value in given
-    ]
+    arguments: list[Variable] = []
+    for saved in root:
+        value = as_number(source, saved)
+        if isinstance(value, (Array, int, float)):
+            arguments.append(value)
+        else:  # An absent input is an empty tensor.
+            arguments.append(dense(0, ZEROS, dtypes.named("float32"), [0]))
     scope = calls.label("", arguments, known)
     return calls.as_snapshot(scope) if scope else None
 
 
 def scene(found: Snapshot, known: dict[str, Profile]) -> Scene:
+    """Bind a saved call's arguments to their roles."""
     profile = found.profile if found.profile in known or len(known) == 1 else UNKNOWN
     variables: dict[str, Variable] = dict(found.arguments)
     # A word that the profile has no number for, such as a new kind of camera.

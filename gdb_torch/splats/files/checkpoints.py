@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.arrays import load
-from ...errors import Error, escape_controls
+from ...errors import escape_controls
 from ...formats import opening
 from ...formats.source import Damaged, Source, Unreadable
 from ...tensors.array import Array
@@ -18,8 +18,9 @@ from .. import binding, guessing, profiles
 from ..profiles import UNKNOWN, Profile
 from ..scene import Scene
 from ..scope import Scope, Stack, Variable
-from .calls import number
-from .stored import Builder, Rows, Values, anchors_refusal
+from .builder import SceneBuilder, Values, anchors_refusal
+from .calls import as_number
+from .stored_values import Rows
 
 # A model's parameters, as gaussian-splatting, gsplat and nerfstudio name them.
 _PARAMETERS = {
@@ -48,6 +49,7 @@ class _NoGaussians(Damaged):
 
 
 def scene(source: Source, root: Any, known: dict[str, Profile]) -> Scene:
+    """The Gaussians among a file's tensors. Raises Damaged, saying what it holds, if none."""
     groups: dict[tuple[str, ...], dict[str, Any]] = {}
     unread = []
     for path, value in opening.walk(root):
@@ -96,7 +98,8 @@ def _of_groups(
 def _of_parameters(
     source: Source, found: dict[str, Array], extras: dict[str, Array], profile: str
 ) -> Scene:
-    count = (*found["means"].shape, 0)[0]
+    """A model's parameters, stored as logits and logarithms. `found` has them by role."""
+    count = found["means"].shape[0] if found["means"].shape else 0
     widths = {"means": (3,), "scales": (3, 2), "rotations": (4,), "opacities": (1,), "base": (3,)}
     for role, array in found.items():
         width = math.prod(array.shape[1:])
@@ -118,9 +121,12 @@ def _of_parameters(
         )
         return np.concatenate(list(parts), axis=1)
 
-    names = {role: words[profile == "gsplat"] for role, words in _PARAMETERS.items()}
+    names = {
+        role: gsplat_name if profile == "gsplat" else inria_name
+        for role, (inria_name, gsplat_name) in _PARAMETERS.items()
+    }
     scales = math.prod(found["scales"].shape[1:])
-    builder = Builder(source, profile, count, scales)
+    builder = SceneBuilder(source, profile, count, scales)
     builder.add("means", names["means"], (3,), rows(found["means"]))
     builder.add_scales(names["scales"], scales, rows(found["scales"]))
     builder.add("rotations", names["rotations"], (4,), rows(found["rotations"]))
@@ -142,7 +148,7 @@ def _of_inputs(
     """A dict of a rasterizer's inputs. Its tensors' devices say nothing about the call's."""
     variables: dict[str, Variable] = {}
     for name, value in (item for group in groups.values() for item in group.items()):
-        value = number(source, value)
+        value = as_number(source, value)
         if value is not None and re.fullmatch(r"\w{1,64}", name, re.ASCII):
             value = replace(value, device="cpu") if isinstance(value, Array) else value
             variables.setdefault(name, value)
@@ -160,10 +166,10 @@ def _of_inputs(
         known = {UNKNOWN: assumed}
     try:
         bound = binding.bind(Stack([scope], {}, None, True), known)
-        if not bound.inputs.keys() & {"scales", "covariances"}:
-            raise Error
-    except Error:
+    except binding.NoGaussians:
         raise _NoGaussians(_what_it_is(variables)) from None
+    if not bound.inputs.keys() & {"scales", "covariances"}:
+        raise _NoGaussians(_what_it_is(variables))
     if has_camera:
         bound.notes[-1:] = [
             "the camera has gaussian-splatting's names, so its conventions are assumed"
@@ -176,9 +182,9 @@ def _what_it_is(variables: dict[str, Variable]) -> str:
     for name, tensor in tensors.items():
         if guessing.role_of(name, tensor.shape[1:]) == "means":
             return f"it is a plain point cloud of {tensor.shape[0]:,} points, with no scales"
-    listed = ", ".join(f"{name} {list(tensor.shape)}" for name, tensor in list(tensors.items())[:6])
-    return (
-        f"it holds no Gaussians, but: {listed}{', ...' * (len(tensors) > 6)}"
-        if tensors
-        else "it holds no Gaussians"
-    )
+    if not tensors:
+        return "it holds no Gaussians"
+    listed = [f"{name} {list(tensor.shape)}" for name, tensor in list(tensors.items())[:6]]
+    if len(tensors) > 6:
+        listed.append("...")
+    return f"it holds no Gaussians, but: {', '.join(listed)}"

@@ -6,16 +6,18 @@ import re
 
 import numpy as np
 
-from ...formats.ply import Element, Ply
+from ...formats.ply import Element, Ply, is_ply
 from ...formats.source import Damaged, Source
 from ..scene import Scene
-from .stored import SH_BASE, Builder, Rows, Values, anchors_refusal
+from .builder import SH_BASE, SceneBuilder, Values, anchors_refusal
+from .registry import SplatFormat
+from .stored_values import Rows
 
 _PACKED = ("packed_position", "packed_rotation", "packed_scale", "packed_color")
 _CHUNK = 256  # Gaussians that share their ranges.
 
 
-def scene(source: Source) -> Scene:
+def _read(source: Source) -> Scene:
     """Raises Damaged, saying what the file is, if its vertices are not Gaussians."""
     ply = Ply(source)
     vertex = ply.elements.get("vertex")
@@ -49,6 +51,7 @@ def _drop_scalar_prefixes(vertex: Element) -> None:
 
 
 def _numbered(element: Element | None, prefix: str) -> list[str]:
+    """The properties PREFIX_0, PREFIX_1 and so on. Raises Damaged if their numbers have a gap."""
     names = [
         name
         for name in (element.properties if element else ())
@@ -62,11 +65,13 @@ def _numbered(element: Element | None, prefix: str) -> list[str]:
 
 def _require(element: Element, names: list[str]) -> list[str]:
     if missing := [name for name in names if name not in element.properties]:
-        raise Damaged(f"it lacks the propert{'ies' if missing[1:] else 'y'} {', '.join(missing)}")
+        noun = "property" if len(missing) == 1 else "properties"
+        raise Damaged(f"it lacks the {noun} {', '.join(missing)}")
     return names
 
 
 def _columns(ply: Ply, element: Element, names: list[str]) -> Rows:
+    """A reader of these properties, side by side. Neighbours of one type are not copied."""
     dtype = element.dtype
     codes = set(element.properties.values())
     places = [list(element.properties).index(name) for name in names]
@@ -78,14 +83,14 @@ def _columns(ply: Ply, element: Element, names: list[str]) -> Rows:
         table = ply.rows(element, start, stop)
         if is_run:
             return table.view(dtype[0]).reshape(len(table), -1)[:, places[0] : places[-1] + 1]
-        return (
-            np.stack([table[name] for name in names], 1) if names else np.empty((stop - start, 0))
-        )
+        if not names:
+            return np.empty((stop - start, 0))
+        return np.stack([table[name] for name in names], 1)
 
     return rows
 
 
-def _add_sh(builder: Builder, base: Rows, rest: Rows, count: int) -> None:
+def _add_sh(builder: SceneBuilder, base: Rows, rest: Rows, count: int) -> None:
     """f_rest has all of one channel's coefficients, and then the next channel's."""
     if count % 3:
         raise Damaged(
@@ -102,7 +107,7 @@ def _add_sh(builder: Builder, base: Rows, rest: Rows, count: int) -> None:
     builder.add("sh", "f_dc, f_rest" if count else "f_dc", (1 + count // 3, 3), rows)
 
 
-def _add_extras(builder: Builder, ply: Ply, vertex: Element, used: set[str]) -> None:
+def _add_extras(builder: SceneBuilder, ply: Ply, vertex: Element, used: set[str]) -> None:
     def column(name: str) -> Rows:
         return lambda start, stop: ply.rows(vertex, start, stop)[name]
 
@@ -122,7 +127,7 @@ def _plain(source: Source, ply: Ply, vertex: Element) -> Scene:
     if len(scales) > 3:
         raise Damaged(f"its vertices have {len(scales)} scales each, and a Gaussian has 2 or 3")
     _require(vertex, ["scale_0", "scale_1"])
-    builder = Builder(source, "inria", vertex.count, len(scales))
+    builder = SceneBuilder(source, "inria", vertex.count, len(scales))
     builder.add("means", "x, y, z", (3,), columns(*"xyz"))
     builder.add_scales("scale", len(scales), columns(*scales))
     builder.add("rotations", "rot", (4,), columns(*(f"rot_{n}" for n in range(4))))
@@ -131,26 +136,24 @@ def _plain(source: Source, ply: Ply, vertex: Element) -> Scene:
         rest = _numbered(vertex, "f_rest")
         _add_sh(builder, columns("f_dc_0", "f_dc_1", "f_dc_2"), columns(*rest), len(rest))
     elif "red" in vertex.properties:
-        colours, whole = (
-            columns("red", "green", "blue"),
-            255 if vertex.dtype["red"].kind == "u" else 1,
-        )
-        builder.add("colors", "red, green, blue", (3,), lambda *span: colours(*span) / whole)
+        colours = columns("red", "green", "blue")
+        white = 255 if vertex.dtype["red"].kind == "u" else 1
+        builder.add("colors", "red, green, blue", (3,), lambda *span: colours(*span) / white)
     _add_extras(builder, ply, vertex, used)
     return builder.scene
 
 
 def _fractions(words: Values, *widths: int) -> Values:
     """The fields of packed words, highest first, each from 0 to 1."""
-    shifts = [sum(widths[n + 1 :]) for n in range(len(widths))]
-    parts = [
-        (words[:, 0] >> shift & (1 << width) - 1) / ((1 << width) - 1)
-        for shift, width in zip(shifts, widths)
-    ]
+    parts = []
+    for number, width in enumerate(widths):
+        shift, largest = sum(widths[number + 1 :]), (1 << width) - 1
+        parts.append(((words[:, 0] >> shift) & largest) / largest)
     return np.stack(parts, 1)
 
 
 def _compressed(source: Source, ply: Ply, vertex: Element) -> Scene:
+    """Each packed number is a fraction of a range, which a chunk of Gaussians shares."""
     chunk, sh = ply.elements.get("chunk"), ply.elements.get("sh")
     if (
         chunk is None
@@ -193,7 +196,7 @@ def _compressed(source: Source, ply: Ply, vertex: Element) -> Scene:
 
     logarithms = ranged(scale, (11, 10, 11), "scale_x", "scale_y", "scale_z")
     colours = ranged(colour, (8, 8, 8, 8), *"rgb") if "min_r" in chunk.properties else channels
-    builder = Builder(source, "inria", vertex.count, 3)
+    builder = SceneBuilder(source, "inria", vertex.count, 3)
     builder.add("means", "packed_position", (3,), ranged(position, (11, 10, 11), *"xyz"))
     builder.add_scales("packed_scale", 3, logarithms)
     builder.add("rotations", "packed_rotation", (4,), quaternions)
@@ -208,3 +211,6 @@ def _compressed(source: Source, ply: Ply, vertex: Element) -> Scene:
     )
     _add_extras(builder, ply, vertex, set(_PACKED))
     return builder.scene
+
+
+FORMAT = SplatFormat("PLY", is_ply, _read)

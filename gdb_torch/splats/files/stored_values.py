@@ -6,7 +6,7 @@ exp turns -Inf into 0, sigmoid turns Inf into 1, and no field holds a fork's own
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Callable, Iterator
+from typing import Callable, Iterator
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from ...failures.findings import Finding
 from ..findings import Mask, for_gaussians
 from ..study import Study, Values
 
-if TYPE_CHECKING:
-    from .stored import Rows
+Rows = Callable[[int, int], Values]  # It gives the values of the Gaussians from start to stop.
 
 _MOST_NAMED = 4
 
@@ -31,7 +30,7 @@ class StoredValues:
     extras: dict[str, Rows] = field(default_factory=dict)
 
     def check(self, study: Study) -> Iterator[Finding]:
-        """A rule. It makes one pass over the file."""
+        """The rule that reports them. It makes one pass over the file."""
         count = study.scene.count
         scales = _Search(self.log_scales, np.isneginf, count)
         opacities = _Search(self.logits, np.isinf, count)

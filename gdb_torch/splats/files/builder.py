@@ -1,10 +1,10 @@
-"""Gaussians as they are stored between runs, activated as they are read."""
+"""Builds a scene from a file's Gaussians, whose values are activated as they are read."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +14,16 @@ from ...tensors import dtypes
 from ...tensors.array import dense
 from .. import profiles
 from ..scene import Input, Scene
-from .hidden import StoredValues
+from .stored_values import Rows, StoredValues
 
 Values = NDArray[Any]
-Rows = Callable[[int, int], Values]  # The values of the Gaussians from one index to another.
 
 SH_BASE = 0.28209479177387814  # The harmonic of degree 0.
 STEP = 1 << 14  # Gaussians whose rows stay in the processor's cache.
 
 
 def anchors_refusal(count: int) -> Damaged:
-    """The refusal of a model whose rows only look like Gaussians."""
+    """The error for a model whose rows look like Gaussians but are anchors."""
     return Damaged(
         f"it holds {count:,} anchors of Scaffold-GS or a fork of it, and no Gaussians: its "
         "networks make those for each view, so check them as it renders"
@@ -39,10 +38,15 @@ def _exp(logarithms: Values) -> Values:
     return np.asarray(np.exp(logarithms.astype(np.float32)))
 
 
-class Builder:
+class SceneBuilder:
+    """Collects a reader for each field of a file's Gaussians. The result is `scene`.
+
+    `scales` is the number of scales that each Gaussian has: 3, or 2 for surfels.
+    """
+
     def __init__(self, source: Source, profile: str, count: int, scales: int) -> None:
-        """Whoever reads such a file normalises its quaternions."""
         base = profiles.load("2dgs" if scales == 2 else profile).popitem()[1]
+        # Every program that reads such a file normalises its quaternions.
         adapted = replace(base, conventions={**base.conventions, "normalises_quaternions": True})
         self._source, self._count = source, count
         self.scene = Scene(adapted, "", {**base.defaults, "count": count}, is_raw=True)
@@ -58,10 +62,11 @@ class Builder:
         self.add("opacities", f"sigmoid({name})", (1,), lambda *span: _sigmoid(logits(*span)))
 
     def add_extra(self, name: str, rows: Rows) -> None:
-        """Numbers that the file has for each Gaussian, and that play no role known here."""
+        """Add numbers that play no known role. They are only searched for NaN and Inf."""
         self._stored.extras[name] = rows
 
     def add(self, role: str, name: str, row: tuple[int, ...], rows: Rows) -> None:
+        """Add a field that needs no activation. `row` is the shape of one Gaussian's values."""
         size = 4 * math.prod(row)
 
         def read(address: int, length: int) -> Any:
