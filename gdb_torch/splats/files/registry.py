@@ -1,0 +1,32 @@
+"""How a module declares a file format for Gaussians, and how the declarations are found.
+
+To add a format, add a module to this package with a `SplatFormat` at its top level. Its `read`
+makes the scene with a `SceneBuilder`, as splat_ply.py does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Callable
+
+from ...formats.registry import declared_in
+from ...formats.source import Source
+from ..scene import Scene
+
+
+@dataclass(frozen=True)
+class SplatFormat:
+    """A format that stores Gaussians, rather than the tensors of a call or of a checkpoint."""
+
+    name: str  # As messages list it.
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source], Scene]  # It raises Damaged if the file is not sound.
+
+
+def splat_formats() -> list[SplatFormat]:
+    return declared_in(__package__, SplatFormat)
+
+
+def format_of(source: Source) -> SplatFormat | None:
+    """The first format that recognises the file, if any does."""
+    return next((each for each in splat_formats() if each.recognises(source)), None)
