@@ -99,7 +99,7 @@ def _halves(array: Array, axis: int) -> list[Array]:
 
 
 def tiles(*arrays: Array) -> Iterator[tuple[slice, ...]]:
-    """Cuts arrays of one shape into pieces of bounded size, each near itself in all of them."""
+    """Cut arrays of one shape into boxes of bounded size that are compact in each one's memory."""
     shape = arrays[0].shape
     long = [axis for axis, size in enumerate(shape) if size > 1]
     orders = {tuple(sorted(long, key=lambda axis: -abs(a.strides[axis]))) for a in arrays}
@@ -131,7 +131,7 @@ def bits(array: Array, read: Reader) -> NDArray[Any]:
 
 
 def row_major_bytes(array: Array, read: Reader, spool: Path) -> Iterator[bytes]:
-    """In bounded pieces. An array in another order passes through a file in the folder `spool`."""
+    """The array's bytes in pieces. One stored in another order passes through a file in `spool`."""
     wanted = replace(array, strides=contiguous_strides(array.shape))
     steps = [abs(stride) for size, stride in zip(array.shape, array.strides) if size > 1]
     if steps == sorted(steps, reverse=True) or array.numel <= _TILE:

@@ -52,7 +52,8 @@ def compare(
             if is_packed:
                 place.append(at % 2)  # Which of the element's two numbers.
             found = (-float(distance[at]), place, left[at].item(), right[at].item())
-            worst = found if worst is None or found[:2] < worst[:2] else worst
+            if worst is None or found[:2] < worst[:2]:
+                worst = found
     return {
         "equal": not count,
         "count": count,
@@ -63,10 +64,11 @@ def compare(
         "atol": atol,
         "max_abs": _plain(largest),
         "max_rel": _plain(np.inf if np.isinf(largest) else relative),
-        "worst_index": worst and worst[1],
-        "worst_values": worst and [*map(_plain, worst[2:])],
+        "worst_index": worst[1] if worst else None,
+        "worst_values": [_plain(worst[2]), _plain(worst[3])] if worst else None,
     }
 
 
 def _plain(value: Any) -> Any:
+    """The number, or its text if strict JSON cannot hold it."""
     return str(value) if isinstance(value, complex) or not np.isfinite(float(value)) else value

@@ -22,6 +22,7 @@ _MOST_IMAGES, _LARGEST_SIDE, _GAP = 16, 2048, 2
 
 
 def _layout(shape: tuple[int, ...]) -> str:
+    """Guess what the dimensions are, as letters such as "CHW"."""
     if len(shape) == 2:
         return "HW"
     if len(shape) in (3, 4):
@@ -35,11 +36,10 @@ def _layout(shape: tuple[int, ...]) -> str:
 
 
 def _as_batch(array: Array, layout: str) -> Array:
-    if (
-        len({*layout}) != len(array.shape)
-        or not {*"HW"} <= {*layout} <= {*"NCHW"}
-        or len({*layout}) != len(layout)
-    ):
+    """A view of the array with the dimensions N, H, W and C, in that order."""
+    letters = set(layout)
+    has_one_each = len(letters) == len(layout) == len(array.shape)
+    if not has_one_each or not set("HW") <= letters <= set("NCHW"):
         raise Error(
             f"--layout takes one of N, C, H and W for each of {list(array.shape)}, as in CHW"
         )
@@ -61,7 +61,10 @@ def draw(
     layout: str,
     extent: list[float] | None,
 ) -> tuple[Pixels, str]:
-    """A large image is thinned, but every pixel counts for the range, and for NaN and Inf."""
+    """The pixels and a caption. `extent` is the values of black and white, or None to choose them.
+
+    A large image is thinned, but every pixel counts for the range, and for NaN and Inf.
+    """
     layout = layout.upper() or _layout(array.shape)
     whole = _as_batch(array, layout)
     batch = index(whole, [slice(_MOST_IMAGES)])
@@ -83,20 +86,28 @@ def draw(
         finite = np.isfinite(values)
         low, high = values.min(where=finite, initial=low), values.max(where=finite, initial=high)
     if extent is None:
-        is_unit = (low >= 0 and high <= 1) or low > high
-        extent = [0, 255] if array.dtype.name == "uint8" else [0, 1] if is_unit else [low, high]
+        if array.dtype.name == "uint8":
+            extent = [0, 255]
+        elif (low >= 0 and high <= 1) or low > high:
+            extent = [0, 1]
+        else:
+            extent = [low, high]
     levels = np.nan_to_num((kept[..., :3] - extent[0]) / (extent[1] - extent[0] or 1)).clip(0, 1)
     images = np.repeat((255 * levels).round().astype(np.uint8), 3 if channels == 1 else 1, axis=3)
     images[marks[0]], images[marks[1]] = INF, NAN
 
     words = [f"{layout} {width}x{height}", f"black is {extent[0]:.4g} and white {extent[1]:.4g}"]
-    words += [f"{count} of {whole.shape[0]:,} images"] * (whole.shape[0] > 1)
-    words += [f"one pixel in {step} each way"] * (step > 1) + ["alpha is left out"] * (
-        channels == 4
-    )
-    words += [f"{bad[1]:,} NaN in magenta"] * bool(bad[1]) + [f"{bad[0]:,} Inf in cyan"] * bool(
-        bad[0]
-    )
+    if whole.shape[0] > 1:
+        words.append(f"{count} of {whole.shape[0]:,} images")
+    if step > 1:
+        words.append(f"one pixel in {step} each way")
+    if channels == 4:
+        words.append("alpha is left out")
+    infinities, nans = bad
+    if nans:
+        words.append(f"{nans:,} NaN in magenta")
+    if infinities:
+        words.append(f"{infinities:,} Inf in cyan")
     return _sheet(images, across), "; ".join(words)
 
 
@@ -113,6 +124,7 @@ def _sheet(images: Pixels, across: int) -> Pixels:
 
 
 def pillow() -> Any:
+    """The PIL package. Raises Error if it is not installed."""
     try:
         import PIL.Image
         import PIL.ImageDraw
@@ -137,11 +149,9 @@ def deliver(pixels: Pixels, png: str = "", screen: list[int] | None = None) -> s
         small[y * height // image.height, x * width // image.width] = colour
 
     def code(layer: int, rgb: list[int]) -> str:
-        return (
-            f"\033[{layer};2;{rgb[0]};{rgb[1]};{rgb[2]}m"
-            if is_true_colour
-            else f"\033[{layer};5;{_nearest(rgb)}m"
-        )
+        if is_true_colour:
+            return f"\033[{layer};2;{rgb[0]};{rgb[1]};{rgb[2]}m"
+        return f"\033[{layer};5;{_nearest(rgb)}m"
 
     lines = []
     for top in range(0, height, 2):  # Each character is two pixels: its upper half, and the rest.
@@ -152,7 +162,7 @@ def deliver(pixels: Pixels, png: str = "", screen: list[int] | None = None) -> s
 
 
 def _nearest(rgb: list[int]) -> int:
-    """Among the 256 colours that every terminal has: a ramp of greys, and a cube."""
+    """The nearest of a terminal's 256 colours, which are a ramp of greys and a cube."""
     if max(rgb) - min(rgb) < 12 and 4 < rgb[1] < 244:
         return 232 + min(23, max(0, round((rgb[1] - 8) / 10)))
     red, green, blue = (0 if value < 48 else max(1, round((value - 55) / 40)) for value in rgb)

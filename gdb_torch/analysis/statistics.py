@@ -57,10 +57,8 @@ class _Moments:
         residue = wide.sum(axis=1).astype(np.longdouble) / np.maximum(count, 1)
         squares = np.einsum("ij,ij->i", wide, wide) - residue * residue * count
         total = self.count[groups] + count
-        shift, share = (
-            mean + residue - self.mean[groups],
-            count / np.maximum(total, 1).astype(np.longdouble),
-        )
+        shift = mean + residue - self.mean[groups]
+        share = count / np.maximum(total, 1).astype(np.longdouble)
         self.squares[groups] += squares + shift * shift * self.count[groups] * share
         self.mean[groups] += shift * share
         self.count[groups] = total
@@ -110,9 +108,11 @@ class _Histogram:
         ]
         # Comparing with a dozen edges is faster than computing each value's bin.
         narrow = [edge.astype(values.dtype) for edge in edges] if values.dtype.kind == "f" else []
-        exact = narrow if narrow and all(a == b for a, b in zip(narrow, edges)) else edges
-        values = values if exact is narrow else values.astype(np.float64)
-        above = [values.size, *(int(np.count_nonzero(values >= edge)) for edge in exact), 0]
+        if narrow and all(a == b for a, b in zip(narrow, edges)):
+            edges = narrow  # The values' own type holds the edges exactly.
+        else:
+            values = values.astype(np.float64)
+        above = [values.size, *(int(np.count_nonzero(values >= edge)) for edge in edges), 0]
         for number, (wider, narrower) in enumerate(zip(above, above[1:]), first):
             merged[number] = merged.get(number, 0) + wider - narrower
         self._exponent, self._counts = exponent, merged
@@ -140,11 +140,12 @@ def summarise(
     dim: int | None = None,
     bins: bool = True,
 ) -> dict[str, Any]:
-    if dim is not None and not -len(array.shape) <= dim < len(array.shape):
-        raise Error(f"there is no dimension {dim} in the shape {list(array.shape)}")
-    if dim is not None and array.shape[dim] > _MOST_GROUPS:
-        raise Error(f"--dim gives a line for each index, and {array.shape[dim]:,} are too many")
+    """The record of `torch-tensor-stats --json`. With `dim`, it also covers each index along it."""
     if dim is not None:
+        if not -len(array.shape) <= dim < len(array.shape):
+            raise Error(f"there is no dimension {dim} in the shape {list(array.shape)}")
+        if array.shape[dim] > _MOST_GROUPS:
+            raise Error(f"--dim gives a line for each index, and {array.shape[dim]:,} are too many")
         dim %= len(array.shape)
     dtype = np.dtype(array.dtype.name if array.dtype.kind == "int" else np.float64)
     dtype = np.dtype(np.uint8) if array.dtype.kind == "bool" else dtype

@@ -10,6 +10,7 @@ from .report import Report
 
 
 def examine(python: str, module: str | None, with_egl: bool) -> Report:
+    """Run every check for that Python and, if one is named, for the extension module."""
     report = Report()
     torch = json.loads(pythons.run(python, "describe", "computing"))
     found = extension.find(python, module) if module else None

@@ -14,13 +14,11 @@ _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 def check(report: Report) -> dict[str, str]:
-    """Returns the debuggers that work, by name."""
+    """Check each debugger, and return the paths of those that work, by name."""
     working = {}
     has_gpu = debuggers.has_gpu()
-    found = {
-        "gdb": list(filter(None, [paths.executable("gdb")])),
-        "cuda-gdb": [*debuggers.cuda_debuggers()],
-    }
+    gdb = paths.executable("gdb")
+    found = {"gdb": [gdb] if gdb else [], "cuda-gdb": list(debuggers.cuda_debuggers())}
     problems = {path: debuggers.problem(path) for installed in found.values() for path in installed}
     any_works = None in problems.values()
     for name, installed in found.items():
@@ -74,7 +72,7 @@ def _check_tracing(report: Report, debugger: str) -> None:
 
 
 def _check_loading(report: Report, name: str, debugger: str) -> None:
-    """With the user's own init files, as an editor would start it."""
+    """Start the debugger with the user's own init files, as an editor would."""
     said = output_of(
         debugger, "-batch", "-ex", "show auto-load safe-path", "-ex", "help splat-inspect"
     )

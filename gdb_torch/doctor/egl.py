@@ -19,5 +19,7 @@ def check(report: Report, python: str) -> None:
         report.add("egl", "error", str(error).partition(" failed: ")[2], fix)
     else:
         is_software = "llvmpipe" in report.facts["egl"]
-        message = f"made a context: {report.facts['egl']}{', in software' * is_software}"
+        message = f"made a context: {report.facts['egl']}"
+        if is_software:
+            message += ", in software"
         report.add("egl", "note" if is_software else "ok", message)

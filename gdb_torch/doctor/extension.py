@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from contextlib import suppress
 from typing import Any
 
 from elftools.common.exceptions import DWARFError, ELFError
@@ -13,7 +12,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from ..errors import Error, Unavailable
 from ..splats import profiles
-from ..system import binaries, pythons
+from ..system import binaries, log, pythons
 from ..system.binaries import Binary
 from .report import Report
 
@@ -22,6 +21,7 @@ _GNU_UNIQUE = "STB_LOOS"  # pyelftools' name for STB_GNU_UNIQUE.
 
 
 def find(python: str, module: str) -> dict[str, Any]:
+    """Import the module in that Python, and return what probes/modules.py says about it."""
     if not all(part.isidentifier() for part in module.split(".")):
         raise Error(f"{module} is not a module's name; give it as it is imported")
     found: dict[str, Any] = json.loads(pythons.run(python, "modules", "inspect", module))
@@ -55,7 +55,7 @@ def _check_library(
     report: Report, library: Binary, found: dict[str, Any], torch: dict[str, Any]
 ) -> None:
     name = os.path.basename(library.path).partition(".")[0]
-    kind = profiles.of_library(lambda text: library.mentions(text.encode(), ".dynstr", ".rodata"))
+    kind = profiles.for_library(lambda text: library.mentions(text.encode(), ".dynstr", ".rodata"))
     described = f", with the {kind} rasterizer's interface" if kind else ""
     report.add(
         "library", "ok", f"{library.path}, built {binaries.age(library.path)} ago{described}"
@@ -70,22 +70,28 @@ def _check_library(
 
 def _check_debug_info(report: Report, name: str, library: Binary) -> None:
     code = library.device_code()
-    kernels = "-G" if any(c.debug for c in code) else "-lineinfo" * any(c.source for c in code)
-    present = [*["-g"] * library.has_debug_info, *filter(None, [kernels])]
+    present = ["-g"] if library.has_debug_info else []
+    has_kernel_info = any(entry.debug or entry.source for entry in code)
+    if has_kernel_info:
+        present.append("-G" if any(entry.debug for entry in code) else "-lineinfo")
     report.facts[f"{name} debug info"] = " ".join(present) or None
     if library.is_stripped:
         report.add("debug info", "warning", f"{name} was stripped when it was linked", _REBUILD)
     elif not library.has_debug_info:
         report.add("debug info", "warning", f"{name} was built without -g", _REBUILD)
-    elif code and not kernels:
+    elif code and not has_kernel_info:
         report.add("debug info", "warning", f"{name}'s kernels lack -G or -lineinfo", _REBUILD)
     else:
-        report.add("debug info", "ok", ", ".join([*present, *["the helper"] * library.has_helper]))
+        if library.has_helper:
+            present.append("the helper")
+        report.add("debug info", "ok", ", ".join(present))
 
 
 def _check_age(report: Report, library: Binary, source_folder: str | None) -> None:
     sources = [path for path in _compiled_sources(library) if os.path.exists(path)]
-    roots = {os.path.dirname(path) for path in sources} or filter(None, [source_folder])
+    roots = {os.path.dirname(path) for path in sources}
+    if not roots and source_folder:
+        roots = {source_folder}
     suffixes = (".cpp", ".cc", ".cu", ".h", ".cuh", ".hpp")
     for root in roots:  # Headers count too.
         for folder, children, files in os.walk(root):
@@ -102,11 +108,19 @@ def _check_age(report: Report, library: Binary, source_folder: str | None) -> No
 
 def _compiled_sources(library: Binary) -> list[str]:
     sources = [code.source for code in library.device_code() if os.path.isabs(code.source)]
-    with open(library.path, "rb") as file, suppress(DWARFError, KeyError):
-        if library.has_debug_info:
-            units = ELFFile(file).get_dwarf_info(relocate_dwarf_sections=False).iter_CUs()
-            sources += [unit.get_top_DIE().get_full_path() for unit in units]
+    if library.has_debug_info:
+        sources += _dwarf_sources(library.path)
     return [path for path in sources if os.path.basename(path) != "gdb_torch.cpp"]
+
+
+def _dwarf_sources(path: str) -> list[str]:
+    with open(path, "rb") as file:
+        try:
+            units = ELFFile(file).get_dwarf_info(relocate_dwarf_sections=False).iter_CUs()
+            return [unit.get_top_DIE().get_full_path() for unit in units]
+        except (DWARFError, KeyError) as error:  # pyelftools raises KeyError for an unknown form.
+            log.logger.debug("cannot read the sources of %s: %r", path, error)
+            return []
 
 
 def check_architectures(report: Report, name: str, library: Binary, gpus: list[str]) -> None:
@@ -140,13 +154,11 @@ def check_cub(report: Report, name: str, library: Binary, others: list[str]) -> 
         ]
     report.facts[f"{name} unique CUB symbols"] = len(unique)
     fix = "add -Xcompiler -fno-gnu-unique to its nvcc flags, and rebuild it"
-    for path in others if unique else ():
-        with suppress(Unavailable):
-            other = Binary(path)
-            if any(other.mentions(f"{symbol}\0".encode(), ".dynstr") for symbol in unique[:20]):
-                message = f"{name} shares CUB's state with {path}, so its scan or sort can go wrong"
-                report.add("CUB", "error", message, fix)
-                return
+    for path in others:
+        if _has_any_symbol(path, unique[:20]):
+            message = f"{name} shares CUB's state with {path}, so its scan or sort can go wrong"
+            report.add("CUB", "error", message, fix)
+            return
     if unique:
         message = (
             f"{name} would share {len(unique)} CUB variables with another library that has them"
@@ -154,3 +166,13 @@ def check_cub(report: Report, name: str, library: Binary, others: list[str]) -> 
         report.add("CUB", "warning", message, fix)
     else:
         report.add("CUB", "ok", "it shares no CUB state with other libraries")
+
+
+def _has_any_symbol(path: str, symbols: list[str]) -> bool:
+    """A library that cannot be read counts as having none."""
+    if not symbols:
+        return False
+    with log.expected(Unavailable):
+        library = Binary(path)
+        return any(library.mentions(f"{symbol}\0".encode(), ".dynstr") for symbol in symbols)
+    return False

@@ -10,7 +10,7 @@ from ..errors import Error
 from ..tensors.array import DEVICE, Array, contiguous_strides
 from . import buffers, guessing, identity, stages
 from .profiles import UNKNOWN, Profile
-from .scene import (
+from .roles import (
     BYTE_BUFFERS,
     FINITE_NUMBERS,
     GSPLAT_INCOMING,
@@ -18,9 +18,8 @@ from .scene import (
     PER_GAUSSIAN,
     PROJECTED,
     WRITTEN_BY,
-    Input,
-    Scene,
 )
+from .scene import Input, Scene
 from .scope import GRADIENT, UNPLACED, Pointer, Problem, Scope, Stack, Variable
 
 _LARGEST_SIDE = 1 << 16
@@ -32,7 +31,10 @@ class NoGaussians(Error):
 
 
 def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
-    """The call that the innermost scopes belong to. Their callers supply what they lack."""
+    """Find the call that the innermost scopes belong to, and give its variables their roles.
+
+    Callers supply what the inner scopes lack. Raises NoGaussians if there is no such call.
+    """
     profile, fork_note = identity.choose(stack.scopes, known)
     if profile.name == UNKNOWN and not fork_note:
         profile = guessing.extend(profile, stack.scopes)
@@ -42,7 +44,7 @@ def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
     binder = _Binder(profile, stack, is_guessed=profile.name == UNKNOWN and not fork_note)
     scene = binder.scene()
     scene.release, release_note = identity.release(profile, stack.scopes)
-    scene.notes.extend(filter(None, [fork_note, release_note]))
+    scene.notes += [note for note in (fork_note, release_note) if note]
     stages.locate(scene, stack)
     for role in INPUTS:
         if found := binder.array(scene, role):
@@ -99,7 +101,7 @@ class _Binder:
     def __init__(self, profile: Profile, stack: Stack, is_guessed: bool) -> None:
         self._profile, self._stack = profile, stack
         self._scopes = stack.scopes
-        if is_guessed:  # One name may be chance.
+        if is_guessed:  # A single matching name may be chance.
             self._scopes = [scope for scope in stack.scopes if self._gaussian_inputs(scope) > 1]
 
     def _gaussian_inputs(self, scope: Scope) -> int:
@@ -110,13 +112,15 @@ class _Binder:
         """The variables that may play `role`, innermost first."""
         if role in self._stack.overrides:
             return [self._stack.overrides[role]]
-        return [
-            (name, variable)
-            for scope in self._scopes
-            for name in self._profile.names.get(role, [])
-            if (variable := scope.variables.get(name)) is not None
-            and (not isinstance(variable, Pointer) or self._points_to_start(role, scope))
-        ]
+        found = []
+        for scope in self._scopes:
+            for name in self._profile.names.get(role, []):
+                variable = scope.variables.get(name)
+                if variable is None:
+                    continue
+                if not isinstance(variable, Pointer) or self._points_to_start(role, scope):
+                    found.append((name, variable))
+        return found
 
     def _points_to_start(self, role: str, scope: Scope) -> bool:
         """A helper's `sh` may be one Gaussian's, and some kernels advance their pointers."""
@@ -148,7 +152,7 @@ class _Binder:
             numbers["count"] = centres.numel // 2
         if sh and len(sh.shape) == 3:
             numbers["sh_count"] = sh.shape[1]
-        incoming = (v for s in self._scopes for n, v in s.variables.items() if n == "dL_dout_color")
+        incoming = (scope.variables.get("dL_dout_color") for scope in self._scopes)
         gradient = next((v for v in incoming if isinstance(v, Array) and len(v.shape) == 3), None)
         if gradient:  # The backward entry is not told the image's size.
             numbers["height"], numbers["width"] = gradient.shape[1:]
@@ -163,8 +167,9 @@ class _Binder:
             numbers["tiles"] = math.prod(scene.grid)
         for scope in reversed(self._scopes):
             for name, variable in scope.variables.items():
-                has_rows = isinstance(variable, Array) and variable.shape[:1] == (scene.count,)
-                if has_rows and isinstance(variable, Array) and GRADIENT.match(name):
+                if not (isinstance(variable, Array) and GRADIENT.match(name)):
+                    continue
+                if variable.shape[:1] == (scene.count,):
                     scene.gradients[name] = variable
         return scene
 
@@ -234,8 +239,9 @@ class _Binder:
 def _is_plausible(role: str, value: float) -> bool:
     """A variable that is not set yet, or a damaged file, holds anything."""
     most = {"degree": 16, "tile_size": 1024, "sh_count": 1024}.get(role, math.inf)
-    if role in ("count", "width", "height", "intersections", "degree", "tile_size", "sh_count"):
-        return isinstance(value, int) and (role == "tile_size") <= value <= most
+    least = 1 if role == "tile_size" else 0
+    if role in _WHOLE_NUMBERS:
+        return isinstance(value, int) and least <= value <= most
     return value >= 0 or role == "scale_modifier"
 
 

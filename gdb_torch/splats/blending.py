@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import Unavailable
 from . import model
-from .scene import NEWEST_GSPLAT
+from .roles import NEWEST_GSPLAT
 from .study import Part, Study, Values
 
 _LEAST_ALPHA, _LEAST_TRANSMITTANCE = 1 / 255, 1e-4
@@ -23,7 +23,7 @@ def in_tile(study: Study, x: int, y: int) -> tuple[Values, str]:
         if (indices >= study.scene.count).any():
             raise Unavailable(f"the list of tile {x},{y} is corrupt; splat-inspect says why")
         return indices, "buffers"
-    if study.has("tile_offsets", "flatten_ids"):  # Of the first image.
+    if study.has("tile_offsets", "flatten_ids"):  # The tile is taken from the first image.
         tile, total = y * study.scene.grid[0] + x, study.array("flatten_ids").numel
         edges = [*study.values("tile_offsets").ravel()[tile : tile + 2].tolist(), total, total]
         ids = study.run("flatten_ids", *slice(*edges[:2]).indices(total)[:2])
@@ -43,6 +43,7 @@ def in_tile(study: Study, x: int, y: int) -> tuple[Values, str]:
 
 
 def gaussians_of(study: Study, rows: Values) -> Values:
+    """The Gaussian of each row. Only gsplat's rows differ from the Gaussians' own indices."""
     return study.owners(rows) if study.scene.has("rows") else rows
 
 
@@ -68,6 +69,7 @@ def _footprints(part: Part) -> Values:
 
 
 def pixel(study: Study, x: int, y: int) -> dict[str, Any]:
+    """Blend one pixel as the rasterizer does, and return the record of `--pixel`."""
     size = int(study.scene.numbers["tile_size"])
     if study.scene.profile.conventions["max_alpha"] is None or study.scene.profile.model == "2dgs":
         raise Unavailable(f"the blending of {study.scene.profile.name} is not modelled; try --tile")
@@ -98,20 +100,16 @@ def pixel(study: Study, x: int, y: int) -> dict[str, Any]:
         weights.append(alpha * transmittance)
         transmittance *= 1 - alpha
     contributors = _contributors(study, indices[places], alphas[places], weights) if places else []
-    total = sum(
-        (c["weight"] * (np.nan if c["color"] is None else c["color"]) for c in contributors),
-        np.zeros(1),
-    )
-    background = _background(study)
-    is_known = all(c["color"] is not None for c in contributors)
+    background, colour = _background(study), None
+    if background is not None and all(each["color"] is not None for each in contributors):
+        blended = sum((each["weight"] * each["color"] for each in contributors), np.zeros(1))
+        colour = blended + transmittance * background
     return {
         "pixel": [x, y],
         "source": source,
         "contributors": contributors,
         "transmittance": transmittance,
-        "color": total + transmittance * background
-        if is_known and background is not None
-        else None,
+        "color": colour,
         "rendered": study.shaped("image")[:, y, x] if study.has("image") else None,
     }
 

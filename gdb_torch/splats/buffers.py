@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from ..tensors import dtypes
 from ..tensors.array import DEVICE, HOST, Array, contiguous_strides
-from .scene import WRITTEN_BY, Input, Scene
+from .roles import WRITTEN_BY
+from .scene import Input, Scene
 
 _ALIGNMENT = 128
 
@@ -59,9 +60,10 @@ def decode(scene: Scene, buffer: str, whole: Array) -> dict[str, Input]:
         role, dtype, size = _field(scene, description)
         if size is None:
             break
-        offset = (
-            whole.numel - _ALIGNMENT - size if offset is None else offset + -offset % _ALIGNMENT
-        )
+        if offset is None:
+            offset = whole.numel - _ALIGNMENT - size
+        else:
+            offset += -offset % _ALIGNMENT
         if offset < 0 or base + offset + size > whole.address + whole.numel:
             break  # Not allocated yet, or laid out otherwise.
         shape = scene.shape(role) if role in WRITTEN_BY else None

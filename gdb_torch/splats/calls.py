@@ -6,7 +6,7 @@ from typing import Sequence
 
 from ..formats.snapshot import Snapshot
 from ..tensors.array import Array
-from . import anchoring, buffers
+from . import buffers, fork_arguments
 from .profiles import UNKNOWN, Profile, parameters
 from .scene import Scene
 from .scope import UNPLACED, Scope, Variable
@@ -24,7 +24,7 @@ def label(
 
     `outputs` is the number of values that a forward function returns, where that is known.
     """
-    places = anchoring.place(arguments)
+    places = fork_arguments.place(arguments)
     # With no profile to fall back on, the user has chosen this one and its types are enough.
     is_chosen = UNKNOWN not in known
     fitting = [
@@ -35,7 +35,7 @@ def label(
         and (is_chosen or _is_established(profile, call, arguments, places, outputs))
     ]
     if fitting:
-        # Of two that fit, the one that asks for more.
+        # Of several that fit, take the one that prescribes the most types.
         profile, call = max(fitting, key=lambda fit: fit[1].count(":"))
         named = dict(zip(parameters(call), arguments))
         return Scope(function, False, False, named, profile=profile.name)
@@ -47,7 +47,7 @@ def label(
 
 
 def as_snapshot(scope: Scope) -> Snapshot:
-    """Of labelled arguments."""
+    """The call whose arguments `label` has named, ready to be saved."""
     values = {n: v for n, v in scope.variables.items() if isinstance(v, (Array, int, float))}
     is_whole = len(values) == len(scope.variables)
     return Snapshot(

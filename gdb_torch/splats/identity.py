@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..tensors.array import Array
 from .profiles import UNKNOWN, Profile, parameters
-from .scene import BYTE_BUFFERS, WRITTEN_BY
+from .roles import BYTE_BUFFERS, WRITTEN_BY
 from .scope import Scope
 
 # Their invariants depend on no tile size and on no way of culling, so they hold in a fork too.
@@ -18,7 +18,8 @@ _GSPLAT_1_5 = (1, 5)
 def choose(scopes: list[Scope], known: dict[str, Profile]) -> tuple[Profile, str]:
     """The profile and, if the frames are those of a fork of a known rasterizer, a note on that.
 
-    It is the one with the longest signature that some frame has: a fork's includes its origin's.
+    Of the profiles whose signature some frame has, the one with the longest is chosen, because a
+    fork's signature includes its origin's.
     """
     labelled = next((scope.profile for scope in scopes if scope.profile in known), None)
     if labelled:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Iterator
@@ -14,9 +13,10 @@ from ..errors import Unavailable
 from ..failures.findings import Finding
 from . import model, survey
 from .findings import for_gaussians
+from .roles import PER_GAUSSIAN, field_name
 from .rules import RULES, others
 from .rules.prediction import BYTES_PER_INTERSECTION, totals
-from .scene import PER_GAUSSIAN, Input, Scene, field_name
+from .scene import Input, Scene
 from .study import Part, Study, Values
 
 _CHUNK = 1 << 21  # Elements.
@@ -75,6 +75,7 @@ class Inspection:
 
 
 def inspect(study: Study) -> Inspection:
+    """Run every rule. Raises Unavailable if none of the Gaussians' inputs can be read."""
     scene = study.scene
     columns = [Column(role, source) for role, source in scene.inputs.items()]
     findings = [finding for column in columns for finding in _read(study, column)]
@@ -83,13 +84,13 @@ def inspect(study: Study) -> Inspection:
         first = per_gaussian[0]
         raise Unavailable(f"cannot read the Gaussians: {first.input.variable}: {first.problem}")
     notes = list(scene.notes)
-    said = {column.problem for column in columns}
+    shown_in_table = {column.problem for column in columns}  # A note would only repeat these.
     for rule in (*RULES, *scene.own_rules):
         try:
             findings += rule(study)
         except Unavailable as error:
             is_moot = (scene.has("rows") or scene.is_raw) and isinstance(error, model.NotModelled)
-            if not is_moot and str(error) not in said:
+            if not is_moot and str(error) not in shown_in_table:
                 notes.append(f"not checked: {error}")
     if unplaced := others.describe_unplaced(scene):
         notes.append(unplaced)
@@ -166,13 +167,14 @@ def _read(study: Study, column: Column) -> Iterator[Finding]:
 
 
 def _prediction(study: Study) -> dict[str, Any] | None:
-    with suppress(Unavailable):
+    try:
         total = totals(study)
-        return {
-            "visible": total.fates[model.VISIBLE],
-            "culled": dict(zip(model.FATES[1 : model.UNWRITTEN], total.fates[1:])),
-            "intersections": total.intersections,
-            "bytes": total.intersections * BYTES_PER_INTERSECTION,
-            "unwritten_keys": total.unwritten_keys,
-        }
-    return None
+    except Unavailable:  # The rules that need the model have already noted why.
+        return None
+    return {
+        "visible": total.fates[model.VISIBLE],
+        "culled": dict(zip(model.FATES[1 : model.UNWRITTEN], total.fates[1:])),
+        "intersections": total.intersections,
+        "bytes": total.intersections * BYTES_PER_INTERSECTION,
+        "unwritten_keys": total.unwritten_keys,
+    }

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Unavailable
-from .scene import NEWEST_GSPLAT, Scene
+from .roles import NEWEST_GSPLAT
+from .scene import Scene
 
 Values = NDArray[Any]
 f32 = np.float32
@@ -43,7 +44,7 @@ class NotModelled(Unavailable):
 
 @dataclass
 class Projection:
-    """One row a Gaussian. Only `fate` and `tiles` mean anything for a culled one."""
+    """One row for each Gaussian. Only `fate` and `tiles` mean anything for a culled one."""
 
     fate: Values
     centre: Values  # In pixels, where pixel (0, 0) has its centre at 0, 0.
@@ -60,6 +61,7 @@ class Projection:
 
 
 def project(scene: Scene, shaped: Callable[[str], Values]) -> Projection:
+    """Project the Gaussians whose inputs `shaped` gives by role, or raise Unavailable."""
     kind = scene.profile.model
     if kind not in _NEEDS:
         raise Unavailable(f"there is no model of the {scene.profile.name} rasterizer")
@@ -80,23 +82,20 @@ def project(scene: Scene, shaped: Callable[[str], Values]) -> Projection:
     means = scene.inputs.get("means")
     if means and means.array and np.prod(means.array.shape[:-2]) > 1:
         raise Unavailable("a batch of scenes is not modelled")
-    roles = [
-        "means",
-        *(["covariances"] if "covariances" in scene.inputs else ["scales", "rotations"]),
-    ]
+    roles = ["means"]
+    roles += ["covariances"] if "covariances" in scene.inputs else ["scales", "rotations"]
     if kind in _CULL_BY_OPACITY and "opacities" in scene.inputs:
         roles.append("opacities")
     rows = {role: shaped(role) for role in roles}
     camera = ("view", "intrinsics" if kind == "gsplat" else "projection")
     matrices = [shaped(role).astype(f32) for role in camera]
+    project_chunk = {"gsplat": _gsplat, "2dgs": _surfels}.get(kind, _inria)
     parts = []
     for start in range(0, max(1, len(rows["means"])), _CHUNK):
         chunk = {
             role: v[start : start + _CHUNK].T.astype(f32, order="C") for role, v in rows.items()
         }
-        parts.append(
-            {"gsplat": _gsplat, "2dgs": _surfels}.get(kind, _inria)(scene, chunk, *matrices)
-        )
+        parts.append(project_chunk(scene, chunk, *matrices))
     return Projection(
         *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Projection))
     )
@@ -169,7 +168,8 @@ def _clipped(scene: Scene, edges: tuple[Values, Values]) -> Values:
 def _square(scene: Scene, centre: Values, radius: Values) -> Values:
     """The tiles around a centre, as Inria's rasterizer and its forks round them."""
     size, reach = f32(scene.numbers["tile_size"]), radius.astype(f32)
-    reach += f32(0.5) * (scene.profile.model == "diff_gauss")
+    if scene.profile.model == "diff_gauss":
+        reach += f32(0.5)
     return _clipped(scene, ((centre - reach) / size, (centre + reach + (size - 1)) / size))
 
 

@@ -44,7 +44,7 @@ def _with_overview(study: Study) -> Study:
     profile = replace(base, conventions={**base.conventions, "normalises_quaternions": True})
     numbers = {"width": _PANEL, "height": _PANEL, "tan_fovx": 0.5, "tan_fovy": 0.5, "tiles": 1600}
     seen = replace(scene, profile=profile, numbers={**scene.numbers, **numbers}, is_raw=False)
-    return study.through(seen, view=view, projection=view @ lens)
+    return study.seen_through(seen, view=view, projection=view @ lens)
 
 
 class _Plot:
@@ -84,7 +84,7 @@ def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
     inspection.inspect(study)
     is_overview = study.scene.is_file and not study.has("view")
     study = _with_overview(study) if is_overview else study
-    study.part_of(0).projection()  # Says why, if there can be none.
+    study.part_of(0).projection()  # This raises Unavailable if there is no projection.
     numbers = study.scene.numbers
     zoom = (_SMALL_PANEL if for_terminal else _PANEL) / max(numbers["width"], numbers["height"])
     width, height = (max(1, round(numbers[side] * zoom)) for side in ("width", "height"))
@@ -97,8 +97,9 @@ def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
     colours = np.where(plot.is_marked[..., None], _MARK, grey[..., None])
     points = Image.fromarray(colours.astype(np.uint8))
     pen = ImageDraw.Draw(points)
-    for x, y in [] if for_terminal else plot.rings:
-        pen.ellipse((x - 4, y - 4, x + 4, y + 4), outline=_MARK)
+    if not for_terminal:
+        for x, y in plot.rings:
+            pen.ellipse((x - 4, y - 4, x + 4, y + 4), outline=_MARK)
 
     level = loads / max(1, loads.max()) * (len(_HEAT) - 1)
     heat = np.stack([np.interp(level, range(len(_HEAT)), channel) for channel in _HEAT.T], axis=-1)
@@ -107,13 +108,13 @@ def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
     )
     tiles = Image.fromarray(heat[rows][:, columns].astype(np.uint8))
 
-    marked, total = plot.marked, plot.offenders
-    captions = (
-        f"centres of {counted(study.scene.count, 'Gaussian')}"
-        + f"; {marked:,} of {total:,} offenders are in view (magenta)" * bool(total),
-        f"Gaussians in each tile: 0 (dark) to {loads.max():,} (yellow)"
-        + ", from an overview" * is_overview,
-    )
+    points_caption = f"centres of {counted(study.scene.count, 'Gaussian')}"
+    if plot.offenders:
+        points_caption += f"; {plot.marked:,} of {plot.offenders:,} offenders are in view (magenta)"
+    tiles_caption = f"Gaussians in each tile: 0 (dark) to {loads.max():,} (yellow)"
+    if is_overview:
+        tiles_caption += ", from an overview"
+    captions = (points_caption, tiles_caption)
     if for_terminal:
         gap = np.full((height, 2, 3), 255, np.uint8)
         return np.hstack([np.asarray(points), gap, np.asarray(tiles)]), "; ".join(captions)

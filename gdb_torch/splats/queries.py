@@ -7,18 +7,18 @@ from __future__ import annotations
 
 import operator
 import re
-from contextlib import suppress
 from typing import Any, Callable, Dict, Tuple
 
 import numpy as np
 
 from ..errors import Error, Unavailable
+from ..system import log
 from ..system.wording import counted
 from ..tensors.summary import table
 from . import blending, inspection, model
 from .findings import FIRST
+from .roles import PER_GAUSSIAN, PER_GAUSSIAN_BUFFERS
 from .rules.prediction import largest
-from .scene import PER_GAUSSIAN, PER_GAUSSIAN_BUFFERS
 from .study import Part, Study, Values
 
 Answer = Tuple[Dict[str, Any], str]
@@ -51,14 +51,17 @@ def _shown(values: Any, most: int = 9) -> str:
         return "unavailable"
     flat = np.ravel(values).tolist()
     cells = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in flat[:most]]
-    return ", ".join(cells + ["..."] * (len(flat) > most))
+    if len(flat) > most:
+        cells.append("...")
+    return ", ".join(cells)
 
 
 def _listing(header: list[str], rows: list[list[Any]]) -> str:
-    more = f"\n  ... and {len(rows) - _MOST_ROWS:,} more (--json has all)" * (
-        len(rows) > _MOST_ROWS
-    )
-    return table([header, *([*map(_shown, row)] for row in rows[:_MOST_ROWS])]) + more
+    cells = [[_shown(value) for value in row] for row in rows[:_MOST_ROWS]]
+    text = table([header, *cells])
+    if len(rows) > _MOST_ROWS:
+        text += f"\n  ... and {len(rows) - _MOST_ROWS:,} more (--json has all)"
+    return text
 
 
 def _place(study: Study, text: str, what: str) -> tuple[int, int]:
@@ -73,6 +76,7 @@ def _place(study: Study, text: str, what: str) -> tuple[int, int]:
 
 
 def story(study: Study, text: str) -> Answer:
+    """Everything about one Gaussian: its inputs, projection, buffers and gradients."""
     scene = study.scene
     if not text.isdecimal() or int(text) >= scene.count:
         raise Error(f"--id takes an index below {scene.count:,}, not {text}")
@@ -84,13 +88,8 @@ def story(study: Study, text: str) -> Answer:
     answer: dict[str, Any] = {"id": index, "inputs": rows(PER_GAUSSIAN), "model": {}}
     inspection.inspect(study)
     answer["faults"] = [fault for fault, mask in study.offenders.items() if mask[index]]
-    with suppress(Unavailable):
-        part = study.part_of(index)
-        projection, at = part.projection(), index - part.start
-        fate, is_counted = projection.fate[at], bool(projection.tiles[at] > 0)
-        shown = ["depth"] + ["centre", "conic", "radius", "rect", "tiles"] * is_counted
-        answer["model"] = {name: getattr(projection, name)[at] for name in shown}
-        answer["fate"] = model.FATES[fate]
+    with log.expected(Unavailable):  # The projection may not be modelled.
+        answer["fate"], answer["model"] = _predicted(study, index)
     written = rows(PER_GAUSSIAN_BUFFERS)
     if "tiles_touched" in written and not written["tiles_touched"].any():  # The rest is stale.
         written = {role: written[role] for role in ("radii", "tiles_touched") if role in written}
@@ -108,8 +107,19 @@ def story(study: Study, text: str) -> Answer:
     }
     for key, title in titles.items():
         cells = [[scene.name(name), _shown(row)] for name, row in answer[key].items() if row.size]
-        lines += [f"{title}:", table(cells)] if cells else []
+        if cells:
+            lines += [f"{title}:", table(cells)]
     return answer, "\n".join(lines)
+
+
+def _predicted(study: Study, index: int) -> tuple[str, dict[str, Values]]:
+    """The Gaussian's fate in the model, and the numbers that the model gives it."""
+    part = study.part_of(index)
+    projection, at = part.projection(), index - part.start
+    names = ["depth"]
+    if projection.tiles[at] > 0:
+        names += ["centre", "conic", "radius", "rect", "tiles"]
+    return model.FATES[projection.fate[at]], {name: getattr(projection, name)[at] for name in names}
 
 
 def tile(study: Study, text: str) -> Answer:
@@ -120,12 +130,8 @@ def tile(study: Study, text: str) -> Answer:
         f"tile {x},{y} holds {counted(len(indices), 'Gaussian')}, front to back (from the {source})"
     )
     listing = _listing(["id", "depth"], [*map(list, zip(indices, depths))])
-    return {
-        "tile": [x, y],
-        "source": source,
-        "ids": indices,
-        "depths": depths,
-    }, f"{title}\n{listing}"
+    answer = {"tile": [x, y], "source": source, "ids": indices, "depths": depths}
+    return answer, f"{title}\n{listing}"
 
 
 def pixel(study: Study, text: str) -> Answer:
@@ -140,16 +146,16 @@ def pixel(study: Study, text: str) -> Answer:
         f"background weight: {answer['transmittance']:.6g}",
         f"sum: {_shown(answer['color'])}",
     ]
-    lines += [] if answer["rendered"] is None else [f"rendered: {_shown(answer['rendered'])}"]
+    if answer["rendered"] is not None:
+        lines.append(f"rendered: {_shown(answer['rendered'])}")
     return answer, "\n".join(lines)
 
 
 def _column(study: Part, name: str) -> Values:
     """A quantity for each Gaussian: an input, a buffer, or else the model's."""
     by_variable = {found.variable: role for role, found in study.scene.inputs.items()}
-    role = {"radius": "radii", "tiles": "tiles_touched", "depth": "depths", **by_variable}.get(
-        name, name
-    )
+    aliases = {"radius": "radii", "tiles": "tiles_touched", "depth": "depths", **by_variable}
+    role = aliases.get(name, name)
     modelled = {"radii": "radius", "tiles_touched": "tiles", "depths": "depth"}
     # A culled Gaussian's depth is never written, so depths always come from the model.
     if role in (*PER_GAUSSIAN, "radii", "tiles_touched") and study.has(role):
@@ -165,12 +171,16 @@ def _column(study: Part, name: str) -> Values:
 
 
 def _condition(text: str) -> tuple[str, Callable[[Values], Any]]:
+    """Parse a condition into the name of a field and a test of its values."""
+    problem = f"--where takes conditions such as opacities<0.01, not {text}"
     found = re.fullmatch(rf"\s*(\w+)\s*({'|'.join(_COMPARISONS)})\s*(\S+)\s*", text)
+    if not found:
+        raise Error(problem)
+    name, sign, number = found.groups()
     try:
-        name, sign, number = found.groups() if found else ("", "", "")
         limit = float(number)
     except ValueError:
-        raise Error(f"--where takes conditions such as opacities<0.01, not {text}") from None
+        raise Error(problem) from None
     if np.isnan(limit):
         return name, lambda values: np.isnan(values) ^ (sign == "!=")
     return name, lambda values: _COMPARISONS[sign](values, limit)
@@ -188,9 +198,10 @@ def where(study: Study, text: str) -> Answer:
         for at in own[: _MOST_ROWS - len(rows)]:
             rows.append([part.start + at, *(values[at].copy() for values in columns.values())])
     indices = np.concatenate(found)
-    more = "\n  ... (--json has all)" * (len(indices) > _MOST_ROWS)
-    text = f"{counted(len(indices), 'Gaussian')} where {text}\n{_listing(['id', *columns], rows)}{more}"
-    return {"matches": len(indices), "ids": indices}, text
+    lines = [f"{counted(len(indices), 'Gaussian')} where {text}", _listing(["id", *columns], rows)]
+    if len(indices) > _MOST_ROWS:
+        lines.append("  ... (--json has all)")
+    return {"matches": len(indices), "ids": indices}, "\n".join(lines)
 
 
 def top(study: Study, name: str) -> Answer:

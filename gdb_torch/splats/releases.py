@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def of_file(path: str) -> str:
-    """The version, or nothing. Its sources and its library are below the folder of version.py."""
+    """The version in the version.py of a gsplat folder above the file, or "" if there is none."""
     for folder in Path(path).parents:
         if folder.name != "gsplat":
             continue

@@ -9,17 +9,22 @@ from ..system import terminal
 from ..system.wording import counted
 from ..tensors.summary import table
 from .inspection import Column, Inspection
+from .roles import field_name
 from .rules.others import describe_unplaced
-from .scene import Scene, field_name
+from .scene import Scene
 
 _MOST_IN_FULL = 3
 
 
 def heading(scene: Scene) -> str:
     size = "{width:.0f}x{height:.0f}, ".format(**scene.numbers) if scene.has("tiles") else ""
-    rasterizer = f"{scene.profile.name} rasterizer{', backward' if scene.backward else ''}"
-    rasterizer += f", call {scene.call:,}" if scene.call else ""
-    rasterizer = rasterizer.replace("rasterizer", "layout") if scene.is_raw else rasterizer
+    rasterizer = f"{scene.profile.name} rasterizer"
+    if scene.backward:
+        rasterizer += ", backward"
+    if scene.call:
+        rasterizer += f", call {scene.call:,}"
+    if scene.is_raw:
+        rasterizer = rasterizer.replace("rasterizer", "layout")
     place = f"{'in' if scene.is_file else 'stopped in'} {scene.function}"
     line = f"{counted(scene.count, 'Gaussian')}, {size}{rasterizer}, {place}"
     return f"{line}\n{scene.focus}" if scene.focus else line
@@ -36,8 +41,8 @@ def text(result: Inspection, colour: bool) -> str:
     if describe_unplaced(result.scene):
         all_clear += " in the arguments that were placed"
     parts = [heading(result.scene), *(findings[:_MOST_IN_FULL] or [all_clear]), brief]
-    parts += [_fields(result.columns), "\n".join(filter(None, last))]
-    return "\n\n".join(filter(None, parts))
+    parts += [_fields(result.columns), "\n".join(line for line in last if line)]
+    return "\n\n".join(part for part in parts if part)
 
 
 def _fields(columns: list[Column]) -> str:
@@ -69,8 +74,11 @@ def _finding(finding: Finding, colour: bool, command: str) -> str:
     label = f"{finding.severity}:"
     if colour:
         label = terminal.painted(label, finding.severity)
-    first = ", ".join([*map(str, finding.first), *["..."] * (finding.count > len(finding.first))])
-    first += f"  ({command} --id {finding.first[0]})" if finding.first else ""
+    first = ", ".join(str(index) for index in finding.first)
+    if finding.count > len(finding.first):
+        first += ", ..."
+    if finding.first:
+        first += f"  ({command} --id {finding.first[0]})"
     details = {"cause": finding.cause, "effect": finding.effect, "first": first, "fix": finding.fix}
     lines = (f"\n  {name}: {detail}" for name, detail in details.items() if detail)
     return f"{label} {finding.message}{''.join(lines)}"

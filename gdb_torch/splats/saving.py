@@ -30,12 +30,13 @@ def _from_roles(scene: Scene) -> dict[str, Value]:
         if given and given.array is None:
             raise Unavailable(f"{given.variable} cannot be saved: {given.problem}")
         value = given.array if given else scene.numbers.get(role)
-        found.update(dict.fromkeys(names, value) if value is not None else {})
+        if value is not None:
+            found.update(dict.fromkeys(names, value))
     return found
 
 
 def as_snapshot(scene: Scene, scopes: list[Scope]) -> Snapshot:
-    """With the entry point's own arguments where they are in scope, so that it can be replayed."""
+    """The call, with the entry point's own arguments if they are in scope, so that it replays."""
     if labelled := next((scope for scope in scopes if scope.profile), None):
         return calls.as_snapshot(labelled)
     if of_a_fork := _of_a_fork(scene, scopes):
@@ -53,14 +54,12 @@ def as_snapshot(scene: Scene, scopes: list[Scope]) -> Snapshot:
         for name, kind in kinds.items():
             if kind == "b":
                 given[name] = bool(given.get(name))
-            elif (
-                kind not in ("f", "i")
-                and not scene.backward
-                and not isinstance(entry.get(name), Problem)
-            ):
-                given.setdefault(
-                    name, dense(0, ZEROS, dtypes.named(kind if kind.isalpha() else "float32"), [0])
-                )
+                continue
+            is_unreadable = isinstance(entry.get(name), Problem)
+            if kind not in ("f", "i") and not scene.backward and not is_unreadable:
+                # An absent input is an empty tensor.
+                dtype = dtypes.named(kind if kind.isalpha() else "float32")
+                given.setdefault(name, dense(0, ZEROS, dtype, [0]))
         if given.keys() >= kinds.keys():
             return Snapshot(scene.profile.name, {n: given[n] for n in kinds}, True, scene.backward)
     firsts = (names[0] for names in scene.profile.names.values() if names)
@@ -87,6 +86,7 @@ def _of_a_fork(scene: Scene, scopes: list[Scope]) -> Snapshot | None:
 
 
 def write_snapshot(study: Study, scopes: list[Scope], path: Path) -> str:
+    """Save the call, and return a phrase that says what was saved."""
     if not study.has("means"):
         raise Error("the call's inputs are not in scope here, so there is nothing to save")
     found = as_snapshot(study.scene, scopes)
@@ -103,10 +103,8 @@ def _axes(covariances: Values) -> tuple[Values, Values, int]:
     # This matrix is 4 q q^T, so its longest row is the most exact multiple of the quaternion.
     trace, twist = np.trace(r, axis1=1, axis2=2), r - r.transpose(0, 2, 1)
     outer = np.empty((len(r), 4, 4))
-    outer[:, 0, 0], outer[:, 1:, 1:] = (
-        1 + trace,
-        r + r.transpose(0, 2, 1) + np.eye(3) * (1 - trace)[:, None, None],
-    )
+    outer[:, 0, 0] = 1 + trace
+    outer[:, 1:, 1:] = r + r.transpose(0, 2, 1) + np.eye(3) * (1 - trace)[:, None, None]
     outer[:, 0, 1:] = outer[:, 1:, 0] = twist[:, [2, 0, 1], [1, 2, 0]]
     longest = outer[np.arange(len(r)), np.einsum("nii->ni", outer).argmax(axis=1)]
     scales = np.where(is_finite[:, None], np.sqrt(variances.clip(0)), np.nan)
@@ -115,7 +113,10 @@ def _axes(covariances: Values) -> tuple[Values, Values, int]:
 
 
 def write_ply(study: Study, path: Path) -> str:
-    """Inria's layout: logit opacity, log scale, and f_rest one channel after another."""
+    """Save the Gaussians in Inria's layout, and return a phrase that says what was saved.
+
+    That layout has logits for opacities, logarithms for scales, and f_rest channel by channel.
+    """
     scene = study.scene
     shape_roles = ["covariances"] if study.has("covariances") else ["scales", "rotations"]
     colour_roles = ["colors"] if study.has("colors") else [*filter(study.has, ("dc", "sh"))]
@@ -151,21 +152,17 @@ def write_ply(study: Study, path: Path) -> str:
 def _ply_rows(
     study: Study, start: int, stop: int, colour_roles: list[str]
 ) -> tuple[list[Any], int]:
+    """The columns of these Gaussians, and how many covariances had a negative eigenvalue."""
+
     def rows(role: str) -> Values:
-        return (
-            load(study.array(role).rows(start, stop), study.read)
-            .reshape(stop - start, -1)
-            .astype(np.float64)
-        )
+        values = load(study.array(role).rows(start, stop), study.read)
+        return values.reshape(stop - start, -1).astype(np.float64)
 
     if study.has("covariances"):
         scales, rotations, negative = _axes(rows("covariances"))
     else:
-        scales, rotations, negative = (
-            np.abs(rows("scales") * study.scene.numbers["scale_modifier"]),
-            rows("rotations"),
-            0,
-        )
+        scales = np.abs(rows("scales") * study.scene.numbers["scale_modifier"])
+        rotations, negative = rows("rotations"), 0
     scales = np.pad(scales, ((0, 0), (0, 3 - scales.shape[1]))).clip(_FLAT)
     sh = np.zeros((stop - start, 1, 3))
     if colour_roles:
@@ -175,12 +172,5 @@ def _ply_rows(
     opacities = rows("opacities").clip(1e-7, 1 - 1e-7)  # Infinite logits upset viewers.
     rest = sh[:, 1:].transpose(0, 2, 1).reshape(stop - start, 3 * (sh.shape[1] - 1))
     means, logits = rows("means"), np.log(opacities / (1 - opacities))
-    return [
-        means,
-        np.zeros_like(means),
-        sh[:, 0],
-        rest,
-        logits,
-        np.log(scales),
-        rotations,
-    ], negative
+    normals = np.zeros_like(means)
+    return [means, normals, sh[:, 0], rest, logits, np.log(scales), rotations], negative

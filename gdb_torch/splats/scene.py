@@ -3,77 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from ..tensors.array import Array
-
-if TYPE_CHECKING:  # Profiles are checked against the roles that are listed here.
-    from .profiles import Profile
-
-PER_GAUSSIAN = (
-    "means",
-    "scales",
-    "rotations",
-    "opacities",
-    "colors",
-    "dc",  # The first SH coefficient, where it is passed apart. Then "sh" holds only the others.
-    "sh",
-    "covariances",
-    "transforms",  # 2DGS's 3x3 matrices, in place of scales and rotations.
-)
-CAMERA = ("view", "projection", "intrinsics", "position")
-INPUTS = (*PER_GAUSSIAN, *CAMERA, "background")
-
-FINITE_NUMBERS = ("tan_fovx", "tan_fovy", "scale_modifier")  # Arguments that must be finite.
-BYTE_BUFFERS = ("geometry_buffer", "binning_buffer", "image_buffer")
-NEWEST_GSPLAT = (1, 5)  # The last release whose rules are known.
-GSPLAT_INCOMING = ("v_render_colors", "v_render_alphas")
-
-STAGES = ("preprocess", "scan", "keys", "sort", "ranges", "render")
-# The stage that fills each buffer. Before it has run, the buffer holds what the memory held.
-WRITTEN_BY = {
-    "radii": "preprocess",
-    "depths": "preprocess",
-    "means2D": "preprocess",
-    "conic_opacity": "preprocess",
-    "tiles_touched": "preprocess",
-    "point_offsets": "scan",
-    "point_list": "sort",
-    "point_list_keys": "sort",
-    "ranges": "ranges",
-    "n_contrib": "render",
-    "image": "render",
-}
-PER_GAUSSIAN_BUFFERS = (
-    "radii",
-    "depths",
-    "means2D",
-    "conic_opacity",
-    "tiles_touched",
-    "point_offsets",
-)
-# gsplat's tensors between stages. They have a row for each Gaussian and camera or, when packed,
-# for each such pair that is visible.
-PROJECTED = {
-    "means2d": "preprocess",
-    "conics": "preprocess",
-    "row_radii": "preprocess",
-    "row_depths": "preprocess",
-    "row_opacities": "preprocess",
-    "gaussian_ids": "preprocess",
-    "row_colors": "ranges",
-    "backgrounds": "ranges",
-    "isect_ids": "sort",
-    "flatten_ids": "sort",
-    "tile_offsets": "ranges",
-}
-
-
-def field_name(role: str) -> str:
-    """The `field` of a finding about `role`."""
-    if role in CAMERA:
-        return "camera"
-    return {"dc": "sh", "transforms": "covariances"}.get(role, role)
+from .profiles import Profile
 
 
 @dataclass(frozen=True)
@@ -86,6 +19,8 @@ class Input:
 
 @dataclass
 class Scene:
+    """One call of a rasterizer, or one file of Gaussians. It describes arrays and reads none."""
+
     profile: Profile
     function: str  # Where the program is stopped.
     numbers: dict[str, float]
@@ -128,5 +63,6 @@ class Scene:
         return None if None in sizes else tuple(int(size or 0) for size in sizes)
 
     def name(self, role: str) -> str:
+        """The user's own name for the variable in that role."""
         found = self.inputs.get(role) or self.buffers.get(role)
         return found.variable if found else role

@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 
 from ..tensors.array import DEVICE, Array
-from .scene import NEWEST_GSPLAT, STAGES, Scene
+from .roles import NEWEST_GSPLAT, STAGES
+from .scene import Scene
 from .scope import GRADIENT, Pointer, Scope, Stack
 
 _WAITED_FOR = 2  # The host waits for the scan, whose total sizes the next buffer.
 
 
 def locate(scene: Scene, stack: Stack) -> None:
+    """Set the scene's direction, finished stages, function and focus from the stack."""
     # The call begins where the means are a tensor. Its callers may be named like anything.
     has_tensors = [
         any(isinstance(scope.variables.get(name), Array) for name in scene.profile.names["means"])
@@ -36,7 +38,8 @@ def locate(scene: Scene, stack: Stack) -> None:
     if done <= _WAITED_FOR and not any(stage == "keys" for stage, _ in running):
         scene.numbers.pop("intersections", None)  # The variable exists before it is set.
 
-    for stage, scope in running[:1]:
+    if running:
+        stage, scope = running[0]
         scene.function = scope.function
         scene.focus = _focus(scene, stack, scene.profile.stages[stage].get("thread", ""))
 
@@ -70,11 +73,9 @@ def _focus(scene: Scene, stack: Stack, unit: str) -> str:
             if unit == "row" or scene.backward or not one_image:
                 return f"this thread works on row {index}"
         limit = scene.numbers.get("count" if unit == "Gaussian" else "intersections", index + 1)
-        return (
-            f"this thread works on {unit} {index}"
-            if index < limit
-            else f"this thread has no {unit}"
-        )
+        if index >= limit:
+            return f"this thread has no {unit}"
+        return f"this thread works on {unit} {index}"
     if scene.profile.model == "gsplat" and scene.release and scene.release > NEWEST_GSPLAT:
         return ""  # Later releases number their blocks in another way.
     tile = (block[2], block[1]) if scene.profile.conventions.get("batched") else block[:2]

@@ -14,7 +14,8 @@ from ..errors import Unavailable
 from ..tensors.array import Array, Reader
 from . import model
 from .findings import Mask
-from .scene import PER_GAUSSIAN, PER_GAUSSIAN_BUFFERS, Scene
+from .roles import PER_GAUSSIAN, PER_GAUSSIAN_BUFFERS
+from .scene import Scene
 
 Values = NDArray[Any]
 
@@ -24,16 +25,20 @@ _DIVIDED = (*PER_GAUSSIAN, *PER_GAUSSIAN_BUFFERS)
 
 
 class Study:
-    """`values`, `shaped` and `projection` keep all that they give. Ask a part for what is large."""
+    """Reads the values of a scene for the rules and queries.
+
+    `values`, `shaped` and `projection` keep their results, so for anything with a row for each
+    Gaussian, ask each of `parts()` instead.
+    """
 
     def __init__(self, scene: Scene, read: Reader, progress: Callable[[str], None]) -> None:
         self.scene, self.read, self.progress = scene, read, progress
-        self.offenders: dict[str, Mask] = {}  # For each error about values: whom it concerns.
+        self.offenders: dict[str, Mask] = {}  # The Gaussians that have each fault found so far.
         self.surveyed: dict[Any, list[Any] | Unavailable] = {}
         self._values: dict[str, Values] = {}
         self._part: Part | None = None
 
-    def through(self, scene: Scene, **camera: Values) -> Study:
+    def seen_through(self, scene: Scene, **camera: Values) -> Study:
         """The same Gaussians, seen by another camera."""
         other = Study(scene, self.read, self.progress)
         other.offenders, other._values = self.offenders, {**self._values, **camera}
@@ -68,6 +73,7 @@ class Study:
         return values.reshape(self._shape(role, values.size))
 
     def parts(self) -> Iterator[Part]:
+        """The Gaussians in parts that each fit in memory. An empty scene has one part."""
         # Once it has seen a block this large freed, glibc stops returning smaller ones to the
         # system, and each part is spared their page faults.
         np.empty(_KEPT_BYTES, np.uint8)
@@ -81,12 +87,12 @@ class Study:
             self._part = Part(self, start)
         return self._part
 
-    def gather(self, indices: Values, of: Callable[[Part], Values]) -> Values:
-        """These Gaussians' rows, of something that each part has."""
-        return _gather(indices, lambda start: of(self.part_of(start)))
+    def gather(self, indices: Values, rows_of: Callable[[Part], Values]) -> Values:
+        """These Gaussians' rows of a table that `rows_of` gives for each part."""
+        return _gather(indices, lambda start: rows_of(self.part_of(start)))
 
     def run(self, role: str, start: int, stop: int) -> Values:
-        """Neighbouring elements."""
+        """The elements from `start` to `stop`, counted in row-major order."""
         return load_run(self.array(role), self.read, start, stop)
 
     def count_where(self, role: str, test: Callable[[Values], Mask]) -> int:
@@ -94,7 +100,7 @@ class Study:
         return sum(int(np.count_nonzero(test(values))) for _, (values,) in found)
 
     def rows(self, role: str, start: int) -> Values:
-        """Of one of gsplat's tensors between stages: a part's worth of the rows of means2d."""
+        """One part's worth of rows, from `start`, of a tensor between gsplat's stages."""
         size, rows = self.array(role).numel, int(self.scene.numbers["rows"])
         if not rows or size % rows:
             raise Unavailable(f"{self.scene.name(role)} does not have a row for each of means2d's")
@@ -105,6 +111,7 @@ class Study:
         return range(0, int(self.scene.numbers.get("rows", 0)), PART)
 
     def by_row(self, role: str, rows: Values) -> Values:
+        """The chosen rows of a tensor between gsplat's stages."""
         return _gather(rows, lambda start: self.rows(role, start))
 
     def owners(self, rows: Values) -> Values:
@@ -121,6 +128,7 @@ class Study:
         return owners
 
     def row(self, array: Array, index: int) -> Values:
+        """One Gaussian's values in the array, flattened."""
         if self.scene.profile.conventions.get("batched"):
             width = array.numel // self.scene.count
             return load_run(array, self.read, index * width, (index + 1) * width)
@@ -151,7 +159,7 @@ class Part(Study):
         self.span = slice(start, start + self.count)
 
     def values(self, role: str) -> Values:
-        """What is divided among the Gaussians has a row for each of the part's."""
+        """The part's own rows of a role that has one for each Gaussian, or all of any other."""
         if role not in _DIVIDED:
             return super().values(role)
         if role not in self._own:

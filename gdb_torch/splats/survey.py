@@ -20,7 +20,10 @@ _measures: list[Callable[[Part], Any]] = []
 
 
 def each_part(measure: Callable[[Part], T]) -> Callable[[Study], list[T]]:
-    """Makes a function of a part into one of a study, which lists its results. Keep them small."""
+    """Turn a function of a part into a function of a study, which lists the parts' results.
+
+    All such functions run in one shared pass, and their results are kept, so keep them small.
+    """
     _measures.append(measure)
 
     def results(study: Study) -> list[T]:
@@ -34,7 +37,7 @@ def each_part(measure: Callable[[Part], T]) -> Callable[[Study], list[T]]:
 
 
 def each_gaussian(test: Callable[[Part], Any]) -> Callable[[Study], Mask]:
-    """The same for a test that gives a part's mask; the result is the whole mask."""
+    """Turn a test that gives a part's mask into one that gives the mask of a whole study."""
     results = each_part(lambda part: pack(test(part)))
     return lambda study: join(results(study))
 
@@ -44,7 +47,7 @@ def pack(mask: Mask) -> Packed:
 
 
 def join(parts: Iterable[Packed]) -> Mask:
-    """The system gives memory only to the stretches that are written."""
+    """Unpack the parts' masks into one. Stretches that stay False take no memory."""
     parts = list(parts)
     mask, start = np.zeros(sum(length for length, _ in parts), bool), 0
     for length, bits in parts:

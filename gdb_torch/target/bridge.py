@@ -19,15 +19,12 @@ class Bridge:
         self._tensors: dict[str, Any] = {}
 
     def describe(self, value: Any) -> Array | int | float | None:
+        """A descriptor for a tensor, a plain number for a number, and None for anything else."""
         if isinstance(value, torch.Tensor):
             if not value.dim():  # pybind11 takes it for a number.
                 return self.describe(value.item())
-            tensor = (
-                (value.to_dense() if value.is_sparse else value)
-                .detach()
-                .resolve_conj()
-                .resolve_neg()
-            )
+            dense = value.to_dense() if value.is_sparse else value
+            tensor = dense.detach().resolve_conj().resolve_neg()
             space = str(len(self._tensors))
             self._tensors[space] = tensor
             dtype = dtypes.named(str(tensor.dtype).rpartition(".")[2])
@@ -46,7 +43,7 @@ class Bridge:
 
 
 def to_tensor(array: Array, read: Reader, device: str) -> Any:
-    """With the strides that it had."""
+    """A copy of the array as a tensor on that device, with the same strides."""
     dtype = getattr(torch, array.dtype.name)
     if not array.numel:
         return torch.empty(array.shape, dtype=dtype, device=device)

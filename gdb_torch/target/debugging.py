@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import ctypes
 import os
-import re
 import signal
 import socket
 import sys
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
+
+from ..system import procfs
 
 _SET_PTRACER, _ANYONE = 0x59616D61, -1
 _POLL_SECONDS, _DRIVER_SECONDS = 0.05, 5
 
 
-def _tracer() -> str:
-    with suppress(OSError), open("/proc/self/status") as status:
-        tracer = re.findall(r"TracerPid:\t(\d+)", status.read())[0]
-        with open(f"/proc/{tracer}/comm") as name:
-            return name.read()
-    return ""
+def _tracer_name() -> str:
+    return procfs.status(procfs.tracer("self")).get("Name", "")
 
 
 def is_debugged() -> bool:
     """Whether gdb or cuda-gdb holds this process. A tracer such as strace does not count."""
-    return "gdb" in _tracer()
+    return procfs.is_debugger(procfs.tracer("self"))
 
 
 def breakpoint() -> None:
@@ -38,8 +34,9 @@ def breakpoint() -> None:
 
 def allow_debugger() -> None:
     """Let any process of the same user attach, where Yama would allow only an ancestor."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).prctl(_SET_PTRACER, ctypes.c_ulong(_ANYONE), 0, 0, 0)
+    prctl = getattr(ctypes.CDLL(None), "prctl", None)  # Only Linux has it.
+    if prctl:
+        prctl(_SET_PTRACER, ctypes.c_ulong(_ANYONE), 0, 0, 0)
 
 
 def wait_for_debugger(timeout: float | None = 60) -> bool:
@@ -55,7 +52,7 @@ def wait_for_debugger(timeout: float | None = 60) -> bool:
         if timeout is not None and time.monotonic() - started >= timeout:
             return False
         time.sleep(_POLL_SECONDS)
-    if "cuda-gdb" in _tracer() and b"/libcuda.so" in Path("/proc/self/maps").read_bytes():
+    if "cuda-gdb" in _tracer_name() and b"/libcuda.so" in Path("/proc/self/maps").read_bytes():
         # cuda-gdb lets the process run while the driver joins it, and a breakpoint in that time
         # would spoil the attach. Short sleeps add up to running time, however long it is halted.
         for _ in range(int(_DRIVER_SECONDS / _POLL_SECONDS)):

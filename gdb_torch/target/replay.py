@@ -13,10 +13,8 @@ from ..errors import Error
 from ..formats import opening, snapshot
 from ..formats.snapshot import Snapshot
 from ..splats import profiles
-from ..splats.scene import GSPLAT_INCOMING
+from ..splats.roles import GSPLAT_DIFFERENTIABLE, GSPLAT_INCOMING
 from ..tensors.array import Array
-
-_GSPLAT_INPUTS = ("means", "quats", "scales", "opacities", "colors", "covars")
 
 
 def _entry_point(package: Any, backward: bool) -> Any:
@@ -25,14 +23,17 @@ def _entry_point(package: Any, backward: bool) -> Any:
 
 
 def _count_arguments(function: Any) -> int:
-    """From the signature that pybind11 writes, or 0."""
+    """The number of arguments in the signature that pybind11 writes, or 0 if there is none."""
     return len(re.findall(r"[(\s]\w+: ", (function.__doc__ or "").partition("->")[0]))
 
 
 def _package(found: Snapshot, chosen: str, known: dict[str, profiles.Profile]) -> Any:
-    """The file names a profile, and never what is imported."""
-    profile = known.get(found.profile)
-    names = [chosen] if chosen else profile.modules if profile else []
+    """Import the rasterizer. The file only names a profile, so it cannot choose the module."""
+    names = []
+    if chosen:
+        names = [chosen]
+    elif found.profile in known:
+        names = known[found.profile].modules
     installed = [name for name in names if importlib.util.find_spec(name.partition(".")[0])]
     if found.profile == profiles.UNKNOWN and not chosen:  # Only one that takes these arguments.
         for package in map(importlib.import_module, installed):
@@ -53,7 +54,7 @@ def _package(found: Snapshot, chosen: str, known: dict[str, profiles.Profile]) -
 def _positional(
     found: Snapshot, function: Any, named: dict[str, Any], known: dict[str, profiles.Profile]
 ) -> list[Any]:
-    """In the order of the installed entry point, if it is a relative with other arguments."""
+    """The arguments in the installed entry point's order, which may be a related fork's."""
     import torch
 
     count = _count_arguments(function) or len(named)
@@ -107,7 +108,7 @@ def _gsplat(
     if given.get("distributed"):
         _say("the call was distributed; only this rank's Gaussians and cameras are replayed")
         given["distributed"] = False
-    inputs = (given.get(name) for name in _GSPLAT_INPUTS)
+    inputs = (given.get(name) for name in GSPLAT_DIFFERENTIABLE)
     leaves = [tensor.requires_grad_(found.backward) for tensor in inputs if tensor is not None]
     outputs = list(package.rasterization(**given)[:2])
     if not found.backward:
@@ -115,7 +116,9 @@ def _gsplat(
     pairs = [(out, named[n]) for out, n in zip(outputs, GSPLAT_INCOMING) if n in named]
     if any(out.shape != getattr(gradient, "shape", None) for out, gradient in pairs):
         raise Error("its incoming gradients do not have the shapes of what gsplat rendered")
-    roots, incoming = zip(*pairs or [(outputs[0], torch.ones_like(outputs[0]))])
+    if not pairs:
+        pairs = [(outputs[0], torch.ones_like(outputs[0]))]
+    roots, incoming = zip(*pairs)
     return list(torch.autograd.grad(roots, leaves, incoming, allow_unused=True))
 
 
@@ -140,11 +143,8 @@ def _replay(path: str, module: str) -> None:
                 array, source.reader(), "cuda" if has_gpu and is_on_gpu else "cpu"
             )
     direction = "backward" if found.backward else "forward"
-    print(
-        f"gdb-torch: replaying the {direction} call with {package.__name__}, "
-        f"on the {'GPU' if has_gpu else 'CPU'}",
-        flush=True,
-    )
+    device = "GPU" if has_gpu else "CPU"
+    _say(f"replaying the {direction} call with {package.__name__}, on the {device}")
     if found.profile == "gsplat":
         results = _gsplat(package, found, named, known["gsplat"])
     else:

@@ -12,7 +12,8 @@ from ...tensors import dtypes
 from ...tensors.array import ZEROS, Array, dense
 from .. import binding, calls
 from ..profiles import UNKNOWN, Profile
-from ..scene import GSPLAT_INCOMING, Input, Scene
+from ..roles import GSPLAT_INCOMING
+from ..scene import Input, Scene
 from ..scope import Scope, Stack, Variable
 
 _MOST_ARGUMENTS = 64

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from ...errors import Error, escape_controls
-from ..scene import BYTE_BUFFERS, PER_GAUSSIAN, STAGES
+from ..roles import BYTE_BUFFERS, PER_GAUSSIAN, STAGES
 from .checking import BadKey, check_form, check_meaning
 
 UNKNOWN = "unknown"
@@ -100,6 +100,11 @@ def _record(file: Path, by_name: dict[str, Path], children: tuple[Path, ...]) ->
     """The file's keys with those that it inherits. An error names the file that is at fault."""
     try:
         own = json.loads(file.read_bytes())
+    except OSError as error:
+        raise _unusable(file, error.strerror or str(error)) from None
+    except (ValueError, RecursionError) as error:
+        raise _unusable(file, f"it is not JSON: {error}") from None
+    try:
         check_form(own)
         if "extends" in own:
             parent = _parent(file, own.pop("extends"), by_name, children)
@@ -121,11 +126,9 @@ def _record(file: Path, by_name: dict[str, Path], children: tuple[Path, ...]) ->
             stage: {"function": "$", **patterns} for stage, patterns in record["stages"].items()
         }
         check_meaning(record)
-    except OSError as error:
-        raise _unusable(file, error.strerror or str(error)) from None
     except BadKey as error:
         raise _unusable(file, str(error)) from None
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # A number or a pattern may be too large.
         raise _unusable(file, f"it is not JSON: {error}") from None
     return record
 
@@ -169,7 +172,7 @@ def variable_names(profiles: dict[str, Profile]) -> set[str]:
     }
 
 
-def of_library(contains: Callable[[str], bool]) -> str | None:
+def for_library(contains: Callable[[str], bool]) -> str | None:
     """The profile with the most marks, among those whose marks a library has."""
     fitting = [p for p in load_usable()[0].values() if p.marks and all(map(contains, p.marks))]
     return max(fitting, key=lambda profile: len(profile.marks)).name if fitting else None

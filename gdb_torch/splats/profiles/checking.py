@@ -9,7 +9,7 @@ import re
 from typing import Any, Collection
 
 from ...tensors import dtypes
-from ..scene import BYTE_BUFFERS, INPUTS, PER_GAUSSIAN, STAGES, WRITTEN_BY
+from ..roles import BYTE_BUFFERS, INPUTS, PER_GAUSSIAN, STAGES, WRITTEN_BY
 
 MODELS = ("inria", "diff_gauss", "2dgs", "gsplat")
 LARGEST_TILE = 1024

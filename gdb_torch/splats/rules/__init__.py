@@ -1,21 +1,36 @@
-"""A rule is a function that yields findings about a Study. It may raise Unavailable.
+"""The rules that check Gaussians. A new module here, or a new function in one, is found by itself.
 
-The modules run in this order, because later rules blame what earlier ones found.
+A rule is a function whose name begins with `check_`. It takes a Study and yields findings, and it
+raises Unavailable if it cannot tell.
+
+Later rules blame what earlier ones found, so a module may set `ORDER` to choose its place. Modules
+run from the lowest number up, and those with none run last.
 """
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from typing import Callable, Iterator
 
 from ...failures.findings import Finding
 from ..study import Study
-from . import arguments, buffers, camera, others, prediction, projected, results, values
 
 Rule = Callable[[Study], Iterator[Finding]]
 
-RULES: list[Rule] = [
-    function
-    for module in (arguments, values, others, camera, prediction, buffers, projected, results)
-    for name, function in vars(module).items()
-    if name.startswith("check_")
-]
+_LAST = 100
+
+
+def _discover() -> list[Rule]:
+    names = [listed.name for listed in pkgutil.iter_modules(__path__)]
+    modules = [importlib.import_module(f"{__name__}.{name}") for name in names]
+    modules.sort(key=lambda module: getattr(module, "ORDER", _LAST))
+    return [
+        function
+        for module in modules
+        for name, function in vars(module).items()
+        if name.startswith("check_") and function.__module__ == module.__name__
+    ]
+
+
+RULES = _discover()

@@ -8,8 +8,10 @@ from ...errors import Unavailable
 from ...failures.findings import Finding
 from ...tensors.array import Array
 from ..profiles import UNKNOWN
-from ..scene import PER_GAUSSIAN, field_name
+from ..roles import PER_GAUSSIAN, field_name
 from ..study import Study
+
+ORDER = 10
 
 
 def _arrays(study: Study) -> list[tuple[str, str, Array]]:
@@ -32,22 +34,24 @@ def check_count(study: Study) -> Iterator[Finding]:
 def check_devices(study: Study) -> Iterator[Finding]:
     devices = [study.scene.buffer_device, *(array.device for _, _, array in _arrays(study))]
     gpus = [device for device in devices if device.startswith("cuda")]
+    if not gpus:
+        return
     running = next((device for device in gpus if ":" in device), "cuda")
-    for role, name, array in _arrays(study) if gpus else ():
+    for role, name, array in _arrays(study):
         if array.device in (running, "cuda"):
             continue
-        is_cpu = array.device == "cpu"
+        # An unknown rasterizer may read its camera on the host.
+        is_doubtful = study.scene.profile.name == UNKNOWN and role not in PER_GAUSSIAN
+        if array.device == "cpu":
+            fix = f"move it with .to('{running}')"
+        else:
+            fix = f"use torch.cuda.device('{array.device}')"
         yield Finding(
             "device",
-            # An unknown rasterizer may read its camera on the host.
-            "warning"
-            if study.scene.profile.name == UNKNOWN and role not in PER_GAUSSIAN
-            else "error",
+            "warning" if is_doubtful else "error",
             field_name(role),
             f"{name} is on {array.device}, but the kernels run on {running}",
-            f"move it with .to('{running}')"
-            if is_cpu
-            else f"use torch.cuda.device('{array.device}')",
+            fix,
             effect="the first kernel that reads it makes an illegal access",
         )
 
@@ -69,12 +73,12 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
 
 def check_shapes(study: Study) -> Iterator[Finding]:
     scene = study.scene
-    for role, name, array in _arrays(study) if scene.count else ():
-        wanted = scene.shape(role) or (
-            scene.count,
-            (int(scene.numbers.get("degree", 0)) + 1) ** 2,
-            3,
-        )
+    if not scene.count:
+        return
+    for role, name, array in _arrays(study):
+        wanted = scene.shape(role)
+        if not wanted:  # The number of SH coefficients is not known, so the degree decides.
+            wanted = (scene.count, (int(scene.numbers.get("degree", 0)) + 1) ** 2, 3)
         if not scene.inputs[role].is_tensor or scene.profile.conventions.get("batched"):
             continue
         flat_sh = role == "sh" and len(array.shape) != 3
@@ -83,14 +87,15 @@ def check_shapes(study: Study) -> Iterator[Finding]:
         other_rows = role in PER_GAUSSIAN and array.shape[:1] != wanted[:1]
         # Forks render other numbers of channels, and an unknown rasterizer may differ anywhere.
         is_doubtful = role in ("colors", "background") or not scene.profile.signature
+        fix = "reshape it"
+        if other_rows:
+            fix = f"give it one row for each row of {scene.name('means')}"
         yield Finding(
             "row-count" if other_rows else "shape",
             "warning" if is_doubtful and not other_rows else "error",
             field_name(role),
             f"{name} has shape {list(array.shape)}, but {list(wanted)} is needed",
-            f"give it one row for each row of {scene.name('means')}"
-            if other_rows
-            else "reshape it",
+            fix,
             effect="the kernels index it by the shape that they expect",
         )
 
@@ -125,8 +130,10 @@ def check_sh_size(study: Study) -> Iterator[Finding]:
 
 
 def check_strides(study: Study) -> Iterator[Finding]:
-    is_inrias_kin = study.scene.profile.model in ("inria", "diff_gauss", "2dgs")
-    for role, name, array in _arrays(study) if study.scene.backward and is_inrias_kin else ():
+    is_inria_family = study.scene.profile.model in ("inria", "diff_gauss", "2dgs")
+    if not (study.scene.backward and is_inria_family):
+        return
+    for role, name, array in _arrays(study):
         if role in ("scales", "rotations") and not array.is_contiguous:
             yield Finding(
                 "strides",

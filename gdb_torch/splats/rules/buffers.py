@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any, Iterator
 
 import numpy as np
@@ -14,6 +13,8 @@ from ..findings import Mask, for_gaussians
 from ..study import Part, Study
 from ..survey import each_gaussian, each_part, join, pack
 from .prediction import totals, unwritten_keys
+
+ORDER = 60
 
 _CLEAN = "the inputs are clean, so the kernel or the binary is at fault"
 _DOCTOR = 'run "gdb-torch doctor" on the module'
@@ -37,14 +38,15 @@ def _unwritten(study: Study) -> Mask:
 
 def _was_preprocessed(study: Study) -> bool:
     """False if no radius was written, although the model sees over a tenth of the Gaussians."""
-    with suppress(Unavailable):
+    try:
         expected = totals(study).fates[model.VISIBLE]
         return 10 * expected <= study.scene.count or any(_has_a_radius(study))
-    return True
+    except Unavailable:  # With no model, nothing suggests that the kernel did not run.
+        return True
 
 
 def _broken(study: Study, rule: str, role: str, message: str, fix: str = _DOCTOR) -> Finding:
-    """A broken invariant, and what it follows from."""
+    """The finding for a broken invariant, with the earlier fault that explains it as its cause."""
     if _unwritten(study).any() and role not in ("radii", "point_offsets"):
         return Finding(rule, "error", role, message, cause="the keys that were not written")
     cause = "; ".join(study.offenders)
@@ -106,9 +108,9 @@ def check_keys(study: Study) -> Iterator[Finding]:
 
 
 def check_point_list(study: Study) -> Iterator[Finding]:
-    if study.has("point_list") and (
-        bad := study.count_where("point_list", lambda ids: ids >= study.scene.count)
-    ):
+    if not study.has("point_list"):
+        return
+    if bad := study.count_where("point_list", lambda ids: ids >= study.scene.count):
         message = f"point_list names a Gaussian that does not exist, in {bad:,} of its entries"
         yield _broken(study, "id-out-of-range", "point_list", message)
 

@@ -11,9 +11,11 @@ from ...failures.findings import Finding
 from .. import cameras
 from ..study import Study, Values
 
+ORDER = 40
+
 
 def _matrices(study: Study, role: str) -> Values:
-    """One for each camera that is finite. The others are reported as that."""
+    """One matrix for each camera. Those that are not finite are reported elsewhere."""
     first = study.shaped(role)
     is_batched = study.scene.profile.conventions.get("batched")
     values = study.values(role)

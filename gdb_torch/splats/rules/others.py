@@ -13,9 +13,12 @@ from ...failures.findings import Finding
 from ...tensors.array import Array
 from ..findings import Mask, for_gaussians
 from ..profiles import parameters
-from ..scene import FINITE_NUMBERS, Scene
+from ..roles import FINITE_NUMBERS
+from ..scene import Scene
 from ..scope import UNPLACED
 from ..study import Study
+
+ORDER = 30
 
 _MOST_LISTED = 24
 # gsplat's colours have no role where they have other channels than three, or a row for each camera.
@@ -23,9 +26,11 @@ _GSPLAT_FIELDS = {"colors": "colors", "backgrounds": "background", "opacities": 
 
 
 def bad_rows(study: Study, array: Array) -> tuple[Mask, int]:
-    """Which rows, along the first dimension, hold NaN or Inf; and how many elements do."""
+    """A mask of the rows that hold NaN or Inf, and the number of such elements."""
     mask, count = np.zeros(array.shape[:1], bool), 0
-    for tile, (values,) in pieces(study.read, study.progress, array) if array.shape else ():
+    if not array.shape:
+        return mask, count
+    for tile, (values,) in pieces(study.read, study.progress, array):
         bad = ~np.isfinite(values)
         if bad.any():
             mask[tile[0]] |= bad.reshape(len(bad), -1).any(axis=1)
@@ -42,13 +47,14 @@ def _is_known(scene: Scene, name: str) -> bool:
 
 def describe_unplaced(scene: Scene) -> str:
     """A note that lists the arguments whose role is not known, or nothing if there is none."""
-    listed = [
-        f"{name} {value.dtype.name}{list(value.shape)}"
-        if isinstance(value, Array)
-        else f"{name} = {value}"
-        for name, value in scene.others.items()
-        if not _is_known(scene, name) and name not in FINITE_NUMBERS
-    ]
+    listed = []
+    for name, value in scene.others.items():
+        if _is_known(scene, name) or name in FINITE_NUMBERS:
+            continue
+        if isinstance(value, Array):
+            listed.append(f"{name} {value.dtype.name}{list(value.shape)}")
+        else:
+            listed.append(f"{name} = {value}")
     if not listed:
         return ""
     counting = " (counted from 0)" if any(UNPLACED in each for each in listed) else ""
@@ -59,7 +65,7 @@ def describe_unplaced(scene: Scene) -> str:
 
 
 def _without_repeats(study: Study, name: str, array: Array) -> Array:
-    """An expanded view costs nothing to store, and any amount to check."""
+    """The array without its expanded dimensions, which could take any time to check."""
     sizes = zip(array.shape, array.strides)
     shape = tuple(size if step or size == study.scene.count else 1 for size, step in sizes)
     once = replace(array, shape=shape)
@@ -69,7 +75,7 @@ def _without_repeats(study: Study, name: str, array: Array) -> Array:
 
 
 def non_finite_others(study: Study) -> Iterator[tuple[str, Mask, int]]:
-    """The name, the bad rows and the number of bad elements of each that has any."""
+    """For each of these arguments that holds NaN or Inf: its name, bad rows and their count."""
     for name, array in study.scene.others.items():
         if isinstance(array, Array) and array.dtype.kind == "float":
             mask, count = bad_rows(study, _without_repeats(study, name, array))

@@ -13,6 +13,8 @@ from ..findings import FIRST, Mask, for_gaussians
 from ..study import Part, Study, Values
 from ..survey import Packed, each_gaussian, each_part, join, pack
 
+ORDER = 50
+
 # Two keys and two values for each intersection, and the sort's copy of one of each.
 BYTES_PER_INTERSECTION = 36
 _LARGE = 8 << 30
@@ -22,7 +24,7 @@ _STALE_KEYS = "stale memory is sorted as keys, and identifyTileRanges uses it as
 
 @dataclass
 class Totals:
-    fates: list[int]  # How many Gaussians have each.
+    fates: list[int]  # How many Gaussians have each of model.FATES.
     intersections: int
     unwritten_keys: int
 
@@ -41,7 +43,7 @@ def totals(study: Study) -> Totals:
 
 
 def largest(values: Values) -> Values:
-    """The places of the greatest few, with the earlier of equals first."""
+    """The indices of the few greatest values. Of equal values, the earlier comes first."""
     least = np.partition(values, -FIRST)[-FIRST] if len(values) > FIRST else values.min(initial=0)
     above, equal = np.flatnonzero(values > least), np.flatnonzero(values == least)[:FIRST]
     places = np.concatenate([above, equal])
@@ -49,26 +51,28 @@ def largest(values: Values) -> Values:
 
 
 def blame(study: Study, mask: Mask) -> str:
-    """The faults of the inputs that these Gaussians have."""
-    counts = {fault: np.count_nonzero(who[mask]) for fault, who in study.offenders.items()}
-    whole = np.count_nonzero(mask)
-    return "; ".join(f if n == whole else f"{f} for {n:,}" for f, n in counts.items() if n)
+    """Name the faults of the inputs that these Gaussians have, with a count if only some do."""
+    total, faults = np.count_nonzero(mask), []
+    for fault, offenders in study.offenders.items():
+        count = np.count_nonzero(offenders[mask])
+        if count:
+            faults.append(fault if count == total else f"{fault} for {count:,}")
+    return "; ".join(faults)
 
 
 def unwritten_keys(study: Study, mask: Mask, message: str) -> Finding:
+    """The finding for Gaussians that are counted but write no sort key."""
     faults = blame(study, mask)
-    return for_gaussians(
-        mask,
-        Finding(
-            "unwritten-keys",
-            "error",
-            "tiles_touched",
-            message,
-            "mend those inputs, or cull a radius that is not positive before counting tiles",
-            cause=f"{faults}, so their radius is NaN and is stored as 0" if faults else "",
-            effect=_STALE_KEYS,
-        ),
+    finding = Finding(
+        "unwritten-keys",
+        "error",
+        "tiles_touched",
+        message,
+        "mend those inputs, or cull a radius that is not positive before counting tiles",
+        cause=f"{faults}, so their radius is NaN and is stored as 0" if faults else "",
+        effect=_STALE_KEYS,
     )
+    return for_gaussians(mask, finding)
 
 
 @each_gaussian
@@ -130,19 +134,19 @@ def check_intersections(study: Study) -> Iterator[Finding]:
     overflows = total >= 2**31
     most = sorted((pair for own in _most_tiles(study) for pair in own), key=lambda pair: -pair[1])
     named = ", ".join(f"{index} ({tiles:,} tiles)" for index, tiles in most[:3])
-    yield for_gaussians(
-        join(pack(2 * part.projection().tiles >= most[0][1]) for part in study.parts()),
-        Finding(
-            "too-many-intersections",
-            "error" if overflows else "warning",
-            "covariances" if study.has("covariances") else "scales",
-            f"the Gaussians make {total:,} tile intersections, "
-            f"which need {total * BYTES_PER_INTERSECTION / 2**30:,.1f} GiB",
-            "prune or clamp the largest; splat-inspect --top tiles lists them",
-            cause=f"the largest are {named}",
-            effect="the total overflows 32 bits" if overflows else "the GPU may run out of memory",
-        ),
+    finding = Finding(
+        "too-many-intersections",
+        "error" if overflows else "warning",
+        "covariances" if study.has("covariances") else "scales",
+        f"the Gaussians make {total:,} tile intersections, "
+        f"which need {total * BYTES_PER_INTERSECTION / 2**30:,.1f} GiB",
+        "prune or clamp the largest; splat-inspect --top tiles lists them",
+        cause=f"the largest are {named}",
+        effect="the total overflows 32 bits" if overflows else "the GPU may run out of memory",
     )
+    most_tiles = most[0][1]
+    is_large = join(pack(2 * part.projection().tiles >= most_tiles) for part in study.parts())
+    yield for_gaussians(is_large, finding)
 
 
 @each_part
@@ -158,15 +162,13 @@ def check_agreement(study: Study) -> Iterator[Finding]:
     counted, masks = zip(*_counted_tiles(study))
     differs = join(masks)
     if np.count_nonzero(differs) > 10 + len(differs) // 20:
-        yield for_gaussians(
-            differs,
-            Finding(
-                "unlike-the-model",
-                "note",
-                "tiles_touched",
-                f"{{them}} touch other tiles than in the usual {study.scene.profile.name} rasterizer",
-                "if it is meant to be the usual one, suspect the build, such as its GLM's version",
-                cause=f"it counted {sum(counted):,} intersections, "
-                f"where the model has {totals(study).intersections:,}",
-            ),
+        finding = Finding(
+            "unlike-the-model",
+            "note",
+            "tiles_touched",
+            f"{{them}} touch other tiles than in the usual {study.scene.profile.name} rasterizer",
+            "if it is meant to be the usual one, suspect the build, such as its GLM's version",
+            cause=f"it counted {sum(counted):,} intersections, "
+            f"where the model has {totals(study).intersections:,}",
         )
+        yield for_gaussians(differs, finding)

@@ -10,15 +10,18 @@ from ...analysis.arrays import pieces
 from ...errors import Unavailable
 from ...failures.findings import Finding
 from ..findings import Mask, for_gaussians
-from ..scene import NEWEST_GSPLAT
+from ..roles import NEWEST_GSPLAT
 from ..study import Study
 from .prediction import blame
+
+ORDER = 70
 
 _FIELDS = {"row_opacities": "opacities", "row_colors": "colors", "row_depths": "depths"}
 _CALLER = "look at what changed it after the stage that made it"
 
 
 def _listed(study: Study) -> Mask:
+    """A mask of the rows that flatten_ids names."""
     listed = np.zeros(int(study.scene.numbers["rows"]), bool)
     for _, (ids,) in pieces(study.read, study.progress, study.array("flatten_ids")):
         listed[ids[(ids >= 0) & (ids < len(listed))]] = True
@@ -26,7 +29,7 @@ def _listed(study: Study) -> Mask:
 
 
 def _offenders(study: Study, role: str, listed: Mask | None) -> Mask:
-    """Of the rows that later stages read. The others are uninitialised."""
+    """The Gaussians with NaN or Inf in a row that is used. Other rows are uninitialised."""
     mask = np.zeros(study.scene.count, bool)
     for start in study.row_starts():
         rows = np.flatnonzero(~np.isfinite(study.rows(role, start)).all(axis=1))

@@ -10,6 +10,8 @@ from ..study import Study
 from .others import bad_rows, non_finite_others
 from .prediction import blame
 
+ORDER = 80
+
 _FIELDS = {
     "opac": "opacities",
     "mean": "means",

@@ -11,6 +11,8 @@ from ..findings import Mask, for_gaussians
 from ..study import Part, Study, Values
 from ..survey import Packed, each_gaussian, each_part, join, pack
 
+ORDER = 20
+
 _CHUNK = 1 << 15
 _QUATERNION_TOLERANCE = 0.01
 _ENOUGH_TO_TELL, _HUGE = 16, 100
@@ -72,7 +74,9 @@ def _negative_scales(part: Part) -> tuple[int, Packed]:
     scales = part.shaped("scales")
     negative = (scales < 0) & (scales > -np.inf)
     count = int(np.count_nonzero(negative))
-    return count, pack(np.asarray(negative.any(axis=1))) if count else (part.count, None)
+    if not count:
+        return 0, (part.count, None)
+    return count, pack(np.asarray(negative.any(axis=1)))
 
 
 def check_scales(study: Study) -> Iterator[Finding]:
@@ -144,7 +148,7 @@ def check_stored_values(study: Study) -> Iterator[Finding]:
     scene = study.scene
     if not _is_stored(study):
         return
-    # Of the values from 0 to 1, or above 0, that would have been stored by mistake.
+    # What activating a second time makes of opacities from 0 to 1, and of scales above 0.
     ranges = {"opacities": (0.5, 0.7311, "logits"), "scales": (1, np.inf, "logarithms")}
     for role, (low, high, wanted) in ranges.items():
         values = np.array([ends.get(role, 0) for ends in _stored_ranges(study)])

@@ -17,17 +17,19 @@ def for_building() -> dict[str, Any]:
     from torch.utils import cpp_extension
 
     release = [int(number) for number in re.findall(r"\d+", torch.__version__)[:2]]
+    flags = [
+        "-std=c++20" if release >= [2, 12] else "-std=c++17",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
+    ]
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        flags.append("-DPy_GIL_DISABLED")
+    flags += [f"-I{path}" for path in cpp_extension.include_paths()]
     return {
         "version": str(torch.__version__),
         "setuptools": [int(number) for number in setuptools.__version__.split(".")[:2]],
         "cuda_home": cpp_extension.CUDA_HOME,
         "architectures": _architectures(torch),
-        "compile_flags": [
-            "-std=c++20" if release >= [2, 12] else "-std=c++17",
-            f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
-            *["-DPy_GIL_DISABLED"] * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
-            *(f"-I{path}" for path in cpp_extension.include_paths()),
-        ],
+        "compile_flags": flags,
     }
 
 
@@ -50,7 +52,7 @@ def for_computing() -> dict[str, Any]:
 
         facts.update(version=str(torch.__version__), cuda=torch.version.cuda)
         facts["cxx11_abi"] = bool(torch._C._GLIBCXX_USE_CXX11_ABI)
-    except Exception as error:
+    except Exception as error:  # A broken torch can raise anything, and that is the answer.
         return {**facts, "import_error": _first_line(error)}
     try:
         facts["architectures"] = _architectures(torch)
@@ -60,7 +62,7 @@ def for_computing() -> dict[str, Any]:
         if (ones @ ones).sum().item() != 64:
             raise RuntimeError("a matrix product gave a wrong result")
         facts["computes_on"] = device
-    except Exception as error:
+    except Exception as error:  # So can one that does not suit the GPU.
         facts["compute_error"] = _first_line(error)
     return facts
 

@@ -27,11 +27,8 @@ def main() -> None:
         )
     for device in devices[: count.value]:
         opened = CFUNCTYPE(c_void_p, c_int, c_void_p, c_void_p)(get_display)
-        display, config, found = (
-            c_void_p(opened(_PLATFORM_DEVICE, device, None)),
-            c_void_p(),
-            c_int(),
-        )
+        display = c_void_p(opened(_PLATFORM_DEVICE, device, None))
+        config, found = c_void_p(), c_int()
         wanted = (c_int * 5)(_SURFACE_TYPE, _PBUFFER, _RENDERABLE_TYPE, _OPENGL, _NONE)
         if (
             egl.eglInitialize(display, None, None)

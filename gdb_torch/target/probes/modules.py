@@ -10,10 +10,11 @@ import importlib.util
 import json
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlparse
+
+from ...system import log
 
 
 def _spec(module: str) -> tuple[Any, Any]:
@@ -28,7 +29,8 @@ def _spec(module: str) -> tuple[Any, Any]:
 
 def find(module: str, script_folder: str) -> dict[str, Any]:
     """What a script in that folder would import."""
-    sys.path[:0] = [script_folder] if script_folder else []
+    if script_folder:
+        sys.path.insert(0, script_folder)
     package, spec = _spec(module)
     folders = list(package.submodule_search_locations or ()) if package else []
     return {"file": spec and spec.origin, "package": folders[0] if folders else None}
@@ -69,16 +71,18 @@ def inspect(module: str) -> dict[str, Any]:
     facts["copies"] = list(dict.fromkeys(map(os.path.realpath, places)))
     if not (facts["file"] or facts["package"]):
         return facts
-    with suppress(Exception):
+    with log.expected(Exception):  # A broken torch can raise anything, and has its own check.
         import torch  # noqa: F401
     try:
         importlib.import_module(module)
-    except Exception as error:
+    except Exception as error:  # Whatever the user's module raises is the answer.
         facts["import_error"] = f"{type(error).__name__}: {error}".splitlines()[0]
     own = facts["package"] or facts["file"]
-    on_disk = (
-        map(str, Path(own).rglob("*.so")) if os.path.isdir(own) else [own] * own.endswith(".so")
-    )
+    on_disk = []
+    if os.path.isdir(own):
+        on_disk = [str(path) for path in Path(own).rglob("*.so")]
+    elif own.endswith(".so"):
+        on_disk = [own]
     libraries = [path for path in _mapped() if path.startswith(os.path.realpath(own))]
     facts["libraries"] = libraries or sorted(on_disk)
     facts["others"] = [path for path in _mapped() if path not in libraries]

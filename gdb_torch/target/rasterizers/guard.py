@@ -15,7 +15,7 @@ import torch
 
 from ...formats.snapshot import Snapshot
 from ...splats import cameras, profiles
-from ...splats.scene import FINITE_NUMBERS
+from ...splats.roles import FINITE_NUMBERS
 from ...splats.scope import UNPLACED
 from ..bridge import Bridge
 from . import keywords, screening
@@ -27,6 +27,8 @@ from .tapping import Named, Taps
 
 @dataclass
 class Call:
+    """One watched call, which holds the program's own tensors."""
+
     number: int
     backward: bool
     profile: profiles.Profile
@@ -36,6 +38,7 @@ class Call:
     results: dict[str, Any] = field(default_factory=dict)
 
     def snapshot(self, bridge: Bridge) -> Snapshot:
+        """The call as descriptors, whose memory the bridge can then read."""
         if self.defaults is None:
             found = Snapshot(self.profile.name, self.named, True)
         else:
@@ -59,9 +62,10 @@ class Call:
 
 
 class Guard:
-    """`on_suspicion` takes the call, and what about it is in doubt, as a key of watching.DOUBTS.
+    """Wraps a rasterizer's entry points so that each call is screened.
 
-    The rasterizer is called outside `Notices.shielded`, and all else inside it.
+    `on_suspicion` takes a call and what is in doubt about it, as a key of watching.DOUBTS. The
+    rasterizer is called outside `Notices.shielded`, and all of our own code inside it.
     """
 
     def __init__(self, on_suspicion: Callable[[Call, str], None], notices: Notices) -> None:
@@ -72,8 +76,8 @@ class Guard:
             notices.say_once(f"{problem}; the watch goes on without it")
         self._lock = threading.Lock()
         self._pending: list[tuple[Call, screening.Screen, list[int]]] = []
-        self._passes = 0  # Of the autograd engine, that are under way.
-        self.counts = [0, 0]  # Forward, backward.
+        self._passes = 0  # How many passes of the autograd engine are under way.
+        self.counts = {False: 0, True: 0}  # The calls so far, by whether they were backward.
 
     def wrap(self, module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         guarded: Callable[..., Any]
@@ -125,9 +129,8 @@ class Guard:
 
     def _after_forward(self, call: Call, results: Any) -> None:
         named: dict[str, Any] = {}
-        for number, result in enumerate(
-            results if isinstance(results, (tuple, list)) else [results]
-        ):
+        outputs = results if isinstance(results, (tuple, list)) else [results]
+        for number, result in enumerate(outputs):
             if isinstance(result, torch.Tensor) and result.is_floating_point():
                 named[f"output_{number}" if named else "the_image"] = result
                 if call.profile.name == profiles.UNKNOWN:
@@ -239,7 +242,7 @@ class Guard:
             self._on_suspicion(call, "oddity")
 
     def _has_non_finite_input(self, call: Call) -> bool:
-        """After a hit. What has no known role may be scratch memory, or use Inf as a mark."""
+        """Look closely after a hit. An argument with no known role may be scratch memory."""
         bad = [name for name, value in call.named.items() if screening.has_non_finite(value)]
         for name in bad:
             if name.startswith(UNPLACED):
@@ -265,10 +268,12 @@ class Guard:
         screen = screening.for_non_finite([*call.results.values(), *more])
         with self._lock:
             self._pending.append((call, screen, _versions(call)))
-        if not (self._passes if call.backward else screen.is_on_device):
+        can_wait = self._passes > 0 if call.backward else screen.is_on_device
+        if not can_wait:
             self.flush()
 
     def flush(self) -> None:
+        """Wait for the screens that were deferred, and report the calls that fail them."""
         with self._lock:
             pending, self._pending = self._pending, []
         while pending:  # Each is freed before the wait for the next, while the device is busy.
@@ -291,7 +296,7 @@ def _is_capturing() -> bool:
 
 
 def _has_odd_camera(call: Call, notices: Notices) -> bool:
-    """By the tests of the camera's rules. A matrix of the wrong size is left to those of shapes."""
+    """Apply the camera rules' tests. A matrix of the wrong size is left to the shape rules."""
     matrices = {}
     for role, side in (("view", 4), ("projection", 4), ("intrinsics", 3)):
         tensors = (call.named.get(name) for name in call.profile.names.get(role, ()))

@@ -14,7 +14,7 @@ import torch
 from ...errors import Error
 from ...formats.snapshot import Snapshot
 from ...splats.profiles import Profile
-from ...splats.scene import GSPLAT_INCOMING
+from ...splats.roles import GSPLAT_INCOMING
 
 _UPPER_ENTRIES, _FULL_ENTRIES = [0, 1, 2, 4, 5, 8], [0, 1, 2, 1, 3, 4, 2, 4, 5]
 # What a snapshot from a stop has, under the names of the C++ side, beside the profile's keywords.
@@ -156,7 +156,7 @@ def _from_a_stop(named: dict[str, Any], profile: Profile) -> dict[str, Any]:
 def _for_signature(
     given: dict[str, Any], found: Snapshot, function: Callable[..., Any]
 ) -> dict[str, Any]:
-    """Without what this release does not take, provided that the call made no use of it."""
+    """Drop the arguments that this release lacks. Raises Error if the call made use of one."""
     parameters = inspect.signature(function).parameters
     given = {"quats": None, "scales": None, "colors": None, **given}
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):

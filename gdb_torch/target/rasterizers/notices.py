@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from typing import Any, Callable, TypeVar
+
+from ...errors import Error
+from ...system import log
 
 T = TypeVar("T")
 
@@ -26,11 +28,24 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
+def log_failure(error: Exception) -> None:
+    """Log what a step of the watch raised. Only a fault of our own counts as unexpected.
+
+    The disk may be full, NumPy may be missing, and a device that has faulted refuses everything.
+    """
+    is_device_error = isinstance(error, RuntimeError) and "CUDA" in str(error)
+    if is_device_error or isinstance(error, (Error, OSError, ImportError)):
+        log.logger.debug("went on after %r", error, stacklevel=2)
+    else:
+        log.unexpected(error)
+
+
 def say(text: str) -> None:
-    """One line on standard error. Not a warning, which the program may have made an exception."""
-    with suppress(OSError, ValueError):  # The stream may be closed, or its disk full.
-        if sys.stderr:
-            print(f"gdb-torch: {text}", file=sys.stderr)
+    """Print a line on standard error. A warning would not do: the program may make those raise."""
+    line = f"gdb-torch: {text}"
+    if sys.stderr:
+        with log.expected(OSError, ValueError):  # Its disk may be full, or the stream closed.
+            print(line, file=sys.stderr)
 
 
 class Notices:
@@ -38,7 +53,7 @@ class Notices:
         self._topics: set[object] = set()
 
     def say_once(self, text: str, topic: object = None) -> None:
-        """Once for each topic, which is the text itself unless another is given."""
+        """Say it once for each topic, which is the text itself unless another is given."""
         topic = topic or text
         if topic not in self._topics:
             self._topics.add(topic)
@@ -51,6 +66,7 @@ class Notices:
         except BadCall:
             raise
         except Exception as error:
+            log_failure(error)
             self.say_once(
                 f"the watch skipped a check, and the program goes on: "
                 f"{type(error).__name__}: {first_line(error)}",

@@ -13,7 +13,7 @@ Function = Callable[..., Any]
 
 _EXTENSIONS = ("rasterize_gaussians", "rasterize_gaussians_backward")
 _GSPLAT = "gsplat.rendering"
-ENGINE = "_engine_run_backward"  # In torch.autograd, of newer releases.
+ENGINE = "_engine_run_backward"  # Newer releases of torch.autograd have this function.
 
 
 class Patcher:
@@ -55,13 +55,17 @@ class Patcher:
         return bool(pairs)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        """As the other finders answer, but with a loader that patches what it has loaded."""
+        """Ask the other finders, and make the loader that they give patch what it loads."""
         if self._is_finding or not (name == _GSPLAT or name.endswith("_C") or "raster" in name):
             return None
         self._is_finding = True
         try:
-            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
-            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+            spec = None
+            for finder in sys.meta_path:
+                if hasattr(finder, "find_spec"):
+                    spec = finder.find_spec(name, path, target)
+                    if spec:
+                        break
         finally:
             self._is_finding = False
         kinds = (importlib.machinery.ExtensionFileLoader, importlib.machinery.SourceFileLoader)
@@ -79,8 +83,10 @@ class Patcher:
 
 
 def _replace(by_id: dict[int, Function]) -> None:
-    """In every module, since `from x import f` has made copies."""
-    for module in list(sys.modules.values()) if by_id else ():
+    """Swap functions, given by their ids, in every module: `from x import f` makes copies."""
+    if not by_id:
+        return
+    for module in list(sys.modules.values()):
         members = vars(module) if type(module) is ModuleType else {}
         if not by_id.keys().isdisjoint(map(id, list(members.values()))):
             members.update({n: by_id[id(v)] for n, v in list(members.items()) if id(v) in by_id})

@@ -29,7 +29,7 @@ _MOST_KEPT = 256
 
 
 class Recogniser:
-    """Of one entry point. It remembers its answers, since the device may be waiting for them."""
+    """Names one entry point's arguments. It keeps its answers, since the device waits for them."""
 
     def __init__(
         self, known: dict[str, profiles.Profile], module: str, name: str, forward: Any = None
@@ -68,11 +68,12 @@ class Recogniser:
         return label, False
 
     def excuse(self, named: dict[str, Any]) -> None:
+        """Stop treating arguments of this form as odd."""
         self._excused.add(_form(named))
 
 
 def _count_outputs(function: Any) -> int | None:
-    """From the signature that pybind11 writes. Some forks differ from their origin only in this."""
+    """The number of results in pybind11's signature. Some forks differ only in this."""
     text = function.__doc__ if isinstance(function, BuiltinFunctionType) else None
     found = re.search(r"\) -> [Tt]uple\[([^][]*)\]$", (text or "").strip())
     return found.group(1).count(",") + 1 if found else None
@@ -85,7 +86,7 @@ def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
 
 
 def _outline(argument: Any) -> Any:
-    """All that its name and the test of its shape depend on."""
+    """Everything about an argument that its name and the test of its shape depend on."""
     if isinstance(argument, torch.Tensor):
         return argument.shape, argument.dtype, argument.get_device()
     return argument if type(argument) is int else type(argument)
@@ -100,7 +101,7 @@ def _form(named: dict[str, Any]) -> Any:
 
 
 def _is_misshapen(named: dict[str, Any], profile: profiles.Profile) -> bool:
-    """From devices, dtypes and shapes alone."""
+    """Whether the devices, dtypes or shapes are wrong. No value is read."""
     present = {
         n: t for n, t in named.items() if isinstance(t, torch.Tensor) and t.numel() and t.dim()
     }

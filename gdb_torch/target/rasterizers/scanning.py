@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from contextlib import suppress
 from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 
 import torch
 
-SPANS = 16  # In one launch.
+from ...system import log
+
+SPANS = 16  # The most tensors that one launch scans.
 _CLEAR = bytes(SPANS)
 _THREADS, _BLOCKS = 256, 1024
 _PORTABLE_AND_MAPPED, _NO_TIMING = 3, 2
@@ -22,7 +23,7 @@ _IS_POSSIBLE = bool(torch.version.cuda) and hasattr(torch._C, "_cuda_getCurrentR
 
 
 class Refused(Exception):
-    """By the driver. torch's operators then do the work, and report any fault of the device."""
+    """The driver refused. torch's operators then do the work, and report any device fault."""
 
 
 def _check(status: int) -> None:
@@ -103,6 +104,6 @@ def current_device() -> Device | None:
         if driver.cuCtxGetDevice(byref(current)) or current.value != index:
             return None  # This thread has not used it yet.
         _devices[index] = None
-        with suppress(Refused):
+        with log.expected(Refused):
             _devices[index] = Device(driver, index)
     return _devices[index]

@@ -28,7 +28,7 @@ def has_non_finite(value: Any) -> bool:
 
 
 class Screen:
-    """A look that is under way, by a kernel of ours, by torch's operators, or by both."""
+    """A test that is under way, by a kernel of ours, by torch's operators, or by both."""
 
     def __init__(self, measure: Callable[[list[Any]], Any]) -> None:
         self._measure = measure  # Gives numbers that are finite only if all is well.
@@ -39,11 +39,15 @@ class Screen:
     def start(
         self, scan: Callable[[], scanning.Scan], scanned: list[Any], rest: list[Any]
     ) -> Screen:
-        try:
-            self._scan, self._scanned = scan() if scanned else None, scanned
-        except scanning.Refused:
-            rest = rest + scanned
-        if rest and (rest := floats(rest)):
+        """Start `scan` for the tensors in `scanned`, and torch's operators for the rest."""
+        if scanned:
+            try:
+                self._scan, self._scanned = scan(), scanned
+            except scanning.Refused:
+                rest = rest + scanned
+        if rest:
+            rest = floats(rest)
+        if rest:
             self._measured = self._measure([tensor.detach() for tensor in rest])
         return self
 
@@ -82,7 +86,7 @@ def for_non_finite(values: Iterable[Any]) -> Screen:
 
 
 def for_indefinite(covariances: Any) -> Screen | None:
-    """The same for packed covariances, if there are any."""
+    """Starts to look for packed covariances that are not positive definite, if there are any."""
     size = covariances.numel() if isinstance(covariances, torch.Tensor) else 0
     if not size or size % 6 or not floats([covariances]):
         return None

@@ -7,18 +7,20 @@ from typing import Any, Callable, Dict
 
 import torch
 
-from ...splats.scene import GSPLAT_INCOMING
+from ...splats.roles import GSPLAT_DIFFERENTIABLE, GSPLAT_INCOMING
 
 Named = Dict[str, Any]
-
-_INPUTS = ("means", "quats", "scales", "opacities", "colors", "covars")
 
 
 class Taps:
     """`on_backward` takes the gradients that came into the call, and those that it gave."""
 
     def __init__(self, given: Named, on_backward: Callable[[Named, Named], None]) -> None:
-        names = [name for name in _INPUTS if getattr(given.get(name), "requires_grad", False)]
+        names = [
+            name
+            for name in GSPLAT_DIFFERENTIABLE
+            if getattr(given.get(name), "requires_grad", False)
+        ]
         incoming: Named = {}
 
         def passed(gradients: tuple[Any, ...]) -> None:
@@ -32,7 +34,10 @@ class Taps:
             self.inputs = dict(zip(names, _Tap.apply(passed, *[given[name] for name in names])))
 
     def add_outputs(self, results: tuple[Any, ...]) -> None:
-        for name, tensor in zip(GSPLAT_INCOMING, results) if self.inputs else ():
+        """Record the gradients that come into the call's image and alphas."""
+        if not self.inputs:
+            return
+        for name, tensor in zip(GSPLAT_INCOMING, results):
             if tensor.requires_grad:
                 tensor.register_hook(partial(self._incoming.__setitem__, name))
 

@@ -7,13 +7,12 @@ import json
 import multiprocessing
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
 from ...errors import Error
-from ...system import paths, ranks
-from .notices import BadCall, Notices, first_line, say
+from ...system import log, paths, ranks
+from .notices import BadCall, Notices, first_line, log_failure, say
 from .patching import Patcher
 
 if TYPE_CHECKING:
@@ -83,7 +82,8 @@ class watch:
         try:
             found = call.snapshot(bridge)
             result = self._diagnose(found, bridge.read)
-        except Exception as error:  # NumPy may be missing; after a fault the device gives nothing.
+        except Exception as error:
+            log_failure(error)
             notes.append(f"it could not be diagnosed here: {first_line(error)}")
         if result is None and doubt in _NEED_PROOF:
             self._notices.say_once(f"{title} is unusual, but {notes[0]}", topic=doubt)
@@ -100,7 +100,7 @@ class watch:
             notes.append(f"again: gdb-torch inspect {file}, or gdb-torch replay{module} {file}")
         report, text = _describe(result, file) if result else (None, "")
         message = f"{title} {DOUBTS[doubt]}"
-        whole = "\n\n".join(filter(None, [message, text, "\n".join(notes)]))
+        whole = "\n\n".join(part for part in (message, text, "\n".join(notes)) if part)
         self._alarm(BadCall(whole, call.number, call.backward, file, report), message, notes)
 
     def _alarm(self, error: BadCall, message: str, notes: list[str]) -> None:
@@ -115,9 +115,11 @@ class watch:
     def _save(self, found: Snapshot, read: Reader, name: str, notes: list[str]) -> str | None:
         from ...formats import snapshot
 
-        with suppress(Error):  # A rank that is no number only goes unmentioned.
-            if rank := ranks.current():
-                name = f"rank-{rank.number}-{name}"
+        rank = None
+        with log.expected(Error):  # If the rank is not a number, the file's name goes without it.
+            rank = ranks.current()
+        if rank:
+            name = f"rank-{rank.number}-{name}"
         file = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -125,9 +127,10 @@ class watch:
             with paths.replacing(file) as draft:
                 snapshot.write(draft, found, read)
         except Exception as error:  # Whatever it is, the bad call must still be reported.
+            log_failure(error)
             notes.append(f"it could not be saved: {first_line(error)}")
             if file:
-                with suppress(OSError):
+                with log.expected(OSError):
                     file.unlink()
             return None
         return str(file)
@@ -163,9 +166,11 @@ def _claim(wanted: Path) -> Path:
 
 
 class _UnderDebugger(watch):
+    """The watch of `run --watch`, which stops in the debugger instead of raising."""
+
     def __init__(self, wanted: dict[str, str]) -> None:
         super().__init__(wanted["snapshots"])
-        self._news = wanted["folder"]
+        self._session_folder = wanted["folder"]
 
     def _alarm(self, error: BadCall, message: str, notes: list[str]) -> None:
         from .. import debugging
@@ -178,13 +183,13 @@ class _UnderDebugger(watch):
             "snapshot": error.snapshot,
             "report": error.report,
         }
-        file = Path(self._news, f"hit-{os.getpid()}.json")
+        file = Path(self._session_folder, f"hit-{os.getpid()}.json")
         try:
             file.write_text(json.dumps(hit))
         except OSError:  # The debugger cannot be told, so the program reports it.
             raise error from None
         debugging.breakpoint()
-        with suppress(OSError):
+        with log.expected(OSError):
             file.unlink()
 
     def finish(self) -> None:
@@ -200,6 +205,7 @@ class _UnderDebugger(watch):
 
 
 def start_under_debugger(wanted: str) -> None:
-    watcher = _UnderDebugger(json.loads(wanted)).__enter__()
-    assert isinstance(watcher, _UnderDebugger)
+    """Watch until the program exits. `wanted` is the JSON that the launcher put in its variable."""
+    watcher = _UnderDebugger(json.loads(wanted))
+    watcher.__enter__()
     atexit.register(watcher.finish)

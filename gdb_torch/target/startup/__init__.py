@@ -1,1 +1,1 @@
-"""The folder that the program may get on its PYTHONPATH, for its sitecustomize.py alone."""
+"""The folder that the launcher puts on the program's PYTHONPATH, for its sitecustomize.py."""

@@ -1,13 +1,14 @@
 """Starts `run --watch`, and gives the program's Python children their own debuggers.
 
-It runs in the user's interpreter, where gdb-torch may not be installed.
+It runs at the start of the user's interpreter, where gdb-torch may not be installed, so it imports
+nothing of the package unless the watch is wanted.
 """
 
 import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_VARIABLES = ("GDB_TORCH_SESSION", "GDB_TORCH_STARTUP", "GDB_TORCH_WATCH")  # See plan.py.
+_VARIABLES = ("GDB_TORCH_SESSION", "GDB_TORCH_STARTUP", "GDB_TORCH_WATCH")  # The launcher's.
 _OWN = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 _SHARED = _OWN.get("GDB_TORCH_SESSION", "")
 _HELPERS = ("pip", "compileall", "venv", "setup.py", "ninja", "cmake", "tensorboard", "wandb")
@@ -19,7 +20,7 @@ def _tracer() -> int:
 
 
 def _allow_tracing(pid: int) -> None:
-    """Yama would let only ancestors do so."""
+    """Let that process trace this one, where Yama would let only an ancestor do so."""
     if os.path.exists("/proc/sys/kernel/yama"):
         import ctypes
 
@@ -35,7 +36,7 @@ def _may_use_torch(arguments: "list[str]") -> bool:
 
 
 def _command(role: str) -> "list[str]":
-    """Empty if the role is not wanted, or the program has ended."""
+    """The session's command for that role. It is empty if there is none, or the session ended."""
     try:
         with open(os.path.join(_SHARED, role), "rb") as file:
             return os.fsdecode(file.read()).split("\0")
@@ -64,8 +65,8 @@ def _attach(role: str, *arguments: str) -> None:
         _allow_tracing(_tracer())
 
 
-def _hide() -> None:
-    """The program sees its own environment, and its children still get ours."""
+def _hide_our_variables() -> None:
+    """Give the program its own environment back, while its children still get our variables."""
     import functools
     import subprocess
 
@@ -89,7 +90,10 @@ def _hide() -> None:
 
 
 def _leading_here(search: "str | None") -> "dict[str, str]":
-    """An empty entry would mean the current folder, so an empty path is written as ours twice."""
+    """The variables that make a child run this file, given the child's own PYTHONPATH.
+
+    An empty entry would mean the current folder, so an empty path is written as ours twice.
+    """
     return {**_OWN, "PYTHONPATH": _HERE if search is None else f"{_HERE}:{search or _HERE}"}
 
 
@@ -113,7 +117,7 @@ def _start() -> None:
             import multiprocessing.util
 
             multiprocessing.util.register_after_fork(sys, lambda _: _attach("fork"))
-    _hide()
+    _hide_our_variables()
     if "GDB_TORCH_WATCH" in _OWN:
         _load_package()
         watching = __import__("gdb_torch.target.rasterizers.watching", fromlist=["_"])

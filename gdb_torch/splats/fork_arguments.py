@@ -14,9 +14,9 @@ _WHOLE_SH = (1, 4, 9, 16, 25)  # Coefficients for each degree.
 
 
 def place(arguments: Sequence[Variable]) -> dict[str, int]:
-    """The index of each argument that can be told, under Inria's name for it.
+    """The index of each argument that can be recognised, under Inria's name for it.
 
-    It is empty unless the camera and the means are among them.
+    The result is empty unless the camera and the means are among them.
     """
     return _Placer(arguments).place()
 
@@ -60,7 +60,7 @@ class _Placer:
         return [n for n in among if self._shapes[n] in wanted and "float" in self._dtype(n)]
 
     def _take(self, name: str, candidates: Iterable[int]) -> None:
-        """Gives the name to the first of them that has none."""
+        """Give the name to the first candidate that has no name yet."""
         for index in candidates:
             if index not in self._places.values():
                 self._places[name] = index
