@@ -38,7 +38,9 @@ def paired(
 
 
 def peak_megabytes(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
+    status = Path(f"/proc/{pid}/status").read_text()
+    kilobytes = int(status.partition("VmHWM:")[2].split()[0])
+    return kilobytes // 1024
 
 
 def at_breakpoint(

@@ -45,7 +45,8 @@ def measure(device: str, scale: int) -> None:
 
     gdb.execute("sharedlibrary libtorch_python", to_string=True)
     call = "print ((char*(*)(void*))'torch::gdb::tensor_repr(at::Tensor const&)')(&{})"
-    for name in ("opacity", "colors") if device == "cpu" else ():
+    small_tensors = ["opacity", "colors"] if device == "cpu" else []
+    for name in small_tensors:
         ours = command(f"torch-tensor-repr {name}")
         shape = list(operands.resolve(name).elements().shape)
         paired(f"torch-tensor-repr, {shape}", command(call.format(name)), ours, 30)

@@ -37,7 +37,8 @@ def describe(name: str, parser: argparse.ArgumentParser) -> str:
     for action in parser._actions[1:]:
         value = action.metavar or "|".join(action.choices or ())
         usage = f"{', '.join(action.option_strings)} {value}".strip().replace("|", "\\|")
-        rows += [f"| `{usage}` | {action.help or ''} |"] * (action.help != argparse.SUPPRESS)
+        if action.help != argparse.SUPPRESS:
+            rows.append(f"| `{usage}` | {action.help or ''} |")
     text = f"### `gdb-torch {name}`\n\n```\n{(parser.description or '').strip()}\n```\n"
     return "\n".join([text, "| Argument | Meaning |", "|---|---|", *rows, ""])
 

@@ -14,9 +14,9 @@ __all__ = ["BuildExtension", "load"]
 
 
 def __getattr__(name: str) -> Any:
-    """They import torch, which the compiler wrappers in this package must not wait for."""
+    """Import them late, because they import torch and the compiler wrappers must start quickly."""
     if name not in __all__:
         raise AttributeError(name)
-    from . import authors
+    from . import drop_ins
 
-    return getattr(authors, name)
+    return getattr(drop_ins, name)

@@ -37,13 +37,13 @@ _NVCC_LTO = ("-dlto", "--dlink-time-opt", "-lto", "--lto", "-gen-opt-lto", "--ge
 class Options:
     mode: str = FULL
     only: list[str] = field(default_factory=list)  # If given, other CUDA files get line info.
-    architectures: list[str] = field(default_factory=list)  # Such as "90". None: the project's.
+    architectures: list[str] = field(default_factory=list)  # Such as "90", or the project's own.
 
     def is_chosen(self, source: str) -> bool:
-        return not self.only or any(names(pattern, source) for pattern in self.only)
+        return not self.only or any(names_file(pattern, source) for pattern in self.only)
 
 
-def names(pattern: str, source: str) -> bool:
+def names_file(pattern: str, source: str) -> bool:
     """Whether `pattern` is the path `source`, or its last components."""
     return f"/{os.path.abspath(source)}".endswith("/" + os.path.normpath(pattern).lstrip("/"))
 
@@ -56,7 +56,7 @@ def source_of(arguments: list[str]) -> str | None:
 
 
 def _forgotten_headers(arguments: list[str]) -> list[str]:
-    """They are C++, so a command that compiles any C gets none."""
+    """The options that include them. They are C++, so a command that compiles C gets none."""
     has_c = any(word.endswith(".c") and word[0] != "-" for word in arguments)
     is_told_c = "-xc" in arguments or ("-x", "c") in zip(arguments, arguments[1:])
     if source_of(arguments) is None or has_c or is_told_c:
@@ -69,25 +69,30 @@ def links_torch(arguments: list[str]) -> bool:
     return "-c" not in arguments and any(needs_torch)
 
 
-def _without_harm(arguments: list[str], keep_optimiser: bool) -> list[str]:
+def _without_harmful_flags(arguments: list[str], keep_optimiser: bool) -> list[str]:
+    """Drop the flags that strip or hide debug info and, unless it is kept, the optimiser's."""
     kept: list[str] = []
     for word in arguments:
         if word.startswith("-Wl,"):
             word = ",".join(part for part in word.split(",") if not _STRIPPING.match(part))
-        if kept[-1:] == ["-Xlinker"] and _STRIPPING.match(word):
-            kept.pop()
-        elif kept[-1:] == ["-Xlinker"] or not (
-            word == "-Wl" or _HIDING.match(word) or (_OPTIMISING.match(word) and not keep_optimiser)
-        ):
+        if kept[-1:] == ["-Xlinker"]:
+            if _STRIPPING.match(word):
+                kept.pop()
+            else:
+                kept.append(word)
+            continue
+        optimises = _OPTIMISING.match(word) and not keep_optimiser
+        if not (word == "-Wl" or _HIDING.match(word) or optimises):
             kept.append(word)
     return kept
 
 
 def for_host(arguments: list[str], options: Options) -> list[str]:
+    """The host compiler's arguments for a debug build."""
     source = source_of(arguments)
     if source is None and "-o" not in arguments:  # A question, such as --version.
         return arguments
-    rewritten = [*_without_harm(arguments, options.mode == LINES), "-g"]
+    rewritten = [*_without_harmful_flags(arguments, options.mode == LINES), "-g"]
     if options.mode == FULL:
         rewritten.append("-O0")
     return rewritten + _forgotten_headers(arguments)
@@ -142,14 +147,16 @@ def for_nvcc(
                 continue
             value = value.replace("lto_", "sm_")
         elif name == "-Xcompiler":
-            value = ",".join(_without_harm(re.split(r"[, ]+", value), options.mode == LINES))
+            host_flags = re.split(r"[, ]+", value)
+            value = ",".join(_without_harmful_flags(host_flags, options.mode == LINES))
         elif name in ("-Xptxas", "-Xcicc") and device_debug:
             value = re.sub(r"(-O ?|--opt-level[= ])\d,?", "", value).strip(", ")
         elif name == "-ccbin":
             value = real_compilers.get(value, value)
         elif name == "-dopt" or (name == "-O" and options.mode == FULL):
             continue
-        rewritten += [name, value] if value else []
+        if value:
+            rewritten += [name, value]
     codes = [
         _code_for(gpu, supported or [], suffixes.get(gpu, "")) for gpu in options.architectures
     ]

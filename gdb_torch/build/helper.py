@@ -13,7 +13,7 @@ from ..system import paths
 
 
 def recipe(compiler: list[str], torch: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """How to compile it, and where to. `torch` is from gdb_torch.target.describe."""
+    """The command that compiles it, and its object file. `torch` is from probes/describe.py."""
     csrc = paths.bundled("csrc")
     command = [
         *compiler,

@@ -18,6 +18,7 @@ _ERROR = re.compile(r"\berror *:|\bfatal +:|undefined reference|ld: ")  # nvcc p
 def run(
     command: Sequence[str], cwd: str | Path | None, environment: dict[str, str], log: Path
 ) -> None:
+    """Run the command with its output in `log`. Raises CalledProcessError if it fails."""
     with open(log, "w") as record:
         process = subprocess.Popen(
             command,

@@ -14,13 +14,12 @@ import shlex
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ..errors import Error
-from ..system import paths
+from ..system import log, paths
 from . import helper
 from .flags import Options
 
@@ -51,7 +50,7 @@ def prepare(options: Options, torch: dict[str, Any], with_helper: bool = True) -
     if "nvcc" in tools:
         # Old releases of torch find nvcc only under CUDA_HOME, so the folder mirrors the toolkit.
         for entry in (*home.iterdir(), *(home / "bin").iterdir()):
-            with suppress(FileExistsError):
+            with log.expected(FileExistsError):  # A wrapper, or an earlier build, has the name.
                 (folder / entry.relative_to(home)).symlink_to(entry)
         nvcc = f"{folder}/bin/nvcc"
         variables.update(CUDA_HOME=str(folder), PYTORCH_NVCC=nvcc, CUDACXX=nvcc)
@@ -61,13 +60,13 @@ def prepare(options: Options, torch: dict[str, Any], with_helper: bool = True) -
 
 
 def _architectures_of(nvcc: list[str]) -> list[str]:
-    """Those that it builds for, such as "90". An nvcc that is too old to list them gives none."""
+    """The architectures that nvcc builds for, such as "90". An old nvcc cannot list them."""
     listed = subprocess.run([*nvcc, "--list-gpu-code"], capture_output=True, text=True)
     return re.findall(r"^sm_(\d+)$", listed.stdout, re.MULTILINE)
 
 
 def _compile_helper(recipe: dict[str, Any]) -> None:
-    with suppress(Error, OSError):  # The link step tries again, and reports it.
+    with log.expected(Error, OSError):  # The link step tries again, and reports it.
         helper.compiled(recipe)
 
 

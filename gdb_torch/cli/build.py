@@ -75,8 +75,12 @@ def execute(options: argparse.Namespace) -> int:
         wheels.install(wheel, install)
         is_found = [_check_import(python, scratch / "unpacked", library) for library in libraries]
     print('==> Debug it with "gdb-torch run", or with plain gdb after "gdb-torch init"')
-    source = ["--no-build-isolation", *["-e"] * previous["editable"], str(project)]
-    back = [previous["requirement"]] if previous["requirement"] else source
+    if previous["requirement"]:
+        back = [previous["requirement"]]
+    elif previous["editable"]:
+        back = ["--no-build-isolation", "-e", str(project)]
+    else:
+        back = ["--no-build-isolation", str(project)]
     print(f"==> To go back to the release build: {shlex.join([*install, *back])}")
     return 0 if all(is_found) else 1
 
@@ -89,7 +93,7 @@ def _check_request(project: Path, options: argparse.Namespace) -> None:
     sources = [str(path) for path in project.rglob("*.cu")] if options.only else []
     options.only = [os.path.abspath(n) if os.path.isfile(n) else n for n in options.only]
     for name in options.only:
-        if not any(flags.names(name, source) for source in sources):
+        if not any(flags.names_file(name, source) for source in sources):
             known = ", ".join(sorted({os.path.basename(source) for source in sources})) or "none"
             raise Error(f"--only {name} names no CUDA file of {project}; they are: {known}")
 
@@ -148,8 +152,9 @@ def _put_in_place(project: Path, unpacked: Path, libraries: list[str]) -> int:
             os.link(target, release)
         paths.write_atomically(target, (unpacked / library).read_bytes(), mode=0o755)
         print(f"==> Wrote {target}")
-        undo.append(
-            shlex.join(map(str, ["mv", release, target] if release.exists() else ["rm", target]))
-        )
+        if release.exists():
+            undo.append(shlex.join(["mv", str(release), str(target)]))
+        else:
+            undo.append(shlex.join(["rm", str(target)]))
     print(f"==> To go back: {' && '.join(undo)}")
     return 0

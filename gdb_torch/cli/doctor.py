@@ -43,24 +43,24 @@ def execute(options: argparse.Namespace) -> int:
             if here.get(name) != there.get(name)
         }
     print(json.dumps(report) if options.json else _text(report, options.compare))
-    return int(any(finding["severity"] == "error" for finding in report["findings"]))
+    return 1 if any(finding["severity"] == "error" for finding in report["findings"]) else 0
 
 
 def _saved(path: str) -> dict[str, Any] | None:
     """A saved report, or None if the path is a program."""
+    problem = f'{path} is neither a Python nor the output of "gdb-torch doctor --json"'
     try:
         with open(path, "rb") as file:
             if file.read(2) in (b"\x7fE", b"#!"):
                 return None
             file.seek(0)
-            report: dict[str, Any] = json.load(file)
-        report["facts"] = dict(report["facts"].items())
+            report = json.load(file)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise Error(
-            f'{path} is neither a Python nor the output of "gdb-torch doctor --json"'
-        ) from None
+    except (ValueError, RecursionError):
+        raise Error(problem) from None
+    if not (isinstance(report, dict) and isinstance(report.get("facts"), dict)):
+        raise Error(problem)
     return report
 
 

@@ -13,11 +13,10 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from contextlib import suppress
 from pathlib import Path
 
 from ..errors import Error
-from ..system import debuggers, paths, pythons
+from ..system import debuggers, log, paths, pythons
 from . import vscode
 
 _BEGIN = "# >>> gdb-torch >>>"
@@ -72,7 +71,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _python_with_torch(options: argparse.Namespace) -> str | None:
-    """None if none was named and none is found: torch may be installed later."""
+    """The Python with torch, or None if none is named or found: torch may be installed later."""
     try:
         return pythons.choose(options)
     except Error:
@@ -91,6 +90,7 @@ def _packages_beside_torch(options: argparse.Namespace) -> list[str]:
 
 
 def block(more_folders: list[str]) -> str:
+    """The marked lines for an init file, which load gdb-torch and trust these folders too."""
     folders = [sysconfig.get_path("platlib"), *more_folders]
     trusted = list(dict.fromkeys(os.path.realpath(folder) for folder in folders))
     for folder in trusted:
@@ -110,10 +110,11 @@ def block(more_folders: list[str]) -> str:
 def init_file(debugger: str | None, name: str) -> Path:
     """The one user init file that this debugger reads, which need not exist yet."""
     if debugger:
-        with suppress(OSError, subprocess.TimeoutExpired):
+        usage = b""
+        with log.expected(OSError, subprocess.TimeoutExpired):
             usage = subprocess.run([debugger, "--help"], capture_output=True, timeout=60).stdout
-            if named := re.search(rb"user-specific init file: (.+)", usage):
-                return Path(os.fsdecode(named.group(1)))
+        if named := re.search(rb"user-specific init file: (.+)", usage):
+            return Path(os.fsdecode(named.group(1)))
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "gdb" / name
     return config if config.exists() else Path.home() / f".{name}"
 

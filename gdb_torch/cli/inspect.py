@@ -12,7 +12,6 @@ import json
 import os
 import sys
 import time
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -53,21 +52,26 @@ def execute(options: argparse.Namespace) -> int:
         if sys.stderr.isatty() and time.monotonic() - started > _QUIET_SECONDS:
             print(f"\r{text}\033[K", end="", file=sys.stderr, flush=True)
 
-    given = {flag: getattr(options, flag[2:]) for flag, *_ in (*QUERIES, ("--profile",))}
+    flags = [flag for flag, _, _ in QUERIES]
+    given = {flag: getattr(options, flag[2:]) for flag in (*flags, "--profile")}
     asked = {flag: value for flag, value in given.items() if value is not None}
     serve = partial(service.serve, None, progress, subject=options.file, options=asked)
-    with ExitStack() as stack:
-        stack.callback(progress, "")
+    try:
         answer = _answer(options, serve)
+    finally:
+        progress("")  # This clears the line.
     print(answer.get("picture", ""), end="")
     print(json.dumps(answer["json"], allow_nan=False) if options.json else answer["text"])
-    return int(any(each["severity"] == "error" for each in answer["json"].get("findings", ())))
+    findings = answer["json"].get("findings", ())
+    return 1 if any(finding["severity"] == "error" for finding in findings) else 0
 
 
 def _answer(options: argparse.Namespace, serve: Any) -> dict[str, Any]:
     if options.show is not None:
-        is_watched = sys.stdout.isatty() and not options.json
-        file = options.show or ("" if is_watched else str(paths.unused("splats.png")))
+        can_draw_here = sys.stdout.isatty() and not options.json
+        file = options.show
+        if not file and not can_draw_here:
+            file = str(paths.unused("splats.png"))
         return terminal.show(partial(serve, job="show"), file, options.force)
     if options.save:
         if not options.save.lower().endswith(".ply"):
@@ -75,11 +79,6 @@ def _answer(options: argparse.Namespace, serve: Any) -> dict[str, Any]:
         with paths.saving(options.save, options.force) as draft:
             found = serve(job="save", draft=str(draft), is_ply=True)
         text = escape_controls(f"wrote {options.save}: {found['what']}")
-        return {
-            "json": {
-                "file": os.path.abspath(os.path.expanduser(options.save)),
-                "count": found["count"],
-            },
-            "text": text,
-        }
+        file = os.path.abspath(os.path.expanduser(options.save))
+        return {"json": {"file": file, "count": found["count"]}, "text": text}
     return dict(serve(job="inspect", colour=terminal.has_colour()))

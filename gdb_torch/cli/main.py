@@ -59,7 +59,7 @@ def parser(subcommands: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def _fill_standard_streams() -> None:
-    """A debugger that starts with one closed mistakes its own pipes for it."""
+    """Open /dev/null for each closed standard stream, or a debugger takes its own pipe for one."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -87,3 +87,8 @@ def main() -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        from ..system import log  # Importing logging would slow every start.
+
+        log.unexpected(error)
+        raise

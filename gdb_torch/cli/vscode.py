@@ -57,23 +57,33 @@ def _parse(text: str) -> Any:
 
 
 def _end_of_opening(text: str) -> tuple[int, bool]:
-    """Just inside the list of configurations if there is one, or else inside the whole object."""
+    """Where to insert a configuration, and whether that is inside an existing list of them.
+
+    With no such list, it is just inside the outermost object.
+    """
     depth, key, first = 0, "", 0
     for token in _TOKEN.finditer(text):
         word = token.group()
         if word == "[" and depth == 1 and key == '"configurations"':
             return token.end(), True
-        first = first or (token.end() if word == "{" else 0)
-        depth += (word in ("[", "{")) - (word in ("]", "}"))
-        key = key if word.startswith("/") else word
+        if word == "{" and not first:
+            first = token.end()
+        if word in ("[", "{"):
+            depth += 1
+        elif word in ("]", "}"):
+            depth -= 1
+        if not word.startswith("/"):  # A comment may stand between a key and its value.
+            key = word
     return first, False
 
 
 def _strings_of_configurations(text: str) -> Iterator[list[re.Match[str]]]:
     """For each object in the list of configurations: its keys and string values, in order."""
     at, has_list = _end_of_opening(text)
+    if not has_list:
+        return
     depth, strings = 0, []
-    for token in _TOKEN.finditer(text, at) if has_list else ():
+    for token in _TOKEN.finditer(text, at):
         word = token.group()
         if word.startswith('"'):
             strings.append(token)
