@@ -10,7 +10,7 @@ class Unavailable(Error):
 
 
 class FileError(Error):
-    """The system refused a read or a write. Whoever knows the file can say more."""
+    """The system refused a read or a write. A caller that knows the file's name can say more."""
 
     def __init__(self, strerror: str) -> None:
         super().__init__(f"cannot write or read a file: {strerror}")
@@ -18,5 +18,8 @@ class FileError(Error):
 
 
 def escape_controls(text: str, keep: str = "\n\t") -> str:
-    """Text from a program or a file, with nothing in it that a terminal would act on."""
+    """Make text from a program or a file safe to print on a terminal.
+
+    Each control character is written as its escape, such as `\\x1b`, except for those in `keep`.
+    """
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)

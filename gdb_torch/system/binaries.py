@@ -28,17 +28,20 @@ class DeviceCode(NamedTuple):
     source: str  # Recorded only with -G or -lineinfo.
 
     def runs_on(self, gpu: int) -> bool:
+        """Whether a GPU of this architecture, such as 90, can run the code."""
         if self.exact:
             return gpu == self.architecture
         same_family = gpu // 10 == self.architecture // 10
         return gpu >= self.architecture and (same_family or not self.native)
 
     def __str__(self) -> str:
-        return f"{'sm' if self.native else 'compute'}_{self.architecture}{'a' * self.exact}"
+        prefix = "sm" if self.native else "compute"
+        suffix = "a" if self.exact else ""
+        return f"{prefix}_{self.architecture}{suffix}"
 
 
 class Binary:
-    """Raises Unavailable for a file that is not a readable ELF image."""
+    """A library or a program on disk. Raises Unavailable unless it is a readable ELF image."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
@@ -72,11 +75,13 @@ class Binary:
             yield view
 
     def mentions(self, text: bytes, *sections: str) -> bool:
+        """Whether any of these sections contains the bytes."""
         with self._mapped() as view:
             found = (self.sections[name] for name in sections if name in self.sections)
             return any(view.find(text, span.start, span.stop) >= 0 for span in found)
 
     def content(self, section: str) -> bytes:
+        """The bytes of a section, which are empty if the file has no such section."""
         span = self.sections.get(section, range(0))
         return self._read(span.start, len(span))
 
@@ -95,6 +100,7 @@ class Binary:
         return any(self.mentions(spelling.encode(), *tables) for spelling in spellings)
 
     def may_have_source(self, name: str) -> bool:
+        """Whether the line tables of the debug info name a source file with this base name."""
         tables = (".debug_line_str", ".debug_line")
         return self.has_debug_info and self.mentions(f"{name}\0".encode(), *tables)
 
@@ -145,7 +151,7 @@ def age(path: str) -> str:
 
 
 def staleness(library: str, source: str) -> str | None:
-    """The complaint, if `source` changed after `library` was built."""
+    """A sentence that says so if `source` changed after `library` was built, or else None."""
     try:
         if os.path.getmtime(source) <= os.path.getmtime(library):
             return None

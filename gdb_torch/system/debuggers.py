@@ -19,12 +19,13 @@ _PROBE = "python import gdb.printing, sys; print('usable', sys.version_info >= (
 
 
 def has_gpu() -> bool:
+    """Whether this machine has an NVIDIA GPU that CUDA_VISIBLE_DEVICES does not hide."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not hidden and bool(glob.glob("/dev/nvidia[0-9]*") or os.path.exists("/dev/dxg"))
 
 
 def problem(debugger: str) -> str | None:
-    """Why gdb-torch cannot run in this debugger, if it cannot."""
+    """Start the debugger, and return why gdb-torch cannot run in it, or None if it can."""
     try:
         probe = subprocess.run(
             [debugger, "-nx", "-batch", *OWN_PYTHON, "-ex", _PROBE],
@@ -42,16 +43,17 @@ def problem(debugger: str) -> str | None:
         return None
     if "usable False" in probe.stdout or "-eiex" in probe.stderr:
         return "it is too old: gdb 12.1 and Python 3.8 are needed"
-    said = probe.stderr.strip().splitlines()
-    return f"it has no working Python ({said[-1] if said else 'it said nothing'})"
+    complaints = probe.stderr.strip().splitlines()
+    return f"it has no working Python ({complaints[-1] if complaints else 'it said nothing'})"
 
 
 def is_cuda_gdb(debugger: str) -> bool:
+    """Whether the program's name, or the name that it links to, is that of cuda-gdb."""
     return "cuda-gdb" in os.path.basename(debugger) + os.path.basename(os.path.realpath(debugger))
 
 
 def cuda_debuggers() -> Iterator[str]:
-    """Every cuda-gdb: on PATH, then in the toolkits."""
+    """The path of every installed cuda-gdb: those on PATH first, then those in CUDA toolkits."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     homes += sorted(glob.glob("/usr/local/cuda-*"), reverse=True)
     folders = [*os.get_exec_path(), *(os.path.join(home, "bin") for home in homes if home)]
@@ -71,7 +73,11 @@ GDB_FIX = "install it with: sudo apt install gdb (or: conda install -c conda-for
 
 
 def choose(requested: str | None, may_use_gpu: bool = True) -> str:
-    """cuda-gdb where there is a GPU and its Python works; otherwise gdb."""
+    """The path of the debugger to use. Raises Error, with the fix, if none works.
+
+    Unless one is requested, it is cuda-gdb where there is a GPU and its Python works, and otherwise
+    gdb.
+    """
     if requested:
         cause = problem(requested)
         if cause:
@@ -81,7 +87,9 @@ def choose(requested: str | None, may_use_gpu: bool = True) -> str:
     on_gpu = may_use_gpu and has_gpu()
     candidates = [*cuda_debuggers(), gdb] if on_gpu else [gdb, *cuda_debuggers()]
     refusals: list[str] = []
-    for debugger in filter(None, candidates):
+    for debugger in candidates:
+        if debugger is None:
+            continue
         cause = problem(debugger)
         if cause is None:
             if on_gpu and debugger == gdb:
@@ -89,4 +97,5 @@ def choose(requested: str | None, may_use_gpu: bool = True) -> str:
                 print(f"gdb-torch: using gdb, which cannot stop in kernels: {why}", file=sys.stderr)
             return debugger
         refusals.append(f"{debugger}: {cause}")
-    raise Error(f"no usable gdb was found{''.join(f' ({r})' for r in refusals)}; {GDB_FIX}")
+    reasons = "".join(f" ({refusal})" for refusal in refusals)
+    raise Error(f"no usable gdb was found{reasons}; {GDB_FIX}")

@@ -16,7 +16,8 @@ from ..errors import Unavailable
 Read = Callable[[int, int], bytes]
 
 LOAD, NOTE = 1, 4
-READABLE = 4
+WRITABLE, READABLE = 2, 4
+CORE_FILE = 4
 _BUILD_ID_NOTE = 3
 _MANY_SEGMENTS = 0xFFFF
 
@@ -31,6 +32,8 @@ class Segment(NamedTuple):
 
 
 def file_reader(path: str | os.PathLike[str]) -> Read:
+    """A `read` function for a file. It raises Unavailable unless it gets all the bytes."""
+
     def read(position: int, size: int) -> bytes:
         try:
             with open(path, "rb") as file:
@@ -45,7 +48,14 @@ def file_reader(path: str | os.PathLike[str]) -> Read:
     return read
 
 
+def type_and_machine(read: Read) -> tuple[int, int]:
+    """The header's `e_type`, such as CORE_FILE, and its `e_machine`."""
+    file_type, machine = struct.unpack("<HH", read(16, 4))
+    return file_type, machine
+
+
 def segments(read: Read) -> list[Segment]:
+    """The program headers. Raises Unavailable for anything but a supported ELF image."""
     header = read(0, 64)
     if header[:6] != b"\x7fELF\x02\x01":
         raise Unavailable("not a 64-bit little-endian ELF image")
@@ -57,7 +67,10 @@ def segments(read: Read) -> list[Segment]:
 
 
 def identity(read: Read, loaded: bool = False) -> str:
-    """The image's build id or, for one linked without, a digest of its first page."""
+    """The image's build id or, for one linked without an id, a digest of its first page.
+
+    `loaded` says that `read` gives the image as it is mapped in a process, not as it is on disk.
+    """
     for segment in segments(read):
         if segment.kind != NOTE:
             continue

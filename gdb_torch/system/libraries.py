@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 
 
-def _named(stems: str) -> re.Pattern[str]:
-    """A wheel may add a hash to the name of a library that it bundles."""
+def _library_pattern(stems: str) -> re.Pattern[str]:
+    """Match libSTEM.so, with any version, and with the hash that a wheel may add to the name."""
     return re.compile(rf"(^|/)lib({stems})(-[\da-f]{{8}}|-[\d.]+)?\.so[.\d]*$")
 
 
@@ -19,17 +19,18 @@ _MATHS = (
     r"cu(blas(Lt)?|dnn(_[a-z_]+)?|fftw?|rand|solver(Mg)?|sparse(Lt)?|pti|file(_rdma)?)"
     r"|nccl|nvrtc(-builtins)?|nvJitLink|nvshmem_\w+|mkl_\w+"
 )
-_TORCH = _named(f"{_TORCH_LARGE}|{_TORCH_SMALL}")
+_TORCH = _library_pattern(f"{_TORCH_LARGE}|{_TORCH_SMALL}")
 _TORCH_MODULE = re.compile(r"/(func)?torch/_C[^/]*$")
-_DEPENDENCY = _named(f"{_MATHS}|uv")
-_LARGE = _named(rf"{_TORCH_LARGE}|{_MATHS}|triton|(scipy_)?openblas[^/]*")
-_RUNTIME = _named(r"c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger")
+_DEPENDENCY = _library_pattern(f"{_MATHS}|uv")
+_LARGE = _library_pattern(rf"{_TORCH_LARGE}|{_MATHS}|triton|(scipy_)?openblas[^/]*")
+_RUNTIME = _library_pattern(r"c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger")
 _LINKER = re.compile(r"(^|/)ld-(linux[^/]*|[\d.]+\.so)$")
 _INTERPRETER = re.compile(r"(^|/)(python[\d.]*[dmt]*|_ctypes\.[^/]*)$")
-_INTERPRETER_LIBRARY = _named(r"python[\d.]+[dmt]*|ffi")
+_INTERPRETER_LIBRARY = _library_pattern(r"python[\d.]+[dmt]*|ffi")
 
 
 def is_torch(path: str) -> bool:
+    """Whether it is one of torch's own libraries, or its Python extension module."""
     return bool(_TORCH.search(path) or _TORCH_MODULE.search(path))
 
 
@@ -39,7 +40,7 @@ def comes_with_torch(path: str) -> bool:
 
 
 def is_large(path: str) -> bool:
-    """Whether it is one of those whose symbols take the debugger long to read."""
+    """Whether it is one of the libraries whose symbols take the debugger a long time to read."""
     return bool(_LARGE.search(path))
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import fcntl
-import itertools
 import os
 import re
 import shutil
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
 from ..errors import Error, FileError
+from . import log
 
 PACKAGE = Path(__file__).resolve().parents[1]
 LOADER = PACKAGE / "loader.py"
@@ -25,9 +25,12 @@ def bundled(name: str) -> Path:
 
 
 def executable(name: str, search: str | None = None) -> str | None:
-    """As `which`, but good from any folder. Links are kept: an environment's Python is one."""
+    """The absolute path of a program on `search`, or else on PATH. None if there is none.
+
+    Links are not resolved, because a virtual environment's Python is a link.
+    """
     found = shutil.which(name, path=search)
-    return found and str(Path(found).absolute())
+    return str(Path(found).absolute()) if found else None
 
 
 def cache() -> Path:
@@ -40,10 +43,10 @@ def cache() -> Path:
 def writable_cache(name: str) -> Path:
     """A folder in the cache or, where that is read-only, a new temporary one."""
     folder = cache() / name
-    with suppress(OSError):
+    with log.expected(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return folder
+    if os.path.isdir(folder) and os.access(folder, os.W_OK):
+        return folder
     folder = Path(tempfile.mkdtemp(prefix="gdb-torch-")) / name
     folder.mkdir()
     return folder
@@ -62,7 +65,10 @@ def environment_python(installed: Path) -> Path | None:
 
 @contextmanager
 def replacing(path: Path, mode: int | None = None) -> Iterator[Path]:
-    """A draft, which replaces `path` if the block ends well and otherwise disappears."""
+    """Yield the path of a draft, which replaces `path` only if the block raises nothing.
+
+    The file gets `mode`, or else keeps the permissions that it had.
+    """
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gdb-torch-") as folder:
         draft = Path(folder) / path.name
         yield draft
@@ -72,26 +78,33 @@ def replacing(path: Path, mode: int | None = None) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes, mode: int | None = None) -> None:
+    """Write a file so that no reader sees a part of it. Its folder is made if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path, mode) as draft:
         draft.write_bytes(content)
 
 
 def unused(name: str) -> Path:
-    """The first that does not exist of NAME.png, NAME-2.png and so on."""
-    path = Path(name).absolute()
-    others = (path.with_name(f"{path.stem}-{n}{path.suffix}") for n in itertools.count(2))
-    return next(each for each in itertools.chain([path], others) if not os.path.lexists(each))
+    """The first of NAME.png, NAME-2.png and so on that does not exist yet."""
+    first = Path(name).absolute()
+    path, number = first, 1
+    while os.path.lexists(path):
+        number += 1
+        path = first.with_name(f"{first.stem}-{number}{first.suffix}")
+    return path
 
 
 @contextmanager
 def saving(name: str | Path, force: bool) -> Iterator[Path]:
-    """`replacing`, for a file that the user named."""
+    """Like `replacing`, for a file that the user named.
+
+    Raises Error if the file cannot be written, or if it exists and `force` is false.
+    """
     path = Path(os.path.realpath(os.path.expanduser(name)))
-    if path.exists() and not (force and path.is_file()):
-        raise Error(
-            f"{path} exists; --force replaces it" if path.is_file() else f"{path} is no file"
-        )
+    if path.exists() and not path.is_file():
+        raise Error(f"{path} is no file")
+    if path.exists() and not force:
+        raise Error(f"{path} exists; --force replaces it")
     try:
         with replacing(path) as draft:
             yield draft
@@ -101,11 +114,11 @@ def saving(name: str | Path, force: bool) -> Iterator[Path]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The folder, made if need be, for one process at a time."""
+    """Make the folder if need be, and let only one process at a time run the block."""
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY | os.O_CLOEXEC)
     try:
-        with suppress(OSError):  # Some network file systems have no locks.
+        with log.expected(OSError):  # Some network file systems have no locks.
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:

@@ -14,6 +14,7 @@ _FIND_TORCH = "import importlib.util as u, sys; u.find_spec('torch') and print(s
 
 
 def add_option(parser: argparse.ArgumentParser) -> None:
+    """Add the --python option, which `choose` reads."""
     parser.add_argument(
         "--python",
         metavar="PATH",
@@ -21,11 +22,25 @@ def add_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def choose(options: argparse.Namespace, required: bool = True) -> str:
-    """The first that has torch: the one named, an activated environment's, ours, that on PATH."""
+def _default_candidates() -> list[str]:
+    candidates = []
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    implied = [active and os.path.join(active, "bin", "python"), sys.executable, "python3"]
-    for name in [options.python] if options.python else filter(None, implied):
+    if active:
+        candidates.append(os.path.join(active, "bin", "python"))
+    if sys.executable:
+        candidates.append(sys.executable)
+    return [*candidates, "python3"]
+
+
+def choose(options: argparse.Namespace, required: bool = True) -> str:
+    """The path of the Python that has torch.
+
+    If --python names one, no other is tried. Otherwise the order is that of the activated
+    environment, our own, and the one on PATH. If none has torch this raises Error or, when torch is
+    not `required`, returns the named Python or our own.
+    """
+    candidates = [options.python] if options.python else _default_candidates()
+    for name in candidates:
         python = paths.executable(name)
         if python is None:
             if options.python:
@@ -44,7 +59,7 @@ def choose(options: argparse.Namespace, required: bool = True) -> str:
 
 
 def run(python: str, module: str, *arguments: str) -> str:
-    """The output of a module of gdb_torch.target.probes in that Python."""
+    """Run a module of `target/probes` in that Python and return its output, or raise Error."""
     finished = subprocess.run(
         [python, str(paths.LOADER), f"target.probes.{module}", *arguments],
         stdin=subprocess.DEVNULL,
@@ -53,6 +68,7 @@ def run(python: str, module: str, *arguments: str) -> str:
         errors="replace",
     )
     if finished.returncode:
-        said = finished.stderr.strip().splitlines()
-        raise Error(f"{python} failed: {said[-1] if said else f'status {finished.returncode}'}")
+        complaints = finished.stderr.strip().splitlines()
+        cause = complaints[-1] if complaints else f"status {finished.returncode}"
+        raise Error(f"{python} failed: {cause}")
     return finished.stdout

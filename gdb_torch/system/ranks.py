@@ -26,7 +26,10 @@ class Rank(NamedTuple):
 
 
 def current() -> Rank | None:
-    """None for a process that no launcher started. Raises Error for a value that is no number."""
+    """This process's rank, or None if no launcher started it.
+
+    Raises Error if a launcher's variable is not a number.
+    """
     launchers = list(_LAUNCHERS)
     if os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ:
         launchers.pop()  # An sbatch script is one process, however many tasks it has reserved.
@@ -56,7 +59,7 @@ def claim_attempt(reports: Path) -> int:
     """
     counted = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
     attempt = int(counted) if counted.isdecimal() else 0
-    agent = _torchrun()
+    agent = _torchrun_pid()
     if agent is None:
         return attempt
     local_rank = os.environ.get("LOCAL_RANK", "0")
@@ -72,7 +75,7 @@ def claim_attempt(reports: Path) -> int:
             return attempt
 
 
-def _torchrun() -> int | None:
+def _torchrun_pid() -> int | None:
     """The nearest ancestor that is not itself one of torchrun's ranks."""
     variable = "TORCHELASTIC_RUN_ID"
     if variable not in os.environ:

@@ -23,19 +23,23 @@ _HOST_GAP = 256
 
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """The strides, in elements, of a row-major array with no gaps."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def dense(
     address: int, space: str, dtype: DType, shape: Sequence[int], device: str = "cpu"
 ) -> Array:
+    """The descriptor of a contiguous, row-major array."""
     return Array(address, space, dtype, tuple(shape), contiguous_strides(shape), device)
 
 
 @dataclass(frozen=True)
 class Array:
-    address: int  # Of the first element.
-    space: str
+    """Where an array's elements are, and how to read them. It holds no elements itself."""
+
+    address: int  # The address of the first element.
+    space: str  # HOST, DEVICE, ZEROS, or another space that the reader knows.
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # In elements.
@@ -49,7 +53,7 @@ class Array:
 
     @property
     def span(self) -> int:
-        """Bytes from the first element to the end of the last."""
+        """The number of bytes from the start of the first element to the end of the last."""
         if not self.numel:
             return 0
         last = sum((size - 1) * abs(stride) for size, stride in zip(self.shape, self.strides))
@@ -76,7 +80,10 @@ class Array:
         )
 
     def offsets(self, indices: Sequence[Sequence[int]]) -> list[int]:
-        """Element offsets of the product of `indices`, one list an axis, in row-major order."""
+        """The element offset of each combination of indices, in row-major order.
+
+        `indices` has one sequence for each axis.
+        """
         offsets = [0]
         for along, stride in zip(indices, self.strides):
             offsets = [offset + index * stride for offset in offsets for index in along]
@@ -121,6 +128,7 @@ class Array:
         return values
 
     def _negate(self, value: Number) -> Number:
+        """Negate as torch does: an integer wraps around within its type."""
         if not isinstance(value, int):
             return -value
         modulus = 1 << 8 * self.dtype.size

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
 
 from ..errors import Unavailable
+from ..system import log
 from .layout import Offsets
 from .objects import Objects, name_parts
 from .tensor import Tensor
@@ -14,6 +14,7 @@ _UNNAMED = "name unavailable"
 
 
 def annotate(objects: Objects, at: Offsets, tensor: Tensor) -> Tensor:
+    """The tensor with `requires_grad`, `grad_fn` and `node` filled in from its AutogradMeta."""
     meta = objects.pointer(tensor.address + at.autograd_meta)
     if not meta:
         return tensor
@@ -25,8 +26,8 @@ def annotate(objects: Objects, at: Offsets, tensor: Tensor) -> Tensor:
         inherited = bool(base_meta) and _own_state(objects, at, base_meta)[0]
         requires_grad |= inherited
         counter = objects.pointer(tensor.address + at.version_counter)
-        seen = objects.number("I", meta + at.view_version)
-        if (node or inherited) and counter and objects.number("I", counter + at.version) != seen:
+        viewed = objects.number("I", meta + at.view_version)  # The version that was viewed.
+        if (node or inherited) and counter and objects.number("I", counter + at.version) != viewed:
             # The base changed in place, so torch will rebuild grad_fn when it is next asked.
             if objects.number("B", meta + at.view_creation):
                 grad_fn = "Invalid"  # A view that must not be rebuilt, such as one from no_grad.
@@ -36,7 +37,8 @@ def annotate(objects: Objects, at: Offsets, tensor: Tensor) -> Tensor:
 
 
 def _own_state(objects: Objects, at: Offsets, meta: int) -> tuple[bool, int]:
-    objects.type_info(meta)
+    """Whether an AutogradMeta itself requires a gradient, and the address of its grad_fn."""
+    objects.type_info(meta)  # This raises Unavailable unless there is an object there.
     node = objects.pointer(meta + at.grad_fn)
     flag = objects.number("B", meta + at.requires_grad)
     if flag > 1:
@@ -45,16 +47,17 @@ def _own_state(objects: Objects, at: Offsets, meta: int) -> tuple[bool, int]:
 
 
 def _view_base(objects: Objects, at: Offsets, impl: int, meta: int) -> int | None:
-    """The TensorImpl that `impl` is a differentiable view of."""
-    with suppress(Unavailable):
+    """The TensorImpl that `impl` is a differentiable view of, or None if it is no such view."""
+    with log.expected(Unavailable):  # Without class names, the test of the storage decides alone.
         if "DifferentiableViewMeta" not in objects.type_name(objects.type_info(meta)):
             return None
-    with suppress(Unavailable):
+    try:
         base = objects.pointer(meta + at.view_base)
         objects.type_info(base)
-        if objects.pointer(base + at.storage) == objects.pointer(impl + at.storage):
-            return base
-    return None
+        shares_storage = objects.pointer(base + at.storage) == objects.pointer(impl + at.storage)
+    except Unavailable:
+        return None
+    return base if shares_storage else None
 
 
 def _is_replayed(objects: Objects, at: Offsets, tensor: Tensor, base: int) -> bool:
@@ -65,6 +68,7 @@ def _is_replayed(objects: Objects, at: Offsets, tensor: Tensor, base: int) -> bo
 
 
 def node_name(objects: Objects, at: Offsets, node: int) -> str:
+    """The name that Python shows for the autograd node at an address, such as "MulBackward0"."""
     type_info = objects.type_info(node)
     try:
         parts = name_parts(objects.type_name(type_info))
@@ -73,6 +77,7 @@ def node_name(objects: Objects, at: Offsets, node: int) -> str:
             return objects.python_type_name(context, at.py_type, at.py_type_name)
     except Unavailable:
         return _UNNAMED
-    if "<" in parts[1:-1]:
-        return f"{parts[parts.index('<', 1) - 1]}<{parts[-1]}>"
+    if "<" in parts[1:-1]:  # A template, such as CppNode<MyFunction>.
+        template = parts[parts.index("<", 1) - 1]
+        return f"{template}<{parts[-1]}>"
     return parts[-1] if parts else _UNNAMED

@@ -13,7 +13,11 @@ from .tensor import Tensor
 def composite_repr(
     tensor: Tensor, parts: dict[str, Any], decode: Callable[[int], Tensor], read: Reader
 ) -> str:
-    """`parts` is from gdb_torch_impl_parts, and `decode` turns its addresses into tensors."""
+    """The text of a sparse, quantized, nested or mkldnn tensor.
+
+    `parts` is the answer of the helper's `gdb_torch_impl_parts`, and `decode` turns the addresses
+    in it into tensors.
+    """
     form = parts["form"]
     addresses = {name: value for name, value in parts.items() if name not in ("form", "nnz")}
     if form == "nested":
@@ -22,7 +26,9 @@ def composite_repr(
         return text.finish(tensor, "nested_tensor(", f"[\n{lines}\n]", [])
 
     opening = text.opening_of(tensor, "tensor")
-    dtype = [f"dtype=torch.{tensor.dtype.name}"] * (tensor.dtype.name not in text.IMPLIED_DTYPES)
+    dtype = []
+    if tensor.dtype.name not in text.IMPLIED_DTYPES:
+        dtype.append(f"dtype=torch.{tensor.dtype.name}")
     size, layout = f"size={tensor.shape}", f"layout=torch.{form}"
     if form.startswith("sparse"):
         blocks = []
@@ -39,9 +45,8 @@ def composite_repr(
         return text.finish(tensor, opening, values, [*dtype, layout])
     notes = [size, *dtype, f"quantization_scheme=torch.{parts['scheme']}"]
     if "axis" in parts:
-        scales, zeros = (
-            text.tensor_repr(decode(parts[n]), read) for n in ("scales", "zero_points")
-        )
+        scales = text.tensor_repr(decode(parts["scales"]), read)
+        zeros = text.tensor_repr(decode(parts["zero_points"]), read)
         notes += [f"scale={scales}", f"zero_point={zeros}", f"axis={parts['axis']}"]
     else:
         notes += [f"scale={float(parts['scale'])}", f"zero_point={parts['zero_point']}"]

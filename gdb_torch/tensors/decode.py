@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import struct
-from contextlib import suppress
 from dataclasses import replace
 
 from ..errors import Unavailable
+from ..system import log
 from . import autograd, dtypes
 from .array import DEVICE, HOST, ZEROS, Array
 from .layout import Layout
@@ -19,7 +19,7 @@ _MOST_REFERENCES = 1 << 28
 _UNDEFINED = "undefined tensor (default-constructed or moved from)"
 # c10::DeviceType is part of torch's serialised formats, so these numbers are fixed.
 _DEVICE_TYPES = {"cpu": 0, "cuda": 1, "meta": 14}
-# By the start of a dispatch key's name: tensors whose elements are not simply in their storage.
+# The kinds of tensor whose elements are not simply in their storage, by how a dispatch key begins.
 _KINDS = {
     "Python": "subclass",
     "Fake": "fake",
@@ -39,6 +39,7 @@ def impl_class(objects: Objects, address: int) -> str | None:
     """The class of the TensorImpl at `address`, or None where class names cannot be read.
 
     Names lie in torch's libraries, which a core file from another machine does not bring along.
+    Raises NotATensorImpl if something else is at the address.
     """
     try:
         type_info = objects.type_info(address)
@@ -48,16 +49,27 @@ def impl_class(objects: Objects, address: int) -> str | None:
         name = "::".join(name_parts(objects.type_name(type_info)))
     except Unavailable:
         return None
-    with suppress(Unavailable):
+    if not _derives_from_tensor_impl(objects, type_info):
+        raise NotATensorImpl(f"the object at {address:#x} is not a TensorImpl")
+    return name
+
+
+def _derives_from_tensor_impl(objects: Objects, type_info: int) -> bool:
+    try:
         for _ in range(8):  # A class with one base keeps that base's type_info after its name.
             if objects.type_name(type_info) == "N3c1010TensorImplE":
-                return name
+                return True
             type_info = objects.pointer(type_info + 16)
-    raise NotATensorImpl(f"the object at {address:#x} is not a TensorImpl")
+    except Unavailable:  # The walk has gone past the class that has no base.
+        return False
+    return False
 
 
 def decode(objects: Objects, layout: Layout, address: int) -> Tensor:
-    """The tensor whose TensorImpl is at `address`."""
+    """The tensor whose TensorImpl is at `address`.
+
+    Raises UnusableTensor if it is undefined or destroyed, and Unavailable if it fails a check.
+    """
     class_name = impl_class(objects, address)
     if class_name == "c10::UndefinedTensorImpl":
         raise UndefinedTensor(_UNDEFINED)
@@ -134,8 +146,9 @@ def _device(objects: Objects, layout: Layout, address: int, key_set: int, kind: 
 def _python_type(objects: Objects, layout: Layout, address: int) -> str | None:
     at = layout.offsets
     wrapper = objects.pointer(address + at.pyobj) & ~1  # Older releases keep a flag in bit 0.
-    with suppress(Unavailable):
-        return objects.python_type_name(wrapper, at.py_type, at.py_type_name) if wrapper else None
+    if wrapper:
+        with log.expected(Unavailable):
+            return objects.python_type_name(wrapper, at.py_type, at.py_type_name)
     return None
 
 
@@ -192,7 +205,7 @@ def _locate(
     if offset < 0 or any(stride < 0 and size > 1 for size, stride in zip(shape, strides)):
         raise Unavailable(f"its strides are {list(strides[:8])} and its offset is {offset}")
     storage = tensor.storage
-    objects.type_info(storage)
+    objects.type_info(storage)  # This raises Unavailable unless there is an object there.
     data, nbytes = objects.pointer(storage + at.data), objects.number("q", storage + at.nbytes)
     start = offset * tensor.dtype.size
     if not data:
@@ -205,7 +218,10 @@ def _locate(
 
 
 def _check_keys(keys: list[str], tensor: Tensor) -> None:
-    """Keys are renumbered between releases, and a misread one would change values silently."""
+    """Refuse a set of keys that no dense tensor has.
+
+    Keys are renumbered between releases, and a misread one would change values silently.
+    """
     backend = keys[0] if keys else ""
     tied = {key for key in keys if key.startswith(("Autograd", "Autocast"))}
     if (

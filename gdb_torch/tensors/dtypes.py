@@ -21,7 +21,7 @@ class DType:
     code: str  # The `struct` code of one stored component.
 
     def decode(self, raw: bytes) -> list[Number]:
-        """The elements in `raw`, exactly."""
+        """The exact value of each element in `raw`. Raises Unavailable for an opaque type."""
         if self.kind == "opaque":
             raise Unavailable(f"torch defines no numeric values for {self.name} elements")
         if self.name in _FLOAT8:
@@ -80,7 +80,7 @@ def float4_pair(byte: int) -> tuple[float, float]:
 
 
 def refuse_packed(dtype: DType) -> None:
-    """For work that needs one number for each element."""
+    """Raise Unavailable for a type with two numbers in an element, where one is needed."""
     if dtype.name == PACKED_FLOAT4:
         raise Unavailable(
             f"each {dtype.name} element holds two numbers; print and torch-tensor-stats unpack "
@@ -111,7 +111,7 @@ _KNOWN = {
 }
 
 
-# Where a c10::ScalarType's name is not its Python name in other case.
+# The names in c10::ScalarType that differ from Python's by more than their case.
 _CPP_NAMES = {
     "Byte": "uint8",
     "Char": "int8",
@@ -127,11 +127,20 @@ _CPP_NAMES = {
 }
 
 
+# The short names that torch also accepts.
+_ALIASES = {
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "int": "int32",
+    "long": "int64",
+}
+
+
 def parse(name: str) -> DType:
-    """A dtype as a user names it."""
+    """The dtype that a user names, as in "torch.half". Raises Unavailable if there is none."""
     plain = name.rpartition(".")[2]
-    aliases = {"half": "float16", "float": "float32", "double": "float64", "int": "int32"}
-    dtype = named({**aliases, "long": "int64"}.get(plain, plain))
+    dtype = named(_ALIASES.get(plain, plain))
     if dtype.kind == "opaque":
         raise Unavailable(f"there is no dtype {name}; some are float32, bfloat16, int64 and bool")
     return dtype

@@ -1,17 +1,18 @@
-"""The autograd graph, from memory.
+"""The autograd graph, read from memory.
 
-Wheels describe no Node, so its parts are found by their look and confirmed by type information.
+torch's wheels have no debug info for a Node. So its parts are found by searching for words that
+look right, and confirmed by type information. Most guesses fail with Unavailable, as expected.
 """
 
 from __future__ import annotations
 
 import struct
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Iterator
 
 from ..errors import Unavailable
+from ..system import log
 from . import autograd, decode
 from .layout import Layout
 from .objects import Objects
@@ -25,18 +26,20 @@ _MOST_NODES, _MOST_EDGES, _LARGEST_NODE = 20_000, 1 << 16, 8192
 class Node:
     name: str
     next: list[int] = field(default_factory=list)  # The nodes' addresses; 0 needs no gradient.
-    saved: list[Tensor] | None = None  # None if they cannot be told.
+    saved: list[Tensor] | None = None  # None if the saved tensors cannot be found.
     leaf: Tensor | None = None
 
 
-class Reader:
+class GraphReader:
+    """Reads the nodes of one graph."""
+
     def __init__(self, objects: Objects, layout: Layout) -> None:
         self._objects, self._layout = objects, layout
         self._classes: dict[int, dict[str, int]] = {}
-        self._base_size = 0  # Of a bare Node, part of which is uninitialised.
+        self._base_size = 0  # The size of the base class, Node, part of which is uninitialised.
 
     def nodes(self, root: int) -> dict[int, Node]:
-        """By address, breadth first."""
+        """Every node that the one at `root` leads to, by its address, in breadth-first order."""
         found: dict[int, Node] = {}
         waiting = deque([root])
         while waiting:
@@ -48,10 +51,12 @@ class Reader:
                 found[address] = Node(name, self._edges(address))
                 waiting += found[address].next
         for address, node in found.items():
-            node.leaf = self._leaf(address) if node.name == "AccumulateGrad" else None
+            if node.name == "AccumulateGrad":
+                with log.expected(Unavailable):
+                    node.leaf = self._leaf(address)
         for address, node in found.items():
-            with suppress(Unavailable):
-                node.saved = [] if node.leaf else self._saved(address)
+            with log.expected(Unavailable):
+                node.saved = [] if node.leaf else self._saved_tensors(address)
         return found
 
     def _bases(self, address: int) -> dict[str, int]:
@@ -61,68 +66,97 @@ class Reader:
         return self._classes[info]
 
     def _is_shared(self, node: int) -> bool:
-        """Older releases hold nodes by shared_ptr, and newer ones by intrusive_ptr."""
+        """Whether a shared_ptr holds the node. Newer releases use an intrusive_ptr instead."""
         return "c10::intrusive_ptr_target" not in self._bases(node)
 
     def _words(self, address: int, size: int) -> tuple[int, ...]:
         return struct.unpack(f"<{size // 8}Q", self._objects.read(address, size // 8 * 8))
 
     def _vectors(self, words: tuple[int, ...], exact: bool = True) -> Iterator[tuple[int, ...]]:
-        """The contents of each std::vector. `exact` asks that it be a heap block of its size."""
-        for begin, end, limit in zip(words, words[1:], words[2:]):
-            if 0 < begin < end <= limit <= begin + 96 * _MOST_EDGES and not (begin | end) % 8:
-                with suppress(Unavailable):
-                    if not exact or 0 <= self._block(begin) - (limit - begin) < 48:
-                        yield self._words(begin, end - begin)
+        """The contents of each run of three words that looks like a std::vector.
 
-    def _block(self, address: int) -> int:
-        """The bytes that glibc's header gives the heap block at `address`."""
-        return (self._objects.pointer(address - 8) & ~15) - 8 if not address % 16 else 0
+        With `exact`, the vector's capacity must also match the size of its heap block.
+        """
+        for begin, end, limit in zip(words, words[1:], words[2:]):
+            is_aligned = begin % 8 == 0 and end % 8 == 0
+            if not (is_aligned and 0 < begin < end <= limit <= begin + 96 * _MOST_EDGES):
+                continue
+            try:
+                if exact and not 0 <= self._heap_block_size(begin) - (limit - begin) < 48:
+                    continue
+                contents = self._words(begin, end - begin)
+            except Unavailable:
+                continue
+            yield contents
+
+    def _heap_block_size(self, address: int) -> int:
+        """The size that glibc's header gives the heap block at `address`, or 0 if it is none."""
+        if address % 16:
+            return 0
+        return (self._objects.pointer(address - 8) & ~15) - 8
 
     def _edges(self, node: int) -> list[int]:
-        step = 3 if self._is_shared(node) else 2
+        """The targets of `next_edges_`, the first vector in the node that points only to nodes."""
+        edge_words = 3 if self._is_shared(node) else 2
         for vector in self._vectors(self._words(node + 48, 96), exact=False):
-            with suppress(Unavailable):
-                targets = vector[::step]
-                if not len(vector) % step and all(_NODE in self._bases(t) for t in targets if t):
-                    return list(targets)
+            targets = vector[::edge_words]
+            if len(vector) % edge_words == 0 and all(self._is_node(t) for t in targets if t):
+                return list(targets)
         return []
 
-    def _size(self, node: int) -> int:
-        """From the header of the heap block, which make_shared begins with its counts."""
+    def _is_node(self, address: int) -> bool:
+        try:
+            return _NODE in self._bases(address)
+        except Unavailable:
+            return False
+
+    def _node_size(self, node: int) -> int:
+        """The size of the node's heap block, less any counts that make_shared put before it."""
         for before in (0, 16) if self._is_shared(node) else (0,):
-            size = self._block(node - before) - before
+            size = self._heap_block_size(node - before) - before
             if 128 <= size <= _LARGEST_NODE:
                 return size
         raise Unavailable("the node's size is unknown")
 
-    def _tensor(self, address: int) -> Tensor | None:
-        with suppress(Unavailable):
-            if address >> 16 and not address % 8:
-                return decode.decode(self._objects, self._layout, address)
-        return None
+    def _tensor_at(self, address: int) -> Tensor | None:
+        if address < 1 << 16 or address % 8:
+            return None
+        try:
+            return decode.decode(self._objects, self._layout, address)
+        except Unavailable:
+            return None
 
     def _leaf(self, node: int) -> Tensor | None:
-        """The one member of AccumulateGrad is the tensor that points back to it."""
-        with suppress(Unavailable):
-            for at, word in reversed(list(enumerate(self._words(node, self._size(node))))):
-                if tensor := self._tensor(word):
-                    meta = self._objects.pointer(word + self._layout.offsets.autograd_meta)
-                    if meta and node in self._words(meta, 128):
-                        self._base_size = 8 * at
-                        return tensor
+        """The tensor of an AccumulateGrad node, which is the one that points back to the node.
+
+        It is that class's only member, so its offset also gives the size of a bare Node.
+        """
+        words = self._words(node, self._node_size(node))
+        for position in reversed(range(len(words))):
+            tensor = self._tensor_at(words[position])
+            if tensor is None:
+                continue
+            meta = self._objects.pointer(tensor.address + self._layout.offsets.autograd_meta)
+            if meta and node in self._words(meta, 128):
+                self._base_size = 8 * position
+                return tensor
         return None
 
-    def _saved(self, node: int) -> list[Tensor]:
+    def _saved_tensors(self, node: int) -> list[Tensor]:
         if not self._base_size:
             raise Unavailable("the graph has no leaf to measure a node by")
-        own = self._words(node + self._base_size, max(0, self._size(node) - self._base_size))
+        own = self._words(node + self._base_size, max(0, self._node_size(node) - self._base_size))
         holders = [own, *self._vectors(own)]
         if "torch::autograd::PyNode" in self._bases(node):
             context = self._objects.pointer(node + self._layout.offsets.node_pyobj)
             holders = list(self._vectors(self._words(context, 320)))
-        # A SavedVariable begins with its tensor, and then an empty pointer to a tangent.
-        starts = (
-            w for words in holders for w, *rest in zip(words, words[1:], words[2:]) if not any(rest)
-        )
-        return list(filter(None, map(self._tensor, starts)))
+        saved = []
+        for words in holders:
+            # A SavedVariable begins with its tensor, and then an empty shared_ptr to a tangent.
+            for impl, tangent, tangent_counts in zip(words, words[1:], words[2:]):
+                if tangent or tangent_counts:
+                    continue
+                tensor = self._tensor_at(impl)
+                if tensor:
+                    saved.append(tensor)
+        return saved

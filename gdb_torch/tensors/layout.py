@@ -61,6 +61,8 @@ class Offsets:
 
 @dataclass(frozen=True)
 class Layout:
+    """What is needed to decode the tensors of one build of torch."""
+
     source: str  # How it was obtained, in words, for messages.
     torch: str
     build: str  # The identity of the libc10.so that it was measured on.
@@ -68,12 +70,13 @@ class Layout:
     offsets: Offsets
     dtypes: dict[int, str]
     backends: tuple[str, ...]
-    # A row for each bit of a DispatchKeySet above the backends': one name, or one a backend.
+    # There is a row for each bit of a DispatchKeySet above the backends' bits. It holds either one
+    # name, or a name for each backend.
     keys: tuple[tuple[str, ...], ...]
 
     def key_names(self, key_set: int) -> list[str]:
         """The keys in a DispatchKeySet, in torch's order."""
-        if key_set >> len(self.backends) + len(self.keys):
+        if key_set >> (len(self.backends) + len(self.keys)):
             raise Unavailable(f"{key_set:#x} is not a dispatch key set of torch {self.torch}")
         present = [bit for bit in range(len(self.backends)) if key_set >> bit & 1]
         names: list[str] = []
@@ -83,17 +86,22 @@ class Layout:
         return names
 
     def backend(self, key_set: int) -> str | None:
-        highest = (key_set & (1 << len(self.backends)) - 1).bit_length()
+        """The backend with the highest bit in a DispatchKeySet, such as "CUDA", if it has any."""
+        backend_mask = (1 << len(self.backends)) - 1
+        highest = (key_set & backend_mask).bit_length()
         return self.backends[highest - 1] if highest else None
 
 
 def parse(text: str | bytes, source: str) -> Layout:
-    """Read a layout record, refusing one that cannot be right."""
+    """Read a layout record. Raises Unavailable, naming `source`, for one that cannot be right."""
     try:
         return _from_record(json.loads(text), source)
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
-        detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise Unavailable(f"the tensor layout from {source} is unusable: {detail}") from None
+    except KeyError as error:
+        detail = f"it lacks {error}"
+    # The record may be any JSON at all, and each of these means that it has the wrong form.
+    except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
+        detail = str(error)
+    raise Unavailable(f"the tensor layout from {source} is unusable: {detail}")
 
 
 def _from_record(record: dict[str, Any], source: str) -> Layout:
@@ -124,8 +132,12 @@ def _from_record(record: dict[str, Any], source: str) -> Layout:
 @lru_cache(maxsize=None)
 def shipped() -> dict[str, Layout]:
     """The layouts that come with gdb-torch, by name, such as "2.13" or "2.5-cxx11"."""
-    files = sorted(_RELEASES.glob("*.json"), key=lambda f: [*map(int, re.findall(r"\d+", f.stem))])
+    files = sorted(_RELEASES.glob("*.json"), key=_release_order)
     return {f.stem: parse(f.read_bytes(), f"the shipped table ({f.stem})") for f in files}
+
+
+def _release_order(file: Path) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", file.stem)]
 
 
 def release_of(version: str) -> str | None:

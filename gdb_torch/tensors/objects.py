@@ -19,6 +19,7 @@ class Objects:
         self.read = read
 
     def number(self, code: str, address: int) -> int:
+        """The integer at `address`, whose type is given as a `struct` code."""
         return int(struct.unpack("<" + code, self.read(address, struct.calcsize(code)))[0])
 
     def pointer(self, address: int) -> int:
@@ -33,7 +34,7 @@ class Objects:
         return raw.partition(b"\0")[0].decode(errors="replace")
 
     def string(self, address: int) -> str:
-        """A C string that is fit to print."""
+        """A C string that is a name. Raises Unavailable if it is empty or not printable."""
         text = self.text(address, _LONGEST_NAME)
         if not text or not text.isprintable():
             raise Unavailable(f"there is no name at {address:#x}")
@@ -45,7 +46,7 @@ class Objects:
         offset_to_top, type_info = struct.unpack("<qQ", self.read(vtable - 16, 16))
         if offset_to_top or vtable % 8 or type_info % 8:
             raise Unavailable(f"there is no C++ object at {address:#x}")
-        self.pointer(type_info + 8)
+        self.pointer(type_info + 8)  # This raises Unavailable unless the type_info is readable.
         return int(type_info)
 
     def type_name(self, type_info: int) -> str:
@@ -77,10 +78,14 @@ class Objects:
 
 
 def _class_name(mangled: str) -> str:
+    """The qualified name of a class, without template arguments or inline namespaces."""
     parts = name_parts(mangled)
-    parts = parts[: parts.index("<")] if "<" in parts else parts
-    parts = ["std"] * mangled.startswith(("St", "NSt")) + parts
-    return "::".join(p for p in parts if not p.startswith(("_GLOBAL__N", "__cxx11"))) or mangled
+    if "<" in parts:
+        parts = parts[: parts.index("<")]
+    if mangled.startswith(("St", "NSt")):
+        parts.insert(0, "std")
+    named = [part for part in parts if not part.startswith(("_GLOBAL__N", "__cxx11"))]
+    return "::".join(named) or mangled
 
 
 def name_parts(mangled: str) -> list[str]:

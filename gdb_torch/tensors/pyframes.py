@@ -12,13 +12,13 @@ from .pyobjects import PyObjects
 
 class _Offsets(NamedTuple):
     frame: tuple[int, ...]  # The pointers that lead from a thread's state to its newest frame.
-    # In a frame. Its `f_locals` always follows its globals and builtins.
+    # These are offsets in a frame. Its `f_locals` always follows its globals and builtins.
     caller: int
     code: int
     globals: int
     locals: int
     slots: int  # 0 where they begin at the last member of the frame's class.
-    # In a code object. The function's name follows its file's.
+    # These are offsets in a code object. The function's name follows its file's name.
     slot_names: tuple[int, ...]
     file: int
 
@@ -34,6 +34,7 @@ _OFFSETS = {
 _NEXT_THREAD, _INTERPRETER, _THREAD_STATE_BYTES = 8, 16, 256
 _TYPE, _BASIC_SIZE, _CELL_CONTENT = 8, 32, 16
 _TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its references.
+_LOWEST_ADDRESS = 1 << 16  # Linux maps nothing below it.
 _MOST_THREADS, _MOST_FRAMES, _MOST_SLOTS = 4096, 2000, 1 << 14
 
 
@@ -46,22 +47,28 @@ class PyFrame:
 
 
 class PyFrames:
-    """Every method raises Unavailable where the bytes are not the object that was expected."""
+    """Reads frames. Each method raises Unavailable if the bytes are not the expected object."""
 
     def __init__(self, memory: Objects, objects: PyObjects) -> None:
         if objects.version not in _OFFSETS:
             raise Unavailable("the frames of Python {}.{} are not known".format(*objects.version))
         self._memory, self._objects, self._at = memory, objects, _OFFSETS[objects.version]
 
-    def of_thread(self, runtime: int, pthread: int) -> list[PyFrame]:
-        """Innermost first. `runtime` is the address of `_PyRuntime`, and `pthread` a pthread_t."""
+    def thread_stack(self, runtime: int, pthread: int) -> list[PyFrame]:
+        """The frames of one thread, innermost first. There are none if it runs no Python.
+
+        `runtime` is the address of `_PyRuntime`, and `pthread` is the thread's pthread_t.
+        """
         for state in self._thread_states(runtime):
             if pthread in self._objects.words(state, _THREAD_STATE_BYTES):
                 return list(self._frames(state))
         return []
 
     def _thread_states(self, runtime: int) -> Iterator[int]:
-        """The head of the list is the interpreter's first member that points back to it."""
+        """The address of each PyThreadState of the main interpreter.
+
+        They form a list, whose head is the interpreter's first member that points back to it.
+        """
         interpreter = self._objects.interpreter(runtime)
         members = self._objects.words(interpreter, 8192)
         state = next((word for word in members if self._belongs_to(word, interpreter)), 0)
@@ -72,7 +79,9 @@ class PyFrames:
             state = self._memory.pointer(state + _NEXT_THREAD)
 
     def _belongs_to(self, state: int, interpreter: int) -> bool:
-        words = list(self._objects.words(state, _INTERPRETER + 8)) if state >> 16 else []
+        if state < _LOWEST_ADDRESS:
+            return False
+        words = list(self._objects.words(state, _INTERPRETER + 8))
         return words[2:] == [interpreter]
 
     def _frames(self, state: int) -> Iterator[PyFrame]:

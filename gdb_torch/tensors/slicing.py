@@ -14,7 +14,7 @@ from .dtypes import DType
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-def top_level(text: str) -> Iterator[tuple[int, str]]:
+def _top_level(text: str) -> Iterator[tuple[int, str]]:
     """The positions and characters outside brackets and quotes, with the outermost brackets."""
     closers: list[str] = []
     for at, character in enumerate(text):
@@ -22,21 +22,28 @@ def top_level(text: str) -> Iterator[tuple[int, str]]:
         if closers and character == closers[-1]:
             closers.pop()
         elif not is_quoted and character in "([{\"'":
-            yield from [] if closers else [(at, character)]
+            if not closers:
+                yield at, character
             closers.append(_CLOSERS.get(character, character))
         if not closers:
             yield at, character
 
 
 def split(text: str, separators: str) -> list[str]:
-    cuts = [at for at, character in top_level(text) if character in separators]
-    return [text[a + 1 : b].strip() for a, b in zip([-1, *cuts], [*cuts, len(text)])]
+    """Split at each of the separators that is outside brackets and quotes, and strip the parts."""
+    parts = []
+    start = 0
+    for at, character in _top_level(text):
+        if character in separators:
+            parts.append(text[start:at].strip())
+            start = at + 1
+    return [*parts, text[start:].strip()]
 
 
 def tuple_items(text: str) -> list[str]:
     """The items of an index or a shape. As in Python, `0, 1` and `(0, 1)` and `0, 1,` are alike."""
     text = text.strip()
-    while text.startswith("(") and [character for _, character in top_level(text)] == ["(", ")"]:
+    while text.startswith("(") and [character for _, character in _top_level(text)] == ["(", ")"]:
         text = text[1:-1].strip()
         if not text:
             return []
@@ -48,7 +55,7 @@ def tuple_items(text: str) -> list[str]:
 
 def has_comma_operator(expression: str) -> bool:
     """Whether C++ would drop the left side of a comma, where the user surely meant a list."""
-    # Take away, from the inside, all that may hold commas of another kind.
+    # Remove strings, braces, template arguments and calls, innermost first: their commas are fine.
     other_lists = re.compile(
         r""" "[^"]*" | '[^']*' | \{[^{}]*\} | (?<=\w)<[^<>()]*> | (?<=\w)\s*\([^()]*\)
            | \([^(),]*\) """,
@@ -60,13 +67,17 @@ def has_comma_operator(expression: str) -> bool:
 
 
 def subscript(text: str) -> tuple[str, str] | None:
-    """The two parts of `BASE[INDEX]`, unless an operator applies to the whole."""
-    marks = list(top_level(text))
-    if [character for _, character in marks[-2:]] != ["[", "]"] or not marks[-2][0]:
+    """The two parts of `BASE[INDEX]`. None for other text, such as `*p[0]` or `a + b[0]`."""
+    marks = list(_top_level(text))
+    characters = "".join(character for _, character in marks)
+    if not characters.endswith("[]"):
         return None
-    at = marks[-2][0]
-    outside = "".join(character for _, character in marks[:-2]).replace("->", "").replace("::", "")
-    return None if set(outside) & set("*&+-/?@,=") else (text[:at].strip(), text[at + 1 : -1])
+    opening = marks[-2][0]
+    outside = characters[:-2].replace("->", "").replace("::", "")
+    has_operator = any(character in "*&+-/?@,=" for character in outside)
+    if opening == 0 or has_operator:
+        return None
+    return text[:opening].strip(), text[opening + 1 : -1]
 
 
 def index(array: Array, items: Sequence[Any]) -> Array:
@@ -102,7 +113,7 @@ def index(array: Array, items: Sequence[Any]) -> Array:
 
 
 def view(array: Array, shape: Sequence[int] | None, dtype: DType | None) -> Array:
-    """The same bytes, or their start, with another shape or dtype. One size may be -1."""
+    """The same bytes, or the first of them, with another shape or dtype. One size may be -1."""
     if not array.is_contiguous or array.conjugate or array.negative:
         raise Error("--shape and --dtype need contiguous memory, which this view is not")
     dtype = dtype or array.dtype

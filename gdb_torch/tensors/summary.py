@@ -13,7 +13,7 @@ FIRST_VALUES = 6
 
 
 def describe(tensor: Tensor) -> str:
-    """All but the values, such as `Tensor float32[4, 3] cuda:0 requires_grad`."""
+    """Everything about a tensor but its values: `Tensor float32[4, 3] cuda:0 requires_grad`."""
     words = [tensor.python_type or "Tensor"]
     if tensor.kind != DENSE:
         words.append(f"({tensor.kind})")
@@ -27,6 +27,7 @@ def describe(tensor: Tensor) -> str:
 
 
 def summary(tensor: Tensor, read: Reader, most: int = FIRST_VALUES) -> str:
+    """`describe`, followed by the first `most` values or the reason why they cannot be read."""
     if tensor.device == "meta":
         return describe(tensor)
     try:
@@ -37,6 +38,7 @@ def summary(tensor: Tensor, read: Reader, most: int = FIRST_VALUES) -> str:
 
 
 def first_values(array: Array, read: Reader, most: int) -> str:
+    """The first `most` elements in row-major order, in braces, as in "{1, 2, ...}"."""
     count = min(most, array.numel)
     values = array.gather(read, [array.offset(position) for position in range(count)])
     shown = [element_text(value, array.dtype) for value in values]
@@ -46,22 +48,28 @@ def first_values(array: Array, read: Reader, most: int) -> str:
 
 
 def element_text(value: Number, dtype: DType) -> str:
+    """One element in few digits. That of a packed type is a pair of numbers."""
     if dtype.name == PACKED_FLOAT4:
         return "({:g}, {:g})".format(*float4_pair(int(value.real)))
     return short(value)
 
 
 def short(value: Number) -> str:
+    """An integer in full, and any other number to five significant digits."""
     if isinstance(value, int):
         return str(value)
     return f"{value:.5g}"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
+    """The rows as indented lines, with their columns aligned on the left."""
     widths = [max(map(len, cells)) for cells in zip(*rows)]
     return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def in_units(size: int) -> str:
-    power = min(4, max(0, size.bit_length() - 1) // 10)
-    return f"{size / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{size} B"
+    """A number of bytes for people to read, such as "12 B" or "1.5 MiB"."""
+    for power, unit in ((4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB")):
+        if abs(size) >= 1024**power:
+            return f"{size / 1024**power:.1f} {unit}"
+    return f"{size} B"

@@ -25,7 +25,9 @@ class NotATensorImpl(Unavailable):
 
 @dataclass(frozen=True)
 class Tensor:
-    address: int  # Of its TensorImpl.
+    """What a TensorImpl says of itself. Its elements are read through `array`."""
+
+    address: int  # The address of its TensorImpl.
     kind: str  # DENSE, or a word for why its elements are not simply in its storage.
     dtype: DType
     shape: tuple[int, ...] | None  # None where the object does not hold it.
@@ -38,18 +40,19 @@ class Tensor:
     python_type: str | None = None  # The class of its Python object, if it has one.
     named: bool = False  # Whether its dimensions have names.
     storage: int = 0  # The StorageImpl of a dense tensor that has one.
-    node: int = 0  # Its grad_fn.
+    node: int = 0  # The address of its grad_fn.
 
     def sizes(self) -> tuple[int, ...]:
-        """`shape`, or the reason why there is none."""
+        """The shape. Raises Unavailable, with the reason, if it is not known."""
         return self.elements().shape if self.shape is None else self.shape
 
     def elements(self) -> Array:
+        """The descriptor of the elements. Raises Unavailable, with the reason, if there is none."""
         if self.array is None:
             raise Unavailable(self.problem)
         return self.array
 
 
-def of_array(array: Array) -> Tensor:
-    """A slice, or raw memory, to be shown as a tensor."""
+def from_array(array: Array) -> Tensor:
+    """Wrap a slice or raw memory, so that it can be shown as a tensor."""
     return Tensor(0, DENSE, array.dtype, array.shape, array.device, 0, array)

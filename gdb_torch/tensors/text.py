@@ -18,6 +18,7 @@ IMPLIED_DTYPES = ("float32", "complex64", "int64", "bool")
 
 
 def tensor_repr(tensor: Tensor, read: Reader) -> str:
+    """The text that Python prints for a dense tensor. It reads only the elements that it shows."""
     opening = opening_of(tensor, "tensor")
     notes = []
     shows_values = False
@@ -36,13 +37,16 @@ def tensor_repr(tensor: Tensor, read: Reader) -> str:
 
 
 def opening_of(tensor: Tensor, plain: str) -> str:
+    """The start of the text, such as "tensor(". A subclass's name takes the place of `plain`."""
     is_plain = tensor.python_type in (None, "Tensor", "Parameter")
     return f"{plain if is_plain else tensor.python_type}("
 
 
 def finish(tensor: Tensor, opening: str, text: str, notes: list[str], wrap: bool = False) -> str:
     """Close the text with the device, `notes` and the autograd state; `wrap` starts a new line."""
-    notes = [f"device='{tensor.device}'"] * (tensor.device != "cpu") + notes
+    notes = list(notes)
+    if tensor.device != "cpu":
+        notes.insert(0, f"device='{tensor.device}'")
     if tensor.grad_fn:
         notes.append(f"grad_fn=<{tensor.grad_fn}>")
     elif tensor.requires_grad:
@@ -69,7 +73,8 @@ def body(array: Array, read: Reader, indent: int) -> str:
         [*range(_EDGE), *range(size - _EDGE, size)] if is_cut else range(size)
         for size, is_cut in zip(array.shape, cut)
     ]
-    if (shown := math.prod(map(len, indices))) > _MOST_SHOWN or len(indices) > 64:
+    shown = math.prod(map(len, indices))
+    if shown > _MOST_SHOWN or len(indices) > 64:
         raise Unavailable(f"its {len(indices)} dimensions would print {shown:,} values")
     cells, width = _cells(array.gather(read, array.offsets(indices)), array.dtype)
     remaining = iter(cells)
@@ -104,13 +109,18 @@ def _cells(values: list[Number], dtype: DType) -> tuple[list[str], int]:
     if dtype.kind == "float":
         return cells, width
     imaginary, extra = _float_style([value.imag for value in values], dtype)
-    parts = (imaginary(value.imag) for value in values)
-    cells = [f"{cell}{'' if part[0] == '-' else '+'}{part}j" for cell, part in zip(cells, parts)]
+    for position, value in enumerate(values):
+        part = imaginary(value.imag)
+        sign = "" if part.startswith("-") else "+"
+        cells[position] += f"{sign}{part}j"
     return cells, width + extra + 1
 
 
 def _float_style(values: list[float], dtype: DType) -> tuple[Callable[[float], str], int]:
-    """One notation for all of `values`. Zeros, NaN and Inf affect neither it nor the width."""
+    """Choose one notation for all of `values`, and return it with the width that it needs.
+
+    Zeros, NaN and Inf affect neither.
+    """
     ordinary = [value for value in values if value and math.isfinite(value)]
     if dtype.name == "float8_e8m0fnu":  # torch takes its least value for zero, and NaN for finite.
         ordinary = [value for value in values if value != 2.0**-127]

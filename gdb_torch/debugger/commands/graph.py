@@ -32,7 +32,7 @@ def torch_graph(call: Call) -> None:
     if not tensor.node:
         why = "is a leaf" if tensor.requires_grad else "does not require a gradient"
         raise Error(f"{expression} has no graph: it {why}")
-    found = graph.Reader(memory.objects, layouts.current()).nodes(tensor.node)
+    found = graph.GraphReader(memory.objects, layouts.current()).nodes(tensor.node)
     numbers = {address: number for number, address in enumerate(found)}
     nodes = [
         {

@@ -12,7 +12,7 @@ import gdb
 from ...errors import Error
 from ...tensors import dtypes, slicing
 from ...tensors.array import dense
-from ...tensors.tensor import Tensor, UnusableTensor, of_array
+from ...tensors.tensor import Tensor, UnusableTensor, from_array
 from ..gdbapi import values
 from ..gdbapi.command import Call, Option
 from . import names, numbers, sequences, tensors
@@ -125,7 +125,7 @@ class _Resolver:
         items = [_item(item) for item in index] or [...]
         if isinstance(base, _Pointer):
             base = self._reshaped_pointer(base, _length(items[0], parts[0]))
-        return of_array(slicing.index(base.elements(), items))
+        return from_array(slicing.index(base.elements(), items))
 
     def _whole(self, value: gdb.Value, text: str, is_indexed: bool) -> _Operand:
         """Refusing a kernel's bare pointer leads on to the launcher's tensor of that name."""
@@ -147,7 +147,7 @@ class _Resolver:
         if _points_to_one(value):
             return tensors.from_value(value)
         if numbers.is_accessor(kind):
-            return of_array(numbers.of_accessor(value))
+            return from_array(numbers.of_accessor(value))
         if kind.code == gdb.TYPE_CODE_INT and is_raw:
             return _Pointer(*numbers.place(values.address(value), kind), None, ())
         has_no_length = kind.code == gdb.TYPE_CODE_ARRAY and not kind.sizeof  # extern __shared__
@@ -173,10 +173,10 @@ class _Resolver:
                 0 if first is None else values.address(first), items.element
             )
             shape = (items.length, *numbers.shape_of(items.element))
-            return of_array(dense(address, space, dtype, shape, device))
+            return from_array(dense(address, space, dtype, shape, device))
         is_number = kind.code in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_FLT, gdb.TYPE_CODE_BOOL)
         if not is_number and not items and (array := numbers.of_value(value)):
-            return of_array(array)
+            return from_array(array)
         is_container = items or kind.code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_ARRAY)
         if is_indexed and is_container:
             return value
@@ -195,7 +195,7 @@ class _Resolver:
                 raise Error(f"a pointer has no length, so its sizes cannot be {self._shape}")
             return self._reshaped_pointer(operand, None)
         if isinstance(operand, Tensor) and (self._shape or self._dtype):
-            return of_array(slicing.view(operand.elements(), self._shape, self._dtype))
+            return from_array(slicing.view(operand.elements(), self._shape, self._dtype))
         return operand
 
     def _reshaped_pointer(self, pointer: _Pointer, length: int | None) -> Tensor:
@@ -213,7 +213,9 @@ class _Resolver:
             shape = [*shape, *pointer.row]
         if math.prod(max(1, size) for size in shape) >> 48:
             raise Error(f"the shape {shape} is larger than any memory")
-        return of_array(dense(pointer.address, pointer.space, pointer.dtype, shape, pointer.device))
+        return from_array(
+            dense(pointer.address, pointer.space, pointer.dtype, shape, pointer.device)
+        )
 
 
 def _points_to_one(value: gdb.Value) -> bool:

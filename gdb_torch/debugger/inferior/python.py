@@ -114,7 +114,7 @@ def namespaces() -> list[Namespace]:
     reader = objects()
     running = PyFrames(memory.objects, reader)
     found, modules = [], set()
-    for frame in running.of_thread(runtime, _pthread()):
+    for frame in running.thread_stack(runtime, _pthread()):
         if not stacks.is_gdb_torchs_python(frame.file):
             is_users = stacks.is_users_python(frame.file)
             found.append(Namespace(frame.function, running.locals_of(frame), is_users))
@@ -175,5 +175,5 @@ def _is_tensor_or_number(address: int) -> bool:
 def final_exception() -> tuple[str, str] | None:
     """The class and text of the exception whose traceback Python printed as it gave up."""
     reader, runtime = objects(), symbols.address_of("_PyRuntime")
-    value = runtime and reader.of_sys(runtime, "last_value")
+    value = runtime and reader.sys_attribute(runtime, "last_value")
     return reader.exception(value) if value else None

@@ -14,7 +14,7 @@ from ...errors import Error
 from ...tensors import dtypes, slicing
 from ...tensors.array import Array
 from ...tensors.summary import FIRST_VALUES, element_text, first_values, short, summary
-from ...tensors.tensor import Tensor, of_array
+from ...tensors.tensor import Tensor, from_array
 from ..data import numbers, tensors
 from ..gdbapi import output, values
 from ..inferior import memory
@@ -113,7 +113,7 @@ def _show_python_object(value: gdb.Value) -> View | None:
 
 def _show_accessor(value: gdb.Value) -> View:
     name = values.template_name(value.type).rpartition("::")[2].replace("Generic", "")
-    return view(of_array(numbers.of_accessor(value)), f"{name} ")
+    return view(from_array(numbers.of_accessor(value)), f"{name} ")
 
 
 KINDS = [
