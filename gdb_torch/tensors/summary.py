@@ -33,8 +33,13 @@ def summary(tensor: Tensor, read: Reader, most: int = FIRST_VALUES) -> str:
     try:
         values = first_values(tensor.elements(), read, most)
     except Unavailable as error:
-        values = f"<values unavailable: {error}>"
+        values = unavailable_values(error)
     return f"{describe(tensor)} {values}"
+
+
+def unavailable_values(error: Unavailable) -> str:
+    """What is shown in place of values that cannot be read."""
+    return f"<values unavailable: {error}>"
 
 
 def first_values(array: Array, read: Reader, most: int) -> str:
@@ -59,6 +64,13 @@ def short(value: Number) -> str:
     if isinstance(value, int):
         return str(value)
     return f"{value:.5g}"
+
+
+def autograd_label(grad_fn: str | None, requires_grad: bool) -> str:
+    """A table's cell: the name of the grad_fn, "requires_grad" for a leaf, or nothing."""
+    if grad_fn:
+        return grad_fn
+    return "requires_grad" if requires_grad else ""
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -9,12 +9,12 @@ from ..gdbapi.command import Command
 
 
 def found() -> list[Command]:
-    modules = (
-        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
-    )
-    return [
-        each for module in modules for each in vars(module).values() if isinstance(each, Command)
-    ]
+    """Every command that a module of this package defines, in the order of the modules' names."""
+    commands = []
+    for entry in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{entry.name}")
+        commands += [value for value in vars(module).values() if isinstance(value, Command)]
+    return commands
 
 
 def register() -> None:

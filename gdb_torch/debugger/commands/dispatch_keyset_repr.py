@@ -21,12 +21,12 @@ def torch_dispatch_keyset_repr(call: Call) -> None:
 
 
 def _bits(value: gdb.Value) -> int:
-    found: gdb.Value | None = values.pointee(value)
-    assert found is not None
-    if tensors.is_tensor_type(found.type):
-        return tensors.from_value(found).key_set
-    if values.template_name(found.type) == "c10::DispatchKeySet":
-        found = values.member(found, "repr_")
-    if found is None or values.plain_type(found.type).code != gdb.TYPE_CODE_INT:
+    """The bits of a key set, from a DispatchKeySet, a tensor or an integer."""
+    target = values.pointee(value)
+    if tensors.is_tensor_type(target.type):
+        return tensors.from_value(target).key_set
+    is_key_set = values.template_name(target.type) == "c10::DispatchKeySet"
+    bits = values.member(target, "repr_") if is_key_set else target
+    if bits is None or values.plain_type(bits.type).code != gdb.TYPE_CODE_INT:
         raise values.WrongType(value, "a DispatchKeySet")
-    return values.address(values.present(found))
+    return values.address(values.present(bits))

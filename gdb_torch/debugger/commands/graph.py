@@ -39,8 +39,8 @@ def torch_graph(call: Call) -> None:
             "id": numbers[address],
             "name": node.name,
             "next": [numbers.get(target) for target in node.next],
-            "saved": None if node.saved is None else [*map(_facts, node.saved)],
-            "leaf": node.leaf and _facts(node.leaf),
+            "saved": None if node.saved is None else [_facts(saved) for saved in node.saved],
+            "leaf": _facts(node.leaf) if node.leaf else None,
         }
         for address, node in found.items()
     ]
@@ -54,9 +54,9 @@ def torch_graph(call: Call) -> None:
         text = _dot(nodes)
     else:
         lines = list(_tree(nodes, int(call.number(_DEPTH, 12))))
-        text = "\n".join(
-            lines[:_MOST_LINES] + ["... (--dot and --json have all)"] * bool(lines[_MOST_LINES:])
-        )
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = ["... (--dot and --json have all)"]
+        text = "\n".join(lines)
     call.answer({"nodes": nodes}, text)
 
 
@@ -65,23 +65,28 @@ def _facts(tensor: Tensor) -> dict[str, Any]:
 
 
 def _details(node: dict[str, Any]) -> str:
-    listed = ", ".join(
-        f"{t['dtype']}{t['shape']}" for t in filter(None, [node["leaf"], *(node["saved"] or ())])
-    )
-    return listed and f"{'into' if node['leaf'] else 'saves'} {listed}"
+    """The leaf that a node accumulates into, or the tensors that it saves."""
+    if node["leaf"]:
+        verb, held = "into", [node["leaf"]]
+    elif node["saved"]:
+        verb, held = "saves", node["saved"]
+    else:
+        return ""
+    listed = ", ".join(f"{facts['dtype']}{facts['shape']}" for facts in held)
+    return f"{verb} {listed}"
 
 
 def _tree(nodes: list[dict[str, Any]], deepest: int) -> Iterator[str]:
-    targets = [target for node in nodes for target in node["next"]]
-    repeated, shown, waiting = (
-        {t for t, count in Counter(targets).items() if count > 1},
-        set(),
-        [(0, 0)],
-    )
+    """The graph as indented lines, depth first. A node that is reached twice shows its number."""
+    times_reached = Counter(target for node in nodes for target in node["next"])
+    shown = set()
+    waiting = [(0, 0)]  # Each is a node's number and its depth.
     while waiting:
         number, depth = waiting.pop()
         node = nodes[number]
-        label = "  " * depth + node["name"] + f" #{number}" * (number in repeated)
+        label = "  " * depth + node["name"]
+        if times_reached[number] > 1:
+            label += f" #{number}"
         following = [target for target in node["next"] if target is not None]
         if number in shown:
             yield f"{label}, as above"
@@ -94,10 +99,12 @@ def _tree(nodes: list[dict[str, Any]], deepest: int) -> Iterator[str]:
 
 
 def _dot(nodes: list[dict[str, Any]]) -> str:
-    """Arrows point the way that the forward pass went."""
+    """The graph in Graphviz's language. Arrows point the way that the forward pass went."""
     lines = ["digraph autograd {", "  node [shape=box];"]
     for node in nodes:
-        label = json.dumps("\n".join(filter(None, [node["name"], _details(node)])))
-        lines.append(f"  n{node['id']} [label={label}{', style=filled' * bool(node['leaf'])}];")
+        details = _details(node)
+        label = f"{node['name']}\n{details}" if details else node["name"]
+        style = ", style=filled" if node["leaf"] else ""
+        lines.append(f"  n{node['id']} [label={json.dumps(label)}{style}];")
         lines += [f"  n{target} -> n{node['id']};" for target in node["next"] if target is not None]
     return "\n".join([*lines, "}"])

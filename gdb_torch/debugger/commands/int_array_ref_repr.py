@@ -32,5 +32,4 @@ def _array(value: gdb.Value) -> Array:
         raise Error(f"that is an ArrayRef of {values.plain_type(items.element)}, not of integers")
     if items.length > _LONGEST:
         raise Unavailable(f"its length is {items.length:,}: it is uninitialised or corrupt")
-    first = items.at(0).address if items.length else None
-    return dense(0 if first is None else values.address(first), HOST, dtype, [items.length])
+    return dense(sequences.start_of(items), HOST, dtype, [items.length])

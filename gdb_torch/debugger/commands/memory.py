@@ -1,8 +1,10 @@
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
-from ...tensors.summary import in_units, table
+from ...tensors.summary import autograd_label, in_units, table
+from ...tensors.tensor import Tensor
 from ..gdbapi.command import JSON, Call, Option, command
 from ..inferior import frames, heap, lazy_symbols
 
@@ -23,40 +25,60 @@ def torch_memory(call: Call) -> None:
         lazy_symbols.enter_host()
         devices, totals = _devices(), heap.allocator_totals()
     for device, counters in totals.items():
-        devices.setdefault(device, {"tensors": 0, "bytes": 0, "storages": []})["allocator"] = (
-            counters
-        )
+        devices.setdefault(device, _empty_device())["allocator"] = counters
     parts = [_text(device, found, top) for device, found in sorted(devices.items())]
     call.answer({"devices": devices}, "\n\n".join(parts) or "no tensor is alive")
 
 
+@dataclass
+class _Storage:
+    """One block of elements, and the tensors that view it."""
+
+    largest_view: Tensor
+    size: int = 0
+    tensors: int = 0
+
+    def add(self, tensor: Tensor, size: int) -> None:
+        self.size = max(self.size, size)
+        self.tensors += 1
+        self.largest_view = max(self.largest_view, tensor, key=_prominence)
+
+    def to_json(self) -> dict[str, Any]:
+        view = self.largest_view
+        return {
+            "bytes": self.size,
+            "tensors": self.tensors,
+            "dtype": view.dtype.name,
+            "shape": view.shape,
+            "address": hex(view.address),
+            "requires_grad": view.requires_grad,
+            "grad_fn": view.grad_fn,
+        }
+
+
+def _prominence(tensor: Tensor) -> tuple[int, bool]:
+    """A storage is shown by its largest view. Among equals, one that needs a gradient wins."""
+    return tensor.array.span if tensor.array else 0, tensor.requires_grad
+
+
+def _empty_device() -> dict[str, Any]:
+    return {"tensors": 0, "bytes": 0, "storages": []}
+
+
 def _devices() -> dict[str, dict[str, Any]]:
-    storages: dict[tuple[str, int], dict[str, Any]] = {}
+    """The totals of each device, and its storages from the largest down."""
+    storages: dict[tuple[str, int], _Storage] = {}
     for tensor in heap.live_tensors():
         if tensor.storage and tensor.device != "meta":
             data, size = heap.storage_of(tensor)
-            entry = storages.setdefault(
-                (tensor.device, data or tensor.storage), {"bytes": 0, "tensors": 0, "numel": -1}
-            )
-            entry.update(
-                bytes=max(entry["bytes"], size if data else 0), tensors=entry["tensors"] + 1
-            )
-            numel = tensor.array.span if tensor.array else 0
-            if (numel, tensor.requires_grad) > (entry["numel"], entry.get("requires_grad", False)):
-                entry.update(
-                    numel=numel,
-                    dtype=tensor.dtype.name,
-                    shape=tensor.shape,
-                    address=hex(tensor.address),
-                )
-                entry.update(requires_grad=tensor.requires_grad, grad_fn=tensor.grad_fn)
+            key = (tensor.device, data or tensor.storage)
+            storages.setdefault(key, _Storage(tensor)).add(tensor, size if data else 0)
     devices: dict[str, dict[str, Any]] = {}
-    for (device, _), entry in sorted(storages.items(), key=lambda item: -item[1]["bytes"]):
-        del entry["numel"]
-        found = devices.setdefault(device, {"tensors": 0, "bytes": 0, "storages": []})
-        found["tensors"] += entry["tensors"]
-        found["bytes"] += entry["bytes"]
-        found["storages"].append(entry)
+    for storage in sorted(storages.values(), key=lambda each: -each.size):
+        totals = devices.setdefault(storage.largest_view.device, _empty_device())
+        totals["tensors"] += storage.tensors
+        totals["bytes"] += storage.size
+        totals["storages"].append(storage.to_json())
     return devices
 
 
@@ -75,10 +97,12 @@ def _text(device: str, found: dict[str, Any], top: int) -> str:
             in_units(entry["bytes"]),
             f"{entry['dtype']}{list(entry['shape'] or ())}",
             str(entry["tensors"]),
-            entry["grad_fn"] or "requires_grad" * entry["requires_grad"],
+            autograd_label(entry["grad_fn"], entry["requires_grad"]),
             entry["address"],
         ]
         for entry in found["storages"][:top]
     ]
     header = ["size", "largest view", "tensors", "autograd", "address"]
-    return "\n".join([*lines, *[table([header, *rows])] * bool(rows)])
+    if rows:
+        lines.append(table([header, *rows]))
+    return "\n".join(lines)

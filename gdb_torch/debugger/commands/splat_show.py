@@ -13,7 +13,7 @@ from . import pictures
 def splat_show(call: Call) -> None:
     """Draw the projected Gaussians with the offenders marked, and the load on each tile.
 
-    With neither a file nor a terminal it writes questions.png, or the next free name.
+    With neither a file nor a terminal it writes splats.png, or the next free name.
 
     Example: splat-show /tmp/frame.png
     """

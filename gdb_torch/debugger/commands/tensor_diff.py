@@ -40,7 +40,7 @@ def torch_tensor_diff(call: Call) -> None:
 
 
 def _words(text: str) -> list[str]:
-    """The operands as they were typed. Spaces part them, and a comma may."""
+    """The operands as they were typed. Spaces separate them, with or without a comma."""
     words = []
     while text := text.lstrip(" \t,"):
         bare = re.match(r"(?:\\ |\S)+", text)
@@ -56,7 +56,8 @@ def _words(text: str) -> list[str]:
 
 def _file(word: str) -> list[str] | None:
     """A file's path and the name of a tensor in it, unless the word is an expression."""
-    if quoted := _QUOTED_FILE_AND_NAME.fullmatch(word):
+    quoted = _QUOTED_FILE_AND_NAME.fullmatch(word)
+    if quoted:
         path, name = map(filenames.unquoted, quoted.groups())
         return [os.path.abspath(os.path.expanduser(path)), name]
     text = os.path.expanduser(filenames.unquoted(word))
@@ -67,15 +68,15 @@ def _file(word: str) -> list[str] | None:
             return [os.path.abspath(path), name]
     by_suffix = _FILE.fullmatch(text)
     path, name = by_suffix.groups("") if by_suffix else (text, "")
-    may_be_member = (
-        re.fullmatch(r"[^/]*\.pt", path, re.IGNORECASE) and not name
-    )  # As in keypoint.pt
+    # With no such file, `keypoint.pt` is more likely the member of a C++ object.
+    may_be_member = re.fullmatch(r"[^/]*\.pt", path, re.IGNORECASE) and not name
     if path.startswith(("/", "./", "../")) or (by_suffix and not may_be_member):
         return [os.path.abspath(path), name]
     return None
 
 
 def _operand(call: Call, word: str) -> Any:
+    """An operand as the worker takes it: a file's path and a tensor's name, or a descriptor."""
     return _file(word) or operands.from_call(call, filenames.unquoted(word)).elements().to_json()
 
 

@@ -1,8 +1,7 @@
 from __future__ import annotations
 
-from contextlib import suppress
-
 from ...errors import Error, Unavailable
+from ...system import log
 from ...tensors.summary import describe
 from ...tensors.tensor import DENSE, Tensor, UnusableTensor
 from ...tensors.text import tensor_repr
@@ -29,7 +28,7 @@ def torch_tensor_repr(call: Call) -> None:
         text = f"<{error}>"
     else:
         if output.wants_colour(call.from_tty) and JSON.flag not in call.options:
-            with suppress(Error):
+            with log.expected(Error):  # With no worker, the text stays plain.
                 text = worker.call("highlight", text=text)
     call.answer({"repr": text}, f"Python-level repr of {call.operand}:\n{text}")
 

@@ -36,12 +36,15 @@ def torch_tensor_show(call: Call) -> None:
 
 
 def _extent(call: Call) -> list[float] | None:
-    if _RANGE.flag not in call.options:
+    """The two numbers of --range, if it was given."""
+    given = call.options.get(_RANGE.flag)
+    if given is None:
         return None
+    refusal = f"--range takes two rising numbers, as in -1,1, not {given}"
     try:
-        low, high = map(float, call.options[_RANGE.flag].split(","))
-        if -math.inf < low < high < math.inf:
-            return [low, high]
+        low, high = map(float, given.split(","))
     except ValueError:
-        pass
-    raise Error(f"--range takes two rising numbers, as in -1,1, not {call.options[_RANGE.flag]}")
+        raise Error(refusal) from None
+    if not -math.inf < low < high < math.inf:
+        raise Error(refusal)
+    return [low, high]

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ...tensors.summary import describe, table
@@ -22,19 +23,25 @@ def torch_tensor_stats(call: Call) -> None:
     tensor = operands.from_call(call)
     dim = int(call.number(_DIM, 0)) if _DIM.flag in call.options else None
     found = worker.analyse("stats", array=tensor.elements().to_json(), dim=dim)
-    heading = describe(tensor) + ", by magnitude" * (tensor.dtype.kind == "complex")
+    heading = describe(tensor)
+    if tensor.dtype.kind == "complex":
+        heading += ", by magnitude"
     lines = [heading, *_faults(found), f"  {_figures(found)}", *_histogram(found["histogram"])]
     call.answer(found, "\n".join(lines + _along(found)))
 
 
-def _shown(value: Any) -> str:
-    return "none" if value is None else f"{value:.7g}" if isinstance(value, float) else f"{value:,}"
+def _shown(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return f"{value:.7g}" if isinstance(value, float) else f"{value:,}"
 
 
 def _faults(found: dict[str, Any]) -> list[str]:
     kinds = {"nan": "NaN", "posinf": "+Inf", "neginf": "-Inf"}
     counts = ", ".join(f"{found[key]:,} {name}" for key, name in kinds.items() if found[key])
-    return [f"  NOT FINITE: {counts}; the first is at {found['first_nonfinite']}"] * bool(counts)
+    if not counts:
+        return []
+    return [f"  NOT FINITE: {counts}; the first is at {found['first_nonfinite']}"]
 
 
 def _figures(found: dict[str, Any]) -> str:
@@ -47,14 +54,19 @@ def _histogram(bins: dict[str, Any] | None) -> list[str]:
     if bins is None or len(bins["counts"]) < 2:
         return []
     most, edges = max(bins["counts"]), bins["edges"]
-    digits = next(
-        n for n in range(4, 18) if len({f"{e:.{n}g}" for e in edges}) == len(edges) or n == 17
-    )
-    rows = [
-        [f"[{low:.{digits}g}, {high:.{digits}g})", f"{count:,}", "#" * -(-_BAR * count // most)]
-        for low, high, count in zip(edges, edges[1:], bins["counts"])
-    ]
+    digits = _digits_to_tell_apart(edges)
+    rows = []
+    for low, high, count in zip(edges, edges[1:], bins["counts"]):
+        bar = "#" * math.ceil(_BAR * count / most)
+        rows.append([f"[{low:.{digits}g}, {high:.{digits}g})", f"{count:,}", bar])
     return [table(rows)]
+
+
+def _digits_to_tell_apart(edges: list[float]) -> int:
+    for digits in range(4, 17):
+        if len({f"{edge:.{digits}g}" for edge in edges}) == len(edges):
+            return digits
+    return 17
 
 
 def _along(found: dict[str, Any]) -> list[str]:
@@ -65,5 +77,7 @@ def _along(found: dict[str, Any]) -> list[str]:
         [str(n), *(_shown(row[key]) for key in keys)]
         for n, row in enumerate(found["along"][:_MOST_ROWS])
     ]
-    more = ["  ... (--json has all)"] * (len(found["along"]) > _MOST_ROWS)
-    return [f"along dimension {found['dim']}:", table([["index", *keys], *rows]), *more]
+    lines = [f"along dimension {found['dim']}:", table([["index", *keys], *rows])]
+    if len(found["along"]) > _MOST_ROWS:
+        lines.append("  ... (--json has all)")
+    return lines

@@ -1,18 +1,19 @@
 from __future__ import annotations
 
 import string
-from contextlib import suppress
 from typing import Any, Iterator
 
 import gdb
 
-from ...errors import Error
-from ...tensors.summary import in_units, table
+from ...errors import Unavailable
+from ...system import log
+from ...tensors.summary import autograd_label, in_units, table
 from ...tensors.tensor import Tensor
 from ..data import sequences, tensors
 from ..diagnosis import stacks
 from ..gdbapi import output
 from ..gdbapi.command import JSON, Call, command
+from ..gdbapi.values import WrongType
 from ..inferior import cuda, frames, lazy_symbols, python
 
 _MOST_OF_A_LIST = 32
@@ -27,21 +28,32 @@ def torch_tensors(call: Call) -> None:
     Example: torch-tensors
     """
     with frames.selection_kept():
-        title, found = _nearest()
-    storages = [tensor.storage for tensor in found.values() if isinstance(tensor, Tensor)]
-    shared = [at for at in dict.fromkeys(storages) if at and storages.count(at) > 1]
-    labels = {at: string.ascii_uppercase[n % 26] + "'" * (n // 26) for n, at in enumerate(shared)}
+        title, found = _nearest_tensors()
+    labels = _label_shared_storages(found)
     records = [_record(name, tensor, labels) for name, tensor in found.items()]
     header = ["name", "type", "device", "size", "strides", "autograd", "shares"]
-    text = (
-        f"{title}:\n{table([header, *map(_row, records)])}" if records else f"no tensors in {title}"
-    )
+    if records:
+        text = f"{title}:\n{table([header, *map(_row, records)])}"
+    else:
+        text = f"no tensors in {title}"
     call.answer({"frame": title, "tensors": records}, text)
     if call.from_tty and not records and frames.selected().function() is None:
         output.note("this frame has no debug info; select one of yours")
 
 
-def _nearest() -> tuple[str, dict[str, Tensor | str]]:
+def _label_shared_storages(found: dict[str, Tensor | str]) -> dict[int, str]:
+    """A letter for each storage that several tensors use. After Z come A', B' and so on."""
+    storages = [tensor.storage for tensor in found.values() if isinstance(tensor, Tensor)]
+    shared = [at for at in dict.fromkeys(storages) if at and storages.count(at) > 1]
+    labels = {}
+    for number, storage in enumerate(shared):
+        primes, letter = divmod(number, 26)
+        labels[storage] = string.ascii_uppercase[letter] + "'" * primes
+    return labels
+
+
+def _nearest_tensors() -> tuple[str, dict[str, Tensor | str]]:
+    """The title of the frame to list, and each of its tensors or the reason it cannot be read."""
     frame = frames.selected()
     if cuda.focus() and lazy_symbols.enter_host():
         candidates = [each for each in frames.outwards(gdb.newest_frame()) if each.function()]
@@ -49,39 +61,49 @@ def _nearest() -> tuple[str, dict[str, Tensor | str]]:
         frame.select()
     found = {name: _decoded(value) for name, value in _values(frame)} if frame.is_valid() else {}
     if not found and not stacks.describe(frame, "c++").is_users:
-        with suppress(Error):
-            return _of_python() or (frames.function_name(frame), {})
+        with log.expected(Unavailable):
+            in_python = _python_tensors()
+            if in_python:
+                return in_python
     return frames.function_name(frame), found
 
 
 def _values(frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
+    """The frame's tensor variables, and then the first items of its lists of tensors."""
     yield from tensors.in_frame(frame)
     for symbol in frames.symbols(frame):
-        with suppress(Error, gdb.error):
-            if "at::Tensor" in str(
-                symbol.type and symbol.type.strip_typedefs()
-            ) and not frames.not_reached(symbol, frame):
-                items = sequences.items_of(symbol.value(frame))
-                for n in range(min(items.length, _MOST_OF_A_LIST) if items else 0):
-                    assert items
-                    yield f"{symbol.name}[{n}]", items.at(n)
+        with log.expected(Unavailable, gdb.error):  # A list may be optimised out or corrupt.
+            yield from _list_items(symbol, frame)
+
+
+def _list_items(symbol: gdb.Symbol, frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
+    if symbol.type is None or "at::Tensor" not in str(symbol.type.strip_typedefs()):
+        return
+    if frames.not_reached(symbol, frame):
+        return
+    items = sequences.items_of(symbol.value(frame))
+    if items:
+        for index in range(min(items.length, _MOST_OF_A_LIST)):
+            yield f"{symbol.name}[{index}]", items.at(index)
 
 
 def _decoded(value: gdb.Value) -> Tensor | str:
     try:
         return tensors.from_value(value)
-    except (Error, gdb.error) as error:
+    except (Unavailable, WrongType, gdb.error) as error:
         return str(error)
 
 
-def _of_python() -> tuple[str, dict[str, Tensor | str]] | None:
-    """Of the innermost function that has any, or else of a module."""
+def _python_tensors() -> tuple[str, dict[str, Tensor | str]] | None:
+    """The tensors of the innermost Python function that has any, or else those of a module."""
     reader = python.objects()
     for namespace in sorted(python.namespaces(), key=lambda each: each.is_module):
         found: dict[str, Tensor | str] = {}
         for name, address in sorted(namespace.variables.items()):
-            with suppress(Error):
+            try:
                 found[name] = tensors.at_impl(reader.tensor_impl(address))
+            except Unavailable:  # Most variables are not tensors.
+                continue
         if found:
             return f"{namespace.title} (Python)", found
     return None
@@ -96,9 +118,9 @@ def _record(name: str, tensor: Tensor | str, labels: dict[int, str]) -> dict[str
         "dtype": tensor.dtype.name,
         "shape": None if tensor.shape is None else list(tensor.shape),
         "device": tensor.device,
-        "bytes": array and array.numel * array.dtype.size,
-        "strides": array and list(array.strides),
-        "contiguous": array and array.is_contiguous,
+        "bytes": array.numel * array.dtype.size if array else None,
+        "strides": list(array.strides) if array else None,
+        "contiguous": array.is_contiguous if array else None,
         "requires_grad": tensor.requires_grad,
         "grad_fn": tensor.grad_fn,
         "shares": labels.get(tensor.storage),
@@ -107,13 +129,14 @@ def _record(name: str, tensor: Tensor | str, labels: dict[int, str]) -> dict[str
 
 def _row(record: dict[str, Any]) -> list[str]:
     if "unavailable" in record:
-        return [record["name"], f"<{record['unavailable'].partition(' (')[0][:40]}>", *[""] * 5]
+        reason = record["unavailable"].partition(" (")[0][:40]
+        return [record["name"], f"<{reason}>", "", "", "", "", ""]
     return [
         record["name"],
         f"{record['dtype']}{'' if record['shape'] is None else record['shape']}",
         record["device"],
         "" if record["bytes"] is None else in_units(record["bytes"]),
         "" if record["contiguous"] in (True, None) else str(record["strides"]),
-        record["grad_fn"] or "requires_grad" * record["requires_grad"],
+        autograd_label(record["grad_fn"], record["requires_grad"]),
         record["shares"] or "",
     ]

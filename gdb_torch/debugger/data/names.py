@@ -29,6 +29,8 @@ _KEYWORDS = {
 
 
 class UnknownName(Error):
+    """A name means nothing here. The message is the debugger's own."""
+
     def __init__(self, name: str) -> None:
         super().__init__(f'No symbol "{name}" in current context.')
 
@@ -40,6 +42,7 @@ def are_in_scope(expression: str) -> bool:
 
 
 def is_in_scope(name: str) -> bool:
+    """Whether the selected frame's own code could use the name, and is not the system's code."""
     if name in _KEYWORDS or gdb.selected_thread() is None:
         return True
     frame = gdb.selected_frame()
@@ -89,6 +92,7 @@ def evaluate(expression: str) -> gdb.Value:
 
 
 def _literal(name: str, address: int) -> str:
+    """The value of a Python number, as C++ text."""
     objects = python.objects()
     try:
         number = objects.number(address)
@@ -99,7 +103,7 @@ def _literal(name: str, address: int) -> str:
 
 
 def _refuse_system_symbol(name: str) -> None:
-    """The variables of the selected frame itself stay at hand, even in the system's code."""
+    """Refuse a global of the system's libraries. The selected frame's own variables are fine."""
     symbol = gdb.lookup_symbol(name)[0]
     if symbol is None or symbol.needs_frame or not _is_from_system(symbol):
         return

@@ -23,7 +23,7 @@ _CUDA_NAMES = {
 _ACCESSOR = re.compile(r"((at|torch)::(\w+::)*)?(GenericPacked)?TensorAccessor(Base)?$")
 
 
-def named(kind: gdb.Type) -> DType | None:
+def class_dtype(kind: gdb.Type) -> DType | None:
     """The dtype of a class that stands for one number, such as c10::Half."""
     name = values.template_name(kind)
     if re.fullmatch(r"Half|BFloat16|Float8_\w+|complex", name) and cuda.focus():
@@ -38,7 +38,7 @@ def named(kind: gdb.Type) -> DType | None:
 def scalar(kind: gdb.Type) -> DType | None:
     """The type of a number, or of the components of a vector such as float3 or glm::vec4."""
     kind = values.plain_type(kind)
-    if found := named(kind):
+    if found := class_dtype(kind):
         return found
     if kind.code == gdb.TYPE_CODE_FLT:
         is_brain = "bf16" in (kind.name or "")
@@ -60,12 +60,12 @@ def _members(kind: gdb.Type) -> list[gdb.Type]:
 
 
 def shape_of(kind: gdb.Type) -> tuple[int, ...]:
-    """Of a type that has a `scalar`: nothing for a number, [3] for float3, [4, 4] for glm::mat4."""
+    """The shape of a type that has a `scalar`: () for a number, and (4, 4) for glm::mat4."""
     kind = values.plain_type(kind)
     if kind.code == gdb.TYPE_CODE_ARRAY:
         inner = kind.target()
         return (kind.sizeof // max(1, inner.sizeof), *shape_of(inner))
-    if kind.code not in values.RECORDS or named(kind):
+    if kind.code not in values.RECORDS or class_dtype(kind):
         return ()
     members = _members(kind)
     if len(members) == 1 or kind.code == gdb.TYPE_CODE_UNION:
@@ -87,8 +87,8 @@ def place(address: int, kind: gdb.Type) -> tuple[int, str, str]:
     return address, space, "cpu" if space == HOST else "cuda"
 
 
-def of_value(value: gdb.Value) -> Array | None:
-    """A C array, a vector or a number."""
+def array_from_value(value: gdb.Value) -> Array | None:
+    """The descriptor of a C array, a vector such as float3, or a number. None for other types."""
     dtype = scalar(value.type)
     if dtype is None:
         return None
@@ -97,11 +97,13 @@ def of_value(value: gdb.Value) -> Array | None:
     if location is not None and (cuda.space_of(value.type) or not cuda.focus()):
         address, space, device = place(values.address(location), value.type)
         return dense(address, space, dtype, shape, device)
-    return dense(0, memory.held(_bytes(value)), dtype, shape, "cuda" if cuda.focus() else "cpu")
+    return dense(
+        0, memory.space_holding(_bytes(value)), dtype, shape, "cuda" if cuda.focus() else "cpu"
+    )
 
 
 def _bytes(value: gdb.Value) -> bytes:
-    """Of a value that may be in registers, piece by piece."""
+    """The bytes of a value, gathered member by member because it may be in registers."""
     value = values.present(value)
     kind = values.plain_type(value.type)
     if kind.code == gdb.TYPE_CODE_ARRAY:
@@ -116,22 +118,23 @@ def _bytes(value: gdb.Value) -> bytes:
 
 
 def is_accessor(kind: gdb.Type) -> bool:
+    """Whether the type is a TensorAccessor or a PackedTensorAccessor."""
     return bool(_ACCESSOR.match(values.template_name(kind)))
 
 
-def of_accessor(value: gdb.Value) -> Array:
-    data, sizes, strides = (
-        values.required(value, name) for name in ("data_", "sizes_", "strides_")
-    )
+def array_from_accessor(value: gdb.Value) -> Array:
+    """The descriptor of an accessor's elements. Raises Unavailable if it is uninitialised."""
+    data = values.required(value, "data_")
+    sizes = values.required(value, "sizes_")
+    strides = values.required(value, "strides_")
     element = values.plain_type(data.type).target()
     dtype = scalar(element)
     counts = re.findall(r", (\d+)[ul]*[,>]", values.plain_type(value.type).tag or "")
     if dtype is None or not counts:
         raise Unavailable(f"the debug info does not describe {value.type}")
-    shape, steps = (
-        tuple(int(values.present(part[n])) for n in range(int(counts[-1])))
-        for part in (sizes, strides)
-    )
+    axes = range(int(counts[-1]))  # The number of dimensions is a template argument.
+    shape = tuple(int(values.present(sizes[axis])) for axis in axes)
+    steps = tuple(int(values.present(strides[axis])) for axis in axes)
     if not all(0 <= number < 1 << 48 for number in (*shape, *steps)):
         raise Unavailable("it is uninitialised or corrupt")
     address, space, device = place(values.address(values.present(data)), element)

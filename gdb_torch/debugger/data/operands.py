@@ -10,8 +10,9 @@ from typing import Any, Union
 import gdb
 
 from ...errors import Error
+from ...system import log
 from ...tensors import dtypes, slicing
-from ...tensors.array import dense
+from ...tensors.array import Array, dense
 from ...tensors.tensor import Tensor, UnusableTensor, from_array
 from ..gdbapi import values
 from ..gdbapi.command import Call, Option
@@ -23,7 +24,7 @@ DTYPE = Option("--dtype", "read the bytes as this type", "DTYPE")
 
 @dataclass(frozen=True)
 class _Pointer:
-    """Numbers, of a length that only the user knows."""
+    """A pointer to numbers. Only the user knows how many there are."""
 
     address: int
     space: str
@@ -43,12 +44,16 @@ class _NoLength(values.WrongType):
 
 
 def from_call(call: Call, text: str | None = None) -> Tensor:
+    """Resolve a command's operand, or `text` instead, with the command's --shape and --dtype."""
     text = call.operand if text is None else text
     return resolve(text, call.options.get(SHAPE.flag), call.options.get(DTYPE.flag))
 
 
 def resolve(text: str, shape: str | None = None, dtype: str | None = None) -> Tensor:
-    """A shape and a dtype apply to the memory that the expression names, before any slices."""
+    """The tensor that an expression with NumPy's slices stands for.
+
+    `shape` and `dtype` apply to the memory that the expression names, before any slices.
+    """
     sizes = None
     if shape is not None:
         sizes = [_integer(size) for size in slicing.tuple_items(shape.strip("[]"))]
@@ -82,19 +87,22 @@ def _integer(text: str) -> int:
 
 
 def _item(text: str) -> Any:
-    if text in ("...", "None"):
-        return ... if text == "..." else None
+    """One item of an index: an integer, a slice, None or Ellipsis."""
+    if text == "...":
+        return ...
+    if text == "None":
+        return None
     parts = slicing.split(text, ":")
     if text.startswith("[") or slicing.has_comma_operator(text):
         raise Error(f"{text} is a list of indices; an index must be an integer or a slice")
     if len(parts) == 1:
         return _integer(text)
-    if re.search(r"[A-Za-z_]\w*::[A-Za-z_]", text):  # C++'s scope, if it has such a name.
-        try:
-            scoped = re.sub(r"(?<=\w)::(?=[A-Za-z_])", "\0", text)
-            return _slice([part.replace("\0", "::") for part in slicing.split(scoped, ":")], text)
-        except (gdb.error, names.UnknownName):
-            pass
+    if re.search(r"[A-Za-z_]\w*::[A-Za-z_]", text):
+        # `a::b` is a qualified name if C++ has one, and otherwise a slice with a step.
+        scoped = re.sub(r"(?<=\w)::(?=[A-Za-z_])", "\0", text)
+        scoped_parts = [part.replace("\0", "::") for part in slicing.split(scoped, ":")]
+        with log.expected(gdb.error, names.UnknownName):
+            return _slice(scoped_parts, text)
     return _slice(parts, text)
 
 
@@ -106,30 +114,40 @@ def _slice(parts: list[str], text: str) -> Any:
 
 
 class _Resolver:
+    """Turns expressions and values into operands, under the user's --shape and --dtype."""
+
     def __init__(self, shape: list[int] | None = None, dtype: dtypes.DType | None = None) -> None:
         self._shape, self._dtype = shape, dtype
 
     def operand(self, text: str, is_indexed: bool = False) -> _Operand:
+        """What the text stands for. `is_indexed` says that a subscript follows it."""
         text = unquoted(text)
         parts = slicing.subscript(text)
         if parts is None:
-            if not text or text.count("[") != text.count("]"):
-                raise Error(
-                    f"the brackets of {text} do not match" if text else "an expression is missing"
-                )
+            if not text:
+                raise Error("an expression is missing")
+            if text.count("[") != text.count("]"):
+                raise Error(f"the brackets of {text} do not match")
             found = tensors.from_expression(text, lambda v: self._whole(v, text, is_indexed))
             return self.reshaped(found)
-        base, index = self.operand(parts[0], True), slicing.tuple_items(parts[1])
+        base_text, index_text = parts
+        base = self.operand(base_text, is_indexed=True)
+        index = slicing.tuple_items(index_text)
         if isinstance(base, gdb.Value):
             return self.reshaped(self.classify(_element(base, index, text), is_indexed))
         items = [_item(item) for item in index] or [...]
         if isinstance(base, _Pointer):
-            base = self._reshaped_pointer(base, _length(items[0], parts[0]))
+            base = self._reshaped_pointer(base, _length(items[0], base_text))
         return from_array(slicing.index(base.elements(), items))
 
     def _whole(self, value: gdb.Value, text: str, is_indexed: bool) -> _Operand:
-        """Refusing a kernel's bare pointer leads on to the launcher's tensor of that name."""
-        if (literal := values.string_literal(value)) is not None:
+        """The operand for the value of an expression that has no subscript of its own.
+
+        A pointer with no length is refused with a WrongType. In a kernel, that makes
+        `tensors.evaluate` go on to the launcher's tensor of the same name.
+        """
+        literal = values.string_literal(value)
+        if literal is not None:
             return self.operand(literal, is_indexed)
         operand = self.classify(value, is_indexed)
         if isinstance(operand, _Pointer) and not is_indexed and self._shape is None:
@@ -137,45 +155,25 @@ class _Resolver:
         return operand
 
     def classify(self, value: gdb.Value, is_indexed: bool) -> _Operand:
-        """A value stays one only if it is a container that is about to be indexed."""
-        if value.type.strip_typedefs().code not in values.REFERENCES or not tensors.is_tensor_type(
-            value.type
-        ):
+        """Make a tensor or a pointer of a value. A container to be indexed stays a gdb value."""
+        is_reference = value.type.strip_typedefs().code in values.REFERENCES
+        if not (is_reference and tensors.is_tensor_type(value.type)):
             value = values.present(value)
         kind = values.plain_type(value.type)
-        is_raw = bool(self._shape or self._dtype)
         if _points_to_one(value):
             return tensors.from_value(value)
         if numbers.is_accessor(kind):
-            return from_array(numbers.of_accessor(value))
-        if kind.code == gdb.TYPE_CODE_INT and is_raw:
-            return _Pointer(*numbers.place(values.address(value), kind), None, ())
-        has_no_length = kind.code == gdb.TYPE_CODE_ARRAY and not kind.sizeof  # extern __shared__
-        if has_no_length and value.address is not None and (dtype := numbers.scalar(kind)):
-            place = numbers.place(values.address(value.address), value.type)
-            return _Pointer(*place, dtype, numbers.shape_of(kind.target()))
-        if kind.code == gdb.TYPE_CODE_PTR:
-            target = kind.target()
-            is_bytes = (
-                values.plain_type(target).code == gdb.TYPE_CODE_VOID
-                or values.plain_type(target).name == "char"
-            )
-            dtype = numbers.scalar(target)
-            if (is_raw or is_indexed) if is_bytes else dtype:
-                if not int(value):
-                    raise UnusableTensor("null pointer")
-                row = numbers.shape_of(target) if dtype else ()
-                return _Pointer(*numbers.place(values.address(value), target), dtype, row)
+            return from_array(numbers.array_from_accessor(value))
+        pointer = self._as_pointer(value, is_indexed)
+        if pointer:
+            return pointer
         items = sequences.items_of(value)
-        if items and (dtype := numbers.scalar(items.element)):
-            first = items.at(0).address if items.length else None
-            address, space, device = numbers.place(
-                0 if first is None else values.address(first), items.element
-            )
-            shape = (items.length, *numbers.shape_of(items.element))
-            return from_array(dense(address, space, dtype, shape, device))
-        is_number = kind.code in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_FLT, gdb.TYPE_CODE_BOOL)
-        if not is_number and not items and (array := numbers.of_value(value)):
+        array = None
+        if items:
+            array = _array_from_items(items)
+        elif kind.code not in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_FLT, gdb.TYPE_CODE_BOOL):
+            array = numbers.array_from_value(value)
+        if array:
             return from_array(array)
         is_container = items or kind.code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_ARRAY)
         if is_indexed and is_container:
@@ -183,11 +181,39 @@ class _Resolver:
         try:
             return tensors.from_value(value)
         except values.WrongType:
-            if is_indexed and kind.code in values.RECORDS:
+            if is_indexed and kind.code in values.RECORDS:  # It may have an operator[].
                 return value
             raise
 
+    def _as_pointer(self, value: gdb.Value, is_indexed: bool) -> _Pointer | None:
+        """The value as the address of numbers, or None if it is something else."""
+        kind = values.plain_type(value.type)
+        is_raw = bool(self._shape or self._dtype)
+        if kind.code == gdb.TYPE_CODE_INT and is_raw:
+            return _Pointer(*numbers.place(values.address(value), kind), None, ())
+        if kind.code == gdb.TYPE_CODE_ARRAY and not kind.sizeof:  # As with extern __shared__.
+            dtype = numbers.scalar(kind)
+            if value.address is None or dtype is None:
+                return None
+            place = numbers.place(values.address(value.address), value.type)
+            return _Pointer(*place, dtype, numbers.shape_of(kind.target()))
+        if kind.code != gdb.TYPE_CODE_PTR:
+            return None
+        target = kind.target()
+        plain_target = values.plain_type(target)
+        dtype = numbers.scalar(target)
+        if plain_target.code == gdb.TYPE_CODE_VOID or plain_target.name == "char":
+            if not (is_raw or is_indexed):  # By itself, it is taken for the address of a tensor.
+                return None
+        elif dtype is None:
+            return None
+        if not int(value):
+            raise UnusableTensor("null pointer")
+        row = numbers.shape_of(target) if dtype else ()
+        return _Pointer(*numbers.place(values.address(value), target), dtype, row)
+
     def reshaped(self, operand: _Operand) -> _Operand:
+        """The operand with --shape and --dtype applied."""
         if isinstance(operand, _Pointer):
             if self._shape is None:
                 return operand
@@ -203,14 +229,12 @@ class _Resolver:
             pointer = replace(pointer, dtype=self._dtype, row=())
         if pointer.dtype is None:
             raise Error("that address has no element type; give one with --dtype")
-        shape = self._shape or [] if length is None else [length, *pointer.row]
-        if (
-            pointer.row
-            and length is None
-            and shape[-len(pointer.row) :] != list(pointer.row)
-            and len(shape) == 1
-        ):
-            shape = [*shape, *pointer.row]
+        if length is not None:
+            shape = [length, *pointer.row]
+        else:
+            shape = self._shape or []
+            if len(shape) == 1 and shape != list(pointer.row):  # A single size counts the rows.
+                shape = [*shape, *pointer.row]
         if math.prod(max(1, size) for size in shape) >> 48:
             raise Error(f"the shape {shape} is larger than any memory")
         return from_array(
@@ -218,25 +242,34 @@ class _Resolver:
         )
 
 
+def _array_from_items(items: sequences.Items) -> Array | None:
+    """The descriptor of a container's items, if they are numbers."""
+    dtype = numbers.scalar(items.element)
+    if dtype is None:
+        return None
+    address, space, device = numbers.place(sequences.start_of(items), items.element)
+    shape = (items.length, *numbers.shape_of(items.element))
+    return dense(address, space, dtype, shape, device)
+
+
 def _points_to_one(value: gdb.Value) -> bool:
     """A TensorImpl* or a PyObject* is a tensor, where a Tensor* may be the first of several."""
     kind = values.plain_type(value.type)
-    is_impl = kind.code == gdb.TYPE_CODE_PTR and values.template_name(kind.target()).endswith(
+    if kind.code == gdb.TYPE_CODE_PTR and values.template_name(kind.target()).endswith(
         "TensorImpl"
-    )
-    return is_impl or tensors.python_object(value) is not None
+    ):
+        return True
+    return tensors.python_object(value) is not None
 
 
 def _length(first: Any, name: str) -> int:
     """How many elements of a pointer the first index reaches."""
     if isinstance(first, int) and first >= 0:
         return first + 1
-    if (
-        isinstance(first, slice)
-        and first.stop is not None
-        and min(first.start or 0, first.stop, first.step or 1) >= 0
-    ):
-        return int(first.stop)
+    if isinstance(first, slice) and first.stop is not None:
+        counts_from_end = min(first.start or 0, first.stop, first.step or 1) < 0
+        if not counts_from_end:
+            return int(first.stop)
     raise Error(
         f"{name} is a pointer, which has no end to count from: write {name}[:N], or give --shape"
     )
@@ -257,11 +290,12 @@ def _element(container: gdb.Value, index: list[str], text: str) -> gdb.Value:
 
 
 def from_value(value: gdb.Value, length: int | None = None) -> Tensor:
-    """For a convenience function's argument, which may also be an expression in a string."""
+    """The tensor for a convenience function's argument, which may be an expression in a string."""
     resolver = _Resolver(None if length is None else [length])
-    if (text := values.string_literal(value)) is not None:
+    text = values.string_literal(value)
+    if text is not None:
         return _tensor(resolver.operand(text), text)
     operand = resolver.reshaped(resolver.classify(value, False))
-    if isinstance(operand, _Pointer):  # As the debugger makes of a C array too.
+    if isinstance(operand, _Pointer):  # The debugger also passes a C array as a pointer.
         raise Error('that is a pointer: add its length, or quote it, as in "array" or "p[:N]"')
     return _tensor(operand, "")

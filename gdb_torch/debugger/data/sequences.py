@@ -16,12 +16,14 @@ NAMES = (*VIEWS, "c10::SmallVector", "c10::SmallVectorImpl", "c10::List", "c10::
 
 
 class Items(NamedTuple):
+    """A container's length, a function that gives the item at an index, and the items' type."""
+
     length: int
     at: Callable[[int], gdb.Value]
     element: gdb.Type
 
 
-def _from(first: gdb.Value, length: int) -> Items:
+def _contiguous_items(first: gdb.Value, length: int) -> Items:
     if not 0 <= length < _LONGEST:
         raise Unavailable(f"its length is {length:,}: it is uninitialised or corrupt")
     return Items(
@@ -34,45 +36,59 @@ def _pointer(address: int, element: gdb.Type) -> gdb.Value:
 
 
 def items_of(value: gdb.Value) -> Items | None:
+    """The items of a container, or None if the value is not one that is known here."""
     name = values.template_name(value.type)
     if name not in (*NAMES, "std::vector"):
         return None
     value = values.present(value)
     if name in VIEWS:
-        return _from(values.required(value, "Data"), int(values.required(value, "Length")))
+        return _contiguous_items(
+            values.required(value, "Data"), int(values.required(value, "Length"))
+        )
     if name == "std::vector":
-        first, end = (
-            values.member(value, *n) for n in (("_M_start", "__begin_"), ("_M_finish", "__end_"))
-        )
-        is_plain = first is not None and values.plain_type(first.type).code == gdb.TYPE_CODE_PTR
-        return (
-            _from(first, int(end - first))
-            if is_plain and first is not None and end is not None
-            else None
-        )
+        return _vector_items(value)
     if name == "c10::IListRef":
         payload = values.required(value, "payload_")
         kind = str(values.required(value, "tag_")).rpartition("::")[2].lower()
         return items_of(values.pointee(values.required(payload, kind)))
     if name == "c10::List":
-        return boxed(values.address(values.required(value, "target_")))
+        return boxed_items(values.address(values.required(value, "target_")))
     element = values.plain_type(value.type).template_argument(0)
     assert isinstance(element, gdb.Type)
     first = _pointer(values.address(values.required(value, "BeginX")), element)
-    return _from(first, int(values.required(value, "Size")))
+    return _contiguous_items(first, int(values.required(value, "Size")))
 
 
-def past_counts(address: int) -> int:
-    """The first member of a counted object. It is where a TensorImpl has its storage."""
+def _vector_items(vector: gdb.Value) -> Items | None:
+    first = values.member(vector, "_M_start", "__begin_")
+    end = values.member(vector, "_M_finish", "__end_")
+    if first is None or end is None:
+        return None
+    if values.plain_type(first.type).code != gdb.TYPE_CODE_PTR:  # It is a vector<bool>.
+        return None
+    return _contiguous_items(first, int(end - first))
+
+
+def start_of(items: Items) -> int:
+    """The address of the first item, or 0 if there is none."""
+    first = items.at(0).address if items.length else None
+    return 0 if first is None else values.address(first)
+
+
+def first_member(address: int) -> int:
+    """The address of the first member of a reference-counted object, which follows its counts.
+
+    That is the offset at which a TensorImpl has its storage.
+    """
     return address + layouts.current().offsets.storage
 
 
-def boxed(owner: int, is_tuple: bool = False) -> Items:
+def boxed_items(owner: int, is_tuple: bool = False) -> Items:
     """The IValues of a ListImpl or a Tuple, whose classes the debug info may not describe."""
-    ivalue, start = gdb.lookup_type("c10::IValue"), past_counts(owner)
+    ivalue, start = gdb.lookup_type("c10::IValue"), first_member(owner)
     if is_tuple:  # A few are kept in place, and their count comes first.
         in_place, start = memory.objects.pointer(start), start + 8
         if in_place:
-            return _from(_pointer(start, ivalue), in_place)
+            return _contiguous_items(_pointer(start, ivalue), in_place)
     begin, end = memory.objects.pointer(start), memory.objects.pointer(start + 8)
-    return _from(_pointer(begin, ivalue), (end - begin) // ivalue.sizeof)
+    return _contiguous_items(_pointer(begin, ivalue), (end - begin) // ivalue.sizeof)

@@ -17,15 +17,17 @@ from . import tensors
 _HELPER = "gdb_torch_impl_parts"
 _HELPER_KINDS = ("sparse", "quantized", "nested", "mkldnn")
 # torch::gdb::tensor_repr takes a reference or, in older releases, a value: an address either way.
-_WHEEL = ("_ZN5torch3gdb11tensor_reprERKN2at6TensorE", "_ZN5torch3gdb11tensor_reprEN2at6TensorE")
+_REPR_BY_REFERENCE = "_ZN5torch3gdb11tensor_reprERKN2at6TensorE"
+_REPR_BY_VALUE = "_ZN5torch3gdb11tensor_reprEN2at6TensorE"
 
 
 def text_of(tensor: Tensor) -> str:
+    """Python's repr of the tensor, from our C++ helper if it can give it, or else from torch."""
     helper = symbols.address_of(_HELPER)
     try:
         if helper and tensor.kind in _HELPER_KINDS and tensor.device != "meta":
             return _by_helper(tensor, helper)
-        return _by_wheel(tensor)
+        return _by_torch(tensor)
     except Unavailable as error:
         raise Unavailable(f"{tensor.problem}, and {error}") from None
 
@@ -47,11 +49,11 @@ def _by_helper(tensor: Tensor, helper: int) -> str:
             calls.call(helper, 0)
 
 
-def _by_wheel(tensor: Tensor) -> str:
+def _by_torch(tensor: Tensor) -> str:
     calls.refuse_unsafe_stop()
     with frames.selection_kept():
         symbols.read([path for path in symbols.unread() if path.endswith("/libtorch_python.so")])
-    function = next(filter(None, map(symbols.address_of, _WHEEL)), None)
+    function = symbols.address_of(_REPR_BY_REFERENCE) or symbols.address_of(_REPR_BY_VALUE)
     if function is None:
         raise Unavailable(
             'the program has neither torch\'s function for this nor the helper of "gdb-torch build"'
@@ -70,7 +72,7 @@ def _by_wheel(tensor: Tensor) -> str:
 
 
 def _refuse_if_gil_is_elsewhere() -> None:
-    """Waiting for a GIL that is never released could not be undone."""
+    """Refuse if another thread holds the GIL, because a call might wait for it for ever."""
     own = gdb.selected_thread()
     with frames.selection_kept():
         for thread in sorted(gdb.selected_inferior().threads(), key=lambda other: other != own):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Callable, Iterator, TypeVar
 
 import gdb
 
 from ...errors import Error, Unavailable
+from ...system import log
 from ...tensors import decode, slicing
 from ...tensors.tensor import NotATensorImpl, Tensor, UndefinedTensor, UnusableTensor
 from ..gdbapi import values
@@ -41,11 +41,16 @@ def is_tensor_type(kind: gdb.Type) -> bool:
 
 
 def from_value(value: gdb.Value) -> Tensor:
+    """The tensor that a value is, holds or points to.
+
+    Raises WrongType for a value of another type, and UnusableTensor for one that holds no tensor.
+    """
     refuse_if_not_reached(value)
     return at_impl(_impl_address(value))
 
 
 def at_impl(address: int) -> Tensor:
+    """The tensor whose TensorImpl is at `address`. Raises UnusableTensor if there is none."""
     try:
         decode.impl_class(memory.objects, address)  # Garbage is no reason to calibrate.
     except NotATensorImpl as error:
@@ -54,7 +59,10 @@ def at_impl(address: int) -> Tensor:
 
 
 def from_expression(expression: str, convert: Callable[[gdb.Value], T]) -> T | Tensor:
-    """`evaluate`, which also knows `this` in torch's own code, and Python's variables."""
+    """Like `evaluate`, but also knows `this` in torch's own code, and Python's variables.
+
+    Those give a Tensor directly, with no call of `convert`.
+    """
     if expression.replace(" ", "") in ("this", "*this") and frames.selected().function() is None:
         return at_impl(this.impl_address())
     if expression.isidentifier() and not _is_compiled_name(expression):
@@ -65,6 +73,7 @@ def from_expression(expression: str, convert: Callable[[gdb.Value], T]) -> T | T
 
 
 def _is_compiled_name(name: str) -> bool:
+    """Whether the selected frame or, from a kernel, one of its launching frames has the name."""
     if names.is_in_scope(name):
         return True
     if not cuda.focus():
@@ -74,7 +83,7 @@ def _is_compiled_name(name: str) -> bool:
 
 
 def _python_value(address: int, convert: Callable[[gdb.Value], T]) -> T | Tensor:
-    """An integer may be an address, such as the result of data_ptr()."""
+    """The tensor in a Python object. An int is converted, since it may come from data_ptr()."""
     objects = python.objects()
     if objects.type_name(address) == "int":
         return convert(gdb.Value(objects.number(address)))
@@ -95,7 +104,7 @@ def evaluate(expression: str, convert: Callable[[gdb.Value], T]) -> T:
             in_kernel = error
     with frames.selection_kept():
         for _ in _select_each_launching_frame():
-            with suppress(gdb.error, WrongType):
+            with log.expected(gdb.error, WrongType):  # A frame further out may have it.
                 if names.are_in_scope(expression):
                     return convert(gdb.parse_and_eval(expression))
     if in_kernel:
@@ -119,12 +128,29 @@ def in_frame(frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
         if symbol.type and is_tensor_type(symbol.type) and not frames.not_reached(symbol, frame):
             found.setdefault(symbol.name, symbol)
     for name, symbol in sorted(found.items(), key=lambda item: not item[1].is_argument):
-        with suppress(gdb.error):
-            yield name, symbol.value(frame)
+        value = _variable(symbol, frame)
+        if value is not None:
+            yield name, value
+
+
+def _variable(symbol: gdb.Symbol, frame: gdb.Frame) -> gdb.Value | None:
+    with log.expected(gdb.error):
+        return symbol.value(frame)
+    return None
+
+
+def _is_stored_at(symbol: gdb.Symbol, frame: gdb.Frame, place: gdb.Value) -> bool:
+    with log.expected(gdb.error):
+        address = symbol.value(frame).address
+        return address is not None and int(address) == int(place)
+    return False
 
 
 def refuse_if_not_reached(value: gdb.Value) -> None:
-    """A local whose declaration is still ahead may hold the stale address of a live tensor."""
+    """Raise UnusableTensor if the value is a local tensor whose declaration has not run yet.
+
+    Such a variable may hold the stale address of a live tensor, which would pass every check.
+    """
     try:
         frame, place = gdb.selected_frame(), values.location(value)
     except gdb.error:
@@ -138,12 +164,10 @@ def refuse_if_not_reached(value: gdb.Value) -> None:
             continue
         if (symbol.type.strip_typedefs().code in values.REFERENCES) != is_reference:
             continue
-        with suppress(gdb.error):
-            other = symbol.value(frame).address
-            if other is not None and int(other) == int(place):
-                if not frames.not_reached(symbol, frame):
-                    return
-                ahead = symbol
+        if _is_stored_at(symbol, frame, place):
+            if not frames.not_reached(symbol, frame):
+                return  # Variables of different scopes can share a place, and this one is alive.
+            ahead = symbol
     if ahead:
         raise UnusableTensor(
             f"uninitialised tensor (its declaration, on line {ahead.line}, has not run)"
@@ -153,16 +177,17 @@ def refuse_if_not_reached(value: gdb.Value) -> None:
 def _impl_address(value: gdb.Value) -> int:
     value = values.present(value)
     kind = values.plain_type(value.type)
-    if (address := python_object(value)) is not None:
+    address = python_object(value)
+    if address is not None:
         return python.objects().tensor_impl(address)
     if kind.code == gdb.TYPE_CODE_INT:
-        return bare_address(values.address(value))
+        return _impl_at_bare_address(values.address(value))
     if kind.code == gdb.TYPE_CODE_PTR:
         if not int(value):
             raise UnusableTensor("null pointer")
         target = values.plain_type(kind.target())
         if target.code == gdb.TYPE_CODE_VOID or target.name == "char":
-            return bare_address(values.address(value))
+            return _impl_at_bare_address(values.address(value))
         if target.code not in (gdb.TYPE_CODE_PTR, *values.RECORDS):
             raise WrongType(value, "a tensor")
         return _impl_address(value.dereference())
@@ -177,8 +202,10 @@ def _impl_address(value: gdb.Value) -> int:
         return _handle_target(values.required(value, "as_tensor"))
     elif name in OPTIONALS:
         return _impl_address(optional_content(value))
-    elif name in _HOLDERS and (held := values.member(value, _HOLDERS[name])) is not None:
-        return _impl_address(held)
+    elif name in _HOLDERS:
+        held = values.member(value, _HOLDERS[name])
+        if held is not None:
+            return _impl_address(held)
     raise WrongType(value, "a tensor")
 
 
@@ -187,15 +214,14 @@ def python_object(value: gdb.Value) -> int | None:
     kind = values.plain_type(value.type)
     if kind.code == gdb.TYPE_CODE_PTR and values.plain_type(kind.target()).tag == "_object":
         return values.address(values.present(value))
-    if (kind.tag or "").startswith("pybind11::") and values.derives_from(
-        kind, ("pybind11::handle",)
-    ):
+    is_pybind = (kind.tag or "").startswith("pybind11::")
+    if is_pybind and values.derives_from(kind, ("pybind11::handle",)):
         return values.address(values.required(value, "m_ptr"))
     return None
 
 
 def _handle_target(handle: gdb.Value) -> int:
-    """A Tensor is one pointer to its TensorImpl."""
+    """The address of the TensorImpl behind a Tensor, which is nothing but one pointer to it."""
     if handle.address is not None:
         try:
             return memory.objects.pointer(values.address(handle.address))
@@ -208,9 +234,11 @@ def _handle_target(handle: gdb.Value) -> int:
 
 
 def optional_content(optional: gdb.Value) -> gdb.Value:
+    """The value in a std::optional or a c10::optional. Raises UndefinedTensor if it is empty."""
     flag = values.member(optional, "_M_engaged", "__engaged_", "init_")
     content = values.member(optional, "_M_value", "__val_", "value_")
-    spare = values.member(optional, "uninitialized_")  # c10's own, of an ArrayRef, has no flag.
+    # A c10::optional of an ArrayRef has no flag. It is empty if it has a size but no pointer.
+    spare = values.member(optional, "uninitialized_")
     if content is not None and flag is None and spare is not None:
         flag = gdb.Value(bool(int(spare["p"]) or not int(spare["sz"])))
     if flag is None or content is None:
@@ -223,7 +251,7 @@ def optional_content(optional: gdb.Value) -> gdb.Value:
     return content
 
 
-def bare_address(address: int) -> int:
+def _impl_at_bare_address(address: int) -> int:
     """The TensorImpl at `address`, or behind the Tensor there."""
     impl = this.impl_at(address)
     if impl is None:

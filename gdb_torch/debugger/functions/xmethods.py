@@ -16,8 +16,8 @@ _METHODS: dict[str, Callable[..., int]] = {
     "dim": lambda tensor: len(tensor.sizes()),
     "ndimension": lambda tensor: len(tensor.sizes()),
     "numel": lambda tensor: math.prod(tensor.sizes()),
-    "size": lambda tensor, dim: convenience.along(tensor.sizes(), dim),
-    "stride": lambda tensor, dim: convenience.along(tensor.elements().strides, dim),
+    "size": lambda tensor, dim: convenience.at_dimension(tensor.sizes(), dim),
+    "stride": lambda tensor, dim: convenience.at_dimension(tensor.elements().strides, dim),
 }
 
 

@@ -19,6 +19,6 @@ def signals_blocked() -> Iterator[None]:
 
 
 def start(work: Callable[[], None]) -> None:
-    """The debugger's own signals must reach its main thread, so the new one blocks them."""
+    """Run `work` in a daemon thread that blocks all signals, which gdb's main thread needs."""
     with signals_blocked():
         threading.Thread(target=work, daemon=True).start()

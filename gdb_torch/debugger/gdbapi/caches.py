@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Callable, TypeVar
 
@@ -11,7 +12,19 @@ T = TypeVar("T")
 
 _until_resumed: dict[Any, Any] = {}
 _until_reloaded: dict[Any, Any] = {}
-_is_calling = False
+
+
+@dataclass
+class _InferiorCall:
+    """Follows the calls that the debugger makes into the program, which also resume it."""
+
+    is_running: bool = False
+
+    def update(self, event: object) -> None:
+        self.is_running = type(event).__name__ == "InferiorCallPreEvent"
+
+
+_inferior_call = _InferiorCall()
 
 
 def _cached_in(store: dict[Any, Any], function: Callable[[], T]) -> Callable[[], T]:
@@ -28,6 +41,7 @@ def _cached_in(store: dict[Any, Any], function: Callable[[], T]) -> Callable[[],
 
 
 def per_stop(function: Callable[[], T]) -> Callable[[], T]:
+    """Keep the result until the program is resumed, or stops again."""
     return _cached_in(_until_resumed, function)
 
 
@@ -37,26 +51,28 @@ def per_process(function: Callable[[], T]) -> Callable[[], T]:
 
 
 def forget_stop(_event: object = None) -> None:
+    """Drop the results that `per_stop` keeps."""
     _until_resumed.clear()
 
 
 def forget_all(_event: object = None) -> None:
+    """Drop the results that `per_stop` and `per_process` keep."""
     _until_resumed.clear()
     _until_reloaded.clear()
 
 
 def on_resume(action: Callable[[], None]) -> None:
     """Run `action` whenever the program goes on, other than for a call that the debugger makes."""
-    gdb.events.cont.connect(lambda _: None if _is_calling else action())
 
+    def resumed(_event: object) -> None:
+        if not _inferior_call.is_running:
+            action()
 
-def _call_changed(event: object) -> None:
-    global _is_calling
-    _is_calling = type(event).__name__ == "InferiorCallPreEvent"
+    gdb.events.cont.connect(resumed)
 
 
 def register() -> None:
-    gdb.events.inferior_call.connect(_call_changed)
+    gdb.events.inferior_call.connect(_inferior_call.update)
     gdb.events.cont.connect(forget_stop)
     gdb.events.stop.connect(forget_stop)
     gdb.events.exited.connect(forget_all)

@@ -21,6 +21,8 @@ _WORD = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
 
 @dataclass(frozen=True)
 class Option:
+    """An option of a command, such as `--dim D`."""
+
     flag: str
     help: str
     value: str = ""  # What its value is called in the help; empty for a switch.
@@ -40,16 +42,22 @@ class Call:
     text: str = ""  # The operand with any quotes around it.
 
     def answer(self, record: Any, text: str) -> None:
+        """Print the command's result: `record` if --json was given, and otherwise `text`."""
         print(json.dumps(record, allow_nan=False) if JSON.flag in self.options else text)
 
     def number(self, option: Option, default: float) -> float:
+        """The option's value, as a finite number of the same type as `default`."""
+        given = self.options.get(option.flag)
+        if given is None:
+            return default
+        refusal = f"{option.flag} takes a number, not {given}"
         try:
-            value = type(default)(self.options.get(option.flag, default))
-            if value == value and abs(value) != math.inf:
-                return value
+            value = type(default)(given)
         except ValueError:
-            pass
-        raise Error(f"{option.flag} takes a number, not {self.options[option.flag]}")
+            raise Error(refusal) from None
+        if isinstance(value, float) and not math.isfinite(value):
+            raise Error(refusal)
+        return value
 
 
 JSON = Option("--json", "print one JSON object on one line")
@@ -58,6 +66,8 @@ FORCE = Option("--force", "replace the file if it exists")
 
 @dataclass(frozen=True)
 class Command:
+    """A command's definition, from which its help, parsing and completion all follow."""
+
     name: str
     operand: str  # As in the usage line: optional if it is in brackets.
     options: tuple[Option, ...]
@@ -75,6 +85,7 @@ class Command:
         return f"{headline}\n{self.usage}{options}\n{details}"
 
     def parse(self, text: str, from_tty: bool) -> Call:
+        """Split what the user typed into options and an operand. Raises Error for wrong usage."""
         known = {option.flag: option for option in self.options}
         given = {}
         while flag := re.match(r"\s*(--[a-z][\w-]*|--(?=\s))=?", text):
@@ -89,15 +100,39 @@ class Command:
                 word = _WORD.match(text)
                 if word is None:
                     raise Error(f"{option.flag} needs a value: {option.usage}")
-                given[option.flag], text = word.group(word.lastindex or 0), text[word.end() :]
+                given[option.flag] = word.group(word.lastindex or 0)
+                text = text[word.end() :]
         operand = text.strip()
         if re.fullmatch(r'"[^"]*"', operand):  # PyTorch's commands need spaces quoted.
             operand = operand[1:-1].strip()
-        if bool(operand) != bool(self.operand) and not self.operand.startswith("["):
+        is_optional = self.operand.startswith("[")
+        if not is_optional and bool(operand) != bool(self.operand):
             raise Error(self.usage)
         return Call(operand, given, from_tty, text.strip())
 
+    def complete(self, text: str, word: str | None) -> Any:
+        """What Tab offers: options, file names, or the debugger's own completion of expressions."""
+        last = text.rpartition(" ")[2]
+        typed = len(last) - len(word or "")  # The debugger's words end at "-", "/" and ".".
+        if last.startswith("--"):
+            return [option.flag[typed:] for option in self.options if option.flag.startswith(last)]
+        if not (self._expects_file(text) or last.startswith(("/", "./", "../", "~"))):
+            return gdb.COMPLETE_EXPRESSION
+        start = os.path.expanduser(last)
+        paths = glob.glob(f"{glob.escape(start)}*")
+        return [(last + path[len(start) :])[typed:] for path in paths]
+
+    def _expects_file(self, text: str) -> bool:
+        """Whether the word that is being typed at the end of `text` is the usage line's FILE."""
+        if "FILE" in self.operand.split(" ")[0]:
+            return True
+        # The dot stands for the word that is being typed, which may still be empty.
+        operands = re.sub(r"--\S+", "", f"{text}.").split()
+        return "FILE" in self.operand and len(operands) > 1
+
     def register(self) -> None:
+        """Define the command in the debugger, in place of any other of the same name."""
+
         def invoke(this: gdb.Command, text: str, from_tty: bool) -> None:
             this.dont_repeat()
             try:
@@ -108,21 +143,9 @@ class Command:
                 raise gdb.GdbError("Quit") from None
 
         def complete(_: gdb.Command, text: str, word: str | None) -> Any:
-            last = text.rpartition(" ")[2]
-            typed = len(last) - len(word or "")  # The debugger's words end at "-", "/" and ".".
-            if last.startswith("--"):
-                return [each.flag[typed:] for each in self.options if each.flag.startswith(last)]
-            is_second = len(re.sub(r"--\S+", "", f"{text}.").split()) > 1
-            takes_file = "FILE" in self.operand.split(" ")[0] or (
-                "FILE" in self.operand and is_second
-            )
-            if not (takes_file or last.startswith(("/", "./", "../", "~"))):
-                return gdb.COMPLETE_EXPRESSION
-            start = os.path.expanduser(last)
-            return [
-                (last + path[len(start) :])[typed:] for path in glob.glob(f"{glob.escape(start)}*")
-            ]
+            return self.complete(text, word)
 
+        # The debugger takes the help from the class's docstring, so each command needs a class.
         members = {"__doc__": self.help, "invoke": invoke, "complete": complete}
         type("Command", (gdb.Command,), members)(self.name, gdb.COMMAND_USER)
 
@@ -130,5 +153,8 @@ class Command:
 def command(
     name: str, operand: str = "", *options: Option
 ) -> Callable[[Callable[[Call], None]], Command]:
-    """The function's docstring is the command's help: a headline, then details and an example."""
+    """Make a function into a command. `operand` is written as in the usage line.
+
+    The function's docstring is the command's help: a headline, then details and an example.
+    """
     return lambda function: Command(name, operand, options, function)

@@ -17,9 +17,9 @@ def unquoted(word: str) -> str:
 
 
 def split_last(text: str, suffixes: tuple[str, ...]) -> tuple[str, str]:
-    """An expression, and the name that follows it if there is one with any of these suffixes.
+    """Split "EXP FILE" into the expression and the file's name, which is empty if there is none.
 
-    With no suffixes, any last word is the name.
+    The last word is a file's name if it ends in one of `suffixes`, or if there are no suffixes.
     """
     found = re.fullmatch(rf"(.*?\S)\s+({NAME})", text)
     if found is None:

@@ -8,7 +8,10 @@ import gdb
 
 
 def before(command: str, function: Callable[[], None]) -> None:
-    """The function must be at the top of its module. The user's own hook runs after it."""
+    """Run `function` before the debugger's `command`, and before the user's own hook for it.
+
+    The hook finds the function by name, so it must be defined at the top level of its module.
+    """
     call = f"python __import__('sys').modules['{function.__module__}'].{function.__name__}()"
     hook = f"hook-{command}"
     existing = []

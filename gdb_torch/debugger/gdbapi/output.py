@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 import re
 import traceback
-from contextlib import suppress
 from functools import lru_cache
 
 import gdb
 
 from ...errors import Error
-from ...system import terminal
+from ...system import log, terminal
 from . import settings
 
 
 def note(text: str) -> None:
+    """Print a remark from gdb-torch on standard error."""
     gdb.write(f"gdb-torch: {text}\n", gdb.STDERR)
     gdb.flush(gdb.STDERR)
 
@@ -27,11 +27,14 @@ def progress(text: str) -> None:
 
 
 def restore_terminal(_event: object = None) -> None:
-    """The debugger restores the terminal's modes, but not the cursor that a progress bar hid."""
-    terminal = next(filter(os.isatty, (2, 1)), None)
-    if terminal and os.environ.get("TERM") != "dumb":
-        with suppress(OSError):
-            os.write(terminal, b"\033[0m\033[?25h")
+    """Reset the colours, and show the cursor that the program's progress bar may have hidden.
+
+    The debugger itself restores only the terminal's modes.
+    """
+    terminals = [descriptor for descriptor in (2, 1) if os.isatty(descriptor)]
+    if terminals and os.environ.get("TERM") != "dumb":
+        with log.expected(OSError):
+            os.write(terminals[0], b"\033[0m\033[?25h")
 
 
 @lru_cache(maxsize=None)
@@ -43,13 +46,19 @@ def has_front_end() -> bool:
 
 
 def wants_colour(from_tty: bool) -> bool:
+    """Whether a command that the user typed may print in colour."""
     return from_tty and bool(gdb.parameter("style enabled")) and terminal.has_colour()
 
 
 def explain(error: Exception) -> str:
-    """The one message for any exception that reaches a command's or a printer's boundary."""
+    """The one message for an exception that has reached a command's or a printer's boundary.
+
+    Anything but our own Error or one of the debugger's is a fault in gdb-torch. It goes to
+    `log.unexpected`, which raises it again under test.
+    """
     if isinstance(error, (Error, gdb.error, gdb.GdbError)):
         return str(error)
+    log.unexpected(error)
     if settings.traceback.value:
         return f"internal error in gdb-torch:\n{traceback.format_exc()}"
     return f'internal error in gdb-torch: {error!r} ("set torch traceback on" shows where)'

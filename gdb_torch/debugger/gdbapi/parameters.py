@@ -16,6 +16,7 @@ def _set(name: str, value: object) -> None:
 
 @contextmanager
 def changed(name: str, value: object) -> Iterator[None]:
+    """Give one of the debugger's settings a value during the block. None means unlimited."""
     before = gdb.parameter(name)
     _set(name, value)
     try:

@@ -12,6 +12,8 @@ from . import caches
 
 @dataclass
 class Setting:
+    """One `set torch NAME`. Defining it in this module is enough to have it registered."""
+
     name: str
     kind: int
     default: Any
@@ -119,6 +121,7 @@ class _Prefix(gdb.Command):
 
 
 def everything() -> list[Setting]:
+    """Every setting of this module, in the order of definition."""
     return [value for value in globals().values() if isinstance(value, Setting)]
 
 

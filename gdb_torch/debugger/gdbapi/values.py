@@ -13,6 +13,8 @@ RECORDS = (gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_UNION)
 
 
 class WrongType(Error):
+    """A value is not of the type that was asked for."""
+
     def __init__(self, value: gdb.Value, wanted: str) -> None:
         super().__init__(f"that is a value of type {value.type}, not {wanted}")
 
@@ -31,6 +33,7 @@ def template_name(kind: gdb.Type) -> str:
 
 
 def derives_from(kind: gdb.Type, names: tuple[str, ...]) -> bool:
+    """Whether the type is one of the named classes, or has one of them among its bases."""
     kind = plain_type(kind)
     if kind.code != gdb.TYPE_CODE_STRUCT:
         return False
@@ -58,12 +61,12 @@ def string_literal(value: gdb.Value) -> str | None:
 
 
 def present(value: gdb.Value) -> gdb.Value:
-    """The value behind any reference, which must not be optimised out."""
+    """The value behind any reference. Raises UnusableTensor if it is optimised out."""
     if value.type.strip_typedefs().code in REFERENCES:
         if value.is_optimized_out:
             raise UnusableTensor("optimised out")
         value = value.referenced_value()
-    # For an object in memory the question would read all of it.
+    # An object in memory is not asked, because `is_optimized_out` would read all of it.
     if location(value) is None and value.is_optimized_out:
         raise UnusableTensor("optimised out")
     return value
@@ -95,14 +98,18 @@ def member(value: gdb.Value, *names: str) -> gdb.Value | None:
 
 
 def address(value: gdb.Value) -> int:
-    return int(value) & (1 << 64) - 1
+    """A pointer or an integer as an unsigned 64-bit number."""
+    return int(value) % (1 << 64)
 
 
 def signed(word: int, bits: int = 64) -> int:
-    return (word + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+    """The low `bits` bits of a word, read as a signed number."""
+    low = word % (1 << bits)
+    return low - (1 << bits) if low >> (bits - 1) else low
 
 
 def required(value: gdb.Value, *names: str) -> gdb.Value:
+    """Like `member`, but raises Unavailable if there is no such member."""
     found = member(present(value), *names)
     if found is None:
         raise Unavailable(f"the debug info does not describe {value.type}")

@@ -3,35 +3,46 @@
 from __future__ import annotations
 
 import mmap
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Iterator
 
 import gdb
 
 from ...errors import Unavailable
+from ...system import log
 from ..gdbapi import parameters, settings
-from . import cuda, frames, process
+from . import cuda, frames, process, x86_64
 
 _ALLOCATOR = ("malloc", "_int_free", "_int_realloc", "_int_memalign", "calloc", "sysmalloc")
 _DEVICE_RESUMES = "cuda device_resume_on_cpu_dynamic_function_call"
-_is_forbidden = _can_write_registers = False
+
+
+@dataclass
+class _State:
+    is_forbidden: bool = False  # Whether a `forbidden` block is running.
+    can_restore_registers: bool = False  # Whether the debugger has been seen to do so.
+
+
+_state = _State()
 
 
 @contextmanager
 def forbidden() -> Iterator[None]:
-    """For work done while the debugger decides whether to stop, when a call would derail it."""
-    global _is_forbidden
-    before, _is_forbidden = _is_forbidden, True
+    """Refuse calls during the block. They would derail a debugger that is deciding to stop."""
+    before = _state.is_forbidden
+    _state.is_forbidden = True
     try:
         yield
     finally:
-        _is_forbidden = before
+        _state.is_forbidden = before
 
 
 def refuse_unsafe_stop() -> None:
+    """Raise Unavailable, with the reason, unless a call can be made from where the program is."""
     if not process.is_live():
         raise Unavailable("that needs a running process")
-    if _is_forbidden:
+    if _state.is_forbidden:
         raise Unavailable("that needs a call into the process, which cannot be made at this moment")
     if not settings.may_call.value or not gdb.parameter("may-call-functions"):
         raise Unavailable('that needs a call into the process, which "may-call off" forbids')
@@ -46,26 +57,21 @@ def refuse_unsafe_stop() -> None:
 
 def _refuse_unwritable_registers() -> None:
     """Otherwise gdb would make the call, and then fail halfway through restoring the registers."""
-    global _can_write_registers
-    frame = gdb.newest_frame()
-    if _can_write_registers or frame.architecture().name() != "i386:x86-64":
-        return
-    frame.select()
-    try:
-        for _ in range(2):  # gdb skips a write that changes nothing.
-            gdb.parse_and_eval("$mxcsr = (int) $mxcsr ^ 1")
-    except gdb.error as error:
-        if "extended state" in str(error):
-            raise Unavailable(
-                "that needs a call into the process, which this gdb cannot make on a processor "
-                "with AMX; use gdb 14 or newer, or a current cuda-gdb"
-            ) from None
-    _can_write_registers = True
+    if not _state.can_restore_registers:
+        _state.can_restore_registers = x86_64.can_restore_registers(gdb.newest_frame())
+    if not _state.can_restore_registers:
+        raise Unavailable(
+            "that needs a call into the process, which this gdb cannot make on a processor "
+            "with AMX; use gdb 14 or newer, or a current cuda-gdb"
+        )
 
 
 @contextmanager
 def calling(others_run: bool = False) -> Iterator[None]:
-    """Prepare the debugger for `call`, and put everything back afterwards."""
+    """Prepare the debugger for `call`, and put everything back afterwards, including errno.
+
+    Other threads stay stopped unless `others_run`. Raises Unavailable if no call can be made here.
+    """
     refuse_unsafe_stop()
     with ExitStack() as stack:
         stack.enter_context(frames.selection_kept())
@@ -73,7 +79,7 @@ def calling(others_run: bool = False) -> Iterator[None]:
         stack.enter_context(parameters.changed("unwindonsignal", True))
         _refuse_unwritable_registers()
         if cuda.is_cuda_gdb():  # It cannot hold the other threads, but it can hold the device.
-            with suppress(gdb.error, RuntimeError):
+            with log.expected(RuntimeError):  # A cuda-gdb that lacks the setting raises this.
                 stack.enter_context(parameters.changed(_DEVICE_RESUMES, others_run))
         else:
             locking = "off" if others_run else "on"
@@ -87,7 +93,7 @@ def calling(others_run: bool = False) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(gdb.error):
+            with log.expected(gdb.error):
                 gdb.selected_inferior().write_memory(errno, before)
 
 
@@ -97,7 +103,7 @@ def _enable(breakpoint: gdb.Breakpoint) -> None:
 
 
 def call(function: str | int, *arguments: int, returns: str = "long") -> int:
-    """Call a function, by name or address, that takes integers and pointers."""
+    """Call a function that takes integers and pointers, by name or address, under `calling`."""
     callee = f"'{function}'" if isinstance(function, str) else hex(function)
     signature = ", ".join(["long"] * len(arguments)) or "void"
     text = f"(({returns} (*)({signature})) {callee})({', '.join(map(str, arguments))})"
@@ -109,7 +115,7 @@ def call(function: str | int, *arguments: int, returns: str = "long") -> int:
 
 @contextmanager
 def scratch(size: int) -> Iterator[int]:
-    """Memory in the process that leaves its heap, and the heap's locks, alone."""
+    """Map temporary memory in the process. This leaves its heap, and the heap's locks, alone."""
     access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
     address = call("mmap", 0, size, access, flags, -1, 0)
     if address == -1:
@@ -117,5 +123,5 @@ def scratch(size: int) -> Iterator[int]:
     try:
         yield address
     finally:
-        with suppress(Unavailable):
+        with log.expected(Unavailable):
             call("munmap", address, size)

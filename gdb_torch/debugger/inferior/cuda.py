@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import tempfile
-from contextlib import suppress
 from functools import lru_cache
 
 import gdb
 
 from ...errors import Unavailable
+from ...system import log
 from ..gdbapi import caches, parameters
 
 SPACES = ("shared", "local", "parameter", "constant", "generic")
@@ -44,25 +44,24 @@ def can_read() -> bool:
         return False
     try:
         _read(_NEVER_ALLOCATED, 1)
-    except (gdb.error, RuntimeError) as error:
-        return "CUDBG_ERROR" in str(error)  # The device's own answer, not gdb's about the host.
+    except RuntimeError as error:  # This includes gdb.error, and only the text tells them apart.
+        return "CUDBG_ERROR" in str(error)  # The device answered, rather than gdb for the host.
     return False
 
 
 def read(address: int, size: int, space: str = "global") -> bytes:
-    """Any space but the global one belongs to the focused thread or block."""
-    try:
-        starts = range(0, size, _LARGEST_READ)
-        parts = (_read(address + at, min(_LARGEST_READ, size - at), space) for at in starts)
-        content = b"".join(parts)
-        if len(content) == size:
-            return content
-    except (gdb.error, RuntimeError, OverflowError):
-        pass
-    raise Unavailable(
-        f"cannot read {size:,} bytes of {space.replace('global', 'device')} memory at "
-        f"{address:#x}: it is not allocated, or was not saved in the core file"
-    )
+    """Read device memory. Any space but the global one belongs to the focused thread or block."""
+    parts = []
+    with log.expected(RuntimeError, OverflowError):  # cuda-gdb raises these, as well as gdb.error.
+        for start in range(0, size, _LARGEST_READ):
+            parts.append(_read(address + start, min(_LARGEST_READ, size - start), space))
+    content = b"".join(parts)
+    if len(content) != size:
+        raise Unavailable(
+            f"cannot read {size:,} bytes of {space.replace('global', 'device')} memory at "
+            f"{address:#x}: it is not allocated, or was not saved in the core file"
+        )
+    return content
 
 
 def space_of(kind: gdb.Type) -> str | None:
@@ -72,8 +71,9 @@ def space_of(kind: gdb.Type) -> str | None:
 
 
 def untagged(address: int) -> int:
-    """cuda-gdb keeps a pointer's address class, such as @generic, in its top seven bits."""
-    return address & (1 << 57) - 1 if address >> 62 == 1 else address
+    """The address without the class, such as @generic, that cuda-gdb keeps in its top 7 bits."""
+    is_tagged = address >> 62 == 1
+    return address % (1 << 57) if is_tagged else address
 
 
 def focus() -> str | None:
@@ -89,9 +89,9 @@ def focus() -> str | None:
 
 
 def exception() -> str:
-    """The exception of the focused GPU thread, in words."""
-    with suppress(gdb.error):
+    """The exception of the focused GPU thread, in words. It is empty if there is none."""
+    lanes = ""
+    with log.expected(gdb.error):
         lanes = gdb.execute("info cuda lanes", to_string=True)
-        if found := re.search(r"^\*.*\) +(?!None)(\S.*?) *$", lanes, re.MULTILINE):
-            return found.group(1)
-    return ""
+    found = re.search(r"^\*.*\) +(?!None)(\S.*?) *$", lanes, re.MULTILINE)
+    return found.group(1) if found else ""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import struct
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Iterator
 
 import gdb
 
 from ...errors import Unavailable
+from ...system import log
 from ..gdbapi import output
 from . import calls, frames, process
 
@@ -21,6 +22,7 @@ _FAULTS = range(700, 720)
 
 
 def _driver(function: str, *arguments: int) -> None:
+    """Call a function of the CUDA driver, and raise Unavailable if it reports an error."""
     status = calls.call(function, *arguments, returns="int")
     if status == _INVALID_VALUE:
         raise Unavailable("the CUDA driver does not know this memory: it may have been freed")
@@ -33,7 +35,7 @@ def _driver(function: str, *arguments: int) -> None:
 
 
 def _undo(function: str, *arguments: int) -> None:
-    with suppress(Unavailable):
+    with log.expected(Unavailable):
         _driver(function, *arguments)
 
 
@@ -50,6 +52,8 @@ def _refuse_inside_driver() -> None:
 
 
 class Copier:
+    """Reads device memory by having the driver copy it to a buffer in the process."""
+
     def __init__(self, buffer: int) -> None:
         self._buffer = buffer
 
@@ -76,7 +80,7 @@ def copier(address: int) -> Iterator[Copier]:
             raise Unavailable(f"cannot copy device memory: {error}") from None
         result = stack.enter_context(calls.scratch(_SMALL + _CHUNK))
 
-        def answer(code: str) -> int:
+        def read_result(code: str) -> int:
             return int(struct.unpack_from(code, inferior.read_memory(result, 8))[0])
 
         # Otherwise the copy would spoil a CUDA graph that is being captured.
@@ -85,10 +89,10 @@ def copier(address: int) -> Iterator[Copier]:
         _driver("cuThreadExchangeStreamCaptureMode", mode)
         stack.callback(_undo, "cuThreadExchangeStreamCaptureMode", mode)
         _driver("cuPointerGetAttribute", result, _DEVICE_ORDINAL, address)
-        device = answer("i")
+        device = read_result("i")
         _driver("cuDevicePrimaryCtxRetain", result, device)
         stack.callback(_undo, "cuDevicePrimaryCtxRelease_v2", device)
-        _driver("cuCtxPushCurrent_v2", answer("q"))
+        _driver("cuCtxPushCurrent_v2", read_result("q"))
         stack.callback(_undo, "cuCtxPopCurrent_v2", result)
         output.note("called cuMemcpyDtoH in the process to copy device memory")
         yield Copier(result + _SMALL)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Iterator
 
 import gdb
 
 from ...errors import Error
+from ...system import log
 from ..gdbapi import parameters
 from . import cuda, process
 
@@ -18,6 +19,7 @@ _DRIVERS_OWN_STACK = ("libcuda.so", "libcudadebugger", "libc.", "libc-", "libpth
 
 
 def selected() -> gdb.Frame:
+    """The selected frame. Raises Error if the program is not stopped."""
     try:
         return gdb.selected_frame()
     except gdb.error:
@@ -25,7 +27,7 @@ def selected() -> gdb.Frame:
 
 
 def outwards(frame: gdb.Frame | None, most: int = _DEEPEST) -> Iterator[gdb.Frame]:
-    """`frame` and its callers."""
+    """`frame` and its callers, as far as the debugger can unwind, and no more than `most`."""
     for _ in range(most):
         if frame is None:
             return
@@ -37,6 +39,7 @@ def outwards(frame: gdb.Frame | None, most: int = _DEEPEST) -> Iterator[gdb.Fram
 
 
 def at_level(level: int) -> gdb.Frame:
+    """The frame at that level of the selected thread, or the outermost one if it has fewer."""
     *_, frame = outwards(gdb.newest_frame(), level + 1)
     return frame
 
@@ -48,7 +51,7 @@ def selection_kept() -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(gdb.error):  # The process may have gone.
+        with log.expected(gdb.error):  # The process may have gone.
             if thread and thread.is_valid() and thread != gdb.selected_thread():
                 thread.switch()
             if focus:
@@ -64,7 +67,7 @@ def launching_thread() -> gdb.InferiorThread:
     threads = sorted(gdb.selected_inferior().threads(), key=lambda thread: thread.num)
     with selection_kept():
         for thread in threads:
-            with suppress(gdb.error):
+            with log.expected(gdb.error):
                 select_host_thread(thread)
                 if is_calling_driver():
                     return thread
@@ -81,6 +84,7 @@ def select_host_thread(thread: gdb.InferiorThread) -> None:
 
 
 def is_calling_driver() -> bool:
+    """Whether the selected thread is inside a call that the program made to the CUDA driver."""
     libraries = [
         os.path.basename(gdb.solib_name(frame.pc()) or "")
         for frame in outwards(gdb.newest_frame(), 64)
@@ -119,17 +123,17 @@ def not_reached(symbol: gdb.Symbol, frame: gdb.Frame) -> bool:
         return False
     if here.line != symbol.line:
         return here.line < symbol.line
-    # On the declaration's own line, only if the frame has just arrived there.
+    # On the declaration's own line, it is still ahead only if the frame has just arrived there.
     before = gdb.find_pc_line(frame.pc() - 1)
     return frame.newer() is None and before.line < symbol.line
 
 
 def function_name(frame: gdb.Frame) -> str:
-    """Without its parameters."""
+    """The name of the frame's function, without its parameters."""
     name = (frame.name() or "??").replace("(anonymous namespace)::", "")
     return re.sub(r"^void ", "", name).partition("(")[0]
 
 
 def is_interpreter(frame: gdb.Frame) -> bool:
-    """Whether it is CPython's loop, which runs Python frames."""
+    """Whether the frame is that of CPython's evaluation loop, which runs Python frames."""
     return (frame.name() or "").startswith("_PyEval_EvalFrameDefault")

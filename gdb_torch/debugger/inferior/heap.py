@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import struct
-from contextlib import suppress
 from typing import Iterator
 
 from ...errors import Unavailable
+from ...system import log
 from ...tensors import decode
 from ...tensors.tensor import Tensor
 from ..gdbapi import output
@@ -14,25 +14,28 @@ from . import layouts, memory, process, symbols
 
 _CHUNK = 16 << 20
 _ALLOCATOR = "c10::cuda::CUDACachingAllocator::allocator"
-_STATISTICS = 6  # Of DeviceStats' first members, the last two are allocated and reserved bytes.
+_STATISTICS = 6  # DeviceStats begins with six statistics. The last two count bytes.
 
 
 def storage_of(tensor: Tensor) -> tuple[int, int]:
-    """Its storage's data and size."""
-    at = layouts.current().offsets
-    return memory.objects.pointer(tensor.storage + at.data), memory.objects.number(
-        "q", tensor.storage + at.nbytes
-    )
+    """The address of the data in the tensor's storage, and its size in bytes."""
+    offsets = layouts.current().offsets
+    data = memory.objects.pointer(tensor.storage + offsets.data)
+    size = memory.objects.number("q", tensor.storage + offsets.nbytes)
+    return data, size
 
 
 def live_tensors() -> Iterator[Tensor]:
-    """Each TensorImpl begins with the address of its class's table, and counts its references."""
+    """Every tensor that is alive, found by searching the program's writable memory.
+
+    Each TensorImpl begins with a pointer into its class's vtable, and a live one counts references.
+    """
     layout, table = layouts.current(), symbols.address_of("_ZTVN3c1010TensorImplE")
     if table is None:
         raise Unavailable("the symbols of torch's libc10.so are not loaded")
     mark = struct.pack("<Q", table + 16)
     regions = sorted(process.writable(), key=lambda r: (r.path != "[heap]", r.end - r.start))
-    elements: list[tuple[int, int]] = []  # Of large tensors, which need no searching.
+    elements: list[tuple[int, int]] = []  # The data of large tensors, which needs no searching.
     try:
         for done, region in enumerate(regions):
             output.progress(f"searching memory: {100 * done // len(regions)}%")
@@ -41,12 +44,15 @@ def live_tensors() -> Iterator[Tensor]:
                 if any(low <= start and end <= high for low, high in elements):
                     continue
                 for address in _occurrences(mark, start, end):
-                    with suppress(Unavailable):
+                    try:
                         tensor = decode.decode(memory.objects, layout, address)
-                        if tensor.storage and tensor.device == "cpu":
-                            data, size = storage_of(tensor)
-                            elements += [(data, data + size)] * (size >= _CHUNK)
-                        yield tensor
+                        is_on_host = tensor.storage and tensor.device == "cpu"
+                        data, size = storage_of(tensor) if is_on_host else (0, 0)
+                    except Unavailable:  # A freed tensor leaves its mark behind.
+                        continue
+                    if size >= _CHUNK:
+                        elements.append((data, data + size))
+                    yield tensor
     finally:
         output.progress("")
 
@@ -64,27 +70,43 @@ def _occurrences(mark: bytes, start: int, end: int) -> Iterator[int]:
 
 
 def allocator_totals() -> dict[str, dict[str, int]]:
-    """By device. The counters have no symbols, so they are known by how they add up."""
-    holder = symbols.address_of(_ALLOCATOR)
-    words: list[int] = []
-    with suppress(Unavailable):
-        start = memory.objects.pointer(holder) if holder else 0
-        for at in range(0, 64 << 10, 256):
-            words += struct.unpack("<32Q", memory.objects.read(start + at, 256))
-    for begin, end in zip(words, words[1:]):  # A vector with an allocator for each device.
-        if begin and 0 < end - begin <= 8 * 64 and not (begin | end) % 8:
-            with suppress(Unavailable):
-                found = {
-                    f"cuda:{n}": _counters(memory.objects.pointer(at))
-                    for n, at in enumerate(range(begin, end, 8))
-                }
-                if any(found.values()):
-                    return {device: totals for device, totals in found.items() if totals}
+    """The CUDA caching allocator's allocated, peak and reserved bytes, by device.
+
+    The counters have no symbols, so they are recognised by how they add up. The result is empty if
+    they are not found.
+    """
+    words = _allocator_words()
+    for begin, end in zip(words, words[1:]):  # Look for a vector with an allocator for each device.
+        is_aligned = begin % 8 == 0 and end % 8 == 0
+        if not (begin and is_aligned and 0 < end - begin <= 8 * 64):
+            continue
+        try:
+            devices = [_counters(memory.objects.pointer(at)) for at in range(begin, end, 8)]
+        except Unavailable:
+            continue
+        if any(devices):
+            return {f"cuda:{index}": totals for index, totals in enumerate(devices) if totals}
     return {}
 
 
+def _allocator_words() -> list[int]:
+    """The words of the allocator object. Its size is unknown, so what follows it is included."""
+    holder = symbols.address_of(_ALLOCATOR)
+    words: list[int] = []
+    if holder:
+        with log.expected(Unavailable):  # Reading ends where the memory does.
+            start = memory.objects.pointer(holder)
+            for at in range(0, 64 << 10, 256):
+                words += struct.unpack("<32Q", memory.objects.read(start + at, 256))
+    return words
+
+
 def _counters(allocator: int) -> dict[str, int]:
-    """Each statistic has its current and peak values in all pools, the small and the large."""
+    """The totals of one device's allocator, or none if its words do not add up as counters do.
+
+    Each statistic is four words (current, peak, allocated and freed) for all pools together, then
+    four for the small pool, and four for the large one.
+    """
     words = struct.unpack("<96q", memory.objects.read(allocator, 768))
     for first in range(16):
         blocks = [words[first + 12 * n : first + 12 * n + 12] for n in range(_STATISTICS)]

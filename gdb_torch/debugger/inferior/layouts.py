@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 from ...errors import Unavailable
 from ...ipc.plan import SHARED_FOLDER, STARTUP, WATCH
-from ...system import elf, paths
+from ...system import elf, log, paths
 from ...tensors import layout as layouts
 from ...tensors.layout import Layout
 from ..gdbapi import caches, output, settings
@@ -21,12 +20,17 @@ _RECORD_BYTES = 16384
 _WAY_OUT = (
     'name the release with "set torch layout 2.13", or give it a file from "gdb-torch calibrate"'
 )
-# By build: a calibration takes seconds, so its outcome is kept even where the cache is read-only.
+# A calibration takes seconds, so each build's outcome is kept even where the cache is read-only.
 _calibrations: dict[str, Layout | Unavailable] = {}
 
 
 @caches.per_process
 def current() -> Layout:
+    """The layout of the loaded torch. Raises Unavailable, with the way out, if it is unknown.
+
+    The first of these is used: the `torch layout` setting, the helper's record, a cached or shipped
+    layout of this very build, a new calibration, and the shipped layout of the same release.
+    """
     if settings.layout.value:
         return _chosen(settings.layout.value)
     recorded = _helpers_record()
@@ -36,8 +40,9 @@ def current() -> Layout:
     if mapped is None:
         raise Unavailable(f"the program has not loaded torch's libc10.so; if linked in, {_WAY_OUT}")
     build = elf.identity(lambda at, size: memory.objects.read(mapped.start + at, size), loaded=True)
-    with suppress(OSError, Unavailable):  # A damaged file is measured again.
-        return layouts.parse(_cache_file(build).read_bytes(), f"{_cache_file(build)}")
+    cached = _cache_file(build)
+    with log.expected(OSError, Unavailable):  # A missing or damaged file is measured again.
+        return layouts.parse(cached.read_bytes(), str(cached))
     for layout in layouts.shipped().values():
         if layout.build == build:
             return layout
@@ -62,8 +67,8 @@ def current() -> Layout:
 def _helpers_record() -> Layout | None:
     """The layout that the C++ helper wrote down, if a loaded library carries the helper."""
     address = symbols.address_of("gdb_torch_layout")
-    with suppress(Unavailable):
-        if address:
+    if address:
+        with log.expected(Unavailable):
             record = memory.objects.read(address, _RECORD_BYTES).partition(b"\0")[0]
             return layouts.parse(record, "the helper's record")
     return None
@@ -100,10 +105,11 @@ def _calibrate(library: Path, build: str) -> Layout | Unavailable:
         return Unavailable(f"no Python belongs to {library}, so it cannot be measured")
     output.note(f"measuring the layout of this torch with {python} (once)")
     package = library.parent.parent
-    site = [str(package.parent)] if (package / "__init__.py").exists() else []
+    search = [str(package.parent)] if (package / "__init__.py").exists() else []
     ours = (SHARED_FOLDER, STARTUP, WATCH)
     environment = {n: v for n, v in process.environment().items() if n not in ours}
-    search = [*site, *filter(None, [environment.get("PYTHONPATH")])]
+    if environment.get("PYTHONPATH"):
+        search.append(environment["PYTHONPATH"])
     try:
         finished = subprocess.run(
             [str(python), str(paths.LOADER), "target.probes.calibrate"],
@@ -112,6 +118,7 @@ def _calibrate(library: Path, build: str) -> Layout | Unavailable:
             capture_output=True,
             timeout=_CALIBRATION_SECONDS,
         )
+        # Importing torch may print other things before the record.
         record = finished.stdout[max(0, finished.stdout.rfind(b'{\n "format"')) :]
         if not record.startswith(b"{"):
             complaint = finished.stderr.decode(errors="replace").strip().splitlines()
@@ -121,21 +128,24 @@ def _calibrate(library: Path, build: str) -> Layout | Unavailable:
             raise Unavailable(f"it imports another torch ({layout.torch})")
     except (OSError, subprocess.TimeoutExpired, Unavailable) as error:
         return Unavailable(f"measuring it with {python} failed: {error}")
-    with suppress(OSError):
+    with log.expected(OSError):
         paths.write_atomically(_cache_file(build), record)
     return layout
 
 
 def _by_release(library: Path) -> Layout | None:
     """The shipped layout for the release that the files beside the library name."""
-    for name in ("version.py", "build-version"):  # A wheel's, and LibTorch's.
-        with suppress(OSError):
+    for name in ("version.py", "build-version"):  # A wheel has the first, and LibTorch the second.
+        try:
             text = (library.parent.parent / name).read_text(errors="replace")
-            version = re.search(r"^(?:__version__ = ['\"])?(\d[^'\"\s]*)", text, re.MULTILINE)
-            release = version and layouts.release_of(version.group(1))
             cxx11_abi = b"__cxx11" in library.read_bytes()
-            for layout in layouts.shipped().values():
-                same_release = release and layouts.release_of(layout.torch) == release
-                if same_release and layout.cxx11_abi == cxx11_abi:
-                    return layout
+        except OSError:
+            continue
+        version = re.search(r"^(?:__version__ = ['\"])?(\d[^'\"\s]*)", text, re.MULTILINE)
+        release = layouts.release_of(version.group(1)) if version else None
+        if release is None:
+            continue
+        for layout in layouts.shipped().values():
+            if layouts.release_of(layout.torch) == release and layout.cxx11_abi == cxx11_abi:
+                return layout
     return None

@@ -21,29 +21,33 @@ def _read_host(address: int, size: int) -> bytes:
     try:
         if 0 < address < (1 << 63) - size:
             return bytes(gdb.selected_inferior().read_memory(address, size))
-    except gdb.error:
+    except gdb.error:  # Searches try many wrong addresses, so this is not worth logging.
         pass
     raise Unavailable(f"cannot read {size:,} bytes at {address:#x}")
 
 
-# For objects, whose checks would catch zeros. Elements go through `read`.
+# This reads C++ and Python objects. It may get zeros for memory that is not really there, which
+# their checks catch. Elements have no such checks, so they go through `read`.
 objects = Objects(_read_host)
 
 
 def space_of(address: int) -> str:
-    """Where a raw pointer points."""
+    """The memory space that a raw pointer points into: HOST or DEVICE."""
     if process.is_host_memory(address, 1):
         return HOST
     return DEVICE if cuda.can_read() or process.library("libcuda.so") else HOST
 
 
-def held(content: bytes) -> str:
-    """A space for a value that has no address, such as one in registers. Its name is its bytes."""
+def space_holding(content: bytes) -> str:
+    """A memory space for a value that has no address, such as one in registers.
+
+    The bytes are spelled out in the name of the space, so that a descriptor can carry them.
+    """
     return _HELD + content.hex()
 
 
 def read(space: str, address: int, size: int) -> bytes:
-    """Read elements without calling into the process."""
+    """Read elements without calling into the process. Raises Unavailable if that cannot be done."""
     if space.startswith(_HELD):
         return bytes.fromhex(space[len(_HELD) :])[address : address + size]
     if space in cuda.SPACES:
@@ -64,13 +68,14 @@ def read(space: str, address: int, size: int) -> bytes:
 def reader() -> Iterator[Reader]:
     """A reader for one command, which copies device data in the process if it must."""
     with ExitStack() as stack:
-        copiers: list[device_copy.Copier] = []
+        copier: device_copy.Copier | None = None
 
         def read_or_copy(space: str, address: int, size: int) -> bytes:
+            nonlocal copier
             if space != DEVICE or cuda.can_read() or not process.is_live():
                 return read(space, address, size)
-            if not copiers:
-                copiers.append(stack.enter_context(device_copy.copier(address)))
-            return copiers[0].read(address, size)
+            if copier is None:
+                copier = stack.enter_context(device_copy.copier(address))
+            return copier.read(address, size)
 
         yield read_or_copy

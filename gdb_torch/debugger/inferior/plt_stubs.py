@@ -11,7 +11,10 @@ is_wanted = False
 
 
 def disable() -> None:
-    for breakpoint in gdb.breakpoints() if is_wanted else ():
+    """Disable the locations in stubs, for each of the user's breakpoints that has others too."""
+    if not is_wanted:
+        return
+    for breakpoint in gdb.breakpoints():
         places = getattr(breakpoint, "locations", [])  # New in gdb 13.
         stubs = [place for place in places if (place.function or "").endswith("@plt")]
         if breakpoint.visible and len(stubs) < len(places):

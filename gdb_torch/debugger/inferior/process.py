@@ -5,17 +5,19 @@ from __future__ import annotations
 import bisect
 import os
 import re
-from contextlib import suppress
 from typing import NamedTuple
 
 import gdb
 
 from ...errors import Unavailable
-from ...system import elf
+from ...system import elf, log, procfs
 from ..gdbapi import caches
+from . import x86_64
 
 
 class Region(NamedTuple):
+    """A range of the program's addresses, and the file that is mapped there, if any."""
+
     start: int
     end: int
     readable: bool  # Whether reading it as host memory gives what the program would see.
@@ -34,6 +36,7 @@ def is_core() -> bool:
 
 
 def is_live() -> bool:
+    """Whether there is a running process, here or on a remote machine."""
     return bool(gdb.selected_inferior().pid) and not is_core()
 
 
@@ -49,13 +52,9 @@ def is_local() -> bool:
 
 def environment() -> dict[str, str]:
     """The environment that the program started with, or else the debugger's."""
-    if is_local():
-        try:
-            with open(f"/proc/{gdb.selected_inferior().pid}/environ", "rb") as file:
-                entries = os.fsdecode(file.read()).split("\0")
-            return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
-        except OSError:
-            pass
+    pid = gdb.selected_inferior().pid
+    if is_local() and os.access(f"/proc/{pid}/environ", os.R_OK):
+        return procfs.environment(pid)
     return dict(os.environ)
 
 
@@ -65,13 +64,11 @@ def interpreter() -> str | None:
     if not program or not os.path.basename(program).startswith("python"):
         return None
     if is_local():  # After an exec the debugger knows only the real path, outside the environment.
-        try:
+        with log.expected(OSError):
             with open(f"/proc/{gdb.selected_inferior().pid}/cmdline", "rb") as file:
                 called = os.fsdecode(file.read().partition(b"\0")[0])
             if os.path.isabs(called) and os.path.samefile(called, program):
                 return called
-        except OSError:
-            pass
     return os.path.abspath(gdb.objfiles()[0].username or program)
 
 
@@ -91,7 +88,8 @@ def mappings() -> list[Region]:
         else:
             listed = _GDB_LINE.findall(gdb.execute("info proc mappings", to_string=True))
             rows = [(start, end, access, at, path) for start, end, at, access, path in listed]
-    except (OSError, gdb.error):
+    except (OSError, gdb.error) as error:
+        log.logger.debug("the mappings cannot be read: %r", error)
         return []
     return [
         Region(
@@ -110,9 +108,12 @@ def mappings() -> list[Region]:
 def core_file() -> str | None:
     """The path of the host's core file, if one is open."""
     for path in re.findall(r"`(.*)',\s+file type", gdb.execute("info files", to_string=True)):
-        with suppress(Unavailable):
-            if elf.file_reader(path)(16, 4) in (b"\4\0\x3e\0", b"\4\0\xb7\0"):  # x86-64, AArch64.
-                return str(path)
+        try:
+            file_type, machine = elf.type_and_machine(elf.file_reader(path))
+        except Unavailable:
+            continue
+        if file_type == elf.CORE_FILE and machine in x86_64.ELF_MACHINES:  # It is not a GPU's core.
+            return str(path)
     return None
 
 
@@ -120,20 +121,21 @@ def core_file() -> str | None:
 def _core_regions() -> list[Region]:
     """The parts of a core file that hold memory. gdb reads the other parts as zeros."""
     path = core_file()
-    with suppress(Unavailable):
-        if path:
-            size = os.path.getsize(path)
-            return sorted(
-                Region(
-                    part.address,
-                    part.address + max(0, min(part.file_size, size - part.offset)),
-                    bool(part.flags & elf.READABLE),
-                    writable=bool(part.flags & 2),
-                )
-                for part in elf.segments(elf.file_reader(path))
-                if part.kind == elf.LOAD
-            )
-    return []
+    if path is None:
+        return []
+    segments = []
+    with log.expected(Unavailable):
+        segments = elf.segments(elf.file_reader(path))
+    file_size = os.path.getsize(path)
+    regions = []
+    for part in segments:
+        if part.kind == elf.LOAD:
+            saved = max(0, min(part.file_size, file_size - part.offset))  # It may be truncated.
+            is_readable = bool(part.flags & elf.READABLE)
+            is_writable = bool(part.flags & elf.WRITABLE)
+            end = part.address + saved
+            regions.append(Region(part.address, end, is_readable, writable=is_writable))
+    return sorted(regions)
 
 
 def writable() -> list[Region]:
@@ -157,8 +159,10 @@ def is_host_memory(address: int, size: int) -> bool:
 
 
 def _covers(regions: list[Region], address: int, size: int) -> bool:
+    """Whether neighbouring readable regions cover the whole range. `regions` must be sorted."""
     end = address + size
-    for index in range(max(0, bisect.bisect(regions, (address + 1,)) - 1), len(regions)):
+    first = max(0, bisect.bisect(regions, (address + 1,)) - 1)
+    for index in range(first, len(regions)):
         region = regions[index]
         if not (region.readable and region.start <= address < region.end):
             return False

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from ...tensors.tensor import UnusableTensor
 from ..gdbapi import caches, output
 from . import calls, cuda, frames, memory, process, symbols, worker, x86_64
 
-_SET_PTRACER = 0x59616D61
+_SET_PTRACER = 0x59616D61  # PR_SET_PTRACER, an operation of prctl.
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Frame:
     variables: dict[str, str]  # As pystack prints them, such as "<Tensor at 0x7f...>".
 
     def address_of(self, name: str) -> int | None:
+        """The address of a variable's object, if pystack printed one for it."""
         found = re.fullmatch(r"<[\w.]+ at (0x\w+)>", self.variables.get(name, ""))
         return int(found.group(1), 16) if found else None
 
@@ -42,10 +42,12 @@ class Thread:
 
 
 def is_present() -> bool:
+    """Whether the program contains a Python interpreter."""
     return symbols.address_of("_PyRuntime") is not None
 
 
 def objects() -> PyObjects:
+    """A reader of Python objects for the program's version of Python."""
     known = symbols.address_of("Py_Version")  # New in Python 3.11.
     minor = memory.objects.number("B", known + 2) if known else 10
     return PyObjects(memory.objects, (3, minor))
@@ -53,7 +55,7 @@ def objects() -> PyObjects:
 
 @caches.per_stop
 def threads() -> dict[int, Thread]:
-    """By the system's thread id. Raises Error, with the cause, if they cannot be read."""
+    """Each thread's Python stack, by the system's thread id. Raises Error if none can be read."""
     return _threads(variables=False)
 
 
@@ -77,7 +79,10 @@ def _threads(variables: bool) -> dict[int, Thread]:
 
 
 def let_helpers_read() -> None:
-    """Yama lets only a process's ancestors read it, unless it names a process and its children."""
+    """Make the program allow the debugger's children, such as the worker, to read its memory.
+
+    Under Yama, only a process's ancestors may read it, unless it names another with prctl.
+    """
     try:
         with frames.selection_kept():
             frames.leave_kernel()
@@ -90,12 +95,15 @@ def let_helpers_read() -> None:
 
 def stack(variables: bool = False) -> list[Frame]:
     """The Python frames of the selected thread or, from a kernel, of its launcher."""
-    tid = frames.launching_thread().ptid[1] if cuda.focus() else gdb.selected_thread().ptid[1]
-    thread = (_threads(variables=True) if variables else threads()).get(tid)
+    host_thread = frames.launching_thread() if cuda.focus() else gdb.selected_thread()
+    by_id = _threads(variables=True) if variables else threads()
+    thread = by_id.get(host_thread.ptid[1])
     return thread.frames if thread else []
 
 
 class Namespace(NamedTuple):
+    """The local variables of one Python frame, or the globals of one module."""
+
     title: str  # The name of the function, or of the module.
     variables: dict[str, int]  # The address of each one's object, or 0 if it has no value yet.
     is_users: bool
@@ -103,7 +111,7 @@ class Namespace(NamedTuple):
 
 
 def namespaces() -> list[Namespace]:
-    """In the order in which a name is looked up.
+    """The namespaces of the stopped Python code, in the order in which a name is looked up.
 
     The stopped frame comes first, with its locals and then its module's globals. Each caller
     follows in the same way, and last come the globals of the main script.
@@ -128,7 +136,7 @@ def namespaces() -> list[Namespace]:
 
 
 def _pthread() -> int:
-    """That of the selected thread or, from a kernel, of its launcher."""
+    """The pthread_t of the selected thread or, from a kernel, of the thread that launched it."""
     with frames.selection_kept():
         frames.leave_kernel()
         return x86_64.thread_pointer(gdb.newest_frame())
@@ -138,9 +146,10 @@ def _module(dictionary: int, is_users: bool) -> Namespace:
     reader = objects()
     variables = reader.entries(dictionary)
     try:
-        return Namespace(reader.text(variables.get("__name__", 0)), variables, is_users, True)
+        title = reader.text(variables.get("__name__", 0))
     except Unavailable:
-        return Namespace("<module>", variables, is_users, True)
+        title = "<module>"
+    return Namespace(title, variables, is_users, is_module=True)
 
 
 def variable(name: str) -> int | None:
@@ -166,14 +175,18 @@ def variable(name: str) -> int | None:
 def _is_tensor_or_number(address: int) -> bool:
     reader = objects()
     for read in (reader.tensor_impl, reader.number):
-        with suppress(Unavailable):
+        try:
             read(address)
-            return True
+        except Unavailable:
+            continue
+        return True
     return False
 
 
 def final_exception() -> tuple[str, str] | None:
     """The class and text of the exception whose traceback Python printed as it gave up."""
     reader, runtime = objects(), symbols.address_of("_PyRuntime")
-    value = runtime and reader.sys_attribute(runtime, "last_value")
+    if not runtime:
+        return None
+    value = reader.sys_attribute(runtime, "last_value")
     return reader.exception(value) if value else None

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 
 import gdb
 
 from ...errors import Unavailable
+from ...system import log
 from ...system.binaries import Binary
 from ..gdbapi import settings
 
 
 def allow_scripts_of(libraries: list[str]) -> None:
+    """Trust Python's own gdb script, and each of these libraries that carries our helper."""
     if not settings.safe_path.value:
         return
     for library in map(os.path.realpath, libraries):
         if os.path.basename(library).startswith("libpython"):
             _allow(f"{library}-gdb.py")
-        else:
-            with suppress(Unavailable):
-                if Binary(library).has_helper:
-                    _allow(library)
+        elif _has_helper(library):
+            _allow(library)
+
+
+def _has_helper(library: str) -> bool:
+    with log.expected(Unavailable):
+        return Binary(library).has_helper
+    return False
 
 
 def _allow(path: str) -> None:

@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from typing import Iterator
 
 import gdb
 
 from ...errors import Unavailable
-from ...system import libraries
+from ...system import libraries, log
 from ...system.binaries import Binary
 from ..gdbapi import parameters
 
 _LISTED = re.compile(r"^0x\w+ +0x\w+ +(Yes|No)(?: \(\*\))? +(.+)$", re.MULTILINE)
 
-is_reading = False
-hit: list[gdb.Breakpoint] = []  # Those that the program is stopped at.
+is_reading = False  # Whether `read` is at work.
+hit: list[gdb.Breakpoint] = []  # The breakpoints that the program is stopped at.
 
 
 def address_of(name: str) -> int | None:
-    """The address of a C function or variable, with or without debug info."""
-    with suppress(gdb.error), parameters.changed("language", "c++"):
-        return int(gdb.parse_and_eval(f"(unsigned long) &'{name}'"))
-    return None
+    """The address of a function or variable, with or without debug info. None if there is none."""
+    try:
+        with parameters.changed("language", "c++"):
+            return int(gdb.parse_and_eval(f"(unsigned long) &'{name}'"))
+    except gdb.error:
+        return None
 
 
 def unread() -> list[str]:
@@ -33,7 +34,7 @@ def unread() -> list[str]:
 
 
 def read(paths: list[str]) -> None:
-    """Read these libraries' symbols. That selects the newest frame."""
+    """Read these libraries' symbols. As a side effect, the debugger selects the newest frame."""
     global is_reading
     if paths:
         # A basic regular expression over bytes: `.*` stands in for all but plain characters.
@@ -48,16 +49,17 @@ def read(paths: list[str]) -> None:
 
 
 def _forget_stale_hit() -> None:
-    """Reading symbols will remake the locations of breakpoints.
+    """Make the debugger forget which breakpoint location it stopped at, before symbols are read.
 
-    If the stop was at one with several, gdb 13 and newer then warn at each command that they cannot
-    find it. `advance` drops the record of the stop before it objects to its argument.
+    Reading symbols remakes the locations. If the stop was at a breakpoint with several, gdb 13 and
+    newer then warn at each command that they cannot find it. `advance` drops the record of the stop
+    before it objects to its argument.
     """
     thread = gdb.selected_thread()
     is_ambiguous = any(b.is_valid() and len(getattr(b, "locations", ())) > 1 for b in hit)
     if is_ambiguous and thread and thread.is_stopped() and not any(b.commands for b in hit):
         hit.clear()
-        with suppress(gdb.error):
+        with log.expected(gdb.error):
             gdb.execute("advance *", to_string=True)
 
 
@@ -65,8 +67,11 @@ def extensions() -> Iterator[Binary]:
     """The loaded code that uses torch, apart from torch's own."""
     for objfile in gdb.objfiles():
         path = objfile.filename or ""
-        if objfile.owner is None and not (libraries.is_large(path) or libraries.is_torch(path)):
-            with suppress(Unavailable):
-                binary = Binary(path)
-                if binary.uses_torch:
-                    yield binary
+        if objfile.owner is not None or libraries.is_large(path) or libraries.is_torch(path):
+            continue
+        try:
+            binary = Binary(path)
+        except Unavailable:  # Some, such as the vDSO, have no file.
+            continue
+        if binary.uses_torch:
+            yield binary

@@ -1,21 +1,30 @@
-"""Pretty-printers. They read memory only, and never raise."""
+"""Pretty-printers. They read memory only, and never raise. A new module is found by itself."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+import importlib
+import pkgutil
 from typing import Any, Iterator
 
 import gdb
 import gdb.printing
 
-from ...errors import Error
+from ...system import log
 from ...tensors.tensor import UnusableTensor
 from ..gdbapi import output
-from . import containers, scalars, tensor
 from .kinds import Kind, View
 
-_KINDS = [*tensor.KINDS, *containers.KINDS, *scalars.KINDS]
-_LOSES_UNFINISHED_LINES = gdb.VERSION.startswith("12.")  # When a printer runs a command.
+# gdb 12 drops the start of the line that it is printing when a printer runs a command.
+_LOSES_UNFINISHED_LINES = gdb.VERSION.startswith("12.")
+
+
+def _find_kinds() -> list[Kind]:
+    """The `KINDS` of every module of this package, in the order in which they are tried."""
+    found: list[Kind] = []
+    for entry in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{entry.name}")
+        found += getattr(module, "KINDS", [])
+    return sorted(found, key=lambda kind: kind.is_fallback)
 
 
 class _Line:
@@ -29,7 +38,8 @@ class _Line:
 class _Tree(_Line):
     def children(self) -> Iterator[tuple[str, Any]]:
         try:
-            yield from self._view.children() if self._view.children else ()
+            if self._view.children:
+                yield from self._view.children()
         except Exception as error:
             yield "...", f"<unavailable: {output.explain(error)}>"
 
@@ -45,16 +55,23 @@ class _Printer(gdb.printing.SubPrettyPrinter):
 
 class _Printers(gdb.printing.PrettyPrinter):
     def __init__(self) -> None:
-        self._printers = [_Printer(kind) for kind in _KINDS]
+        self._printers = [_Printer(kind) for kind in _find_kinds()]
         super().__init__("gdb-torch", list(self._printers))
 
     def __call__(self, value: gdb.Value) -> Any:
         for printer in self._printers:
-            with suppress(gdb.error, Error):
-                if printer.enabled and printer.kind.accepts(value.type):
-                    view = _view(printer.kind, value)
-                    return view and (_Tree if view.children else _Line)(view)
+            if printer.enabled and _accepts(printer.kind, value):
+                view = _view(printer.kind, value)
+                if view is None:
+                    return None
+                return _Tree(view) if view.children else _Line(view)
         return None
+
+
+def _accepts(kind: Kind, value: gdb.Value) -> bool:
+    with log.expected(gdb.error):  # The debug info of the type may be incomplete.
+        return kind.accepts(value.type)
+    return False
 
 
 def _view(kind: Kind, value: gdb.Value) -> View | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, Iterator
 
 import gdb
@@ -12,7 +11,7 @@ from ..data import sequences, tensors
 from ..gdbapi import values
 from ..inferior import memory
 from . import scalars, tensor
-from .kinds import Kind, View, called, most_elements
+from .kinds import Kind, View, most_elements, type_named
 
 _MOST_INLINE = 1000
 
@@ -32,10 +31,12 @@ def _sequence(value: gdb.Value) -> View | str | None:
         return None
     element = values.plain_type(items.element)
     is_symbolic = element.tag == "c10::SymInt"
-    if (element.code == gdb.TYPE_CODE_INT and element.sizeof > 1) or is_symbolic:  # Sizes.
+    if (element.code == gdb.TYPE_CODE_INT and element.sizeof > 1) or is_symbolic:  # As for sizes.
         shown = [items.at(n) for n in range(min(items.length, most_elements(_MOST_INLINE)))]
         cells = [scalars.sym_int(each) if is_symbolic else str(int(each)) for each in shown]
-        return f"[{', '.join(cells + ['...'] * (len(cells) < items.length))}]"
+        if len(cells) < items.length:
+            cells.append("...")
+        return f"[{', '.join(cells)}]"
     return _listed(values.template_name(value.type).rpartition("::")[2], items)
 
 
@@ -54,7 +55,7 @@ def _optional(value: gdb.Value) -> View | str:
 
 
 def _is_optional(kind: gdb.Type) -> bool:
-    """libstdc++ has its own printer for the others, where it is installed."""
+    """Whether it is one of torch's optionals. libstdc++ has its own printer for the others."""
     tag = values.plain_type(kind).tag or ""
     return tag.startswith(("c10::optional<", "c10::OptionalArrayRef<", "std::optional<c10::"))
 
@@ -74,18 +75,18 @@ def _ivalue(value: gdb.Value) -> View | str:
     target = values.address(values.required(payload, "as_intrusive_ptr"))
     if tag == "String":  # A counted object, and then a std::string.
         most = most_elements(4096)
-        text = memory.objects.text(memory.objects.pointer(sequences.past_counts(target)), most + 1)
-        return json.dumps(text[:most]) + "..." * (len(text) > most)
+        text = memory.objects.text(memory.objects.pointer(sequences.first_member(target)), most + 1)
+        return scalars.quoted(text, most)
     if tag in ("GenericList", "Tuple"):
-        return _listed(tag.replace("Generic", ""), sequences.boxed(target, tag == "Tuple"))
+        return _listed(tag.replace("Generic", ""), sequences.boxed_items(target, tag == "Tuple"))
     return f"<{tag} at {target:#x}>"
 
 
 KINDS = [
-    Kind("ArrayRef", called(*sequences.VIEWS), _sequence),
-    Kind("SmallVector", called("c10::SmallVector", "c10::SmallVectorImpl"), _sequence),
-    Kind("List", called("c10::List", "c10::IListRef"), _sequence),
+    Kind("ArrayRef", type_named(*sequences.VIEWS), _sequence),
+    Kind("SmallVector", type_named("c10::SmallVector", "c10::SmallVectorImpl"), _sequence),
+    Kind("List", type_named("c10::List", "c10::IListRef"), _sequence),
     Kind("TensorVector", _is_tensor_vector, _sequence),
-    Kind("optional", _is_optional, _optional),
-    Kind("IValue", called("c10::IValue"), _ivalue),
+    Kind("optional", _is_optional, _optional, is_fallback=True),  # Tensors have their own.
+    Kind("IValue", type_named("c10::IValue"), _ivalue),
 ]

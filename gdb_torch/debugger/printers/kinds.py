@@ -1,4 +1,4 @@
-"""What a printer is."""
+"""What a printer is. Any module of this package may list printers in its `KINDS`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from ..gdbapi import values
 
 @dataclass(frozen=True)
 class View:
+    """What is shown for a value: its text, and a function that gives its named children."""
+
     text: str | None
     children: Callable[[], Iterator[tuple[str, Any]]] | None = None
     is_array: bool = False
@@ -19,12 +21,16 @@ class View:
 
 @dataclass(frozen=True)
 class Kind:
+    """One printer: the types that it takes, and how it shows a value of one of them."""
+
     name: str  # For "disable pretty-printer global gdb-torch;NAME".
     accepts: Callable[[gdb.Type], bool]
     show: Callable[[gdb.Value], View | str | None]  # None leaves the value to the debugger.
+    is_fallback: bool = False  # Whether it gives way to any other printer that accepts the type.
 
 
-def called(*names: str) -> Callable[[gdb.Type], bool]:
+def type_named(*names: str) -> Callable[[gdb.Type], bool]:
+    """A test for `Kind.accepts`: whether a type is one of these classes or templates."""
     return lambda kind: values.template_name(kind) in names
 
 

@@ -5,15 +5,22 @@ from __future__ import annotations
 import itertools
 import json
 import struct
-from contextlib import suppress
 from typing import Any, Iterator
 
 import gdb
 
-from ...errors import Error
+from ...errors import Unavailable
+from ...system import log
 from ...tensors import dtypes, slicing
 from ...tensors.array import Array
-from ...tensors.summary import FIRST_VALUES, element_text, first_values, short, summary
+from ...tensors.summary import (
+    FIRST_VALUES,
+    describe,
+    element_text,
+    first_values,
+    short,
+    unavailable_values,
+)
 from ...tensors.tensor import Tensor, from_array
 from ..data import numbers, tensors
 from ..gdbapi import output, values
@@ -27,16 +34,27 @@ _lists = itertools.count()
 _being_shown: dict[int, int] = {}  # For each list of parts: the one that it has just given out.
 
 
-def view(tensor: Tensor, opening: str = "") -> View:
-    text = summary(tensor, memory.read, most_elements(FIRST_VALUES))
-    text = opening + text.partition(" ")[2] if opening else text
-    array = tensor.array
-    if array and array.shape and array.numel and output.has_front_end() and "<values" not in text:
+def view(tensor: Tensor, title: str = "") -> View:
+    """A tensor in one line, with children for an editor. `title` replaces the word "Tensor"."""
+    text = describe(tensor)
+    if title:
+        text = f"{title} {text.partition(' ')[2]}"
+    if tensor.device == "meta":
+        return View(text)
+    try:
+        array = tensor.elements()
+        text += f" {first_values(array, memory.read, most_elements(FIRST_VALUES))}"
+    except Unavailable as error:
+        return View(f"{text} {unavailable_values(error)}")
+    if not (array.shape and array.numel and output.has_front_end()):
+        return View(text)
+
+    def children() -> Iterator[tuple[str, Any]]:
         # Over MI, older debuggers show any value that has children as "{...}".
-        return View(
-            text, lambda: itertools.chain([("summary", _packed(text))], _children(array, 0, None))
-        )
-    return View(text)
+        yield "summary", _packed(text)
+        yield from _children(array, 0, None)
+
+    return View(text, children)
 
 
 def _part(array: Array, start: int, owner: tuple[int, int]) -> gdb.Value:
@@ -44,6 +62,7 @@ def _part(array: Array, start: int, owner: tuple[int, int]) -> gdb.Value:
 
 
 def _packed(content: Any) -> gdb.Value:
+    """Wrap JSON in a gdb value that only the TensorPart printer accepts."""
     raw = json.dumps(content).encode()
     raw += b" " * (-len(raw) % 8)
     return gdb.Value(raw, gdb.lookup_type("long").array(_PART, _PART + len(raw) // 8 - 1))
@@ -65,7 +84,10 @@ def _show_part(value: gdb.Value) -> View:
 
 
 def _children(array: Array, start: int, owner: list[int] | None) -> Iterator[tuple[str, Any]]:
-    """A hundred at most: ranges of rows, rows, or numbers.
+    """The children of an array, a hundred at most: ranges of rows, rows, or numbers.
+
+    `start` is the index of the array's first row in the whole tensor. `owner` is the list that gave
+    out this part, and the part's place in that list.
 
     To print a value the debugger opens each child before it takes the next, all the way down. That
     would read the whole tensor, so a part that is opened then gives only its first child.
@@ -106,14 +128,15 @@ def _is_python_object(kind: gdb.Type) -> bool:
 
 
 def _show_python_object(value: gdb.Value) -> View | None:
-    with suppress(Error, gdb.error):
+    """Show a Python object that is a tensor, and leave any other to the debugger."""
+    with log.expected(Unavailable, values.WrongType, gdb.error):
         return view(tensors.from_value(value))
     return None
 
 
 def _show_accessor(value: gdb.Value) -> View:
     name = values.template_name(value.type).rpartition("::")[2].replace("Generic", "")
-    return view(from_array(numbers.of_accessor(value)), f"{name} ")
+    return view(from_array(numbers.array_from_accessor(value)), title=name)
 
 
 KINDS = [
