@@ -3,18 +3,24 @@ TORCH := torch==2.13.0
 NVCC := cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu versions reference lint tools clean
+.PHONY: demo check test test-gpu versions reference lint tools clean
 
 demo: tools .venv/.demo
 	$(BIN)/gdb-torch demo --python $(BIN)/python
 
+# The quick loop. It needs no debugger and compiles nothing.
+check: lint
+	$(BIN)/python -m pytest -q -n 2 tests/unit $(ARGS)
+
+# Files are handed out in the order of their folders, so the long ones in e2e start early and
+# the short ones in unit fill the end.
 test: tools .venv/.dev
 	@sh scripts/install-cuda-gdb.sh
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-gpu: tools .venv/.dev
 	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("the torch in .venv sees no GPU")'
-	$(BIN)/python -m pytest -m gpu $(ARGS)
+	$(BIN)/python -m pytest tests/gpu $(ARGS)
 
 versions: tools .venv/.dev
 	$(BIN)/python scripts/versions.py $(ARGS)

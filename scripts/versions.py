@@ -22,19 +22,22 @@ CACHE = ROOT / ".cache/versions"
 SUPPORT = ROOT / "docs/support.md"
 TEST_TOOLS = ["pytest", "pytest-timeout", "pexpect", "pillow", "pyelftools", "ninja", "build"]
 
-TENSORS = ["test_tensor_repr.py", "test_tensor_commands.py::test_statistics_of_random_views"]
+TENSORS = [
+    "gdb/test_tensor_repr.py",
+    "gdb/test_tensor_commands.py::test_statistics_of_random_views",
+]
 SHORT = [
     *TENSORS,
-    "test_splat_inspect.py",
-    "test_hostile_states.py::test_run_again_with_another_torch",
-    "test_children.py::test_the_report_of_a_script_tells_of_its_child",
+    "gdb/test_splat_inspect.py",
+    "gdb/test_hostile_states.py::test_run_again_with_another_torch",
+    "e2e/test_children.py::test_the_report_of_a_script_tells_of_its_child",
 ]
 COMMANDS = [
-    "test_tensor_repr.py",
-    "test_expressions.py",
-    "test_printers.py",
-    "test_slices.py",
-    "test_tensor_commands.py",
+    "gdb/test_tensor_repr.py",
+    "gdb/test_expressions.py",
+    "gdb/test_printers.py",
+    "gdb/test_slices.py",
+    "gdb/test_tensor_commands.py",
     *SHORT[2:],
 ]
 SUITES = {"tensors": TENSORS, "short": SHORT, "commands": COMMANDS}
@@ -140,7 +143,7 @@ def run(name: str) -> tuple[bool, str]:
     }
     print(f"==> Testing {name}", flush=True)
     tests = [f"tests/{test}" for test in SUITES[case.suite]]
-    command = [python, "-m", "pytest", "-q", "--tb=short", "-m", "not gpu", *tests]
+    command = [python, "-m", "pytest", "-q", "--tb=short", *tests]
     finished = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
     summary = finished.stdout.strip().rpartition("\n")[2]
     print(finished.stdout if finished.returncode else summary, flush=True)

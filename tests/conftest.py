@@ -1,33 +1,37 @@
+"""The fixtures that the tiers share. Each is made only when a test asks for it."""
+
 import importlib
 import os
 import sys
+from types import ModuleType
 
 import pytest
-from harness import (
-    CACHE,
-    DATA,
-    HAS_GPU,
-    OWN_PYTHON,
-    PROGRAMS,
-    ROOT,
-    Debugger,
-    Session,
-    built,
-    torch_flags,
-    torch_libraries,
-)
+import torch
 
 from gdb_torch.cli import demo
 from gdb_torch.system import debuggers
+from tests.support.compiling import built, torch_flags, torch_libraries
+from tests.support.debugger import Debugger, Session
+from tests.support.environment import HAS_GPU, OWN_PYTHON
+from tests.support.fake_gsplat import FAKE_GSPLAT, write_package
+from tests.support.paths import CACHE, DATA, PROGRAMS, ROOT
 
 os.environ["GDB_TORCH_CACHE"] = str(CACHE / "gdb-torch")
 os.environ["GDB_TORCH_STRICT"] = "1"
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m selects tests by their markers.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("gpu") and not HAS_GPU:
-            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+        if ROOT / "tests/gpu" in item.path.resolve().parents:
+            item.add_marker(pytest.mark.gpu)
+            item.add_marker(pytest.mark.skipif(not HAS_GPU, reason="needs a GPU"))
+
+
+@pytest.fixture
+def device(request):
+    """Where a test from support/any_device puts its tensors."""
+    return "cuda" if request.node.get_closest_marker("gpu") else "cpu"
 
 
 @pytest.fixture(scope="session")
@@ -128,3 +132,38 @@ def spring_gaus():
     if not path.exists():
         pytest.skip("needs the shared data folder")
     return path
+
+
+@pytest.fixture
+def fork(monkeypatch):
+    """An extension that takes any arguments. Its results are the test's to choose."""
+    module = ModuleType("fork._C")
+    module.__file__, module.results = "fork/_C.so", (7, 2, torch.zeros(3, 4, 4))
+    module.rasterize_gaussians = lambda *_: module.results
+    module.rasterize_gaussians_backward = lambda *_: module.results
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    return module
+
+
+@pytest.fixture
+def install_gsplat(tmp_path, monkeypatch):
+    def forget():
+        return {n: sys.modules.pop(n) for n in list(sys.modules) if n.split(".")[0] == "gsplat"}
+
+    def install_gsplat(release):
+        monkeypatch.syspath_prepend(write_package(tmp_path, release))
+        return importlib.import_module("gsplat")
+
+    real = forget()
+    yield install_gsplat
+    forget()
+    sys.modules.update(real)
+
+
+@pytest.fixture
+def fake_gsplat(monkeypatch):
+    """gsplat's kernels need a GPU, so a function with its arguments stands for them here."""
+    fake_gsplat = ModuleType("gsplat.rendering")
+    exec(FAKE_GSPLAT, vars(fake_gsplat))
+    monkeypatch.setitem(sys.modules, fake_gsplat.__name__, fake_gsplat)
+    return fake_gsplat

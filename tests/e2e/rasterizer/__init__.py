@@ -1,0 +1,1 @@
+"""Tests that call a rasterizer. Most need the example to be compiled first."""

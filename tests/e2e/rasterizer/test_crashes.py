@@ -1,0 +1,44 @@
+"""A crash in the rasterizer is traced back to the input that caused it."""
+
+import sys
+
+from tests.support.environment import GDB, GDB_TORCH
+from tests.support.processes import last_json, run
+from tests.support.splat_stops import SET_UP, finding
+
+SMALL = "args = scenes.healthy(count=200, width=64, height=48, degree=DEGREE)\n"
+COLOURS, SH = SMALL.replace("DEGREE", "None"), SMALL.replace("DEGREE", "2")
+
+
+def test_the_fault_two_stages_after_its_cause(rasterizer):
+    """Indefinite covariances, an infinite scale and a NaN quaternion, each at the real crash."""
+    scenes = {
+        "cov3D_precomp is not positive definite": "args = scenes.indefinite(count=300)",
+        "scales holds NaN or Inf": f"{COLOURS}args.scales[[3, 9], 1] = math.inf",
+        "rotations holds NaN or Inf": f"{COLOURS}args.rotations[[3, 9], 0] = math.nan",
+    }
+    for cause, scene in scenes.items():
+        script = f"{SET_UP}\n{scene}\nset_guarded(False); rasterize(args)"
+        commands = ["-ex", "splat-inspect", "-ex", "splat-inspect --json"]
+        command = [
+            "run",
+            "--debugger",
+            GDB,
+            "--batch",
+            *commands,
+            "--",
+            sys.executable,
+            "-c",
+            script,
+        ]
+        finished = run(*GDB_TORCH, *command, cwd=rasterizer)
+        assert finished.returncode == 1 and "SIGSEGV" in finished.stdout
+        report = last_json(finished.stdout)
+        verdict = report["findings"][0]
+        assert "identifyTileRanges" in report["function"]
+        assert verdict["rule"] == "unwritten-keys" and verdict["cause"].startswith(f"{cause}, so")
+        assert verdict["count"] == report["prediction"]["unwritten_keys"] > 0
+        assert "positive" in cause or verdict["first"] == [3, 9]
+        stale = finding(report, "key-out-of-range", "point_list_keys")
+        assert stale["message"].startswith(f"{verdict['count']} sort keys")
+        assert f"error: {verdict['message']}\n  cause: {cause}" in finished.stdout

@@ -1,0 +1,69 @@
+"""The watch stops a training loop at its first bad call, with or without a debugger."""
+
+import os
+import sys
+
+import pytest
+
+import gdb_torch
+from tests.support.any_device.watch import WatchTests
+from tests.support.environment import GDB, GDB_TORCH
+from tests.support.paths import ROOT
+from tests.support.processes import debug, ex_options, last_json, run
+from tests.support.splat_calls import step
+from tests.support.splat_files import report, rules
+
+
+def test_run_stops_at_the_bad_step_and_saves_it(rasterizer, tmp_path):
+    env = {**os.environ, "PYTHONPATH": str(rasterizer), "TMPDIR": str(tmp_path)}
+    script = ROOT / "examples/watch/train.py"
+    commands = ex_options(
+        "splat-save kept.ply", "torch-tensor-repr log_scales[17, 0]", "splat-inspect --json --id 17"
+    )
+    finished = run(
+        *GDB_TORCH,
+        "run",
+        "--batch",
+        "--watch",
+        "--debugger",
+        GDB,
+        *commands,
+        "--",
+        sys.executable,
+        script,
+        30,
+        cwd=tmp_path,
+        env=env,
+    )
+    assert finished.returncode == 1 and "finished" not in finished.stdout
+    assert "error: forward call 30 of the rasterizer has bad inputs" in finished.stdout
+    assert "scales holds NaN or Inf for 1 Gaussian" in finished.stdout
+    assert "loss = (render(args" in finished.stdout and "tensor(100.)" in finished.stdout
+    assert last_json(finished.stdout)["inputs"]["scales"][0] == "inf"
+    assert {path.name for path in tmp_path.glob("[!t]*")} == {"forward-30.snapshot", "kept.ply"}
+    assert rules(report(tmp_path / "forward-30.snapshot"))[-1] == ("non-finite", "scales", [17])
+
+
+def test_a_program_with_no_rasterizer_is_told_so():
+    finished = debug("--watch", script="import torch")
+    assert finished.returncode == 0 and "saw no call of a known rasterizer" in finished.stdout
+
+
+def test_a_bad_gradient_from_the_loss_is_blamed_on_the_loss(tiny, tmp_path):
+    with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
+        step(tiny, tiny.scenes.healthy(count=50), float("nan"))
+    first, second, *_ = caught.value.report["findings"]
+    assert first["rule"] == "non-finite-gradient" and "the image's gradient" in second["cause"]
+
+
+def test_a_degree_that_outgrows_the_coefficients_is_caught(tiny, tmp_path):
+    """The tensors are the same as in the sound calls before it."""
+    args = tiny.scenes.healthy(count=50, degree=1)
+    with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
+        for degree in (0, 1, 1, 2):
+            tiny.rasterize(args._replace(degree=degree))
+    assert (caught.value.call, rules(caught.value.report)[0][0]) == (4, "sh-size")
+
+
+class TestWatchOnCpu(WatchTests):
+    pass

@@ -1,0 +1,1 @@
+"""Tests that type commands into a debugger, which most of them share."""

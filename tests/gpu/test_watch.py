@@ -1,0 +1,7 @@
+"""The watch, on the GPU."""
+
+from tests.support.any_device.watch import WatchTests
+
+
+class TestWatchOnGpu(WatchTests):
+    pass

@@ -1,0 +1,1 @@
+"""What the tests share: helpers, programs to debug, and stored files."""

@@ -1,0 +1,1 @@
+"""Tests that need no debugger and no compiler. `make check` runs them."""
