@@ -13,7 +13,7 @@ import pytest
 from gdb_torch.system.binaries import Binary
 from tests.support.environment import GDB, GDB_TORCH, TORCH
 from tests.support.paths import PROGRAMS, ROOT
-from tests.support.processes import new_environment, run, succeed
+from tests.support.processes import ex_options, new_environment, run, succeed
 
 LINE = "sample.cpp:8"
 SETUP = """
@@ -71,8 +71,19 @@ def installed(tmp_path_factory):
 
 
 def stop_at_line(python, *commands, script=SCRIPT, **options):
-    ex = [word for command in commands for word in ("-ex", command)]
-    command = ["run", "--debugger", GDB, "--batch", "-b", LINE, *ex, "--", python, "-c", script]
+    command = [
+        "run",
+        "--debugger",
+        GDB,
+        "--batch",
+        "-b",
+        LINE,
+        *ex_options(*commands),
+        "--",
+        python,
+        "-c",
+        script,
+    ]
     return succeed(*GDB_TORCH, *command, **options)
 
 
@@ -135,8 +146,17 @@ def test_a_mistake_gets_one_line(arguments, message):
 def test_plain_gdb_loads_gdb_torch_from_the_extension(installed):
     def plain(*options):
         commands = ["set breakpoint pending on", f"break {LINE}", "run", "print tensor"]
-        ex = [word for command in commands for word in ("-ex", command)]
-        return run(GDB, "-nx", "-batch", *options, *ex, "--args", installed.python, "-c", SCRIPT)
+        return run(
+            GDB,
+            "-nx",
+            "-batch",
+            *options,
+            *ex_options(*commands),
+            "--args",
+            installed.python,
+            "-c",
+            SCRIPT,
+        )
 
     declined = plain("-iex", "set auto-load safe-path /nowhere").stdout
     assert "impl_ = " in declined and f'"{installed.library}" auto-loading has been' in declined

@@ -45,7 +45,9 @@ def test_transcripts(page, rasterizer, tmp_path):
             shutil.rmtree(folder, ignore_errors=True)
             shutil.copytree(ROOT / verb, folder, ignore=shutil.ignore_patterns("tiny_rasterizer"))
             continue
-        batch = ["--batch", "--debugger", GDB, *ex_options(*commands)] * (verb in ("run", "replay"))
+        batch = []
+        if verb in ("run", "replay"):
+            batch = ["--batch", "--debugger", GDB, *ex_options(*commands)]
         output = run(*GDB_TORCH, verb, *batch, *rest, cwd=folder, env=env).stdout
         lines = iter(output.splitlines())
         for line in wanted:

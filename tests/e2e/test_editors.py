@@ -80,7 +80,8 @@ class Adapter:
         while not header.endswith(b"\r\n\r\n"):
             header += read(1)
         message = json.loads(read(int(header.split()[-1])))
-        self.events += [message] * (message["type"] == "event")
+        if message["type"] == "event":
+            self.events.append(message)
         return message
 
     def send(self, command, **arguments):

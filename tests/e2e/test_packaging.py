@@ -53,9 +53,10 @@ def test_the_demo_works_once_installed(request, tmp_path, repository, rasterizer
     )
 
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    relative = []
     if source == "wheel":  # One of the two builds the example from scratch.
         env["GDB_TORCH_CACHE"] = "cache"
-    relative = ["--python", "env/bin/python"] * (source == "wheel")  # As `make demo` gives it.
+        relative = ["--python", "env/bin/python"]  # As `make demo` gives it.
     output = succeed(tmp_path / "env/bin/gdb-torch", "demo", *relative, env=env, cwd=tmp_path)
     assert "$1 = Tensor float32[2000, 3]" in output
     assert "Python-level repr of cov3D_precomp:\ntensor([[" in output

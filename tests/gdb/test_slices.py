@@ -23,7 +23,9 @@ def random_index(rng, shape):
         )
     if rng.random() < 0.2:
         items.insert(rng.randint(0, len(items)), "None")
-    return ", ".join(items + ["..."] * (rng.random() < 0.2))
+    if rng.random() < 0.2:
+        items.append("...")
+    return ", ".join(items)
 
 
 def test_random_slices(types):

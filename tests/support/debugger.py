@@ -130,6 +130,7 @@ class Session(Debugger):
         raise AssertionError("the snippet does not end")
 
     def recorded(self):
+        """The value that the snippet last passed to `record`."""
         return json.loads((self.folder / "recorded.json").read_text())
 
     def _raise_failure(self):

@@ -3,11 +3,7 @@
 import math
 
 import numpy as np
-import pytest
 import torch
-
-import gdb_torch
-from tests.support.splat_files import rules
 
 KEYWORDS = {
     "1.0.0": "",
@@ -60,15 +56,6 @@ def gsplat_scene(count=3000):
     intrinsics = [[[150, 0, 55], [0, 150, 73], [0, 0, 1]]]
     arrays = (means, quats, scales, opacities, np.ones((count, 3)), view, intrinsics)
     return [*(torch.tensor(array, dtype=torch.float32) for array in arrays), 160, 128]
-
-
-def bad_call(gsplat, folder, arguments, **keywords):
-    """What the watch raises, given a colour that is NaN."""
-    arguments[4][2] = math.nan
-    with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(folder):
-        gsplat.rasterization(*arguments, **keywords)
-    assert ("non-finite", "colors", [2]) in rules(caught.value.report)
-    return caught.value
 
 
 FAKE_GSPLAT = """

@@ -14,6 +14,8 @@ from tests.support.environment import GDB, GDB_TORCH
 
 
 def last_json(text):
+    """The last JSON object that is on a line of its own."""
+
     def refuse(constant):
         raise AssertionError(f"{constant} is not strict JSON")
 
@@ -41,10 +43,12 @@ def debug(*options, script, debugger=GDB, python=sys.executable, **more):
 
 
 def ex_options(*commands):
+    """The -ex options that make a debugger run these commands in order."""
     return [word for command in commands for word in ("-ex", command)]
 
 
 def succeed(*command, **options):
+    """The output of a command that must exit with status 0."""
     finished = run(*command, **options)
     assert finished.returncode == 0, finished.stdout
     return finished.stdout

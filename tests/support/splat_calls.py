@@ -1,6 +1,12 @@
 """Arguments for a rasterizer's call, in the forms that Inria's and its forks take."""
 
+import math
+
+import pytest
 import torch
+
+import gdb_torch
+from tests.support.splat_files import rules
 
 
 def backward_arguments(tiny, args):
@@ -27,3 +33,12 @@ def nan_in(tensor, index):
     tensor = tensor.clone()
     tensor[index] = float("nan")
     return tensor
+
+
+def bad_call(gsplat, folder, arguments, **keywords):
+    """What the watch raises, given a colour that is NaN."""
+    arguments[4][2] = math.nan
+    with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(folder):
+        gsplat.rasterization(*arguments, **keywords)
+    assert ("non-finite", "colors", [2]) in rules(caught.value.report)
+    return caught.value

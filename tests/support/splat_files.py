@@ -3,6 +3,7 @@
 import contextlib
 import io
 import sys
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -87,3 +88,12 @@ SNAPSHOT_1 = STORED / "version-1.snapshot"
 def saved(path, content, **options):
     torch.save(content, path, **options)
     return path
+
+
+def assert_refused(path, cause=""):
+    tracemalloc.start()
+    answer = inspect(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert answer.status == 2 and answer.text.count("\n") == 1, answer.text
+    assert str(path) in answer.text and cause in answer.text and peak < 64 << 20

@@ -62,7 +62,7 @@ def assert_statistics(found, tensor):
 
 def check_statistics(gdb, tensors):
     for name, tensor in tensors:
-        dim = " --dim -1" * bool(tensor.dim() and tensor.shape[-1] < 40)
+        dim = " --dim -1" if tensor.dim() and tensor.shape[-1] < 40 else ""
         found = gdb.json(f"torch-tensor-stats --json{dim} {name}")
         assert (found["shape"], f"torch.{found['dtype']}") == (
             list(tensor.shape),

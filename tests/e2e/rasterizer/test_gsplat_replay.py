@@ -10,15 +10,15 @@ from tests.support.environment import GDB, GDB_TORCH
 from tests.support.fake_gsplat import (
     FAKE_GSPLAT,
     after_means,
-    bad_call,
     gsplat_scene,
     write_package,
 )
 from tests.support.processes import run
+from tests.support.splat_calls import bad_call
 
 
 def replay(snapshot, folder, release):
-    """With no debugger, which the last test here adds."""
+    """Replays a snapshot with no debugger, on the stand-in for this release."""
     return run(*GDB_TORCH[:2], "target.replay", snapshot, cwd=write_package(folder, release))
 
 

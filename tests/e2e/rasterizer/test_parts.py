@@ -105,7 +105,9 @@ def opened(content, path):
     if isinstance(content, dict):
         named = {name: bridge.describe(value) for name, value in content.items()}
         stage = {name: value for name, value in named.items() if name != "means"}
-        scopes = [Scope("rasterize_to_pixels", False, False, stage)] * ("means2d" in named)
+        scopes = []
+        if "means2d" in named:
+            scopes.append(Scope("rasterize_to_pixels", False, False, stage))
         scopes.append(Scope("rasterization", False, False, named))
         scene = binding.bind(Stack(scopes, {}, None, True), KNOWN)
     else:

@@ -35,7 +35,8 @@ def test_random_variants(tmp_path, seed):
     if rng.random() < 0.3:
         raw["scales"] = raw["scales"][:, :2]
     named = [pair for pair in columns(raw).items() if rng.random() < 0.5 or pair[0][0] != "n"]
-    named += [("filter_3D", named[0][1])] * rng.randint(0, 1)
+    if rng.randint(0, 1):
+        named.append(("filter_3D", named[0][1]))
     if rng.random() < 0.5:
         rng.shuffle(named)
     options = rng.choice([{}, {"text": True}, {"byte_order": ">"}, {"comments": ["element x 1"]}])

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import gdb_torch
-from tests.support.fake_gsplat import bad_call, gsplat_scene
+from tests.support.fake_gsplat import gsplat_scene
+from tests.support.splat_calls import bad_call
 from tests.support.splat_files import inspect, report, rules
 
 
