@@ -9,6 +9,10 @@ class Unavailable(Error):
     """A value exists, or may exist, but cannot be read or verified."""
 
 
+class PtraceDenied(Unavailable):
+    """The system does not let one process read another, as under Yama."""
+
+
 class FileError(Error):
     """The system refused a read or a write. A caller that knows the file's name can say more."""
 

@@ -9,11 +9,12 @@ import argparse
 import os
 import struct
 from dataclasses import replace
-from pathlib import Path
 
 from ..errors import Error
-from ..launcher import launch, program
+from ..launcher import program
+from ..launcher.debugger import exec_debugger
 from ..system import debuggers, paths
+from .options import add_debugger_options, plan_from
 
 _CORE, _CUDA = 4, 190
 _ENTRY_POINT = 9  # AT_ENTRY
@@ -23,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("core", metavar="CORE")
     parser.add_argument("gpu_core", metavar="GPU_CORE", nargs="?")
     parser.add_argument("--program", metavar="PATH", help="the executable, if it has moved")
-    launch.add_debugger_options(parser)
+    add_debugger_options(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -35,12 +36,12 @@ def execute(options: argparse.Namespace) -> int:
     if executable and not os.path.isfile(executable):
         raise Error(f"the program {executable} is not here; name it with --program")
     debugger = _cuda_gdb() if gpu and not options.debugger else debuggers.choose(options.debugger)
-    names = " ".join(_plain(file) for file in (host, gpu) if file)
+    names = " ".join(_unquoted_name(file) for file in (host, gpu) if file)
     plan = replace(
-        launch.plan_from(options), opening=[f"target {'core' if host else 'cudacore'} {names}"]
+        plan_from(options), opening=[f"target {'core' if host else 'cudacore'} {names}"]
     )
     rest = ["-se", executable] if executable else []
-    launch.exec_debugger(
+    exec_debugger(
         debugger, plan, program.Program([executable]), program.original_environment(), rest
     )
 
@@ -53,7 +54,7 @@ def _cuda_gdb() -> str:
     return found
 
 
-def _plain(file: str) -> str:
+def _unquoted_name(file: str) -> str:
     """A name that needs no quoting, which each debugger does differently."""
     path = os.path.abspath(file)
     if all(c.isalnum() or c in "/._-+" for c in path):
@@ -69,8 +70,9 @@ def _is_of_gpu(file: str) -> bool:
         header = opened.read(20).ljust(20)
     kind, machine = struct.unpack_from("<HH", header, 16)
     if not header.startswith(b"\x7fELF") or kind != _CORE:
-        packed = "; unpack it first" * Path(file).name.endswith((".zst", ".xz", ".lz4", ".gz"))
-        raise Error(f"{file} is not a core file{packed}")
+        if file.endswith((".zst", ".xz", ".lz4", ".gz")):
+            raise Error(f"{file} is not a core file; unpack it first")
+        raise Error(f"{file} is not a core file")
     return bool(machine == _CUDA)
 
 

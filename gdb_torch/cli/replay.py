@@ -12,14 +12,15 @@ from pathlib import Path
 
 from ..launcher import launch
 from ..system import debuggers, paths, pythons
+from .options import add_debugger_options, add_stop_options, plan_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", metavar="FILE", help="a snapshot, snapshot_fw.dump or snapshot_bw.dump"
     )
-    launch.add_stop_options(parser)
-    launch.add_debugger_options(parser)
+    add_stop_options(parser)
+    add_debugger_options(parser)
     parser.add_argument(
         "--module",
         metavar="NAME",
@@ -34,7 +35,7 @@ def execute(options: argparse.Namespace) -> int:
     from ..splats import files
 
     debugger, python = debuggers.choose(options.debugger), pythons.choose(options)
-    plan, file = launch.plan_from(options), Path(options.file).absolute()
+    plan, file = plan_from(options), Path(options.file).absolute()
     with opening.opened(options.file) as source:
         found, is_snapshot = files.saved_call(source)
         if not is_snapshot:  # The program is given only our own format, so it meets no pickle.

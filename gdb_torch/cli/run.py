@@ -19,6 +19,9 @@ from pathlib import Path
 from ..errors import Error
 from ..launcher import gpu_cores, launch, torchrun
 from ..system import debuggers, ranks
+from .options import add_debugger_options, add_stop_options, plan_from
+
+_NEED_A_DEBUGGER = ("breakpoints", "catches", "commands", "report", "hang_after", "syscalls", "watch")
 
 
 def _seconds(text: str) -> float:
@@ -29,8 +32,8 @@ def _seconds(text: str) -> float:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- PROGRAM [ARGS...]"
-    launch.add_stop_options(parser)
-    launch.add_debugger_options(parser)
+    add_stop_options(parser)
+    add_debugger_options(parser)
     parser.add_argument(
         "--async",
         dest="synchronous",
@@ -77,16 +80,7 @@ def execute(options: argparse.Namespace) -> int:
     if not command:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
     if options.gpu_core:
-        debugging = (
-            "breakpoints",
-            "catches",
-            "commands",
-            "report",
-            "hang_after",
-            "syscalls",
-            "watch",
-        )
-        if any(getattr(options, name) for name in debugging):
+        if any(getattr(options, name) for name in _NEED_A_DEBUGGER):
             raise Error(
                 "--gpu-core runs with no debugger, so it takes none of a debugger's options"
             )
@@ -100,14 +94,15 @@ def execute(options: argparse.Namespace) -> int:
         wants_prompt = not options.batch and (options.breakpoints or options.catches)
         if options.interactive_rank is None:
             own += ["--interactive-rank", "0"] if wants_prompt else ["--batch"]
-        torchrun.start(
-            command, [*own, "--debugger", debugger, *["--report", report] * bool(report)]
-        )
+        own += ["--debugger", debugger]
+        if report:
+            own += ["--report", report]
+        torchrun.start(command, own)
     rank = ranks.current()
     if report and (attempt := ranks.claim_attempt(Path(report))):
         report = os.path.join(report, f"restart-{attempt}")
         os.makedirs(report, exist_ok=True)
-    plan = replace(launch.plan_from(options), report=report, hang_after=options.hang_after or 0)
+    plan = replace(plan_from(options), report=report, hang_after=options.hang_after or 0)
     if options.syscalls:
         suffix = f".{rank.number}" if rank else ""
         plan = replace(plan, syscalls=os.path.abspath(options.syscalls) + suffix)

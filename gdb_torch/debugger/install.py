@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import gdb
 
+from ..system import log
 from . import commands, printers
-from .diagnosis import build_hints, launches, throws
 from .functions import convenience, xmethods
 from .gdbapi import caches, settings
-from .inferior import lazy_symbols, worker
-from .session import internal_stops, missed_breakpoints, why
+from .session.state import Session
+from .splats import scopes
 
 _installed = False
 
@@ -29,20 +27,13 @@ def install() -> None:
         _allow_any_path()
         settings.register()
         caches.register()
-        internal_stops.register()
         printers.register()
         xmethods.register()
-        worker.register()
-        lazy_symbols.register()
-        build_hints.register()
-        missed_breakpoints.register()
-        throws.register()
-        launches.register()
-        why.register()
+        Session(gatherers={"rasterizer": scopes.as_evidence}).install()
 
 
 def _allow_any_path() -> None:
     """In the C locale the debugger cannot hand a path with an accent to Python."""
     if "auto; currently ANSI_X3.4" in gdb.execute("show host-charset", to_string=True):
-        with suppress(gdb.error):  # It knows the sets that iconv lists.
+        with log.expected(gdb.error):  # It knows the sets that iconv lists.
             gdb.execute("set host-charset UTF-8")

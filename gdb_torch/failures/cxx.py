@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import struct
-from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import Unavailable
+from ..system import log
 from ..tensors.objects import Objects
 
 # In each of these a string follows the vtable pointer, and begins with the address of its text.
@@ -23,9 +23,10 @@ class Thrown:
 
 
 def read(objects: Objects, address: int, type_info: int) -> Thrown:
+    """The exception object at `address`, whose class has that std::type_info."""
     classes = objects.classes(type_info)
     message = None
-    with suppress(Unavailable):
+    with log.expected(Unavailable):
         if holder := next((name for name in _WITH_MESSAGE if name in classes), None):
             message = objects.text(objects.pointer(address + classes[holder] + 8), _LONGEST_MESSAGE)
         elif "std::exception" in classes:
@@ -50,7 +51,7 @@ def being_handled(objects: Objects, thread_pointer: int) -> Thrown | None:
     for module in range(1, min(objects.pointer(vector - 16), 512) + 1):
         block = objects.pointer(vector + 16 * module)
         for slot in range(0, 64, 8):
-            with suppress(Unavailable):
+            with log.expected(Unavailable):
                 header = objects.pointer(block + slot)
                 mark = objects.read(header + _UNWIND_HEADER, 8)
                 if mark[1:] == b"++CCUNG" and mark[0] < 2:  # 1: rethrown through an exception_ptr.

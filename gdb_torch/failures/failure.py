@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from . import hints, stacks
+from . import hints, splat_reports, stacks
+from .findings import Explanation
 from .stacks import Frame
 
 
 @dataclass
 class Failure:
-    # "exception", "python", "abort", "signal", "cuda", "launch", "watch", "hang" or "stop".
+    # "exception", "python", "abort", "signal", "cuda", "launch", "watch", "exit" or "stop".
     kind: str
     type: str  # An exception's class, or a signal's name.
     message: str = ""
@@ -20,36 +21,52 @@ class Failure:
     pid: int = 0
     thread: str = ""
     stack: list[Frame] = field(default_factory=list)
-    python_is_main_threads: bool = False
     source: list[tuple[int, str]] = field(default_factory=list)  # Around the user's own frame.
     tensors: dict[str, str] = field(default_factory=dict)
-    tensors_of: str = ""  # The function that has them.
+    tensors_of: str = ""  # The function that has those tensors.
     python: list[Frame] = field(default_factory=list)
-    python_source: list[str] = field(default_factory=list)
-    cuda: dict[str, str] = field(default_factory=dict)  # kernel, block and thread.
-    splats: dict[str, Any] | None = None  # As from splat-inspect --json.
+    python_source: list[str] = field(default_factory=list)  # The line of each of those frames.
+    python_is_main_threads: bool = False  # That is so if the failing thread runs no Python.
+    cuda: dict[str, str] = field(default_factory=dict)  # The kernel, the block and the thread.
+    explanations: dict[str, Explanation] = field(default_factory=dict)  # By the explainer's name.
     notes: list[str] = field(default_factory=list)
-    rerun: str = ""
+    rerun: str = ""  # The command that would stop where it happened.
 
     @property
     def frame(self) -> Frame | None:
+        """The innermost compiled frame that is the user's own."""
         return stacks.own_frame(self.stack)
 
     @property
     def headline(self) -> str:
-        return ": ".join(filter(None, [self.type, self.message]))
+        return ": ".join(part for part in (self.type, self.message) if part)
+
+    @property
+    def hints(self) -> list[str]:
+        return hints.for_message(self.headline, self.kind)
 
     def to_json(self) -> dict[str, Any]:
+        frame = self.frame
+        splats = self.explanations.get(splat_reports.KEY)
         return {
             **vars(self),
-            "stack": [frame.to_json() for frame in self.stack],
-            "python": [frame.to_json() for frame in self.python],
-            "frame": self.frame and self.frame.to_json(),
-            "hints": hints.for_message(self.headline, self.kind),
+            "stack": [each.to_json() for each in self.stack],
+            "python": [each.to_json() for each in self.python],
+            "explanations": {name: each.to_json() for name, each in self.explanations.items()},
+            splat_reports.KEY: splat_reports.from_explanation(splats),
+            "frame": frame.to_json() if frame else None,
+            "hints": self.hints,
         }
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Failure:
         known = {each.name: record[each.name] for each in fields(cls) if each.name in record}
-        frames = {key: [Frame(**frame) for frame in record[key]] for key in ("stack", "python")}
-        return cls(**{**known, **frames})
+        for key in ("stack", "python"):
+            known[key] = [Frame(**frame) for frame in record[key]]
+        explanations = {
+            name: Explanation.from_json(explanation)
+            for name, explanation in record.get("explanations", {}).items()
+        }
+        if record.get(splat_reports.KEY):  # Release 0.1.0 wrote only this key.
+            explanations[splat_reports.KEY] = splat_reports.to_explanation(record[splat_reports.KEY])
+        return cls(**{**known, "explanations": explanations})

@@ -53,6 +53,7 @@ _MEANINGS = {
 
 
 def for_message(message: str, kind: str) -> list[str]:
+    """What the message of a failure of this kind usually means."""
     found = [meaning for pattern, meaning in _MEANINGS.items() if re.search(pattern, message)]
     if kind != "cuda" and re.search(_AFTER_A_FAULT, message):
         found.append(

@@ -5,17 +5,17 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
 from ..errors import Unavailable
+from ..system import log
 from ..system.binaries import Binary
 from ..tensors.objects import name_parts
 
 _MOST_FOLDERS = 3000
-_DEEPEST = 4
+_DEEPEST, _DEEPEST_IN_PACKAGES = 4, 2
 _CHILDREN = (
     "The program started child processes that no debugger held; "
     '"gdb-torch run" follows those that are Python'
@@ -24,6 +24,8 @@ _CHILDREN = (
 
 @dataclass(frozen=True)
 class Run:
+    """What is known about a program that has ended."""
+
     loaded: list[Binary]  # The extensions in the process.
     folders: list[str]  # Where others may lie.
     in_cuda_gdb: bool
@@ -35,19 +37,22 @@ class Run:
         loaded = {os.path.realpath(binary.path) for binary in self.loaded}
         found = []
         for path in (path for folder in self.folders for path in _libraries(folder)):
-            with suppress(Unavailable):
+            with log.expected(Unavailable):
                 if os.path.realpath(path) not in loaded and (binary := Binary(path)).uses_torch:
                     found.append(binary)
         return found
 
 
 def _libraries(top: str) -> list[str]:
+    """The shared libraries near the top of a folder. Those in a build folder come last."""
+    deepest = _DEEPEST_IN_PACKAGES if "-packages" in top else _DEEPEST
     found = []
     for folder, children, files in islice(os.walk(top), _MOST_FOLDERS):
-        is_deep = folder.count(os.sep) - top.count(os.sep) >= _DEEPEST - ("-packages" in top) * 2
+        if folder.count(os.sep) - top.count(os.sep) >= deepest:
+            children.clear()
         children[:] = [
             child
-            for child in ([] if is_deep else children)
+            for child in children
             if not child.startswith((".", "__")) and child not in ("torch", "functorch", "nvidia")
         ]
         found += [os.path.join(folder, file) for file in files if file.endswith(".so")]
@@ -55,7 +60,7 @@ def _libraries(top: str) -> list[str]:
 
 
 def split(location: str) -> tuple[str, str]:
-    """The source file's base name, or else the function."""
+    """A breakpoint's source file, by its base name, and its function. One of the two is empty."""
     location = re.sub(r"\s+(if|thread)\s.*|^-(qualified|function) |['\"]|^\*&?", "", location)
     file = re.match(r"-source (\S+)|([^(]*\.\w+):[^:]", location)
     return (os.path.basename(file.group(1) or file.group(2)), "") if file else ("", location)
@@ -86,7 +91,7 @@ def explain(location: str, resolved: bool, run: Run) -> str | None:
         return f"it is in {elsewhere.path}, which this process never imported{children}"
 
     causes = []
-    if near := _near(file, function, run.loaded):
+    if near := _near_matches(file, function, run.loaded):
         causes.append(
             f"no loaded extension has {file or function}; near matches: {', '.join(near)}"
         )
@@ -126,7 +131,7 @@ def _kernel_problem(file: str, run: Run) -> str | None:
     return None
 
 
-def _near(file: str, function: str, binaries: list[Binary]) -> list[str]:
+def _near_matches(file: str, function: str, binaries: list[Binary]) -> list[str]:
     names: set[str] = set()
     for binary in binaries:
         if file:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from ..errors import Error, escape_controls
+from ..system.wording import plural
 from . import hints, stacks, text, threads
 from .failure import Failure
 from .threads import Thread
@@ -30,33 +31,35 @@ class Report:
     threads: list[Thread] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
-        failure, listed = self.failure and self.failure.to_json(), self.threads
         return {
             "format": FORMAT,
             **vars(self),
-            "failure": failure,
-            "threads": [t.to_json() for t in listed],
+            "failure": self.failure.to_json() if self.failure else None,
+            "threads": [thread.to_json() for thread in self.threads],
         }
 
     @property
     def main_thread(self) -> Thread | None:
         """That of the first process that runs Python, which a shell script may have started."""
         mains = [thread for thread in self.threads if thread.pid == thread.tid]
-        return next(
-            (t for t in mains if stacks.python_frames(t.frames)), mains[0] if mains else None
-        )
+        in_python = [thread for thread in mains if stacks.python_frames(thread.frames)]
+        return next(iter(in_python or mains), None)
+
+    @property
+    def main_frames(self) -> list[stacks.Frame]:
+        return self.main_thread.frames if self.main_thread else []
 
     @property
     def place(self) -> tuple[str, ...]:
         """Where the main thread is, in terms that are the same on each machine."""
-        frames = self.main_thread.frames if self.main_thread else []
-        chosen = [f for f in frames if f.language == stacks.PYTHON] or [
-            f for f in frames if f.is_users
-        ]
+        chosen = [frame for frame in self.main_frames if frame.language == stacks.PYTHON]
+        if not chosen:
+            chosen = [frame for frame in self.main_frames if frame.is_users]
         return tuple(f"{f.function} at {Path(f.file).name}:{f.line}" for f in chosen)
 
 
 def read(file: Path) -> Report:
+    """Raises Error, which names the file, if it is anything but a whole report."""
     try:
         if file.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is too large")
@@ -84,6 +87,7 @@ def read(file: Path) -> Report:
 
 
 def _ranks(numbers: Sequence[int]) -> str:
+    """Such as "ranks 0, 2-5"."""
     spans: list[list[int]] = []
     for number in sorted(numbers):
         if spans and spans[-1][-1] == number - 1:
@@ -91,10 +95,12 @@ def _ranks(numbers: Sequence[int]) -> str:
         else:
             spans.append([number])
     listed = ", ".join("-".join(map(str, span)) for span in spans)
-    return f"rank{'s' * (len(numbers) > 1)} {listed}"
+    return f"{plural(len(numbers), 'rank')} {listed}"
 
 
 class Job:
+    """The reports of all the ranks of one job."""
+
     def __init__(self, reports: list[Report]) -> None:
         # A larger job that used this folder earlier has left its higher ranks behind.
         self.world_size = max(reports, key=lambda report: report.started).world_size
@@ -129,7 +135,7 @@ class Job:
 
         def weight(group: list[Report]) -> tuple[int, bool]:
             """Of two groups of one size, the one in a collective is waiting for the other."""
-            frames = group[0].main_thread.frames if group[0].main_thread else []
+            frames = group[0].main_frames
             return len(group), any("torch/distributed" in frame.file for frame in frames)
 
         most, *others = sorted(self.places.values(), key=weight, reverse=True)
@@ -144,13 +150,13 @@ class Job:
         )
 
     def to_json(self) -> dict[str, Any]:
-        first = self.first
+        first, first_failure = self.first, None
+        if first and first.failure:
+            first_failure = {"rank": first.rank, "host": first.host, **first.failure.to_json()}
         keys = ("rank", "host", "state", "exit_status")
         return {
             "world_size": self.world_size,
-            "first_failure": first
-            and first.failure
-            and {"rank": first.rank, "host": first.host, **first.failure.to_json()},
+            "first_failure": first_failure,
             "odd_ranks": self.odd,
             "missing_ranks": self.missing,
             "ranks": [{key: getattr(report, key) for key in keys} for report in self.reports],
@@ -166,7 +172,7 @@ class Job:
             parts.append(text.render(first.failure))
         if any(report.state == HUNG for report in self.reports):
             for group in sorted(self.places.values(), key=len):
-                frames = group[0].main_thread.frames if group[0].main_thread else []
+                frames = group[0].main_frames
                 listing = stacks.lines(
                     [f for f in frames if f.language == stacks.PYTHON or f.is_users] or frames
                 )
@@ -175,13 +181,14 @@ class Job:
         states: dict[str, list[int]] = {}
         for report in self.reports:
             states.setdefault(_state(report), []).append(report.rank)
-        states.update({"no report": self.missing} if self.missing else {})
+        if self.missing:
+            states["no report"] = self.missing
         parts.append("\n".join(f"{_ranks(ranks)}: {state}" for state, ranks in states.items()))
         return escape_controls("\n\n".join(parts))
 
     def _verdict(self) -> str:
         first, odd = self.first, self.odd
-        differs = f"{_ranks(odd)} differ{'s' * (len(odd) == 1)} from the others" * bool(odd)
+        differs = f"{_ranks(odd)} {'differs' if len(odd) == 1 else 'differ'} from the others"
         if first and not self._is_echo(first):
             return f"rank {first.rank} of {self.world_size} failed first, on {first.host}"
         if any(report.state == HUNG for report in self.reports):
@@ -193,7 +200,7 @@ class Job:
 
 
 def _state(report: Report) -> str:
-    frames = stacks.python_frames(report.main_thread.frames) if report.main_thread else []
+    frames = stacks.python_frames(report.main_frames)
     where = f" in {frames[-1]}" if frames else ""
     if report.failure and report.state == FAILED:
         return f"failed: {report.failure.headline.splitlines()[0][:120]}"

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any, Callable, Iterable, Sequence
 
 from ..system import libraries
+from ..system.wording import plural
 
 CUDA, NATIVE, PYTHON = "cuda", "c++", "python"
 INTERPRETER = "interpreter"
@@ -68,7 +69,9 @@ class Frame:
         """The machinery that it belongs to, or nothing for a frame worth showing."""
         if self.is_stub:
             return "runtime"
-        for part, functions, holds_library in _PLUMBING if self.language != PYTHON else ():
+        if self.language == PYTHON:
+            return ""
+        for part, functions, holds_library in _PLUMBING:
             if functions.match(self.function) or (holds_library and holds_library(self.library)):
                 return part
         return ""
@@ -86,14 +89,16 @@ class Frame:
 
     def __str__(self) -> str:
         if self.file and not (self.plumbing and self.file.startswith(".")):
-            return f"{self.function} at {_near(self.file)}:{self.line}"
-        return self.function + f" in {os.path.basename(self.library)}" * bool(self.library)
+            return f"{self.function} at {_short_path(self.file)}:{self.line}"
+        if self.library:
+            return f"{self.function} in {os.path.basename(self.library)}"
+        return self.function
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def _near(path: str) -> str:
+def _short_path(path: str) -> str:
     here = os.path.join(os.getcwd(), "")
     if here != "/" and path.startswith(here):
         return path[len(here) :]
@@ -101,9 +106,9 @@ def _near(path: str) -> str:
 
 
 def short_name(function: str) -> str:
-    """Without the return type, parameters and template arguments."""
+    """The function's name without its return type, parameters and template arguments."""
     name = function.replace("(anonymous namespace)::", "")
-    name = re.sub(r"operator(\(\)|<<|>>|<=|>=|->|<|>)| \[clone[^]]*\]|\[abi:\w+\]", _kept, name)
+    name = re.sub(r"operator(\(\)|<<|>>|<=|>=|->|<|>)| \[clone[^]]*\]|\[abi:\w+\]", _hide_operator, name)
     while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)( const)?", "", name)) != name:
         name = shorter
     return re.sub(r"^.*(?<!operator) ", "", name.rstrip(" &")).translate(_BACK) or function
@@ -113,7 +118,8 @@ _HIDDEN = str.maketrans("<>()", "\1\2\3\4")
 _BACK = str.maketrans("\1\2\3\4", "<>()")
 
 
-def _kept(match: re.Match[str]) -> str:
+def _hide_operator(match: re.Match[str]) -> str:
+    """An operator's brackets are hidden so that they stay. A clone's or an ABI's tag is dropped."""
     return match.group().translate(_HIDDEN) if match.group(1) else ""
 
 
@@ -127,7 +133,8 @@ def merge(native: Sequence[Frame], python: Sequence[tuple[Frame, bool]]) -> list
     runs: list[list[Frame]] = [[]]
     for frame, is_entry in python:
         runs[-1].append(frame)
-        runs += [[]] * is_entry
+        if is_entry:
+            runs.append([])
     runs = [run for run in runs if run]
     if len(runs) != len(loops):
         inside = (n for n, frame in enumerate(native) if frame.plumbing == INTERPRETER)
@@ -142,7 +149,8 @@ def merge(native: Sequence[Frame], python: Sequence[tuple[Frame, bool]]) -> list
 def own_frame(frames: Iterable[Frame]) -> Frame | None:
     """The innermost compiled frame that is the user's: with source, if any has it."""
     own = [frame for frame in frames if frame.language != PYTHON and frame.is_users]
-    return next((frame for frame in own if frame.file), own[0] if own else None)
+    with_source = [frame for frame in own if frame.file]
+    return next(iter(with_source or own), None)
 
 
 def _only_relays(frame: Frame) -> bool:
@@ -158,17 +166,23 @@ def python_frames(frames: Iterable[Frame]) -> list[Frame]:
 
 
 def lines(frames: Sequence[Frame], fold: bool = True) -> list[str]:
-    """Python frames stand for the interpreter's, and for those that started it."""
+    """The stack as text. With `fold`, each run of plumbing frames becomes one line.
+
+    Where there are Python frames they stand for the interpreter's, so those are left out.
+    """
+
+    def is_folded(position: int) -> bool:
+        return fold and position > 0 and bool(frames[position].plumbing)
+
     has_python = any(frame.language == PYTHON for frame in frames)
     shown = []
-    for is_folded, group in groupby(
-        enumerate(frames), lambda f: bool(fold and f[0] and f[1].plumbing)
-    ):
-        run = [frame for _, frame in group]
+    for folded, positions in groupby(range(len(frames)), is_folded):
+        run = [frames[position] for position in positions]
         parts = list(dict.fromkeys(frame.plumbing for frame in run))
-        if not is_folded:
-            numbers = ("" if frame.level is None else f"#{frame.level}" for frame in run)
-            shown += [f"{n:<5}{frame.language:<8}{frame}" for n, frame in zip(numbers, run)]
+        if not folded:
+            for frame in run:
+                number = "" if frame.level is None else f"#{frame.level}"
+                shown.append(f"{number:<5}{frame.language:<8}{frame}")
         elif not (has_python and (parts == [INTERPRETER] or run[-1] is frames[-1])):
-            shown.append(f"{'':<13}... {len(run)} frame{'s' * (len(run) > 1)}: {', '.join(parts)}")
+            shown.append(f"{'':<13}... {len(run)} {plural(len(run), 'frame')}: {', '.join(parts)}")
     return shown

@@ -4,94 +4,140 @@ from __future__ import annotations
 
 import re
 import textwrap
-from typing import Any, Callable
+from typing import Callable
 
 from ..errors import escape_controls
 from ..system import terminal
-from . import hints, stacks
+from . import stacks
 from .failure import Failure
+from .findings import Explanation, Finding
+from .stacks import Frame
 
 Painter = Callable[[str, str], str]  # From code and its file's name to coloured code.
 
-_MOST_MESSAGE_LINES, _MOST_TENSORS, _WIDEST = 6, 12, 160
+_MOST_MESSAGE_LINES = 6
+_MOST_TENSORS = 12
+_MOST_FINDINGS = 4
+_WIDEST_LINE = 160
+_UNINFORMATIVE_FUNCTION = re.compile(r"c10::detail::|\?\?$")
 
 
 def render(failure: Failure, paint: Painter | None = None) -> str:
-    label = "stopped" if failure.kind == "stop" else "error"
-    message = escape_controls(failure.headline).strip().splitlines()
+    """With `paint` the text is coloured. Either way, nothing in it can act on a terminal."""
+    sections = [_opening(failure, paint)]
+    for explanation in failure.explanations.values():
+        sections.append(_escaped(_explanation(explanation)))
+    sections.append(_own_frame(failure, paint))
+    if not any(explanation.findings for explanation in failure.explanations.values()):
+        sections.append(_escaped(_tensors(failure)))
+    sections.append(_python(failure, paint))
+    sections.append(_escaped(_closing(failure)))
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _escaped(lines: list[str]) -> list[str]:
+    return [escape_controls(line) for line in lines]
+
+
+def _opening(failure: Failure, paint: Painter | None) -> list[str]:
+    label = "stopped:" if failure.kind == "stop" else "error:"
+    if paint:
+        label = terminal.painted(label, "error")
+    message = escape_controls(failure.headline).strip().splitlines() or [""]
     if len(message) > _MOST_MESSAGE_LINES:
         message[2:-3] = ["..."]
-    head = [terminal.painted(f"{label}:", "error") if paint else f"{label}:", "\n  ".join(message)]
-    opening = [
-        failure.how,
-        *(f"hint: {hint}" for hint in hints.for_message(failure.headline, failure.kind)),
-    ]
+    details = message[1:]
     if failure.cuda:
-        opening.insert(
-            0, "in kernel {kernel}, block {block}, thread {thread}".format(**failure.cuda)
-        )
-    parts = [
-        "\n".join([" ".join(head), *(f"  {escape_controls(line)}" for line in opening if line)]),
-        escape_controls(_verdict(failure.splats)) if failure.splats else "",
-        _own_frame(failure, paint),
-        escape_controls(_tensors(failure)),
-        _python(failure, paint),
-        escape_controls(
-            "\n".join([*failure.notes, *[f"to stop there: {failure.rerun}"] * bool(failure.rerun)])
-        ),
-    ]
-    return "\n\n".join(filter(None, parts))
+        details.append("in kernel {kernel}, block {block}, thread {thread}".format(**failure.cuda))
+    if failure.how:
+        details.append(failure.how)
+    details += [f"hint: {hint}" for hint in failure.hints]
+    return [f"{label} {message[0]}", *(f"  {line}" for line in _escaped(details))]
 
 
-def _own_frame(failure: Failure, paint: Painter | None) -> str:
-    frame = failure.frame
-    compiled = (f for f in failure.stack if f.language != stacks.PYTHON and not f.plumbing)
-    inner = next((f for f in compiled if not re.match(r"c10::detail::|\?\?$", f.function)), None)
-    lines = [escape_controls(f"in {inner}")] if inner and inner != frame else []
-    if frame:
-        number = "" if frame.level is None else f" (frame {frame.level})"
-        lines.append(escape_controls(f"{'from' if lines else 'in'} {frame}{number}"))
-    if frame and failure.source:
-        code = textwrap.dedent(
-            "\n".join(escape_controls(text)[:_WIDEST] for _, text in failure.source)
-        )
-        painted = (paint(code, frame.file) if paint else code).split("\n")
-        for (line, _), text in zip(failure.source, painted):
-            lines.append(f"  {'>' if line == frame.line else ' '}{line:>5}  {text}".rstrip())
-    elif frame and not frame.file:
-        lines.append('  it has no debug info; "gdb-torch build" gives its line and its tensors')
-    return "\n".join(lines)
+def _explanation(explanation: Explanation) -> list[str]:
+    """The first finding is given in full, and the next few in a line each."""
+    lines = []
+    if explanation.summary:
+        verdict = "" if explanation.findings else " no problems found"
+        lines.append(f"{explanation.summary.heading}:{verdict}")
+    for position, finding in enumerate(explanation.findings[:_MOST_FINDINGS]):
+        lines.append(f"  {finding.severity}: {finding.message}")
+        if position == 0:
+            lines += _details(finding)
+    return lines
 
 
-def _tensors(failure: Failure) -> str:
-    shown = list(failure.tensors.items())[:_MOST_TENSORS]
-    lines = [f"  {name} = {text}" for name, text in shown]
-    lines += ["  ... (torch-tensors lists all)"] * (len(failure.tensors) > len(shown))
-    return "\n".join([f"tensors in {failure.tensors_of}:", *lines]) if lines else ""
-
-
-def _python(failure: Failure, paint: Painter | None) -> str:
-    lines: list[str] = []
-    for frame, code in zip(failure.python, map(escape_controls, failure.python_source)):
-        title = "Python, in the main thread:" if failure.python_is_main_threads else "Python:"
-        lines.append(escape_controls(f"{'from' if lines else title} {frame}"))
-        lines += [f"    {paint(code, '.py') if paint else code}"] if code else []
-    return "\n".join(lines)
-
-
-def _verdict(report: dict[str, Any]) -> str:
-    heading = f"splat-inspect ({report['count']:,} Gaussians, {report['profile']} rasterizer):"
-    if not report["findings"]:
-        return f"{heading} no problems found"
-    first, *others = report["findings"]
-    ids = ", ".join([*map(str, first["first"]), *["..."] * (first["count"] > len(first["first"]))])
+def _details(finding: Finding) -> list[str]:
+    first = [str(index) for index in finding.first]
+    if finding.count > len(first):
+        first.append("...")
     details = {
-        "cause": first["cause"],
-        "effect": first["effect"],
-        "first": ids,
-        "fix": first["fix"],
+        "cause": finding.cause,
+        "effect": finding.effect,
+        "first": ", ".join(first),
+        "fix": finding.fix,
     }
-    lines = [heading, f"  {first['severity']}: {first['message']}"]
-    lines += [f"    {name}: {detail}" for name, detail in details.items() if detail]
-    lines += [f"  {other['severity']}: {other['message']}" for other in others[:3]]
-    return "\n".join(lines)
+    return [f"    {name}: {detail}" for name, detail in details.items() if detail]
+
+
+def _innermost(failure: Failure) -> Frame | None:
+    for frame in failure.stack:
+        is_machinery = frame.plumbing or _UNINFORMATIVE_FUNCTION.match(frame.function)
+        if frame.language != stacks.PYTHON and not is_machinery:
+            return frame
+    return None
+
+
+def _own_frame(failure: Failure, paint: Painter | None) -> list[str]:
+    frame, innermost = failure.frame, _innermost(failure)
+    lines = []
+    if innermost and innermost != frame:
+        lines.append(escape_controls(f"in {innermost}"))
+    if frame is None:
+        return lines
+    preposition = "from" if lines else "in"
+    number = "" if frame.level is None else f" (frame {frame.level})"
+    lines.append(escape_controls(f"{preposition} {frame}{number}"))
+    if failure.source:
+        lines += _source(failure.source, frame, paint)
+    elif not frame.file:
+        lines.append('  it has no debug info; "gdb-torch build" gives its line and its tensors')
+    return lines
+
+
+def _source(source: list[tuple[int, str]], frame: Frame, paint: Painter | None) -> list[str]:
+    code = textwrap.dedent("\n".join(escape_controls(text)[:_WIDEST_LINE] for _, text in source))
+    if paint:
+        code = paint(code, frame.file)
+    lines = []
+    for (number, _), text in zip(source, code.split("\n")):
+        marker = ">" if number == frame.line else " "
+        lines.append(f"  {marker}{number:>5}  {text}".rstrip())
+    return lines
+
+
+def _tensors(failure: Failure) -> list[str]:
+    if not failure.tensors:
+        return []
+    lines = [f"tensors in {failure.tensors_of}:"]
+    lines += [f"  {name} = {text}" for name, text in list(failure.tensors.items())[:_MOST_TENSORS]]
+    if len(failure.tensors) > _MOST_TENSORS:
+        lines.append("  ... (torch-tensors lists all)")
+    return lines
+
+
+def _python(failure: Failure, paint: Painter | None) -> list[str]:
+    title = "Python, in the main thread:" if failure.python_is_main_threads else "Python:"
+    lines: list[str] = []
+    for frame, code in zip(failure.python, _escaped(failure.python_source)):
+        lines.append(escape_controls(f"{'from' if lines else title} {frame}"))
+        if code:
+            lines.append(f"    {paint(code, '.py') if paint else code}")
+    return lines
+
+
+def _closing(failure: Failure) -> list[str]:
+    if failure.rerun:
+        return [*failure.notes, f"to stop there: {failure.rerun}"]
+    return failure.notes

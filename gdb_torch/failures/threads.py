@@ -6,11 +6,13 @@ import re
 from dataclasses import dataclass
 from typing import Any, Sequence
 
+from ..system.wording import plural
 from . import stacks
 from .stacks import Frame
 
 _TAKES_GIL = re.compile(r"take_gil|PyEval_(RestoreThread|AcquireThread)|PyGILState_Ensure")
 _BLOCKS = re.compile(r"futex|pthread_(cond|join|clockjoin|mutex)|lll_lock|sem_wait|^syscall$")
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -40,18 +42,21 @@ class Thread:
 
 
 def _named(threads: Sequence[Thread]) -> str:
-    numbers = [thread.number for thread in threads[:8]] + ["..."] * (len(threads) > 8)
-    return f"thread{'s' * (len(threads) > 1)} {', '.join(numbers)}"
+    numbers = [thread.number for thread in threads[:_MOST_NAMED]]
+    if len(threads) > _MOST_NAMED:
+        numbers.append("...")
+    return f"{plural(len(threads), 'thread')} {', '.join(numbers)}"
 
 
 def gil_lines(threads: Sequence[Thread]) -> list[str]:
-    """For each process whose GIL is held: by whom, and who waits."""
+    """A line for each process whose GIL is held, which says by whom, and who waits for it."""
     lines = []
     for holder in (thread for thread in threads if thread.holds_gil):
         waiting = [t for t in threads if t.pid == holder.pid and t.waits_for_gil]
         line = f"thread {holder.number} holds the GIL"
         if waiting:
-            line += f", and {_named(waiting)} wait{'s' * (len(waiting) == 1)} for it"
+            verb = "waits" if len(waiting) == 1 else "wait"
+            line += f", and {_named(waiting)} {verb} for it"
         if waiting and holder.is_blocked:
             line += (
                 ". The holder is waiting too, which suggests a deadlock: release the GIL there, "
@@ -62,7 +67,7 @@ def gil_lines(threads: Sequence[Thread]) -> list[str]:
 
 
 def groups(threads: Sequence[Thread]) -> list[list[Thread]]:
-    """Those with Python frames or the user's code come first."""
+    """The threads that have the same stack. Groups that run the user's code come first."""
     found: dict[Any, list[Thread]] = {}
     for thread in threads:
         found.setdefault((thread.holds_gil, *map(str, thread.frames)), []).append(thread)
@@ -72,10 +77,12 @@ def groups(threads: Sequence[Thread]) -> list[list[Thread]]:
 def text(threads: Sequence[Thread], fold: bool = True) -> str:
     parts = ["\n".join(gil_lines(threads)) or "no thread holds the GIL"]
     for group in groups(threads):
-        first = group[0]
-        state = " (holds the GIL)" * first.holds_gil + " (waits for the GIL)" * first.waits_for_gil
-        count = f"{len(group)} alike: " * (len(group) > 1)
-        parts.append(
-            "\n".join([f"{count}{_named(group)}{state}", *stacks.lines(first.frames, fold)])
-        )
+        first, title = group[0], _named(group)
+        if len(group) > 1:
+            title = f"{len(group)} alike: {title}"
+        if first.holds_gil:
+            title += " (holds the GIL)"
+        if first.waits_for_gil:
+            title += " (waits for the GIL)"
+        parts.append("\n".join([title, *stacks.lines(first.frames, fold)]))
     return "\n\n".join(parts)

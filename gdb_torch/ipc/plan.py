@@ -1,37 +1,50 @@
-"""What the launcher asks of the debugger."""
+"""What the launcher asks of the debugger, and tells the program."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
 
-SHARED_FOLDER = "GDB_TORCH_SESSION"  # The variable that tells children where their debuggers meet.
-STARTUP = "GDB_TORCH_STARTUP"  # The one that gdb_torch.pth adds to Python's path.
-WATCH = "GDB_TORCH_WATCH"  # The one that tells the program to watch its rasterizer, as JSON.
+# The variables that the launcher sets in the program's environment.
+SHARED_FOLDER = "GDB_TORCH_SESSION"  # It tells children where their debuggers meet.
+STARTUP = "GDB_TORCH_STARTUP"  # gdb_torch.pth adds this folder to Python's path.
+WATCH = "GDB_TORCH_WATCH"  # It tells the program to watch its rasterizer, as JSON.
 
 
 @dataclass(frozen=True)
 class Plan:
-    python: str  # The launcher's interpreter, for the worker.
+    python: str  # The launcher's interpreter, which also runs the worker.
+
+    # What to debug. With neither `opening` nor `attach`, the debugger starts the program.
+    opening: list[str] = field(default_factory=list)  # The commands that open a core file.
+    attach: int = 0  # The id of the process to attach to.
+    resume: bool = False  # Whether the process goes on after the attach.
+    command_line: str = ""  # As the user gave it.
+    exec_wrapper: str = ""  # The command that gives the program back its own environment.
+    wrapper: str = ""  # The first executable, which may be a shell that starts the real program.
+
+    # Where to stop, and what to do there.
     breakpoints: list[str] = field(default_factory=list)
-    commands: list[str] = field(default_factory=list)  # To run from the first stop.
-    batch: bool = False
-    echo: bool = False  # Show each command as if it had been typed.
-    exec_wrapper: str = ""
-    wrapper: str = ""  # The shell or `env` that starts the real program, if one does.
     catches: list[str] = field(default_factory=list)  # The arguments of each torch-catch.
-    command_line: str = ""
-    opening: list[str] = field(default_factory=list)  # What opens a core, in place of `run`.
-    attach: int = 0
-    resume: bool = False  # After attaching.
-    report: str = ""  # The folder for this rank's report.
-    syscalls: str = ""  # The file to log them in.
-    scratch: list[str] = field(default_factory=list)  # Folders to remove at the end.
     hang_after: float = 0
-    shared: str = ""  # The folder through which debuggers of one program take turns.
-    is_child: bool = False  # Whether another debugger started the program's first process.
-    first_debugger: int = 0  # Its process id.
-    is_worker: bool = False  # Whether that child is one of multiprocessing's.
+    commands: list[str] = field(default_factory=list)  # They run from the first stop.
+    echo: bool = False  # Whether each command is shown as if it had been typed.
+    batch: bool = False
+
+    # What to write.
+    report: str = ""  # The folder for this rank's report.
+    syscalls: str = ""  # The file to log system calls in.
+    scratch: list[str] = field(default_factory=list)  # The folders to remove at the end.
+
+    # Each process of a program has a debugger of its own.
+    shared: str = ""  # The folder through which they write to each other.
+    first_debugger: int = 0  # The id of the one that started the program.
+    is_child: bool = False  # Whether this one is for a child of the program.
+    is_worker: bool = False  # Whether that child is a worker of multiprocessing.
+
+    @property
+    def starts_program(self) -> bool:
+        return not (self.attach or self.opening)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -1,57 +1,159 @@
-"""Messages between the debugger and the worker: a JSON header, then an optional byte payload.
+"""Every message between the debugger and its worker.
 
-The debugger sends `{"call": NAME, "arguments": {...}}`. Until the worker answers with a
-`result`, an `error` or a `file_error`, it may send `{"progress": TEXT}`, and
-`{"read": [SPACE, ADDRESS, SIZE]}`, which the debugger answers with the bytes or an `error`.
+The debugger sends a `Request`. While the worker is busy it may send `Progress`, and `Read`, which
+the debugger answers with `Content` or a `Refusal`. The worker ends with a `Result`, a `Refusal` or
+a `Fault`. Descriptors, evidence and the like travel in the form that their `to_json` gives.
 """
 
 from __future__ import annotations
 
-import json
-import os
-import select
-import signal
-import struct
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Dict, Generic, List, TypedDict, TypeVar
 
-_SIZES = struct.Struct("<IQ")
+from ..errors import Error, FileError, PtraceDenied, Unavailable
+from .channel import Message
 
-DENIED = "the system does not let gdb-torch's worker read the process"  # An answer with a remedy.
-STUCK, BLIND = b"SD"  # From analysis.hang: nothing has moved; it may not look.
-
-# The signals that `gdb-torch run` passes on, and the marks that cli.witness adds to their numbers.
-FORWARDED_SIGNALS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
-SENT_TO_GROUP, SENT_TO_ALL = 0x40, 0x80
+Json = Dict[str, Any]
+Answer = TypeVar("Answer")
 
 
-class Channel:
-    """Raises EOFError once the other side has gone."""
+class Request(Message, Generic[Answer]):
+    """A job for the worker. `Answer` is the type of its result."""
 
-    def __init__(self, incoming: int, outgoing: int) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
 
-    def send(self, message: dict[str, Any], payload: bytes = b"") -> None:
-        header = json.dumps(message).encode()
-        for part in (_SIZES.pack(len(header), len(payload)) + header, payload):
-            remaining = memoryview(part)
-            while remaining:
-                try:
-                    remaining = remaining[os.write(self._outgoing, remaining) :]
-                except BrokenPipeError:
-                    raise EOFError from None
+@dataclass
+class Ping(Request[None]):
+    """Checks that the worker has started."""
 
-    def receive(self) -> tuple[dict[str, Any], bytearray]:
-        header_size, payload_size = _SIZES.unpack(self._take(_SIZES.size))
-        return json.loads(self._take(header_size)), self._take(payload_size)
 
-    def _take(self, size: int) -> bytearray:
-        content = bytearray(size)
-        remaining = memoryview(content)
-        while remaining:
-            # gdb restarts interrupted system calls, so only a short wait lets Ctrl-C through.
-            if select.select([self._incoming], [], [], 0.1)[0]:
-                count = os.readv(self._incoming, [remaining])
-                if not count:
-                    raise EOFError
-                remaining = remaining[count:]
-        return content
+@dataclass
+class Highlight(Request[str]):
+    """Colours a tensor's text or, if `file` is given, lines from that source file."""
+
+    text: str
+    file: str = ""
+
+
+class PythonFrame(TypedDict):
+    function: str
+    file: str
+    line: int
+    is_entry: bool  # Whether a call of the C interpreter began with it.
+    variables: dict[str, str]
+
+
+class PythonThread(TypedDict):
+    tid: int
+    holds_gil: bool
+    frames: list[PythonFrame]  # The innermost comes first.
+
+
+@dataclass
+class PythonStacks(Request[List[PythonThread]]):
+    """Reads the Python stacks of a process or, if `core` is given, of a core file."""
+
+    pid: int
+    with_variables: bool
+    core: str = ""
+    program: str = ""
+
+
+@dataclass
+class TensorStatistics(Request[Json]):
+    array: Json
+    dim: int | None = None
+    with_histogram: bool = True
+
+
+@dataclass
+class CompareTensors(Request[Json]):
+    """Each operand is a descriptor, or else a file's path and the name of a tensor in it."""
+
+    operands: list[Json | list[str]]
+    rtol: float
+    atol: float
+
+
+@dataclass
+class SaveTensor(Request[None]):
+    """Writes the file `draft` in the format that `suffix` names."""
+
+    array: Json
+    draft: str
+    suffix: str
+
+
+@dataclass
+class DrawTensor(Request[Json]):
+    """`destination` has either `png`, a path, or `screen`, which describes the terminal."""
+
+    array: Json
+    layout: str
+    extent: list[float] | None
+    destination: Json
+
+
+@dataclass
+class AskAboutSplats(Request[Json]):
+    """`job` is "inspect", "show" or "save". `subject` is a stack of scopes, or a file's path."""
+
+    job: str
+    subject: Json | str
+    options: dict[str, str]
+    arguments: Json = field(default_factory=dict)
+
+
+@dataclass
+class Explain(Request[Dict[str, Json]]):
+    """Runs the explainers. The result has the explanation of each that had something to say."""
+
+    evidence: Json
+
+
+@dataclass
+class Progress(Message):
+    text: str
+
+
+@dataclass
+class Read(Message):
+    space: str
+    address: int
+    size: int
+
+
+@dataclass
+class Content(Message):
+    """The bytes that were asked for are its payload."""
+
+
+@dataclass
+class Result(Message):
+    value: Any
+
+
+_ERROR_CLASSES = {kind.__name__: kind for kind in (PtraceDenied, Unavailable, FileError, Error)}
+
+
+@dataclass
+class Refusal(Message):
+    """An error for the user to read. It keeps its class as it crosses to the other side."""
+
+    kind: str
+    message: str
+
+    @classmethod
+    def from_error(cls, error: Error) -> Refusal:
+        kind = next(name for name, known in _ERROR_CLASSES.items() if isinstance(error, known))
+        return cls(kind, error.strerror if isinstance(error, FileError) else str(error))
+
+    def to_error(self) -> Error:
+        return _ERROR_CLASSES[self.kind](self.message)
+
+
+@dataclass
+class Fault(Message):
+    """A bug in the worker."""
+
+    summary: str
+    traceback: str

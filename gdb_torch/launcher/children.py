@@ -18,39 +18,43 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from ..ipc.plan import SHARED_FOLDER, Plan
-from ..system import debuggers, paths
+from ..ipc.mailbox import Mailbox, Topic
+from ..ipc.plan import Plan
+from ..system import debuggers, log, paths
 from . import program
+from .debugger import exec_debugger
 
 _MODULE = [sys.executable, "-I", "-S", str(paths.LOADER), "launcher.children"]
 
 
-def prepare(
-    debugger: str, plan: Plan, environment: dict[str, str], forks: bool
-) -> tuple[Plan, dict[str, str]]:
-    """The plan for the first debugger, and the variables that lead children to theirs."""
+def prepare(debugger: str, plan: Plan, environment: dict[str, str], follows_forks: bool) -> Plan:
+    """Make the folder that the debuggers share, and return the plan for the first of them.
+
+    For each role ("attach", "restart" or "fork") a file there has the command that a child runs.
+    """
     shared = Path(tempfile.mkdtemp(prefix="gdb-torch-"))
     scratch = [*plan.scratch, str(shared)]
     plan = replace(plan, shared=str(shared), scratch=scratch, first_debugger=os.getpid())
-    childs = replace(plan, wrapper="", report="", hang_after=0, syscalls="", is_child=True)
-    first = {"environment": environment, "plan": childs.to_json()}
+    of_children = replace(plan, wrapper="", report="", hang_after=0, syscalls="", is_child=True)
+    first = {"environment": environment, "plan": of_children.to_json()}
     (shared / "first.json").write_text(json.dumps(first))
     chosen = {"attach": debugger, "fork": debugger}
     if debuggers.is_cuda_gdb(debugger):
         chosen = {"restart": debugger}
-        gdb = paths.executable("gdb") if forks or plan.breakpoints or plan.catches else None
-        chosen.update({"fork": gdb} if gdb and not debuggers.problem(gdb) else {})
+        if follows_forks or plan.breakpoints or plan.catches:
+            gdb = paths.executable("gdb")
+            if gdb and not debuggers.problem(gdb):
+                chosen["fork"] = gdb
     for role, path in chosen.items():
         (shared / role).write_bytes(os.fsencode("\0".join([*_MODULE, role, str(shared), path])))
     for number in (1, 2):  # If these are files, the other debuggers append to them.
-        with suppress(OSError):
+        with log.expected(OSError):
             fcntl.fcntl(number, fcntl.F_SETFL, fcntl.fcntl(number, fcntl.F_GETFL) | os.O_APPEND)
-    return plan, {SHARED_FOLDER: str(shared)}
+    return plan
 
 
 def main() -> None:
@@ -63,24 +67,28 @@ def main() -> None:
     try:
         first = json.loads(Path(shared, "first.json").read_text())
     except FileNotFoundError:  # The program has just ended.
-        return (
+        if role == "restart":
             program.replace_process(rest, program.original_environment())
-            if role == "restart"
-            else None
-        )
+        return
     plan = Plan.from_json(first["plan"])
-    if role != "restart":
-        pid, *rest = rest
-        is_worker = role == "fork" or any("from multiprocessing." in word for word in rest)
-        plan = replace(plan, attach=int(pid), resume=True, is_worker=is_worker)
-        return _attach(debugger, plan, first)
-    saved = Path(shared, f"child-{os.getpid()}.json")
+    if role == "restart":
+        _restart(debugger, plan, first["environment"], rest)
+    pid, *command = rest
+    is_worker = role == "fork" or any("from multiprocessing." in word for word in command)
+    plan = replace(plan, attach=int(pid), resume=True, is_worker=is_worker)
+    _attach(debugger, plan, first["environment"])
+
+
+def _restart(debugger: str, plan: Plan, environment: dict[str, str], command: list[str]) -> NoReturn:
+    """Replace the child with a debugger that starts it again."""
+    saved = Path(plan.shared, f"child-{os.getpid()}.json")
     streams = {number: os.dup(number) for number in (0, 1, 2)}
     for copy in streams.values():
         os.set_inheritable(copy, True)
     saved.write_text(json.dumps([program.original_environment(), list(streams.items())]))
     wrapper = shlex.join([*_MODULE, "restore", str(saved)])
-    _become(debugger, replace(plan, exec_wrapper=wrapper), first, rest[0], ["--args", *rest])
+    plan = replace(plan, exec_wrapper=wrapper)
+    _exec_beside_first(debugger, plan, environment, command[0], ["--args", *command])
 
 
 def _restore(saved: Path, command: list[str]) -> NoReturn:
@@ -92,7 +100,7 @@ def _restore(saved: Path, command: list[str]) -> NoReturn:
     program.replace_process(command, environment)
 
 
-def _attach(debugger: str, plan: Plan, first: dict[str, Any]) -> None:
+def _attach(debugger: str, plan: Plan, environment: dict[str, str]) -> None:
     """Returns once the debugger holds the process."""
     try:
         python = os.readlink(f"/proc/{plan.attach}/exe")
@@ -101,26 +109,27 @@ def _attach(debugger: str, plan: Plan, first: dict[str, Any]) -> None:
     helper = os.fork()
     if not helper:
         os.setpgid(0, 0)  # Signals for the program are not for it.
-        with suppress(OSError):
+        with log.expected(OSError):
             os.chdir(f"/proc/{plan.first_debugger}/cwd")
-        _become(debugger, plan, first, python, [])
-    held = Path(plan.shared, f"told-process-{plan.attach}")
-    while held.parent.exists() and not held.exists() and not os.waitpid(helper, os.WNOHANG)[0]:
+        _exec_beside_first(debugger, plan, environment, python, [])
+    mailbox = Mailbox(plan.shared, plan.attach)
+    while os.path.isdir(plan.shared) and not mailbox.has_posted(Topic.PROCESS):
+        if os.waitpid(helper, os.WNOHANG)[0]:
+            return
         time.sleep(0.01)
 
 
-def _become(
-    debugger: str, plan: Plan, first: dict[str, Any], python: str, rest: list[str]
+def _exec_beside_first(
+    debugger: str, plan: Plan, environment: dict[str, str], python: str, rest: list[str]
 ) -> NoReturn:
-    from . import launch
-
+    """Replace this process with a debugger that shares the first debugger's streams."""
     streams = [  # The child's own may be pipes that its parent reads.
         os.devnull if plan.batch else f"/proc/{plan.first_debugger}/fd/0",
         f"{plan.shared}/stdout",
         f"/proc/{plan.first_debugger}/fd/2",
     ]
     for number, path in enumerate(streams):
-        with suppress(OSError):
+        with log.expected(OSError):
             os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)
-    environment = {**first["environment"], "SHELL": "/bin/sh"}
-    launch.exec_debugger(debugger, plan, program.Program([python]), environment, rest)
+    environment = {**environment, "SHELL": "/bin/sh"}
+    exec_debugger(debugger, plan, program.Program([python]), environment, rest)

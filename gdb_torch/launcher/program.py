@@ -61,7 +61,11 @@ def original_environment() -> dict[str, str]:
 
 
 def carry(environment: dict[str, str], extra: dict[str, str]) -> tuple[dict[str, str], str]:
-    """The debugger's environment, and an `env` command that makes it `environment` plus `extra`."""
+    """Carry an environment unchanged through the debugger and its shell to the program.
+
+    Returns the debugger's environment, and an `env` command that turns that into `environment`
+    plus `extra`.
+    """
     # Shells drop variables whose names they cannot spell, such as bash's exported functions.
     dropped = [name for name in environment if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]
     kept = [name for name in (*_DISTURBED, *dropped) if name in environment]
@@ -76,6 +80,7 @@ def carry(environment: dict[str, str], extra: dict[str, str]) -> tuple[dict[str,
 
 
 def replace_process(argv: list[str], environment: dict[str, str]) -> NoReturn:
+    """Execute another program in this process, with the signals as a shell would leave them."""
     sys.stdout.flush()
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(ignored, signal.SIG_DFL)

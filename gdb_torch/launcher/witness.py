@@ -14,7 +14,7 @@ import os
 import signal
 import threading
 
-from ..ipc.protocol import FORWARDED_SIGNALS, SENT_TO_ALL, SENT_TO_GROUP
+from ..ipc.alerts import FORWARDED_SIGNALS, SENT_TO_ALL, SENT_TO_GROUP
 
 
 def _report(mark: int) -> None:

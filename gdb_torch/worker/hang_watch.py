@@ -1,68 +1,73 @@
-"""Watches a debugger's processes, and writes one byte when none has moved for a time.
+"""Watches a debugger's processes, and alerts the debugger when none has moved for a time.
 
-Usage: hang DEBUGGER_PID SECONDS
+Its arguments are the debugger's process id and that time in seconds.
 """
 
 from __future__ import annotations
 
 import os
-import re
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Iterator
 
-from ..errors import Unavailable
-from ..ipc.protocol import BLIND, DENIED, STUCK
+from ..errors import PtraceDenied, Unavailable
+from ..ipc.alerts import CANNOT_READ, STUCK
+from ..ipc.protocol import PythonStacks
+from ..system import log, procfs
 from . import pystacks
 
-_SAMPLES = 10
-_asked: set[int] = set()
+_SAMPLES = 10  # How often it looks within the time that counts as a hang.
 
 
-def _family(pid: int) -> Iterator[int]:
-    with suppress(OSError):
+def _descendants(pid: int) -> Iterator[int]:
+    with log.expected(OSError):  # Any of them may end at any moment.
         for task in Path(f"/proc/{pid}/task").iterdir():
             for child in map(int, (task / "children").read_text().split()):
                 yield child
-                yield from _family(child)
+                yield from _descendants(child)
 
 
-def _traced(debugger: int) -> Iterator[int]:
-    """Its descendants that it traces or, since those of cuda-gdb have their own, that any does."""
-    listed = os.path.exists(f"/proc/{debugger}/task/{debugger}/children")
-    for pid in _family(debugger) if listed else map(int, filter(str.isdigit, os.listdir("/proc"))):
-        with suppress(OSError):
-            tracer = re.findall(r"TracerPid:\t(\d+)", Path(f"/proc/{pid}/status").read_text())[0]
-            if int(tracer) == debugger or (listed and int(tracer)):
-                yield pid
+def _traced(debugger: int) -> list[int]:
+    """The program's processes. A child's tracer is its own debugger, not the first one."""
+    if os.path.exists(f"/proc/{debugger}/task/{debugger}/children"):
+        return [pid for pid in _descendants(debugger) if procfs.tracer(pid)]
+    everyone = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return [pid for pid in everyone if procfs.tracer(pid) == debugger]
 
 
-def _position(pid: int) -> object:
-    """Where the main thread is. A loop's variables tell it from a wait at one line."""
+def _position(pid: int, unreadable: set[int]) -> object:
+    """Something that changes whenever the main thread makes progress.
+
+    That is its Python frames with their variables, which tell a loop from a wait at one line.
+    """
     state = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    if state[0] in "tT":  # Held at a breakpoint, which is no hang.
+    if state[0] in "tT":  # It is held at a breakpoint, which is no hang.
         return time.monotonic()
     try:
-        return next(t["frames"] for t in pystacks.threads(pid, variables=True) if t["tid"] == pid)
-    except (Unavailable, StopIteration) as error:
-        if str(error) == DENIED and pid not in _asked:
-            _asked.add(pid)
-            os.write(1, bytes([BLIND]))
-    return state[11:13]  # The processor time used.
+        for thread in pystacks.threads(PythonStacks(pid, with_variables=True)):
+            if thread["tid"] == pid:
+                return thread["frames"]
+    except PtraceDenied:
+        if pid not in unreadable:
+            unreadable.add(pid)
+            os.write(1, bytes([CANNOT_READ]))
+    except Unavailable as error:
+        log.logger.debug("process %d has no Python frames to compare: %s", pid, error)
+    return state[11:13]  # The processor time that it has used.
 
 
 def main() -> None:
     debugger, seconds = int(sys.argv[1]), float(sys.argv[2])
+    unreadable: set[int] = set()
     last: dict[int, object] = {}
     since = time.monotonic()
     while os.getppid() == debugger:
         time.sleep(min(5, max(0.2, seconds / _SAMPLES)))
         now = {}
         for pid in _traced(debugger):
-            with suppress(OSError):
-                now[pid] = _position(pid)
+            with log.expected(OSError):
+                now[pid] = _position(pid, unreadable)
         if now != last or not now:
             last, since = now, time.monotonic()
         elif time.monotonic() - since >= seconds:

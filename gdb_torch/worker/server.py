@@ -1,4 +1,4 @@
-"""The worker process: answers the debugger's calls until its input closes."""
+"""The worker process: answers the debugger's requests until its input closes."""
 
 from __future__ import annotations
 
@@ -7,66 +7,60 @@ import os
 import sys
 import time
 import traceback
-from contextlib import suppress
-from typing import Any, Callable
+from typing import Any
 
-from ..errors import Error, Unavailable
-from ..ipc.protocol import Channel
+from ..errors import Error, FileError
+from ..ipc import protocol
+from ..ipc.channel import Channel, Message
 
-_QUIET_SECONDS = 0.5
+_QUIET_SECONDS = 0.5  # A job that is quicker than this shows no progress.
 
 
 class Debugger:
-    """The debugger, as one analysis sees it."""
+    """The debugger, as one job sees it."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._started = time.monotonic()
 
     def read(self, space: str, address: int, size: int) -> bytes:
-        self._channel.send({"read": [space, address, size]})
+        self._channel.send(protocol.Read(space, address, size))
         answer, payload = self._channel.receive()
-        if "error" in answer:
-            raise Unavailable(answer["error"])
+        if isinstance(answer, protocol.Refusal):
+            raise answer.to_error()
         return payload  # type: ignore[return-value]  # A bytearray, which spares a copy.
 
     def progress(self, text: str) -> None:
         if time.monotonic() - self._started > _QUIET_SECONDS:
-            self._channel.send({"progress": text})
+            self._channel.send(protocol.Progress(text))
 
 
-# Each analysis imports what it needs, so that colouring a tensor does not wait for NumPy.
-def _highlight(_: Debugger, **arguments: str) -> str:
-    from ..analysis.highlight import highlight
+def _carry_out(request: Message, debugger: Debugger) -> Any:
+    """Each job imports only what it needs, so that colouring a line does not wait for NumPy."""
+    if isinstance(request, protocol.Ping):
+        return None
+    if isinstance(request, protocol.Highlight):
+        from ..analysis.highlight import highlight
 
-    return highlight(**arguments)
+        return highlight(request.text, request.file)
+    if isinstance(request, protocol.PythonStacks):
+        from . import pystacks
 
+        return pystacks.threads(request)
+    from . import array_jobs
 
-def _splats(debugger: Debugger, **arguments: Any) -> dict[str, Any]:
-    from ..splats import service
-
-    return service.serve(debugger.read, debugger.progress, **arguments)
-
-
-def _tensors(debugger: Debugger, job: str, **arguments: Any) -> Any:
-    from . import tensor_jobs
-
-    return getattr(tensor_jobs, job)(debugger.read, debugger.progress, **arguments)
+    return array_jobs.carry_out(request, debugger.read, debugger.progress)
 
 
-def _python_stacks(_: Debugger, **arguments: Any) -> list[Any]:
-    from . import pystacks
-
-    return pystacks.threads(**arguments)
-
-
-_ANALYSES: dict[str, Callable[..., Any]] = {
-    "ready": lambda _: None,
-    "highlight": _highlight,
-    "splats": _splats,
-    "tensors": _tensors,
-    "python-stacks": _python_stacks,
-}
+def _answer(request: Message, debugger: Debugger) -> Message:
+    try:
+        return protocol.Result(_carry_out(request, debugger))
+    except Error as error:
+        return protocol.Refusal.from_error(error)
+    except OSError as error:  # Such as a full disk.
+        return protocol.Refusal.from_error(FileError(error.strerror or str(error)))
+    except Exception as error:  # The debugger raises it again, and logs it there.
+        return protocol.Fault(repr(error), traceback.format_exc())
 
 
 def main() -> None:
@@ -74,16 +68,9 @@ def main() -> None:
         sys.exit("it has no NumPy")
     channel = Channel(0, os.dup(1))
     os.dup2(2, 1)  # Stray output must not reach the channel.
-    with suppress(EOFError):
+    try:
         while True:
             request, _ = channel.receive()
-            try:
-                analysis = _ANALYSES[request["call"]]
-                answer = {"result": analysis(Debugger(channel), **request["arguments"])}
-            except Error as error:
-                answer = {"error": str(error)}
-            except OSError as error:  # Such as a full disk.
-                answer = {"file_error": error.strerror or str(error)}
-            except Exception as error:
-                answer = {"error": repr(error), "fault": traceback.format_exc()}
-            channel.send(answer)
+            channel.send(_answer(request, Debugger(channel)))
+    except EOFError:
+        return  # The debugger has ended.

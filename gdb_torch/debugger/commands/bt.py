@@ -31,7 +31,8 @@ def torch_bt(call: Call) -> None:
             "groups": [[thread.number for thread in group] for group in threads.groups(found)],
             "gil_holder": next((thread.number for thread in found if thread.holds_gil), None),
         }
-        text = text.partition("\n\n")[2] if notes else text  # Then the GIL's holder is unknown.
+        if notes:  # The GIL's holder is unknown, so the paragraph about it is dropped.
+            text = text.partition("\n\n")[2]
     else:
         stack = stacks.whole(notes)
         text = "\n".join(model.lines(stack, fold))

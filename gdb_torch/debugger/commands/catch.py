@@ -7,6 +7,7 @@ from dataclasses import asdict
 from ...errors import Error, escape_controls
 from ..diagnosis import throws
 from ..gdbapi.command import JSON, Call, Option, command
+from ..session.state import Session
 
 
 @command(
@@ -29,21 +30,19 @@ def torch_catch(call: Call) -> None:
 
     Example: torch-catch --type c10::IndexError out of range
     """
-    options = call.options
+    options, log = call.options, Session.current().throws
     if "--off" in options:
-        throws.catches.clear()
+        log.catches.clear()
     elif "--list" not in options:
-        throws.catches.append(_catch(call))
-        throws.watch()
-    recent = [failure for _, failure in throws.records] if "--list" in options else []
+        log.catches.append(_catch(call))
+        log.start()
+    recent = log.failures if "--list" in options else []
     if JSON.flag in options:
-        catches = [asdict(catch) for catch in throws.catches]
+        catches = [asdict(catch) for catch in log.catches]
         print(json.dumps({"catches": catches, "throws": [each.to_json() for each in recent]}))
         return
-    lines = [*map(_describe, throws.catches)] or ["no catches"]
-    for failure in recent[-10:]:
-        place = f", in {failure.frame}" if failure.frame else ""
-        lines.append(f"thread {failure.thread} threw {failure.headline.splitlines()[0]}{place}")
+    lines = [_describe(catch) for catch in log.catches] or ["no catches"]
+    lines += [throws.describe_briefly(failure, "threw") for failure in recent[-10:]]
     print(escape_controls("\n".join(lines)))
 
 
@@ -63,11 +62,14 @@ def _catch(call: Call) -> throws.Catch:
 
 
 def _describe(catch: throws.Catch) -> str:
-    words = [
-        f"{'logging' if catch.logs else 'stopping at'} each {catch.type or 'std::exception'}",
-        f" that matches {catch.message.replace(chr(92) + ' ', ' ')}" * bool(catch.message),
-        f" from {catch.library}" * bool(catch.library),
-        f" after the first {catch.skip}" * bool(catch.skip),
-        f" ({catch.hits} so far)" * bool(catch.hits),
-    ]
-    return "".join(words)
+    action = "logging" if catch.logs else "stopping at"
+    text = f"{action} each {catch.type or 'std::exception'}"
+    if catch.message:
+        text += " that matches " + catch.message.replace("\\ ", " ")
+    if catch.library:
+        text += f" from {catch.library}"
+    if catch.skip:
+        text += f" after the first {catch.skip}"
+    if catch.hits:
+        text += f" ({catch.hits} so far)"
+    return text

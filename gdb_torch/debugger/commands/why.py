@@ -5,9 +5,9 @@ import json
 import gdb
 
 from ...errors import Error
-from ..diagnosis import stops
 from ..gdbapi.command import JSON, Call, command
-from ..session import why
+from ..inferior import frames
+from ..session.state import Session
 
 
 @command("torch-why", "", JSON)
@@ -20,10 +20,14 @@ def torch_why(call: Call) -> None:
 
     Example: torch-why --json
     """
-    failure = stops.explain() if gdb.selected_thread() else why.latest
+    session = Session.current()
+    failure = session.latest_failure
+    if gdb.selected_thread():
+        frames.selected()  # It raises if the program is running.
+        failure = session.diagnose(session.classify())
     if failure is None:
         raise Error("the program is not stopped, and has not failed")
     if JSON.flag in call.options:
         print(json.dumps(failure.to_json(), allow_nan=False))
     else:
-        why.show(failure, call.from_tty)
+        session.show(failure, call.from_tty)

@@ -1,110 +1,131 @@
-"""Fills in a failure from the stopped program: source, tensors, the Python line, a verdict."""
+"""Gathers what the stopped program can tell: its stacks, its source and its tensors."""
 
 from __future__ import annotations
 
 import linecache
 import time
-from contextlib import suppress
+from typing import Callable, Mapping
 
 import gdb
 
 from ...errors import Error
 from ...failures import stacks as model
+from ...failures.evidence import Evidence
 from ...failures.failure import Failure
-from ...failures.stacks import CUDA, PYTHON, Frame
-from ...splats import profiles
+from ...failures.findings import Explanation
+from ...failures.stacks import NATIVE, PYTHON, Frame
+from ...ipc import protocol
+from ...system import log
 from ...tensors.summary import describe, summary
 from ...tensors.tensor import UnusableTensor
 from ..data import tensors
 from ..inferior import calls, cuda, frames, memory, worker
-from ..splats import scopes
 from . import stacks
+
+# It looks at the newest frame, and returns JSON for an explainer, or None if there is none.
+Gatherer = Callable[[], object]
 
 _CONTEXT_LINES = 2
 _BRIEF_FRAMES = 40
 _MOST_CALLERS = 4
 
 
-def gather(failure: Failure, in_full: bool = True) -> Failure:
-    """Brief evidence takes milliseconds: the inner frames, and the tensors' dtypes and shapes."""
-    failure.time, failure.pid = time.time(), gdb.selected_inferior().pid
-    failure.thread = stacks.number_of(gdb.selected_thread())
-    failure.stack = stacks.whole(failure.notes) if in_full else stacks.compiled(_BRIEF_FRAMES)
-    own = failure.frame
-    if own and own.file:
-        linecache.checkcache(own.file)
-        numbers = range(max(1, own.line - _CONTEXT_LINES), own.line + _CONTEXT_LINES + 1)
-        failure.source = [(n, t.rstrip()) for n in numbers if (t := linecache.getline(own.file, n))]
-    if in_full:
-        _add_python(failure)
-        failure.splats = _verdict()
-    if not (failure.splats and failure.splats["findings"]):
-        _add_tensors(failure, in_full)
-    return failure
+def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
+    """Fill in the failure for its reader, and return the evidence for the explainers."""
+    _add_identity(failure)
+    failure.stack = stacks.whole(failure.notes)
+    _add_source(failure)
+    _add_python(failure)
+    _add_tensors(failure, with_values=True)
+    evidence = Evidence(failure.kind, failure.type, failure.message)
+    for name, gatherer in gatherers.items():
+        with log.expected(Error, gdb.error), frames.selection_kept():
+            gdb.newest_frame().select()
+            extra = gatherer()
+            if extra is not None:
+                evidence.extras[name] = extra
+    return evidence
 
 
-def gather_callers(failure: Failure) -> Failure:
-    """For a failure that Python code found: only the user's lines that led to it."""
-    failure.time, failure.pid = time.time(), gdb.selected_inferior().pid
-    failure.thread = stacks.number_of(gdb.selected_thread())
+def gather_briefly(failure: Failure) -> None:
+    """This takes milliseconds. It adds the inner frames, and the tensors' dtypes and shapes."""
+    _add_identity(failure)
+    failure.stack = stacks.compiled(_BRIEF_FRAMES)
+    _add_source(failure)
+    _add_tensors(failure, with_values=False)
+
+
+def gather_callers(failure: Failure) -> None:
+    """For a failure that Python code has found, add only the user's lines that led to it."""
+    _add_identity(failure)
     failure.stack = [frame for frame in stacks.whole(failure.notes) if frame.language == PYTHON]
-    main = (frame for frame, _ in stacks.python_of(failure.pid, failure.notes))
+    main = [frame for frame, _ in stacks.python_of(failure.pid, failure.notes)]
     own = dict.fromkeys(frame for frame in (*failure.stack, *main) if frame.is_users)
-    failure.python = [*own][-_MOST_CALLERS:]
-    failure.python_source = [linecache.getline(f.file, f.line).strip() for f in failure.python]
-    return failure
+    _set_python(failure, list(own)[-_MOST_CALLERS:])
+
+
+def run_explainers(evidence: Evidence) -> dict[str, Explanation]:
+    """They run in the worker. If there is none, the failure is reported without them."""
+    with log.expected(Error), calls.forbidden():
+        answers = worker.ask(protocol.Explain(evidence.to_json()))
+        return {name: Explanation.from_json(answer) for name, answer in answers.items()}
+    return {}
+
+
+def _add_identity(failure: Failure) -> None:
+    failure.time, failure.pid = time.time(), gdb.selected_inferior().pid
+    failure.thread = stacks.number_of(gdb.selected_thread())
+
+
+def _add_source(failure: Failure) -> None:
+    own = failure.frame
+    if own is None or not own.file:
+        return
+    linecache.checkcache(own.file)
+    for number in range(max(1, own.line - _CONTEXT_LINES), own.line + _CONTEXT_LINES + 1):
+        if text := linecache.getline(own.file, number):
+            failure.source.append((number, text.rstrip()))
 
 
 def _add_python(failure: Failure) -> None:
-    failure.python = model.python_frames(failure.stack)
-    if not failure.python:
+    chosen = model.python_frames(failure.stack)
+    if not chosen:
         main = stacks.python_of(failure.pid, failure.notes)
-        failure.python = model.python_frames(frame for frame, _ in main)
-        failure.python_is_main_threads = bool(failure.python)
-    failure.python_source = [linecache.getline(f.file, f.line).strip() for f in failure.python]
+        chosen = model.python_frames(frame for frame, _ in main)
+        failure.python_is_main_threads = bool(chosen)
+    _set_python(failure, chosen)
 
 
-def _verdict() -> dict[str, object] | None:
-    """What splat-inspect says, if this is a known rasterizer."""
-    with suppress(Error, gdb.error), frames.selection_kept():
-        gdb.newest_frame().select()
-        known = profiles.load()
-        stack = scopes.collect(known, {})
-        signatures = [set(names) for profile in known.values() for names in profile.signature]
-        if any(s.profile or any(n <= s.variables.keys() for n in signatures) for s in stack.scopes):
-            with calls.forbidden():
-                answer = worker.call("splats", job="inspect", subject=stack.to_json(), options={})
-            return dict(answer["json"])
-    return None
+def _set_python(failure: Failure, chosen: list[Frame]) -> None:
+    failure.python = chosen
+    failure.python_source = [linecache.getline(each.file, each.line).strip() for each in chosen]
 
 
 def _add_tensors(failure: Failure, with_values: bool) -> None:
-    """Those of the user's own frame or, if it has none, of the nearest caller that has some."""
-    own = (f for f in failure.stack if f.language not in (CUDA, PYTHON) and f.file and f.is_users)
+    """Add those of the user's own frame or, if it has none, of the nearest caller that has some."""
     with frames.selection_kept():
-        for described in own if frames.leave_kernel() else ():
+        if not frames.leave_kernel():
+            return
+        for described in failure.stack:
+            if not (described.language == NATIVE and described.file and described.is_users):
+                continue
             frame = frames.at_level(described.level or 0)
             frame.select()
             for name, value in tensors.in_frame(frame):
-                with suppress(UnusableTensor):
-                    failure.tensors[name] = _one_line(value, with_values)
+                if line := _one_line(value, with_values):
+                    failure.tensors[name] = line
             if failure.tensors:
                 failure.tensors_of = described.function
                 return
 
 
-def _one_line(value: gdb.Value, with_values: bool) -> str:
+def _one_line(value: gdb.Value, with_values: bool) -> str | None:
+    """None stands for a variable that holds no tensor, such as one that is not yet declared."""
     try:
         tensor = tensors.from_value(value)
     except UnusableTensor:
-        raise
+        return None
     except (Error, gdb.error) as error:
         return f"<unavailable: {error}>"
     can_read = tensor.device == "cpu" or cuda.can_read()
     return summary(tensor, memory.read) if with_values and can_read else describe(tensor)
-
-
-def select(frame: Frame | None) -> None:
-    """Select the user's own frame, so that its variables are at hand."""
-    if frame and frame.file and frame.level and (frame.language == CUDA) == bool(cuda.focus()):
-        frames.at_level(frame.level).select()

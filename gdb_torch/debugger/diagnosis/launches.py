@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import os
-
-import gdb
-
-from ..gdbapi import caches, settings
+from ..gdbapi import settings
 from ..inferior import cuda, memory, symbols
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
 
@@ -19,35 +15,27 @@ _ERRORS = {
     701: "too many resources requested for launch",
 }
 
-stopped_at = ""  # The error, while the program is stopped at one.
+
+class LaunchWatcher:
+    def __init__(self) -> None:
+        self.stopped_at = ""  # The error, while the program is stopped at one.
+        self._breakpoint = HiddenBreakpoint(_REPORTER, self._is_failed_launch)
+
+    def on_library(self, name: str) -> None:
+        if name.startswith("libcuda.so") and cuda.is_cuda_gdb():
+            self._breakpoint.start()
+
+    def on_resume(self) -> None:
+        self.stopped_at = ""
+
+    def _is_failed_launch(self) -> bool:
+        function = memory.objects.string(_reported("FuncNameAddr"))
+        code = _reported("Code") % 2**32
+        if "Launch" in function and code in _ERRORS and settings.why.value:
+            self.stopped_at = f"{function} returned error {code}, {_ERRORS[code]}"
+        return bool(self.stopped_at)
 
 
-def _variable(name: str) -> int:
+def _reported(name: str) -> int:
+    """One of the variables in which the driver describes the error."""
     return memory.objects.pointer(symbols.address_of(f"cudbgReportedDriverApiError{name}") or 0)
-
-
-def _reported() -> bool:
-    global stopped_at
-    function, code = memory.objects.string(_variable("FuncNameAddr")), _variable("Code") % 2**32
-    if "Launch" in function and code in _ERRORS and settings.why.value:
-        stopped_at = f"{function} returned error {code}, {_ERRORS[code]}"
-    return bool(stopped_at)
-
-
-_watcher = HiddenBreakpoint(_REPORTER, _reported)
-
-
-def _objfile_added(event: gdb.NewObjFileEvent) -> None:
-    is_driver = os.path.basename(event.new_objfile.filename or "").startswith("libcuda.so")
-    if is_driver and cuda.is_cuda_gdb():
-        _watcher.start()
-
-
-def _resumed() -> None:
-    global stopped_at
-    stopped_at = ""
-
-
-def register() -> None:
-    gdb.events.new_objfile.connect(_objfile_added)
-    caches.on_resume(_resumed)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
 
 import gdb
@@ -11,6 +10,7 @@ from ...errors import Error
 from ...failures import stacks
 from ...failures.stacks import CUDA, NATIVE, PYTHON, Frame
 from ...failures.threads import Thread
+from ...system import log
 from ..inferior import cuda, frames, lazy_symbols, python
 
 _DEEPEST = 1000
@@ -24,20 +24,21 @@ def compiled(most: int = _DEEPEST) -> list[Frame]:
     for at in range(1, len(found)):
         if "__device_stub" in found[at - 1].function:
             found[at] = replace(found[at], is_stub=True)
-    return [*_fault(found[0]), *found] if language == CUDA else found
+    faulting = _faulting_frame(found[0]) if language == CUDA else None
+    return [faulting, *found] if faulting else found
 
 
-def _fault(reported: Frame) -> list[Frame]:
+def _faulting_frame(reported: Frame) -> Frame | None:
     """A warp runs on a little before its exception is noticed. The device keeps the true place."""
-    with suppress(gdb.error, RuntimeError):
+    with log.expected(RuntimeError):  # This is gdb.error's base, and block_for_pc raises it.
         pc = int(gdb.parse_and_eval("$errorpc"))
         place, block = gdb.find_pc_line(pc), gdb.block_for_pc(pc)
         while block and not block.function:
             block = block.superblock
         if pc and block and block.function and place.symtab and place.line != reported.line:
             name = stacks.short_name(block.function.print_name)
-            return [Frame(CUDA, name, place.symtab.fullname(), place.line)]
-    return []
+            return Frame(CUDA, name, place.symtab.fullname(), place.line)
+    return None
 
 
 def describe(frame: gdb.Frame, language: str) -> Frame:
@@ -60,7 +61,8 @@ def python_of(tid: int, notes: list[str]) -> list[tuple[Frame, bool]]:
         thread = python.threads().get(tid)
     except Error as error:
         note = f"Python frames unavailable: {error}"
-        notes += [note] * (note not in notes)
+        if note not in notes:
+            notes.append(note)
         return []
     listed = thread.frames if thread else []
     return [(Frame(PYTHON, f.function, f.file, f.line), f.is_entry) for f in listed]
@@ -76,17 +78,18 @@ def whole(notes: list[str]) -> list[Frame]:
 
 
 def number_of(thread: gdb.InferiorThread) -> str:
+    """The thread's number, as the debugger's `thread` command takes it."""
     is_alone = [inferior.num for inferior in gdb.inferiors()] == [1]
     return str(thread.num) if is_alone else f"{thread.inferior.num}.{thread.num}"
 
 
 def all_threads(notes: list[str]) -> list[Thread]:
-    """Those of every process under the debugger."""
+    """The threads of every process under the debugger, each with its whole stack."""
     found = []
     with frames.selection_kept():
         for inferior in gdb.inferiors():
             for thread in sorted(inferior.threads(), key=lambda thread: thread.num):
-                with suppress(gdb.error):
+                with log.expected(gdb.error):
                     frames.select_host_thread(thread)
                     tid = thread.ptid[1]
                     merged = stacks.merge(compiled(), python_of(tid, notes))
@@ -107,6 +110,7 @@ def python_threads(notes: list[str]) -> list[Thread]:
 
 
 def _has_gil(tid: int) -> bool:
-    with suppress(Error, KeyError):
-        return python.threads()[tid].holds_gil
+    with log.expected(Error):
+        thread = python.threads().get(tid)
+        return thread is not None and thread.holds_gil
     return False

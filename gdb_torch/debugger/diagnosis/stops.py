@@ -1,88 +1,156 @@
-"""Why the program is stopped: the signal, the exception or the fault."""
+"""Classifies a stop: why the program is stopped, and what that is called."""
 
 from __future__ import annotations
 
 import re
 import signal
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
+from enum import Enum, auto
 
 import gdb
 
-from ...errors import Error
+from ...errors import Unavailable
 from ...failures import cxx
 from ...failures.failure import Failure
+from ...failures.findings import Explanation
+from ...ipc.watch_hits import WatchHit
+from ...system import log
 from ...tensors.array import DEVICE
 from ..gdbapi import values
-from ..inferior import cuda, frames, memory, process, symbols, x86_64
-from . import evidence, launches, stacks, throws, watch_hits
+from ..inferior import cuda, memory, process, symbols, x86_64
+from . import stacks, watch_hits
 
 FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGSYS")
 _SENT_BY_THE_THREAD = -6  # SI_TKILL
+_FAULT_CODES = range(1, 128)  # The values of si_code with which si_addr is a faulting address.
 
 
-def stop_signal() -> tuple[str, str]:
-    """The name and the meaning of the signal that stopped the program, if one did."""
-    with suppress(gdb.error, ValueError):
-        if process.is_core():
-            number = int(gdb.parse_and_eval("$_siginfo.si_signo")) if process.has_host() else 0
-            return signal.Signals(number).name, signal.strsignal(number) or ""
+class Kind(Enum):
+    FAILED_LAUNCH = auto()
+    WATCHED_CALL = auto()
+    KERNEL_FAULT = auto()
+    ABORT = auto()
+    FATAL_SIGNAL = auto()
+    THROW = auto()  # One that the user asked to catch.
+    PYTHON_BREAKPOINT = auto()  # The program called gdb_torch.breakpoint().
+    OTHER = auto()  # A breakpoint, a step, Ctrl-C and the like.
+
+
+@dataclass(frozen=True)
+class Stop:
+    kind: Kind
+    signal: str = ""  # The name of the signal that stopped the program, if one did.
+    meaning: str = ""  # The debugger's words for that signal, or the error of a failed launch.
+    thrown: cxx.Thrown | None = None  # The C++ exception behind a throw or an abort.
+    hit: WatchHit | None = None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.kind not in (Kind.THROW, Kind.PYTHON_BREAKPOINT, Kind.OTHER)
+
+
+def classify(caught: cxx.Thrown | None, failed_launch: str) -> Stop:
+    """The arguments say whether one of gdb-torch's hidden breakpoints has stopped the program."""
+    if caught:
+        return Stop(Kind.THROW, thrown=caught)
+    if failed_launch:
+        return Stop(Kind.FAILED_LAUNCH, meaning=failed_launch)
+    if hit := watch_hits.current():
+        return Stop(Kind.WATCHED_CALL, hit=hit)
+    name, meaning = _stop_signal()
+    is_from_device = name.startswith("CUDA_EXCEPTION") or name == "SIGTRAP" or process.is_core()
+    if is_from_device and cuda.focus():
+        return Stop(Kind.KERNEL_FAULT, name, meaning)
+    if name == "SIGABRT":
+        return Stop(Kind.ABORT, name, meaning, thrown=_uncaught_exception())
+    if name in FATAL_SIGNALS:
+        return Stop(Kind.FATAL_SIGNAL, name, meaning)
+    if name == "SIGTRAP" and signal_code() == _SENT_BY_THE_THREAD:
+        return Stop(Kind.PYTHON_BREAKPOINT, name, meaning)
+    return Stop(Kind.OTHER, name, meaning)
+
+
+def _stop_signal() -> tuple[str, str]:
+    if process.is_core():
+        number = _signal_field("si_signo") if process.has_host() else 0
+        names = {known.value: known.name for known in signal.Signals}
+        if number in names:
+            return names[number], signal.strsignal(number) or ""
+        return "", ""
+    with log.expected(gdb.error):
         said = gdb.execute("info program", to_string=True)
         if found := re.search(r"It stopped (?:at|with) signal (\w+), (.*)\.", said):
             return found.group(1), found.group(2)
     return "", ""
 
 
-def is_python_breakpoint() -> bool:
-    """Whether the program called gdb_torch.breakpoint()."""
-    with suppress(gdb.error):
-        if stop_signal()[0] == "SIGTRAP" and not cuda.focus():
-            return int(gdb.parse_and_eval("$_siginfo.si_code")) == _SENT_BY_THE_THREAD
-    return False
+def _signal_field(name: str) -> int | None:
+    with log.expected(gdb.error):
+        return int(gdb.parse_and_eval(f"$_siginfo.{name}"))
+    return None
 
 
-def is_failure() -> bool:
-    name = stop_signal()[0]
-    in_kernel = name.startswith("CUDA_EXCEPTION") or (name == "SIGTRAP" and cuda.focus())
-    return bool(name in FATAL_SIGNALS or in_kernel or launches.stopped_at or watch_hits.hit())
+def signal_code() -> int | None:
+    """The si_code of the signal that stopped the selected thread, which tells how it was sent."""
+    return _signal_field("si_code")
 
 
-def explain() -> Failure:
-    """The stop, with all the evidence."""
-    frames.selected()
-    name, meaning = stop_signal()
-    if throws.stopped_at:
-        return evidence.gather(replace(throws.stopped_at, how=_HERE, notes=[], tensors={}))
-    if launches.stopped_at:
-        return evidence.gather(Failure("launch", "a kernel launch failed", launches.stopped_at))
-    if hit := watch_hits.hit():
-        failure = Failure("watch", "", hit["message"], notes=hit["notes"], splats=hit["report"])
-        return evidence.gather_callers(failure)
-    if cuda.focus() and (name or process.is_core()):
-        return _in_kernel(name, meaning)
-    if name == "SIGABRT":
-        return _aborted()
-    if name in FATAL_SIGNALS:
-        return evidence.gather(Failure("signal", name, meaning, _bad_address(name)))
-    if is_python_breakpoint():
-        return evidence.gather(Failure("stop", "gdb_torch.breakpoint()"))
-    cause = f"{name} ({meaning})" if name else "nothing has failed"
-    return evidence.gather(Failure("stop", cause))
+def _uncaught_exception() -> cxx.Thrown | None:
+    with log.expected(Unavailable, gdb.error):
+        if any("terminate" in frame.function for frame in stacks.compiled(16)):
+            return cxx.being_handled(memory.objects, x86_64.thread_pointer(gdb.newest_frame()))
+    return None
 
 
-_HERE = "stopped as it is thrown; a handler may yet catch it"
+def describe(stop: Stop) -> Failure:
+    """The stop's headline. The evidence is still to be gathered."""
+    if stop.hit:
+        found = stop.hit.explanations
+        explanations = {name: Explanation.from_json(each) for name, each in found.items()}
+        return Failure(
+            "watch", "", stop.hit.message, notes=stop.hit.notes, explanations=explanations
+        )
+    if stop.thrown:
+        return _describe_exception(stop.kind, stop.thrown)
+    if stop.kind is Kind.FAILED_LAUNCH:
+        return Failure("launch", "a kernel launch failed", stop.meaning)
+    if stop.kind is Kind.KERNEL_FAULT:
+        return _describe_kernel_fault(stop)
+    if stop.kind is Kind.ABORT:
+        return Failure("abort", "SIGABRT", _abort_message() or "the program aborted")
+    if stop.kind is Kind.FATAL_SIGNAL:
+        return Failure("signal", stop.signal, stop.meaning, _bad_access(stop.signal))
+    if stop.kind is Kind.PYTHON_BREAKPOINT:
+        return Failure("stop", "gdb_torch.breakpoint()")
+    if stop.signal:
+        return Failure("stop", f"{stop.signal} ({stop.meaning})")
+    return Failure("stop", "nothing has failed")
 
 
-def _in_kernel(name: str, meaning: str) -> Failure:
-    if not name.startswith("CUDA_EXCEPTION"):
+def describe_throw(thrown: cxx.Thrown) -> Failure:
+    failure = Failure("exception", thrown.classes[0], (thrown.message or "").strip())
+    if thrown.message is None and not failure.type.startswith("std::bad_"):
+        failure.notes.append("its message is unavailable: only a call to what() could tell it")
+    return failure
+
+
+def _describe_exception(kind: Kind, thrown: cxx.Thrown) -> Failure:
+    failure = describe_throw(thrown)
+    if kind is Kind.THROW:
+        failure.how = "stopped as it is thrown; a handler may yet catch it"
+    else:
+        thread = stacks.number_of(gdb.selected_thread())
+        failure.how = f"nothing caught it in thread {thread}, so std::terminate aborted"
+    return failure
+
+
+def _describe_kernel_fault(stop: Stop) -> Failure:
+    meaning = stop.meaning
+    if not stop.signal.startswith("CUDA_EXCEPTION"):
         meaning = cuda.exception() or "the kernel trapped"
-    is_assert = "Assert" in meaning
-    failure = evidence.gather(
-        Failure("cuda", "device assert" if is_assert else "CUDA exception", meaning)
-    )
-    kernel = [frame for frame in failure.stack if frame.language == "cuda"]
+    failure = Failure("cuda", "device assert" if "Assert" in meaning else "CUDA exception", meaning)
     block, thread = re.findall(r"\(.*?\)", cuda.focus() or "")
-    failure.cuda = {"kernel": kernel[-1].function, "block": block, "thread": thread}
+    failure.cuda = {"kernel": stacks.compiled()[-1].function, "block": block, "thread": thread}
     if process.is_live() and process.environment().get("CUDA_LAUNCH_BLOCKING") != "1":
         failure.notes.append(
             "launches are asynchronous, so the host may have moved on from the line that launched "
@@ -91,50 +159,21 @@ def _in_kernel(name: str, meaning: str) -> Failure:
     return failure
 
 
-def _aborted() -> Failure:
-    thrown = None
-    with suppress(Error, gdb.error, ValueError):
-        if any("terminate" in frame.function for frame in stacks.compiled(16)):
-            thread_pointer = x86_64.thread_pointer(gdb.newest_frame())
-            thrown = cxx.being_handled(memory.objects, thread_pointer)
-    if thrown is None:
-        return evidence.gather(Failure("abort", "SIGABRT", _last_words() or "the program aborted"))
-    failure = evidence.gather(throws.as_failure(thrown))
-    failure.how = f"nothing caught it in thread {failure.thread}, so std::terminate aborted"
-    record = throws.record_of(thrown)
-    is_on_stack = any(frame.function == "__cxa_throw" for frame in failure.stack)
-    if record is None or (is_on_stack and record.thread == failure.thread):
-        if not is_on_stack:
-            failure.notes.append('it was rethrown here; under "gdb-torch run" its origin is kept')
-        return replace(failure, rerun=record.rerun if record else "")
-    how = f"thrown in thread {record.thread} and passed on; {failure.how}"
-    python = {
-        key: getattr(failure, key) for key in ("python", "python_source", "python_is_main_threads")
-    }
-    return replace(recalled(record, how), **({} if record.python else python))
-
-
-def recalled(record: Failure, how: str) -> Failure:
-    """A recorded throw. Its frames have gone, so their numbers mean nothing now."""
-    return replace(record, how=how, stack=[replace(f, level=None) for f in record.stack])
-
-
-def _last_words() -> str:
+def _abort_message() -> str:
     """glibc keeps the message of a failed assert, or of a corrupt heap."""
-    with suppress(Error):
+    with log.expected(Unavailable):
         record = memory.objects.pointer(symbols.address_of("__abort_msg") or 0)
         return memory.objects.text(record + 4, 4096).strip()
     return ""
 
 
-def _bad_address(name: str) -> str:
-    with suppress(gdb.error):
-        if name in ("SIGSEGV", "SIGBUS") and 0 < int(gdb.parse_and_eval("$_siginfo.si_code")) < 128:
-            address = values.address(gdb.parse_and_eval("$_siginfo._sifields._sigfault.si_addr"))
-            if address < 4096:
-                return f"it accessed {address:#x}, through a null pointer"
-            is_mapped = any(r.start <= address < r.end for r in process.mappings())
-            if is_mapped and memory.space_of(address) == DEVICE:
-                return f"it accessed {address:#x}, which looks like device memory, from the host"
-            return f"it accessed {address:#x}"
-    return ""
+def _bad_access(signal_name: str) -> str:
+    if signal_name not in ("SIGSEGV", "SIGBUS") or signal_code() not in _FAULT_CODES:
+        return ""
+    address = values.address(gdb.parse_and_eval("$_siginfo._sifields._sigfault.si_addr"))
+    if address < 4096:
+        return f"it accessed {address:#x}, through a null pointer"
+    is_mapped = any(region.start <= address < region.end for region in process.mappings())
+    if is_mapped and memory.space_of(address) == DEVICE:
+        return f"it accessed {address:#x}, which looks like device memory, from the host"
+    return f"it accessed {address:#x}"

@@ -7,32 +7,34 @@ import re
 import shlex
 import time
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Callable, NamedTuple
 
 import gdb
 
 from ...errors import escape_controls
 from ...failures import cxx
 from ...failures.failure import Failure
-from ..gdbapi import caches, output, settings, values
+from ..gdbapi import output, settings
 from ..inferior import memory, process, x86_64
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
-from ..session import family
-from . import evidence
+from . import evidence, stops
 
-_MOST_RECORDS, _MOST_TOLD, _MOST_COUNTED = 64, 8, 4096
-_QUOTED = 60  # Characters of a message that identify it.
+_MOST_RECORDS, _MOST_COUNTED = 64, 4096
+_QUOTED = 60  # So many characters of a message identify it.
 _FULL_RECORDS, _SECONDS_FOR_ANOTHER = 4, 5
 # These carry Python's own control flow and errors through C++.
 _PYTHONS_OWN = re.compile(
     r"(torch::)?python_error$|pybind11::(error_already_set|stop_iteration|(reference_)?cast_error)$"
 )
-# torch rewrites these on the way to Python.
+# torch rewrites these names in a message on its way to Python.
 _TENSOR_TYPE = re.compile(r"(Variable\[)?(Sparse)?(CPU|CUDA)\w+Type\]?|torch(\.\w+)*\.\w+Tensor\]?")
 
 
 @dataclass
 class Catch:
+    """One use of torch-catch."""
+
     type: str = ""
     message: str = ""  # A regular expression.
     library: str = ""
@@ -51,121 +53,161 @@ class Catch:
         """The library is that of the user's own frame, or of the code that raised the error."""
         helpers = ("libc10.so", "libstdc++")
         raising = (f for f in failure.stack if not os.path.basename(f.library).startswith(helpers))
-        places = filter(None, (next(raising, None), failure.frame))
+        places = [frame for frame in (next(raising, None), failure.frame) if frame]
         return not self.library or any(self.library in frame.library for frame in places)
 
 
-catches: list[Catch] = []
-command_line = "PROGRAM"  # For the advice on running again.
-records: deque[tuple[int, Failure]] = deque(maxlen=_MOST_RECORDS)  # With each object's address.
-stopped_at: Failure | None = None
-released_at = 0.0  # When the program went on from the latest throw.
+class Record(NamedTuple):
+    address: int  # Of the exception object.
+    failure: Failure
 
-_seen: Counter[tuple[int, str]] = Counter()
-_full_records_due = 0.0
+
+class ThrowLog:
+    """`diagnose` completes a failure at its throw, and `on_record` is told of each new record."""
+
+    def __init__(self, diagnose: Callable[[Failure], None], on_record: Callable[[], None]) -> None:
+        self.catches: list[Catch] = []
+        self.records: deque[Record] = deque(maxlen=_MOST_RECORDS)
+        self.command_line = "PROGRAM"  # For the advice on running again.
+        self.stopped_at: cxx.Thrown | None = None
+        self.released_at = 0.0  # When the program went on from the latest throw.
+        self._diagnose, self._on_record = diagnose, on_record
+        self._seen: Counter[tuple[int, str]] = Counter()
+        self._full_records_due = 0.0
+        self._breakpoint = HiddenBreakpoint("__cxa_throw", self._on_throw)
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The recorded throws, oldest first."""
+        return [record.failure for record in self.records]
+
+    def start(self) -> None:
+        """Begin to watch, if the program has its C++ runtime by now."""
+        has_runtime = any("/libstdc++" in (objfile.filename or "") for objfile in gdb.objfiles())
+        if has_runtime and process.is_live():
+            self._breakpoint.start()
+
+    def on_library(self, name: str) -> None:
+        is_runtime = name.startswith(("libc10.so", "libstdc++"))
+        if is_runtime and (self.catches or process.library("libc10.so")):
+            self.start()
+
+    def on_resume(self) -> None:
+        if self.stopped_at:
+            self.stopped_at, self.released_at = None, time.time()
+
+    def forget(self) -> None:
+        self.records.clear()
+        self._seen.clear()
+
+    def _on_throw(self) -> bool:
+        """Record the throw, and say whether the program is to stop at it."""
+        if not (self.catches or settings.record_throws.value):
+            return False
+        frame = gdb.newest_frame()
+        address, type_info = x86_64.integer_argument(frame, 0), x86_64.integer_argument(frame, 1)
+        thrown = cxx.read(memory.objects, address, type_info)
+        catches = [catch for catch in self.catches if catch.accepts(thrown)]
+        if not (catches or (_is_error(thrown) and settings.record_throws.value)):
+            return False
+        failure = self._record(thrown)
+        for catch in catches:
+            if catch.accepts_place(failure):
+                catch.hits += 1
+                if catch.hits > catch.skip and catch.logs:
+                    output.note(describe_briefly(failure, "throws"))
+                elif catch.hits > catch.skip:
+                    self.stopped_at = thrown
+        return self.stopped_at is not None
+
+    def _record(self, thrown: cxx.Thrown) -> Failure:
+        failure = stops.describe_throw(thrown)
+        if self._may_record_in_full():
+            self._diagnose(failure)
+        else:
+            evidence.gather_briefly(failure)
+        failure.rerun = self._command_that_stops_at(failure)
+        self.records.append(Record(thrown.address, failure))
+        self._on_record()
+        self.released_at = time.time()
+        return failure
+
+    def _may_record_in_full(self) -> bool:
+        """A full record takes a tenth of a second or more, so only a few in a row are full."""
+        now = time.monotonic()
+        if self._full_records_due > now + (_FULL_RECORDS - 1) * _SECONDS_FOR_ANOTHER:
+            return False
+        self._full_records_due = max(self._full_records_due, now) + _SECONDS_FOR_ANOTHER
+        return True
+
+    def _command_that_stops_at(self, failure: Failure) -> str:
+        words = failure.message.partition("\n")[0][:_QUOTED]
+        if not words:
+            catch = f"--type {failure.type}"
+        elif words.startswith("-"):
+            catch = f"-- {words}"
+        else:
+            catch = words
+        key = (gdb.selected_thread().ptid[1], words or failure.type)
+        if self._seen[key]:
+            catch = f"--skip {self._seen[key]} {catch}"
+        if key in self._seen or len(self._seen) < _MOST_COUNTED:
+            self._seen[key] += 1
+        return f"gdb-torch run --catch {shlex.quote(catch)} -- {self.command_line}"
+
+    def trace_to_origin(self, aborted: Failure, thrown: cxx.Thrown) -> Failure:
+        """The failure to report when std::terminate has aborted over this exception.
+
+        If the exception was caught and thrown again, that is the record of its first throw.
+        """
+        origin = self._record_of(thrown)
+        is_on_stack = any(frame.function == "__cxa_throw" for frame in aborted.stack)
+        if origin is None:
+            if not is_on_stack:
+                aborted.notes.append(
+                    'it was rethrown here; under "gdb-torch run" its origin is kept'
+                )
+            return aborted
+        if is_on_stack and origin.thread == aborted.thread:
+            return replace(aborted, rerun=origin.rerun)
+        failure = recall(origin, f"thrown in thread {origin.thread} and passed on; {aborted.how}")
+        if not failure.python:
+            failure.python, failure.python_source = aborted.python, aborted.python_source
+            failure.python_is_main_threads = aborted.python_is_main_threads
+        return failure
+
+    def _record_of(self, thrown: cxx.Thrown) -> Failure | None:
+        wanted = (thrown.address, gdb.selected_inferior().pid, (thrown.message or "").strip())
+        for address, failure in reversed(self.records):
+            if (address, failure.pid, failure.message) == wanted:
+                return failure
+        return None
 
 
 def _is_error(thrown: cxx.Thrown) -> bool:
     return "std::exception" in thrown.classes and not any(map(_PYTHONS_OWN.match, thrown.classes))
 
 
-def _may_record_in_full() -> bool:
-    """A full record takes a tenth of a second or more, so only a few in a row are."""
-    global _full_records_due
-    now = time.monotonic()
-    if _full_records_due > now + (_FULL_RECORDS - 1) * _SECONDS_FOR_ANOTHER:
-        return False
-    _full_records_due = max(_full_records_due, now) + _SECONDS_FOR_ANOTHER
-    return True
+def describe_briefly(failure: Failure, verb: str) -> str:
+    """One line, such as "thread 1 throws c10::Error: ..., in forward at ops.cpp:12"."""
+    first_line = failure.headline.partition("\n")[0]
+    line = f"thread {failure.thread} {verb} {first_line}"
+    if failure.frame:
+        line += f", in {failure.frame}"
+    return escape_controls(line)
 
 
-def as_failure(thrown: cxx.Thrown) -> Failure:
-    failure = Failure("exception", thrown.classes[0], (thrown.message or "").strip())
-    if thrown.message is None and not failure.type.startswith("std::bad_"):
-        failure.notes.append("its message is unavailable: only a call to what() could tell it")
-    return failure
+def recall(record: Failure, how: str) -> Failure:
+    """A recorded throw as a failure. Its frames have gone, so their numbers are dropped."""
+    return replace(record, how=how, stack=[replace(frame, level=None) for frame in record.stack])
 
 
-def _rerun(failure: Failure) -> str:
-    words = failure.message.partition("\n")[0][:_QUOTED]
-    key = (gdb.selected_thread().ptid[1], words or failure.type)
-    skip = f"--skip {_seen[key]} " * bool(_seen[key])
-    if key in _seen or len(_seen) < _MOST_COUNTED:
-        _seen[key] += 1
-    chosen = f"{'-- ' * words.startswith('-')}{words}" if words else f"--type {failure.type}"
-    return f"gdb-torch run --catch {shlex.quote(skip + chosen)} -- {command_line}"
-
-
-def _thrown() -> bool:
-    global stopped_at, released_at
-    if not (catches or settings.record_throws.value):
-        return False
-    frame = gdb.newest_frame()
-    first, second = x86_64.INTEGER[frame.architecture().name()][:2]
-    address, type_info = (values.address(frame.read_register(name)) for name in (first, second))
-    thrown = cxx.read(memory.objects, address, type_info)
-    wanting = [catch for catch in catches if catch.accepts(thrown)]
-    if not (wanting or (_is_error(thrown) and settings.record_throws.value)):
-        return False
-    failure = evidence.gather(as_failure(thrown), _may_record_in_full())
-    failure.rerun = _rerun(failure)
-    records.append((address, failure))
-    if family.plan.is_child:  # Its parent may be the one to give up on it.
-        family.tell("throws", [each.to_json() for _, each in list(records)[-_MOST_TOLD:]])
-    released_at = time.time()
-    for catch in (catch for catch in wanting if catch.accepts_place(failure)):
-        catch.hits += 1
-        if catch.hits > catch.skip and catch.logs:
-            first_line = escape_controls(failure.headline.partition("\n")[0])
-            place = f", in {failure.frame}" if failure.frame else ""
-            output.note(f"thread {failure.thread} throws {first_line}{place}")
-        elif catch.hits > catch.skip:
-            stopped_at = as_failure(thrown)
-    return stopped_at is not None
-
-
-_watcher = HiddenBreakpoint("__cxa_throw", _thrown)
-
-
-def record_of(thrown: cxx.Thrown) -> Failure | None:
-    pid, message = gdb.selected_inferior().pid, (thrown.message or "").strip()
-    found = (f for at, f in reversed(records) if (at, f.pid) == (thrown.address, pid))
-    return next((failure for failure in found if failure.message == message), None)
-
-
-def record_behind(python_message: str) -> Failure | None:
-    """The latest throw whose message a Python exception repeats, perhaps from another process."""
-    said = _TENSOR_TYPE.sub("", python_message)
-    told = [Failure.from_json(each) for listed in family.heard("throws") for each in listed]
-    known = sorted([*told, *(failure for _, failure in records)], key=lambda each: each.time)
-    fitting = [f for f in known if f.message[3:] and _TENSOR_TYPE.sub("", f.message) in said]
-    return max(reversed(fitting), key=lambda failure: len(failure.message), default=None)
-
-
-def watch() -> None:
-    """Begin once the program has a C++ runtime."""
-    has_runtime = any("/libstdc++" in (objfile.filename or "") for objfile in gdb.objfiles())
-    if has_runtime and process.is_live():
-        _watcher.start()
-
-
-def _objfile_added(event: gdb.NewObjFileEvent) -> None:
-    name = os.path.basename(event.new_objfile.filename or "")
-    if name.startswith(("libc10.so", "libstdc++")) and (catches or process.library("libc10.so")):
-        watch()
-
-
-def forget() -> None:
-    records.clear()
-    _seen.clear()
-
-
-def _resumed() -> None:
-    global stopped_at, released_at
-    if stopped_at:
-        stopped_at, released_at = None, time.time()
-
-
-def register() -> None:
-    gdb.events.new_objfile.connect(_objfile_added)
-    caches.on_resume(_resumed)
+def behind_python_error(message: str, records: list[Failure]) -> Failure | None:
+    """The throw whose message a Python exception repeats: the longest, and of those the latest."""
+    said = _TENSOR_TYPE.sub("", message)
+    fitting = [
+        record
+        for record in records
+        if len(record.message) > 3 and _TENSOR_TYPE.sub("", record.message) in said
+    ]
+    return max(fitting, key=lambda record: (len(record.message), record.time), default=None)

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import json
-import os
-from contextlib import suppress
-from typing import Any
 
 import gdb
 
 from ...ipc.plan import WATCH
+from ...ipc.watch_hits import WatchHit
 from ..inferior import process
 
 
-def hit() -> dict[str, Any] | None:
-    """What the watch found, while the program is stopped for it."""
-    wanted = process.environment().get(WATCH) if process.is_local() else None
-    with suppress(OSError, ValueError):
-        if wanted:
-            name = f"hit-{gdb.selected_inferior().pid}.json"
-            with open(os.path.join(json.loads(wanted)["folder"], name)) as file:
-                return dict(json.load(file))
-    return None
+def current() -> WatchHit | None:
+    """What the watch has found, while the program is stopped for it."""
+    settings = process.environment().get(WATCH) if process.is_local() else None
+    if not settings:
+        return None
+    return WatchHit.read(json.loads(settings)["folder"], gdb.selected_inferior().pid)

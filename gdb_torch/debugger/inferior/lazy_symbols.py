@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Iterator
 
@@ -19,26 +19,34 @@ import gdb
 
 from ...errors import Error, Unavailable
 from ...failures import locations
-from ...system import libraries
+from ...system import libraries, log
 from ...system.binaries import Binary
 from ..gdbapi import caches, hooks, output, settings
-from ..session import internal_stops
 from . import cuda, frames, plt_stubs, process, safe_path, symbols
 
-_watchers: list[gdb.Breakpoint] = []
-_is_deferring = _is_between_images = False
+
+@dataclass
+class _Linker:
+    """What has been done to the debugger's own handling of the dynamic linker."""
+
+    is_watched: bool = False  # The hidden breakpoints in it exist.
+    is_deferring: bool = False  # `auto-solib-add` has been turned off.
+    is_between_images: bool = False  # The program has called exec, and the new linker is not read.
+
+
+_linker = _Linker()
 
 
 class _LinkerEvent(gdb.Breakpoint):
     def stop(self) -> bool:
-        with suppress(gdb.error):
+        with log.expected(gdb.error):
             _libraries_changed()
         return False
 
 
 @lru_cache(maxsize=None)
 def _may_use_torch(program: str) -> bool:
-    with suppress(Unavailable):
+    with log.expected(Unavailable):
         return os.path.basename(program).startswith("python") or Binary(program).uses_torch
     return False
 
@@ -48,27 +56,26 @@ def _is_wanted() -> bool:
     return bool(program and process.is_local() and _may_use_torch(program))
 
 
-def _objfile_added(event: gdb.NewObjFileEvent) -> None:
-    global _is_between_images
+def on_new_objfile(event: gdb.NewObjFileEvent) -> None:
     path, program = event.new_objfile.filename or "", gdb.selected_inferior().progspace.filename
     name = os.path.basename(path)
-    if path == program and _is_deferring and _has_just_executed(path):
-        gdb.execute("set auto-solib-add on")  # The watchers need the dynamic linker's symbols.
-        _is_between_images = True
+    if path == program and _linker.is_deferring and _has_just_executed(path):
+        gdb.execute("set auto-solib-add on")  # Our breakpoints need the linker's symbols.
+        _linker.is_between_images = True
     elif name.startswith(("ld-linux", "ld-2.")):
-        if _is_between_images:
+        if _linker.is_between_images:
             gdb.execute("set auto-solib-add off")
-            _is_between_images = False
-        if not _watchers and _is_wanted():
+            _linker.is_between_images = False
+        if not _linker.is_watched and _is_wanted():
             _watch()
-    elif name.startswith(("libc.so", "libpthread")) and _is_deferring and not symbols.is_reading:
+    elif name.startswith(("libc.so", "libpthread")) and _linker.is_deferring and not symbols.is_reading:
         _libraries_changed()  # After a fork or an attach the debugger reads this one by itself.
 
 
 def _has_just_executed(program: str) -> bool:
-    """Rather than forked, which brings the libraries along."""
+    """Whether the process has called exec. After a fork it would have its libraries already."""
     caches.forget_stop()
-    with suppress(Unavailable):
+    with log.expected(Unavailable):
         is_dynamic = ".interp" in Binary(program).sections
         return is_dynamic and not any("/libc" in region.path for region in process.mappings())
     return False
@@ -76,17 +83,18 @@ def _has_just_executed(program: str) -> bool:
 
 def defer() -> None:
     """Call this before attaching to a process."""
-    global _is_deferring
-    if not _is_deferring and not output.has_front_end() and gdb.parameter("auto-solib-add"):
+    if not _linker.is_deferring and not output.has_front_end() and gdb.parameter("auto-solib-add"):
         gdb.execute("set auto-solib-add off")
-        _is_deferring = True
+        _linker.is_deferring = True
 
 
 def _watch() -> None:
     places = ["-qualified _dl_debug_state"]
     probes = gdb.execute("info probes stap rtld", to_string=True)
     places += [f"-probe-stap rtld:{p}" for p in ("init_complete", "reloc_complete") if p in probes]
-    _watchers.extend(_LinkerEvent(place, internal=True) for place in places)
+    for place in places:
+        _LinkerEvent(place, internal=True)
+    _linker.is_watched = True
     hooks.before("backtrace", read_for_stack)
 
 
@@ -95,7 +103,7 @@ def _libraries_changed() -> None:
     wanted = _is_wanted() and not output.has_front_end()
     if wanted:
         defer()
-    if _is_deferring:
+    if _linker.is_deferring:
         unread = symbols.unread()
         if wanted and settings.lazy_symbols.value:
             wanted_places = [b.location for b in gdb.breakpoints() if b.visible and b.location]
@@ -108,7 +116,7 @@ def _libraries_changed() -> None:
 @lru_cache(maxsize=None)
 def _can_wait(library: str) -> bool:
     """torch's large libraries can, and so can the many Python modules that do not use torch."""
-    with suppress(Unavailable):
+    with log.expected(Unavailable):
         if re.search(r"/(lib-dynload|numpy|scipy|PIL|[\w.]+\.libs)/|/lib(ssl|crypto)\.", library):
             return not Binary(library).uses_torch
     return libraries.is_large(library)
@@ -128,14 +136,15 @@ def _may_hold(library: str, location: str) -> bool:
     return binary.may_have_source(file) if file else binary.may_define(function)
 
 
-def _breakpoint_created(breakpoint: gdb.Breakpoint) -> None:
-    if _is_deferring and breakpoint.visible and breakpoint.location:
+def on_new_breakpoint(breakpoint: gdb.Breakpoint) -> None:
+    if _linker.is_deferring and breakpoint.visible and breakpoint.location:
         for _ in _each_process():
             symbols.read([p for p in symbols.unread() if _is_named(p, [breakpoint.location])])
         plt_stubs.disable()
 
 
 def _each_process() -> Iterator[None]:
+    """Select each of the debugger's processes in turn."""
     thread = gdb.selected_thread()
     if not (thread and thread.is_stopped()):
         yield
@@ -148,12 +157,12 @@ def _each_process() -> Iterator[None]:
                 yield
 
 
-def read_for_stack(_event: object = None) -> None:
-    """Without a library's symbols the debugger cannot unwind through it."""
+def read_for_stack() -> None:
+    """Read the libraries that the selected thread's stack passes through, so as to unwind it."""
     thread = gdb.selected_thread()
-    if not _is_deferring or thread is None or cuda.focus():
+    if not _linker.is_deferring or thread is None or cuda.focus():
         return
-    with suppress(gdb.error, Error), frames.selection_kept():
+    with log.expected(gdb.error, Error), frames.selection_kept():
         unread = set(symbols.unread())
         while unread:
             passed = (
@@ -173,28 +182,16 @@ def enter_host() -> bool:
     return is_on_host
 
 
-def _stopped(event: gdb.StopEvent) -> None:
-    symbols.hit[:] = getattr(event, "breakpoints", ())
-    if internal_stops.is_pending():
-        return
-    with suppress(gdb.error):
-        was_unnamed = _is_deferring and gdb.newest_frame().name() is None
+def on_stop() -> None:
+    """The debugger has printed the frame. If it had no name for it then, print it again."""
+    with log.expected(gdb.error):
+        was_unnamed = _linker.is_deferring and gdb.newest_frame().name() is None
         read_for_stack()
         if was_unnamed and gdb.newest_frame().name():
             gdb.execute("frame")
 
 
-def _exited(event: gdb.ExitedEvent) -> None:
-    global _is_deferring
-    if _is_deferring and not any(i.pid for i in gdb.inferiors() if i != event.inferior):
+def on_exit(ended: gdb.Inferior) -> None:
+    if _linker.is_deferring and not any(each.pid for each in gdb.inferiors() if each != ended):
         gdb.execute("set auto-solib-add on")
-        _is_deferring = False
-
-
-def register() -> None:
-    gdb.events.new_objfile.connect(_objfile_added)
-    gdb.events.breakpoint_created.connect(_breakpoint_created)
-    gdb.events.stop.connect(_stopped)
-    gdb.events.before_prompt.connect(read_for_stack)  # After `thread N`.
-    gdb.events.exited.connect(_exited)
-    caches.on_resume(symbols.hit.clear)
+        _linker.is_deferring = False

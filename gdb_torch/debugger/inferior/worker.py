@@ -7,21 +7,23 @@ import os
 import shlex
 import subprocess
 import tempfile
-from contextlib import suppress
-from typing import Any, Iterator
+from typing import Iterator, TypeVar, cast
 
 import gdb
 
-from ...errors import Error, FileError, Unavailable
-from ...ipc.protocol import Channel
-from ...system import paths
+from ...errors import Error, Unavailable
+from ...ipc import protocol
+from ...ipc.channel import Channel, Message
+from ...system import log, paths
 from ...tensors.array import Reader
 from ..gdbapi import output, settings
 from . import memory, process
 
+Answer = TypeVar("Answer")
+
 _SET_PIPE_SIZE = 1031  # fcntl.F_SETPIPE_SZ, which Python names from 3.10.
 
-launcher_python: str | None = None
+launcher_python: str | None = None  # The interpreter of "gdb-torch run", if that started us.
 
 
 class NoWorker(Error):
@@ -32,49 +34,54 @@ class _Worker:
     def __init__(self, python: str) -> None:
         self.python = python
         self.setting = settings.python.value
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         # In its own session it gets no Ctrl-C. It ends when its input closes, however gdb ends.
         self.process = subprocess.Popen(
             [python, str(paths.LOADER), "worker.server"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=self._errors,
             start_new_session=True,
             env={name: value for name, value in os.environ.items() if name != "PYTHONHOME"},
         )
         assert self.process.stdin and self.process.stdout
-        with suppress(OSError):
+        with log.expected(OSError):  # The system may allow less.
             fcntl.fcntl(self.process.stdin, _SET_PIPE_SIZE, 1 << 20)
         self._channel = Channel(self.process.stdout.fileno(), self.process.stdin.fileno())
 
-    def call(self, name: str, arguments: dict[str, Any], read: Reader) -> dict[str, Any]:
-        """The worker's final message."""
-        self._channel.send({"call": name, "arguments": arguments})
-        showing_progress = False
+    def exchange(self, request: Message, read: Reader) -> Message:
+        """Send the request, serve the worker while it works, and return its final message."""
+        self._channel.send(request)
+        is_showing_progress = False
         try:
             while True:
                 message, _ = self._channel.receive()
-                if "read" in message:
-                    try:
-                        self._channel.send({}, read(*message["read"]))
-                    except Unavailable as error:
-                        self._channel.send({"error": str(error)})
-                elif "progress" in message:
-                    showing_progress = True
-                    output.progress(message["progress"])
+                if isinstance(message, protocol.Read):
+                    self._serve(message, read)
+                elif isinstance(message, protocol.Progress):
+                    is_showing_progress = True
+                    output.progress(message.text)
                 else:
                     return message
         finally:
-            if showing_progress:
+            if is_showing_progress:
                 output.progress("")
+
+    def _serve(self, wanted: protocol.Read, read: Reader) -> None:
+        try:
+            content = read(wanted.space, wanted.address, wanted.size)
+        except Unavailable as error:
+            self._channel.send(protocol.Refusal.from_error(error))
+        else:
+            self._channel.send(protocol.Content(), content)
 
     def stop(self) -> str:
         """End the process, and return its last words."""
-        with suppress(OSError), self.process:
+        with log.expected(OSError), self.process:
             self.process.kill()
-        with self._log:
-            self._log.seek(0)
-            lines = self._log.read().decode(errors="replace").strip().splitlines()
+        with self._errors:
+            self._errors.seek(0)
+            lines = self._errors.read().decode(errors="replace").strip().splitlines()
         return lines[-1] if lines else "it ended without a word"
 
 
@@ -86,7 +93,7 @@ def _behind_command() -> str | None:
     command = paths.executable("gdb-torch")
     if command is None:
         return None
-    with suppress(OSError, subprocess.TimeoutExpired):
+    with log.expected(OSError, subprocess.TimeoutExpired):
         answer = subprocess.run(
             [command, "--python"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30
         )
@@ -95,6 +102,7 @@ def _behind_command() -> str | None:
 
 
 def _candidates() -> Iterator[str | None]:
+    """The interpreters to try, best first. Each is looked for only if the last one failed."""
     if settings.python.value:
         yield os.path.expanduser(settings.python.value)
         return
@@ -116,7 +124,7 @@ def _start() -> _Worker:
             refusals[python] = str(error.strerror)
             continue
         try:
-            worker.call("ready", {}, memory.read)
+            worker.exchange(protocol.Ping(), memory.read)
         except (EOFError, ValueError):
             refusals[python] = worker.stop()
         except BaseException:
@@ -137,33 +145,47 @@ def _start() -> _Worker:
     )
 
 
-def call(name: str, read: Reader = memory.read, **arguments: Any) -> Any:
-    """Run an analysis in the worker, which reads the program's memory through `read`."""
+def _exchange(request: Message, read: Reader) -> Message:
     global _worker
     if _worker and _worker.setting != settings.python.value:
         stop()
-    for is_retry in (False, True):  # Analyses change nothing, so one whose worker died can rerun.
-        _worker = _worker or _start()
+    if _worker is None:
+        _worker = _start()
+    try:
+        return _worker.exchange(request, read)
+    except EOFError:
+        raise EOFError(stop()) from None
+    except BaseException:  # Ctrl-C leaves it in the middle of an exchange.
+        stop()
+        raise
+
+
+def ask(request: protocol.Request[Answer], read: Reader = memory.read) -> Answer:
+    """Have the worker carry out a request. It reads the program's memory through `read`."""
+    try:
+        answer = _exchange(request, read)
+    except EOFError:  # A request changes nothing in the program, so it can be made again.
         try:
-            answer = _worker.call(name, arguments, read)
-            break
-        except EOFError:
-            last_words = stop()
-            if is_retry:
-                raise Error(f"the analysis worker died twice: {last_words}") from None
-        except BaseException:  # Ctrl-C leaves it in the middle of an exchange.
-            stop()
-            raise
-    if "fault" in answer:
-        raise RuntimeError(answer["fault"] if settings.traceback.value else answer["error"])
-    if "file_error" in answer:
-        raise FileError(answer["file_error"])
-    if "error" in answer:
-        raise Error(answer["error"])
-    return answer["result"]
+            answer = _exchange(request, read)
+        except EOFError as last_words:
+            raise Error(f"the analysis worker died twice: {last_words}") from None
+    if isinstance(answer, protocol.Refusal):
+        raise answer.to_error()
+    if isinstance(answer, protocol.Fault):
+        log.logger.error("internal error in the worker:\n%s", answer.traceback)
+        raise RuntimeError(answer.traceback if settings.traceback.value else answer.summary)
+    assert isinstance(answer, protocol.Result)
+    return cast(Answer, answer.value)
 
 
-def stop(_event: object = None) -> str:
+def analyse(request: protocol.Request[Answer]) -> Answer:
+    """As `ask`, but plain gdb may call into the process to copy device memory."""
+    with memory.reader() as read:
+        return ask(request, read)
+
+
+def stop() -> str:
+    """End the worker if there is one, and return its last words."""
     global _worker
     worker, _worker = _worker, None
     return worker.stop() if worker else ""
@@ -171,13 +193,3 @@ def stop(_event: object = None) -> str:
 
 def pid() -> int | None:
     return _worker.process.pid if _worker else None
-
-
-def register() -> None:
-    gdb.events.gdb_exiting.connect(stop)
-
-
-def analyse(job: str, **arguments: Any) -> Any:
-    """One of analysis/service.py's jobs, which may copy device memory in the process."""
-    with memory.reader() as read:
-        return call("tensors", read, job=job, **arguments)

@@ -17,77 +17,88 @@ from ..inferior import cuda, lazy_symbols
 _PATIENCE_SECONDS, _DYING_SECONDS, _POLL_SECONDS = 60, 1, 0.02
 _ADVICE = 'In a container, add --cap-add=SYS_PTRACE; or start the program with "gdb-torch run"'
 
-# The launcher gives cuda-gdb "attach" as a command of its own, and then has it call this.
-after_command: Callable[[], None] = lambda: None  # noqa: E731
 
+class Attachment:
+    """It calls `on_done`, or else `on_failure` with the cause, exactly once.
 
-def attach(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], None]) -> None:
-    lazy_symbols.defer()
-    if cuda.is_cuda_gdb():
-        return _await(plan, on_done, on_failure)
-    try:
-        with parameters.changed("suppress-cli-notifications", plan.is_child):
-            gdb.execute(f"attach {plan.attach}", to_string=plan.is_child)
-    except gdb.error as error:
-        return on_failure(_cause(plan, str(error)))
-    on_done()
+    gdb attaches within `start`. cuda-gdb gets "attach" as a command of its own from the launcher,
+    and lets the process run until its driver has answered. That may be before the command returns,
+    or just before the prompt; any later, `continue` would not wait. In 13.1 neither comes if the
+    process has no driver, and then the stop is the only sign.
+    """
+
+    def __init__(
+        self, plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], None]
+    ) -> None:
+        self._plan, self._on_done, self._on_failure = plan, on_done, on_failure
+        self._is_concluded = threading.Event()
+        self._has_command_returned = False
+
+    @property
+    def is_under_way(self) -> bool:
+        """cuda-gdb may stop more than once in this time, and those stops mean nothing."""
+        return not self._is_concluded.is_set()
+
+    def start(self) -> None:
+        lazy_symbols.defer()
+        if cuda.is_cuda_gdb():
+            self._prepare_cuda_gdb()
+            return
+        try:
+            with parameters.changed("suppress-cli-notifications", self._plan.is_child):
+                gdb.execute(f"attach {self._plan.attach}", to_string=self._plan.is_child)
+        except gdb.error as error:
+            self._fail(self._cause(str(error)))
+        else:
+            self._succeed()
+
+    def on_command_returned(self) -> None:
+        self.check()
+        self._has_command_returned = True
+
+    def on_stop(self) -> None:
+        # Nothing is posted earlier, because the debugger crashes if it quits while that waits.
+        if self._has_command_returned and self.is_under_way:
+            gdb.post_event(self.check)
+
+    def check(self) -> None:
+        """Conclude, if cuda-gdb has either stopped the process or been refused."""
+        if not self.is_under_way:
+            return
+        threads = gdb.selected_inferior().threads()
+        if not threads:
+            self._fail(self._cause("the debugger was refused."))
+        elif not any(thread.is_running() for thread in threads):
+            self._succeed()
+
+    def _prepare_cuda_gdb(self) -> None:
+        if self._plan.batch:  # It is not given -batch, or it would force a call into the process.
+            os.dup2(os.pipe()[0], 0)
+            for setting in ("prompt", "height 0", "width 0", "confirm off"):
+                gdb.execute(f"set {setting}")
+        background.start(self._give_up_in_time)
+
+    def _give_up_in_time(self) -> None:
+        if not self._is_concluded.wait(_PATIENCE_SECONDS):
+            cause = "its CUDA driver does not answer; try --debugger gdb"
+            gdb.post_event(lambda: self._fail(cause))
+
+    def _succeed(self) -> None:
+        self._is_concluded.set()
+        self._on_done()
+
+    def _fail(self, cause: str) -> None:
+        if self.is_under_way:
+            self._is_concluded.set()
+            self._on_failure(cause)
+
+    def _cause(self, complaint: str) -> str:
+        return "it has exited" if has_died(self._plan.attach) else f"{complaint} {_ADVICE}"
 
 
 def has_died(pid: int) -> bool:
-    """After an error. A process that is being killed takes a moment to show as ended."""
+    """Ask this after an error. A process that is being killed takes a moment to show as ended."""
     deadline = time.monotonic() + _DYING_SECONDS
     while not procfs.has_ended(pid) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     return procfs.has_ended(pid)
-
-
-def _cause(plan: Plan, complaint: str) -> str:
-    return "it has exited" if has_died(plan.attach) else f"{complaint} {_ADVICE}"
-
-
-def _await(plan: Plan, on_done: Callable[[], None], on_failure: Callable[[str], None]) -> None:
-    """cuda-gdb lets the process run until its driver has answered.
-
-    That may be before its command returns, or just before the prompt. Any later, `continue` would
-    not wait. In 13.1 neither comes if the process has no driver, so then the stop is the sign.
-    """
-    global after_command
-    concluded = threading.Event()
-
-    def conclude(action: Callable[[], None]) -> None:
-        if not concluded.is_set():
-            concluded.set()
-            action()
-
-    def look(_event: object = None) -> None:
-        if concluded.is_set():
-            return
-        threads = gdb.selected_inferior().threads()
-        if not threads:
-            conclude(lambda: on_failure(_cause(plan, "the debugger was refused.")))
-        elif not any(thread.is_running() for thread in threads):
-            conclude(on_done)
-
-    def stopped(_event: object) -> None:
-        if not concluded.is_set():
-            gdb.post_event(look)
-
-    def command_returned() -> None:
-        # Not before now: the debugger crashes if it quits while a posted event is waiting.
-        look()
-        gdb.events.stop.connect(stopped)
-
-    def give_up() -> None:
-        conclude(lambda: on_failure("its CUDA driver does not answer; try --debugger gdb"))
-
-    def wait() -> None:
-        if not concluded.wait(_PATIENCE_SECONDS):
-            gdb.post_event(give_up)
-
-    if plan.batch:  # cuda-gdb is not told: with -batch it would force a call into the process.
-        os.dup2(os.pipe()[0], 0)
-        for setting in ("prompt", "height 0", "width 0", "confirm off"):
-            gdb.execute(f"set {setting}")
-    background.start(wait)
-    gdb.events.before_prompt.connect(look)
-    after_command = command_returned

@@ -8,75 +8,75 @@ import time
 
 import gdb
 
-from ...failures.failure import Failure
+from ...ipc.mailbox import Topic
+from ...system import procfs
 from ..diagnosis import stacks
 from ..gdbapi import background, hooks, output
-from . import family, internal_stops, signals, streams, why
+from . import signals
+from .family import DETACH, STACKS, Family
+from .internal_stops import InternalStops
+from .streams import Stream
 
-_POLL_SECONDS, _ELDERS_SECONDS = 0.1, 0.5
+_POLL_SECONDS = 0.1
+_PARENTS_SECONDS = 0.5  # The time that the parents' debuggers need to pass over a Ctrl-C.
 
 
-class Server:
-    """Make it before the session listens for stops."""
-
-    def __init__(self, stdout: streams.Stream) -> None:
+class ChildServer:
+    def __init__(self, family: Family, internal_stops: InternalStops, stdout: Stream) -> None:
+        self._family, self._internal_stops = family, internal_stops
         self._requests: list[str] = []
-        self._output, self._errors = stdout, streams.Stream(2)
-        self._errors.is_quiet = True
+        self._stdout, self._stderr = stdout, Stream(2)
+        self._stderr.is_quiet = True
         if family.plan.attach:  # What it says of a child would read as if of the whole program.
-            self._output.is_quiet = True
-            self._output.hold()
-            self._errors.hold()
+            self._stdout.is_quiet = True
+            self._stdout.hold()
+            self._stderr.hold()
         hooks.before("quit", warn_of_leaving)
-        why.listeners.append(self._failed)
-        gdb.events.stop.connect(self._stopped)
         background.start(self._listen)
 
-    def attached(self) -> None:
+    def on_attached(self) -> None:
         """Until now the child could die at any point, which draws warnings of all kinds."""
-        self._errors.release()
+        self._stderr.release()
 
-    def speak(self) -> None:
-        """At a stop, once it is this debugger's turn."""
-        self._output.is_quiet = False
-        self._output.release()
-        self._errors.release()
+    def on_prompt_taken(self) -> None:
+        """The child is at a stop for the user, so its debugger may speak."""
+        self._stdout.is_quiet = False
+        self._stdout.release()
+        self._stderr.release()
 
-    def _failed(self, failure: Failure) -> None:
-        family.tell("failure", failure.to_json())
+    def on_signal(self, name: str) -> None:
+        if name == signals.HALT_NAME:
+            self._internal_stops.begin(self._answer)
+        elif name == "SIGINT" and self._family.plan.attach and not self._internal_stops.is_pending:
+            time.sleep(_PARENTS_SECONDS)  # They touch the terminal as they do so.
 
     def _listen(self) -> None:
-        """If the first debugger is killed, its process dies with it, and so must this one."""
+        """In a thread: halt the child for each request, and kill it if the first debugger dies."""
+        family = self._family
         answered: list[object] = []
-        while family.is_debugger(family.plan.first_debugger):
-            for request in family.heard("request"):
-                is_possible = request[0] == family.STACKS or family.plan.attach
+        while procfs.is_debugger(family.plan.first_debugger):
+            for request in family.read(Topic.REQUEST):
+                is_possible = request[0] == STACKS or family.plan.attach
                 if family.own and family.own.is_running and is_possible and request not in answered:
                     answered.append(request)
                     self._requests.append(request[0])
-                    self._output.hold()
-                    self._errors.hold()
-                    family.own.send(signals.HALT)
+                    self._stdout.hold()
+                    self._stderr.hold()
+                    family.own.send_signal(signals.HALT)
             time.sleep(_POLL_SECONDS)
         if family.own and os.path.isdir(family.plan.shared):
-            family.own.send(signal.SIGKILL)
+            family.own.send_signal(signal.SIGKILL)
 
     def _answer(self) -> None:
         while self._requests:
-            if self._requests.pop(0) == family.DETACH:
+            if self._requests.pop(0) == DETACH:
                 gdb.execute("detach", to_string=True)
                 return
-            family.tell("threads", [thread.to_json() for thread in stacks.all_threads([])])
-        self._errors.release()
-        if not self._output.is_quiet:
-            self._output.release()
-
-    def _stopped(self, event: gdb.StopEvent) -> None:
-        name = getattr(event, "stop_signal", "")
-        if name == signals.HALT_NAME:
-            internal_stops.begin(self._answer)
-        elif name == "SIGINT" and family.plan.attach and not internal_stops.is_pending():
-            time.sleep(_ELDERS_SECONDS)  # Their debuggers touch the terminal as they pass it over.
+            threads = stacks.all_threads(notes=[])
+            self._family.post(Topic.THREADS, [thread.to_json() for thread in threads])
+        self._stderr.release()
+        if not self._stdout.is_quiet:
+            self._stdout.release()
 
 
 def warn_of_leaving() -> None:

@@ -12,15 +12,12 @@ import signal
 import subprocess
 import threading
 import time
-from contextlib import suppress
 from typing import Callable
 
-import gdb
-
+from ...ipc.alerts import FORWARDED_SIGNALS, SENT_TO_ALL, SENT_TO_GROUP
 from ...ipc.plan import Plan
-from ...ipc.protocol import FORWARDED_SIGNALS, SENT_TO_ALL, SENT_TO_GROUP
-from ...system import paths
-from ..gdbapi import background, caches
+from ...system import log, paths
+from ..gdbapi import background
 
 _GATHERING_SECONDS = 0.2  # For the witnesses to report a signal that the debugger got.
 
@@ -33,13 +30,16 @@ def ignore_signals() -> None:
 
 
 class Forwarder:
-    """Its work is done by a thread, because the debugger runs no Python while the program runs."""
+    """Its work is done by a thread, because the debugger runs no Python while the program runs.
 
-    def __init__(self, plan: Plan) -> None:
+    That thread calls `before(pid, signal)` and `after(signal)` around the delivery of each signal.
+    """
+
+    def __init__(
+        self, plan: Plan, before: Callable[[int, int], None], after: Callable[[int], None]
+    ) -> None:
+        self._before, self._after = before, after
         self.received: set[int] = set()
-        # These are called in that thread, around the delivery of each signal.
-        self.before_delivery: Callable[[int], None] = lambda _: None
-        self.after_delivery: Callable[[int], None] = lambda _: None
         self.sent_to_one: set[int] = set()  # The signals that the program's children did not get.
         self._pid = 0
         self._has_started = threading.Event()
@@ -54,27 +54,24 @@ class Forwarder:
                 stdout=outgoing,
                 stderr=subprocess.DEVNULL,
             )
-        caches.on_resume(self._resumed)
-        gdb.events.exited.connect(self._exited)
         background.start(self._relay)
 
-    def _resumed(self) -> None:
-        self._pid = gdb.inferiors()[0].pid
+    def on_resume(self, pid: int) -> None:
+        self._pid = pid
         self._has_started.set()
 
-    def _exited(self, event: gdb.ExitedEvent) -> None:
-        if event.inferior.num == 1:
-            self._pid = 0
+    def on_exit(self) -> None:
+        self._pid = 0
 
     def _relay(self) -> None:
         while True:
             reports = self._gather()
             self._has_started.wait()
             for number in sorted(reports.intersection(FORWARDED_SIGNALS)):
-                self.before_delivery(number)
+                self._before(self._pid, number)
                 if SENT_TO_ALL | number not in reports:  # Otherwise the program has its own copy.
                     self._deliver(number, to_group=SENT_TO_GROUP | number in reports)
-                self.after_delivery(number)
+                self._after(number)
 
     def _gather(self) -> set[int]:
         """Wait for a signal, and return what the debugger and the witnesses got at that time."""
@@ -92,7 +89,7 @@ class Forwarder:
         pid = self._pid
         if not pid:
             return
-        with suppress(ProcessLookupError):
+        with log.expected(ProcessLookupError):
             if to_group and os.getpgid(pid) != os.getpgrp():
                 os.killpg(os.getpgid(pid), number)
             else:

@@ -1,7 +1,4 @@
-"""Stops that are not for the user, such as one to take stacks: do what they are for, and go on.
-
-The debugger's event handlers cannot resume, so the work waits until it has halted.
-"""
+"""Stops that are not for the user, such as one to take stacks: do what they are for, and go on."""
 
 from __future__ import annotations
 
@@ -9,61 +6,40 @@ from typing import Callable
 
 import gdb
 
-_chores: list[Callable[[], None]] = []
-_resume = "continue"
-_is_settling = False
 
-# The session's judge of a stop for a signal, which begins an interlude if it is not for the user.
-judge_signal: Callable[[str], None] = lambda _: None  # noqa: E731
+class InternalStops:
+    """An event handler cannot resume the program, so the work waits until `settle` is called."""
 
+    def __init__(self) -> None:
+        self.is_pending = False
+        self._tasks: list[Callable[[], None]] = []
+        self._resume = "continue"
+        self._is_settling = False
 
-def begin(chore: Callable[[], None] = lambda: None, resume: str = "") -> None:
-    """Call this as the debugger is about to halt. `resume` is a command in place of `continue`."""
-    global _resume
-    _chores.append(chore)
-    _resume = resume or _resume
+    def begin(self, task: Callable[[], None] | None = None, resume: str = "") -> None:
+        """Claim the stop that is being handled. `resume` is a command in place of `continue`."""
+        self.is_pending = True
+        if task:
+            self._tasks.append(task)
+        if resume:
+            self._resume = resume
 
+    def pass_signal(self, name: str) -> None:
+        """Claim the stop, and give the program the signal that caused it."""
+        self.begin(resume=f"signal {name}")
 
-def pass_signal(name: str) -> None:
-    """Go on at once, and give the program the signal that stopped it."""
-    begin(resume=f"signal {name}")
-
-
-def is_pending() -> bool:
-    return bool(_chores)
-
-
-def settle() -> None:
-    """Go on until a real stop, or the end."""
-    global _is_settling, _resume
-    if _is_settling:
-        return
-    _is_settling = True
-    try:
-        while _chores:
-            while _chores:
-                _chores.pop(0)()
-            command, _resume = _resume, "continue"
-            if gdb.selected_inferior().pid:
-                gdb.execute(command)
-    finally:
-        _is_settling = False
-
-
-def _prompting(_event: object = None) -> None:
-    """A command typed at the prompt may have ended in an interlude."""
-    try:
-        settle()
-    except (KeyboardInterrupt, gdb.error) as error:
-        gdb.write(f"{error}\n", gdb.STDERR)
-
-
-def _stopped(event: gdb.StopEvent) -> None:
-    if isinstance(event, gdb.SignalEvent):
-        judge_signal(event.stop_signal)
-
-
-def register() -> None:
-    """Call this before anything else listens for stops or prompts."""
-    gdb.events.stop.connect(_stopped)
-    gdb.events.before_prompt.connect(_prompting)
+    def settle(self) -> None:
+        """If the stop was claimed, do its tasks and go on until a real stop, or the end."""
+        if self._is_settling:
+            return
+        self._is_settling = True
+        try:
+            while self.is_pending:
+                self.is_pending = False
+                while self._tasks:
+                    self._tasks.pop(0)()
+                command, self._resume = self._resume, "continue"
+                if gdb.selected_inferior().pid:
+                    gdb.execute(command)
+        finally:
+            self._is_settling = False

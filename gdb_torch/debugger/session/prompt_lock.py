@@ -1,4 +1,4 @@
-"""The debuggers of one program take turns at the terminal and at the -ex commands."""
+"""Only one debugger of a program at a time has the terminal and runs the -ex commands."""
 
 from __future__ import annotations
 
@@ -7,107 +7,116 @@ import os
 import signal
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
-from typing import Callable
 
 import gdb
 
+from ...ipc.plan import Plan
+from ...system import log
 from ..gdbapi import background, output
-from . import family
 
 _POLL_SECONDS = 0.1
-_KEPT_SECONDS = 1  # A turn outlasts a resume by this much, so that stepping stays in one process.
+_KEPT_SECONDS = 1  # The lock outlasts a resume by this much, so that stepping stays in one process.
 
 
-class Turns:
-    """A debugger that is alone."""
+class PromptLock:
+    """For a debugger that is alone, and so need not wait for anyone."""
 
-    def __init__(self, commands: list[str]) -> None:
-        self._commands = commands
-        self.done = 0
+    def __init__(self, plan: Plan) -> None:
         self.is_taken = False
-        self.on_taking: Callable[[], None] = lambda: None
+        self._plan = plan
+        self._commands_taken = 0
+
+    def commands_taken(self) -> int:
+        """How many of the -ex commands have been taken, by any debugger."""
+        return self._commands_taken
+
+    def _set_commands_taken(self, count: int) -> None:
+        self._commands_taken = count
 
     def next_command(self) -> str | None:
-        if self.done == len(self._commands):
+        position = self.commands_taken()
+        if position == len(self._plan.commands):
             return None
-        self.done += 1
-        return self._commands[self.done - 1]
+        self._set_commands_taken(position + 1)
+        return self._plan.commands[position]
 
-    def take(self) -> None:
-        """Wait until no other debugger is at a stop."""
+    def take(self) -> bool:
+        """Wait until no other debugger is at a stop. Returns whether the lock is newly taken."""
+        return False
 
     def release(self) -> None:
-        pass
+        """The program has gone on."""
 
-    def count(self) -> int:
-        """The commands that have been taken, by any debugger."""
-        return self.done
+    def on_prompt(self) -> None:
+        """The debugger is about to show its prompt."""
 
 
-class SharedTurns(Turns):
-    def __init__(self, commands: list[str], folder: str) -> None:
-        super().__init__(commands)
-        self._file = os.open(Path(folder, "turn"), os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
-        self._holder = Path(folder, "holder")  # The process group of the last to have the turn.
+class _SharedLock(PromptLock):
+    """It is a lock on a file in the shared folder. The file's size counts the commands."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        flags = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC
+        self._file = os.open(Path(plan.shared, "prompt-lock"), flags, 0o600)
+        self._holder = Path(plan.shared, "holder")  # It names the last holder's process group.
         self._changing = threading.RLock()
         self._released_at = 0.0
-        self._is_tended = False
+        self._is_polled = False
 
-    def count(self) -> int:
-        return os.fstat(self._file).st_size  # A byte for each.
+    def commands_taken(self) -> int:
+        return os.fstat(self._file).st_size
 
-    def next_command(self) -> str | None:
-        self.done = self.count()
-        command = super().next_command()
-        os.ftruncate(self._file, self.done)
-        return command
+    def _set_commands_taken(self, count: int) -> None:
+        os.ftruncate(self._file, count)
 
-    def take(self) -> None:
+    def take(self) -> bool:
         with self._changing:
             if self.is_taken:
-                return
+                return False
             has_waited = self._lock()
-            self.is_taken, is_new = True, self._last_holder() != os.getpgrp()
-            with suppress(OSError):
+            self.is_taken = True
+            is_new_holder = self._last_holder() != os.getpgrp()
+            with log.expected(OSError):
                 self._holder.write_text(str(os.getpgrp()))
-            self._enter()
-        if not self._is_tended:
-            self._is_tended = True
-            background.start(self._tend)
+            self._take_terminal()
+        if not self._is_polled:
+            self._is_polled = True
+            background.start(self._poll)
         pid = gdb.selected_inferior().pid
-        if pid and (has_waited or (is_new and family.plan.is_child)):
-            kind = "child" if family.plan.is_child else "first"
+        if pid and (has_waited or (is_new_holder and self._plan.is_child)):
+            kind = "child" if self._plan.is_child else "first"
             output.note(f"at the stop of the {kind} process, {pid}")
-        self.on_taking()
+        return True
 
     def _lock(self) -> bool:
+        """Returns whether it had to wait."""
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            _bring_forward(self._last_holder())  # By stopping, this one has taken the terminal.
+            _give_terminal_to(self._last_holder())  # By stopping, this debugger took it from them.
             fcntl.flock(self._file, fcntl.LOCK_EX)
             return True
         return False
 
     def _last_holder(self) -> int:
-        with suppress(OSError, ValueError):
-            return int(self._holder.read_text())
+        """It is 0 if there has been none, or if the file is just being written."""
+        with log.expected(OSError):
+            return int(self._holder.read_text() or 0)
         return 0
 
-    def _enter(self) -> None:
-        _bring_forward(os.getpgrp())
+    def _take_terminal(self) -> None:
+        _give_terminal_to(os.getpgrp())
 
     def release(self) -> None:
         with self._changing:
             if self.is_taken:
                 self.is_taken, self._released_at = False, time.monotonic()
 
-    def _tend(self) -> None:
+    def _poll(self) -> None:
         while True:
             time.sleep(_POLL_SECONDS)
-            with self._changing, suppress(OSError):
+            with self._changing:
                 self._check()
 
     def _check(self) -> None:
@@ -115,46 +124,57 @@ class SharedTurns(Turns):
             fcntl.flock(self._file, fcntl.LOCK_UN)
 
 
-class BackgroundTurns(SharedTurns):
-    """For a debugger that attaches to a child. Between its turns it has no terminal.
+class _BackgroundLock(_SharedLock):
+    """For a debugger that attaches to a child. It has the terminal only while it has the lock.
 
     Otherwise it would set the terminal's modes and owner at each of the child's events.
     """
 
-    def __init__(self, commands: list[str], folder: str) -> None:
-        super().__init__(commands, folder)
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
         self._terminal, self._silence = os.dup(0), os.pipe()[0]
-        self._lender = 0
+        self._lender = 0  # The process group that had the terminal before.
         os.dup2(self._silence, 0)
-        gdb.events.before_prompt.connect(self._prompting)
 
-    def _enter(self) -> None:
+    def _take_terminal(self) -> None:
         os.dup2(self._terminal, 0)
-        with suppress(OSError):
-            self._lender = os.tcgetpgrp(0)
-        super()._enter()
+        self._lender = _terminal_owner() or self._lender
+        super()._take_terminal()
 
-    def _prompting(self, _event: object = None) -> None:
-        """A call into the process gives the terminal away."""
+    def on_prompt(self) -> None:
+        """Take the terminal back, because a call into the process gives it away."""
         if self.is_taken:
-            _bring_forward(os.getpgrp())
+            _give_terminal_to(os.getpgrp())
 
     def _check(self) -> None:
-        """So does the first debugger, whenever it resumes."""
+        """Take the terminal back from the first debugger, which claims it whenever it resumes."""
         super()._check()
-        if self.is_taken and os.tcgetpgrp(0) == self._lender:
-            _bring_forward(os.getpgrp())
+        if self.is_taken and _terminal_owner() == self._lender:
+            _give_terminal_to(os.getpgrp())
 
     def release(self) -> None:
         with self._changing:
             if self.is_taken:
-                _bring_forward(self._lender)
+                _give_terminal_to(self._lender)
                 os.dup2(self._silence, 0)
             super().release()
 
 
-def _bring_forward(group: int) -> None:
+def for_plan(plan: Plan) -> PromptLock:
+    if not plan.shared:
+        return PromptLock(plan)
+    return _BackgroundLock(plan) if plan.attach else _SharedLock(plan)
+
+
+def _terminal_owner() -> int | None:
+    try:
+        return os.tcgetpgrp(0)
+    except OSError:  # The input is not our terminal.
+        return None
+
+
+def _give_terminal_to(group: int) -> None:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
-    with suppress(OSError):
+    with log.expected(OSError):
         os.tcsetpgrp(0, group)
     signal.pthread_sigmask(signal.SIG_SETMASK, before)

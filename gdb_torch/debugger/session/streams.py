@@ -11,11 +11,12 @@ import re
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Iterator
 
 import gdb
 
+from ...system import log
 from ..gdbapi import background
 
 _NOTICE = re.compile(
@@ -54,6 +55,19 @@ class Stream:
                 self._pass_on(self._waiting())
             self._cut(0)
             self._passed, self.is_held = 0, False
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """What is written in this block is shown at once, even while the program runs."""
+        was_held = self.is_held
+        if was_held:
+            self.release()
+        try:
+            yield
+        finally:
+            gdb.flush()
+            if was_held:
+                self.hold()
 
     def drop_signal_stop(self) -> None:
         """Take back the debugger's words about a stop that is not for the user."""
@@ -94,22 +108,5 @@ class Stream:
 
 
 def _write(descriptor: int, text: bytes) -> None:
-    with suppress(OSError), open(descriptor, "wb", closefd=False) as stream:  # It may be closed.
+    with log.expected(OSError), open(descriptor, "wb", closefd=False) as stream:
         stream.write(text)
-
-
-stdout: Stream | None = None  # Only `gdb-torch run` holds it back.
-
-
-@contextmanager
-def speaking() -> Iterator[None]:
-    """For a report, which is shown at once even while the program runs."""
-    held = stdout if stdout and stdout.is_held else None
-    if held:
-        held.release()
-    try:
-        yield
-    finally:
-        gdb.flush()
-        if held:
-            held.hold()

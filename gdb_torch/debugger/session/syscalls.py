@@ -6,17 +6,15 @@ import errno
 import os
 import re
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import gdb
 
 from ...errors import Error
+from ...system import log
 from ..gdbapi import values
-from ..inferior import memory
+from ..inferior import memory, x86_64
 
-_REGISTERS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
-_ON_ENTRY = -errno.ENOSYS  # What the result's register holds until the call returns.
 # For each argument: a descriptor, a path, a decimal number or a hexadecimal one.
 _SIGNATURES = {
     "fxx": "ioctl fcntl",
@@ -35,17 +33,17 @@ _KINDS = {name: kinds for kinds, names in _SIGNATURES.items() for name in names.
 
 def _shown(kind: str, word: int) -> str:
     if kind == "f":
-        with suppress(OSError):
+        with log.expected(OSError):
             file = os.readlink(f"/proc/{gdb.selected_inferior().pid}/fd/{values.signed(word, 32)}")
             return f"{values.signed(word, 32)}<{ascii(file)[1:-1]}>"
         return str(values.signed(word, 32))
-    with suppress(Error):
+    with log.expected(Error):
         if kind == "p":
             return ascii(memory.objects.text(word, 4096))
     return str(values.signed(word)) if kind == "d" else hex(word)
 
 
-class _Log(gdb.Function):
+class SyscallLog(gdb.Function):
     """Writes the system call that is being made to gdb-torch's log."""
 
     def __init__(self, path: str) -> None:
@@ -53,21 +51,21 @@ class _Log(gdb.Function):
         self._file = open(path, "a", buffering=1)  # noqa: SIM115
         self._unfinished: dict[int, str] = {}
         self._names: dict[int, str] = {}
-        with suppress(OSError):
-            table = Path(str(gdb.parameter("data-directory")), "syscalls/amd64-linux.xml")
+        with log.expected(OSError):
+            table = Path(str(gdb.parameter("data-directory")), x86_64.SYSTEM_CALL_TABLE)
             listed = re.findall(r'name="(\w+)" number="(\d+)"', table.read_text())
             self._names = {int(number): name for name, number in listed}
-        for event in (gdb.events.stop, gdb.events.exited):
-            event.connect(self._write_unfinished)
+        gdb.execute("catch syscall", to_string=True)
+        catchpoint = max(gdb.breakpoints(), key=lambda breakpoint: breakpoint.number)
+        gdb.execute(f"condition {catchpoint.number} $_torch_log_syscall()")
 
     def invoke(self, *_: gdb.Value) -> bool:
-        frame, tid = gdb.newest_frame(), gdb.selected_thread().ptid[1]
-        result = values.signed(values.address(frame.read_register("rax")))
-        if result == _ON_ENTRY and tid not in self._unfinished:
-            number = int(frame.read_register("orig_rax"))
-            name = self._names.get(number, f"syscall_{number}")
-            words = (values.address(frame.read_register(register)) for register in _REGISTERS)
-            arguments = ", ".join(map(_shown, _KINDS.get(name, "xxx"), words))
+        """The debugger calls this as a catchpoint's condition, at each entry and each return."""
+        call, tid = x86_64.system_call(gdb.newest_frame()), gdb.selected_thread().ptid[1]
+        result = call.result
+        if call.is_entering and tid not in self._unfinished:
+            name = self._names.get(call.number, f"syscall_{call.number}")
+            arguments = ", ".join(map(_shown, _KINDS.get(name, "xxx"), call.arguments))
             self._unfinished[tid] = f"{time.time():.6f} {tid} {name}({arguments})"
         elif tid in self._unfinished:
             shown = hex(result) if result >> 32 > 0 else str(result)
@@ -76,17 +74,10 @@ class _Log(gdb.Function):
             self._write(f"{self._unfinished.pop(tid)} = {shown}")
         return False
 
-    def _write_unfinished(self, _event: object) -> None:
+    def write_unfinished(self) -> None:
         while self._unfinished:
             self._write(f"{self._unfinished.popitem()[1]} = ? (not returned)")
 
     def _write(self, line: str) -> None:
-        with suppress(OSError):
+        with log.expected(OSError):
             self._file.write(f"{line}\n")
-
-
-def log_to(path: str) -> None:
-    _Log(path)
-    gdb.execute("catch syscall", to_string=True)
-    catchpoint = max(gdb.breakpoints(), key=lambda breakpoint: breakpoint.number)
-    gdb.execute(f"condition {catchpoint.number} $_torch_log_syscall()")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import gdb
 
 from ...errors import Error, Unavailable
 from ...splats import calls, profiles, releases
 from ...splats.profiles import Profile
 from ...splats.scope import ABSENT, Problem, Scope, Variable
+from ...system import log
+from ...tensors.pyobjects import PyObjects
 from ..data import tensors
 from ..gdbapi import values
 from ..inferior import frames, memory, python, x86_64
@@ -26,7 +26,8 @@ def _tensor(impl: int) -> Variable:
 
 
 def from_registers(frame: gdb.Frame, known: dict[str, Profile]) -> Scope | None:
-    with suppress(Unavailable):
+    """The call of a frame that is at the entry of a rasterizer's function."""
+    with log.expected(Unavailable):
         arguments = [
             value if kind else _tensor(memory.objects.pointer(int(value)))
             for kind, value in x86_64.arguments(frame)
@@ -37,7 +38,7 @@ def from_registers(frame: gdb.Frame, known: dict[str, Profile]) -> Scope | None:
 
 def from_python(known: dict[str, Profile]) -> Scope | None:
     """The call that Python is making in the selected host thread."""
-    with suppress(Error, gdb.error):
+    with log.expected(Error, gdb.error):
         if python.is_present():
             return _from_tuple(known) or _from_locals(known)
     return None
@@ -54,20 +55,29 @@ def _from_tuple(known: dict[str, Profile]) -> Scope | None:
     # From the caller inwards, since the deeper slots may be left over from earlier calls.
     for word in dict.fromkeys(word for word in reversed(words) if word >> 16 and not word % 8):
         for address in (word, word - reader.items_offset):
-            with suppress(Unavailable):
-                items = reader.items(address, _MOST_ARGUMENTS)
-                if len(items) >= _FEWEST_ARGUMENTS:
-                    found = calls.label("Python", [_variable(item) for item in items], known)
-                    if found:
-                        return found
+            found = _call_at(address, reader, known)
+            if found:
+                return found
     return None
+
+
+def _call_at(address: int, reader: PyObjects, known: dict[str, Profile]) -> Scope | None:
+    """Nearly all the addresses that are tried hold no tuple of a rasterizer's arguments."""
+    try:
+        items = reader.items(address, _MOST_ARGUMENTS)
+        if len(items) < _FEWEST_ARGUMENTS:
+            return None
+        return calls.label("Python", [_variable(item) for item in items], known)
+    except Unavailable:
+        return None
 
 
 def _variable(address: int) -> Variable:
     reader = python.objects()
-    with suppress(Unavailable):
+    try:
         return reader.number(address)
-    return _tensor(reader.tensor_impl(address))
+    except Unavailable:
+        return _tensor(reader.tensor_impl(address))
 
 
 def _from_locals(known: dict[str, Profile]) -> Scope | None:
@@ -84,12 +94,13 @@ def _from_locals(known: dict[str, Profile]) -> Scope | None:
         variables: dict[str, Variable] = {}
         for name in names & frame.variables.keys():
             text, address = frame.variables[name], frame.address_of(name)
-            with suppress(Unavailable, ValueError):
-                if address:
+            if address:
+                with log.expected(Unavailable):
                     variables[name] = _variable(address)
-                elif text in literals:
-                    variables[name] = literals[text]
-                else:
+            elif text in literals:
+                variables[name] = literals[text]
+            else:
+                with log.expected(ValueError):  # It is no number.
                     variables[name] = int(text) if text.isdigit() else float(text)
         release = releases.of_file(frame.file)
         return Scope(frame.function, False, False, variables, is_python=True, release=release)

@@ -6,11 +6,12 @@ import re
 from typing import Any
 
 from ...errors import Error
+from ...ipc.protocol import AskAboutSplats
 from ...splats import profiles
 from ..diagnosis import watch_hits
 from ..gdbapi import filenames
 from ..gdbapi.command import Call, Option
-from ..inferior import memory, worker
+from ..inferior import worker
 from . import scopes
 
 PROFILE = Option("--profile", "the rasterizer, or a profile file of your own", "NAME")
@@ -34,14 +35,11 @@ def ask(job: str, call: Call, assignments: str, **arguments: Any) -> Any:
         if not (role.isidentifier() and expression):
             raise Error(f"expected options, then FIELD=EXPR, not: {assignment}")
         overrides[role] = expression
-    watched = None if overrides else watch_hits.hit()
     known = profiles.load(call.options.get(PROFILE.flag, ""))
-    subject = (
-        watched["snapshot"]
-        if watched and watched["snapshot"]
-        else scopes.collect(known, overrides).to_json()
-    )
-    with memory.reader() as read:
-        return worker.call(
-            "splats", read, job=job, subject=subject, options=call.options, **arguments
-        )
+    hit = None if overrides else watch_hits.current()
+    if hit and hit.snapshot:
+        request = AskAboutSplats(job, hit.snapshot, call.options, arguments)
+    else:
+        stack = scopes.collect(known, overrides)
+        request = AskAboutSplats(job, stack.to_json(), call.options, arguments)
+    return worker.analyse(request)

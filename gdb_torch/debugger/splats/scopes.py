@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 
 import gdb
@@ -12,7 +11,7 @@ from ...errors import Error
 from ...splats import profiles, releases
 from ...splats.profiles import Profile
 from ...splats.scope import ABSENT, GRADIENT, Pointer, Problem, Scope, Stack, Variable
-from ...system import binaries
+from ...system import binaries, log
 from ...tensors import slicing
 from ...tensors.array import HOST, Array
 from ...tensors.tensor import UndefinedTensor
@@ -23,18 +22,33 @@ from . import callers
 
 
 def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
+    """`overrides` has the expression that the user gave for each field that they named."""
     in_kernel = cuda.focus() is not None
     given = {role: (text, _given(text)) for role, text in overrides.items()}
     thread = _gpu_thread() if in_kernel else None
     with frames.selection_kept():
         found = _stack(frames.selected(), known, in_kernel)
-        if not in_kernel or lazy_symbols.enter_host():
-            found += _stack(gdb.newest_frame(), known, False) if in_kernel else []
-            if not ("means" in given or _has_inputs(found, known)):
-                found += filter(None, [callers.from_python(known)])
+        is_on_host = not in_kernel or lazy_symbols.enter_host()
+        if in_kernel and is_on_host:
+            found += _stack(gdb.newest_frame(), known, in_kernel=False)
+        if is_on_host and not ("means" in given or _has_inputs(found, known)):
+            in_python = callers.from_python(known)
+            if in_python:
+                found.append(in_python)
     # Without cuda-gdb, the copy that reads device memory waits for the kernels.
     is_blocking = process.environment().get("CUDA_LAUNCH_BLOCKING") == "1"
     return Stack(found, given, thread, in_kernel or is_blocking or not cuda.can_read())
+
+
+def as_evidence() -> dict[str, object] | None:
+    """The scopes of the stop, for the splat explainer, if it is inside a known rasterizer."""
+    known = profiles.load()
+    stack = collect(known, {})
+    signatures = [set(names) for profile in known.values() for names in profile.signature]
+    for scope in stack.scopes:
+        if scope.profile or any(names <= scope.variables.keys() for names in signatures):
+            return stack.to_json()
+    return None
 
 
 def _has_inputs(scopes: list[Scope], known: dict[str, Profile]) -> bool:
@@ -58,7 +72,7 @@ def _required(value: gdb.Value) -> Variable:
 
 
 def _gpu_thread() -> list[list[int]] | None:
-    with suppress(gdb.error):
+    with log.expected(gdb.error):
         built_ins = map(gdb.parse_and_eval, ("blockIdx", "threadIdx", "blockDim"))
         return [[int(value[axis]) for axis in "xyz"] for value in built_ins]
     return None
@@ -106,7 +120,9 @@ def _variables(frame: gdb.Frame, names: set[str]) -> dict[str, Variable]:
         is_saved = is_entry and symbol.is_argument  # A fork's replay needs its numbers too.
         others = [symbol.name] if is_tensor or is_saved or GRADIENT.match(symbol.name) else []
         wanted = paths.pop(symbol.name, others)
-        for name in [] if not wanted or frames.not_reached(symbol, frame) else wanted:
+        if not wanted or frames.not_reached(symbol, frame):
+            continue
+        for name in wanted:
             try:
                 variable = _member(symbol.value(frame), name.partition(".")[2])
             except (Error, gdb.error) as error:
@@ -130,7 +146,7 @@ def _passed(frame: gdb.Frame) -> str:
     if not (function and here.symtab and function.symtab.filename == here.symtab.filename):
         return ""
     path = here.symtab.fullname()
-    with suppress(OSError), open(path, errors="replace") as file:
+    with log.expected(OSError), open(path, errors="replace") as file:
         if not binaries.staleness(here.symtab.objfile.filename or "", path):
             text = "".join(file.readlines()[function.line - 1 : here.line - 1])
             return re.sub(r"//.*", "", text).partition("{")[2].rpartition(";")[0]

@@ -1,0 +1,270 @@
+"""The one owner of a debugging session's state, and what it does at each of the debugger's events.
+
+`Session.on_stop` is the way through a stop.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import contextmanager, nullcontext
+from typing import ContextManager, Iterator, Mapping
+
+import gdb
+
+from ...errors import Error
+from ...failures import text
+from ...failures.failure import Failure
+from ...ipc.mailbox import Topic
+from ...ipc.plan import Plan
+from ...ipc.protocol import Highlight
+from ...system import log
+from ..diagnosis import evidence, stops, throws
+from ..diagnosis.build_hints import BuildHints
+from ..diagnosis.launches import LaunchWatcher
+from ..diagnosis.stops import Kind, Stop
+from ..gdbapi import caches, output, settings
+from ..inferior import cuda, frames, lazy_symbols, process, python, symbols, worker
+from ..inferior.hidden_breakpoints import HiddenBreakpoint
+from .family import Family
+from .internal_stops import InternalStops
+from .job import Job
+from .missed_breakpoints import MissedBreakpoints
+
+_RECENT_SECONDS = 2
+_MOST_POSTED_THROWS = 8
+
+
+class Session:
+    """There is one for each debugger. `gatherers` add to the evidence of each failure."""
+
+    _current: Session | None = None
+
+    def __init__(self, gatherers: Mapping[str, evidence.Gatherer]) -> None:
+        self.job: Job | None = None  # There is none if the user started the debugger.
+        self.family = Family(Plan(python=""))
+        self.internal_stops = InternalStops()
+        self.throws = throws.ThrowLog(self._investigate, self._share_throws)
+        self.latest_failure: Failure | None = None  # It outlives the process.
+        self._gatherers = gatherers
+        self._launches = LaunchWatcher()
+        self._build_hints = BuildHints()
+        self._missed_breakpoints = MissedBreakpoints()
+        self._python_exit = HiddenBreakpoint("Py_FinalizeEx", self._on_python_exit)
+        self._times_shown: set[float] = set()  # A failure's time identifies it.
+
+    @classmethod
+    def current(cls) -> Session:
+        assert cls._current, "gdb-torch is not installed in this debugger"
+        return cls._current
+
+    def install(self) -> None:
+        Session._current = self
+        gdb.events.stop.connect(self.on_stop)
+        gdb.events.exited.connect(self.on_exit)
+        gdb.events.new_objfile.connect(self.on_new_objfile)
+        gdb.events.breakpoint_created.connect(lazy_symbols.on_new_breakpoint)
+        gdb.events.before_prompt.connect(self.on_prompt)
+        gdb.events.gdb_exiting.connect(self.on_quit)
+        caches.on_resume(self.on_resume)
+
+    def start_job(self, plan: Plan) -> Job:
+        self.family = Family(plan)
+        self.throws.command_line = plan.command_line or "PROGRAM"
+        self.job = Job(self.family, self.internal_stops)
+        return self.job
+
+    # The way through a stop.
+
+    def on_stop(self, event: gdb.StopEvent) -> None:
+        symbols.hit[:] = getattr(event, "breakpoints", ())
+        if self.job and isinstance(event, gdb.SignalEvent):
+            self.job.on_signal(event.stop_signal)
+        thread = gdb.selected_thread()
+        if thread and thread.is_valid() and not self.internal_stops.is_pending:
+            lazy_symbols.on_stop()
+            self._build_hints.on_stop()
+            stop = Stop(Kind.OTHER)
+            with _guarded("explain this stop"):
+                stop = self.classify()
+                if self._should_report(stop):
+                    self.report(stop)
+            if self.job:
+                self.job.on_stop(event, stop)
+        if self.job:
+            self.job.on_idle()
+
+    def classify(self) -> Stop:
+        return stops.classify(self.throws.stopped_at, self._launches.stopped_at)
+
+    def diagnose(self, stop: Stop) -> Failure:
+        """The stop with all that can be said about it."""
+        failure = stops.describe(stop)
+        if stop.kind is Kind.WATCHED_CALL:  # The watch has explained it already.
+            evidence.gather_callers(failure)
+            return failure
+        self._investigate(failure)
+        if stop.kind is Kind.ABORT and stop.thrown:
+            return self.throws.trace_to_origin(failure, stop.thrown)
+        return failure
+
+    def _investigate(self, failure: Failure) -> None:
+        gathered = evidence.gather(failure, self._gatherers)
+        failure.explanations = evidence.run_explainers(gathered)
+
+    def report(self, stop: Stop, is_silent: bool = False) -> None:
+        """Diagnose the stop, tell the user and the job, and select the user's own frame."""
+        if self.job:
+            self.job.take_prompt()
+        failure = self.diagnose(stop)
+        if stop.is_failure:
+            self._announce(failure, is_silent)
+        else:
+            self.show(failure)
+        _select_own_frame(failure)
+
+    def _should_report(self, stop: Stop) -> bool:
+        if stop.kind is Kind.OTHER or (self.job and self.job.is_attaching):
+            return False
+        return stop.kind is Kind.THROW or self.explains_failures
+
+    @property
+    def explains_failures(self) -> bool:
+        """In a debugger that the user started, only programs that use torch are explained."""
+        return bool(settings.why.value and (self.job or process.library("libc10.so")))
+
+    def _announce(self, failure: Failure, is_silent: bool = False) -> None:
+        latest = self.latest_failure
+        is_repeat = latest and (latest.pid, latest.headline) == (failure.pid, failure.headline)
+        if is_repeat and not failure.stack:
+            return  # The breakpoint at Python's exit has two locations in some builds.
+        self.latest_failure = failure
+        if self.job:
+            self.job.on_failure(failure)
+        if not is_silent and failure.time not in self._times_shown:
+            self._times_shown.add(failure.time)
+            with self._stdout_released():
+                gdb.write("\n")
+                self.show(failure)
+
+    def show(self, failure: Failure, from_tty: bool = True) -> None:
+        paint = _highlight if output.wants_colour(from_tty) else None
+        with self._stdout_released():
+            gdb.write(f"{text.render(failure, paint)}\n")
+            gdb.flush()
+
+    def _stdout_released(self) -> ContextManager[None]:
+        return self.job.stdout.released() if self.job and self.job.stdout else nullcontext()
+
+    # Failures that come with no stop.
+
+    def _on_python_exit(self) -> bool:
+        """Python has printed any final traceback, and still holds its exception."""
+        final = python.final_exception() if self.explains_failures else None
+        if final:
+            self._explain_python_error(*final)
+        return False
+
+    def _explain_python_error(self, name: str, message: str) -> None:
+        pid = gdb.selected_inferior().pid
+        record = throws.behind_python_error(message, self.family.throws() + self.throws.failures)
+        if record:
+            where = f"thread {record.thread}" if record.pid == pid else f"process {record.pid}"
+            how = f"thrown in {where}; it ended the program as {name}"
+            self._announce(throws.recall(record, how))
+        elif name != "KeyboardInterrupt":
+            failure = Failure("python", name, message, time=time.time(), pid=pid)
+            self._announce(failure, is_silent=not failure.hints)  # Python has said the rest.
+
+    def _explain_child_status(self, code: int | None) -> None:
+        """multiprocessing prints a child's traceback itself, and ends the child with status 1."""
+        has_failed = self.family.plan.is_child and code == 1 and not self.latest_failure
+        is_recent = self.throws.records and time.time() - self.throws.released_at < _RECENT_SECONDS
+        if has_failed and is_recent and settings.why.value:
+            last = self.throws.failures[-1]
+            how = f"process {last.pid} threw it just before it exited with status 1"
+            self._announce(throws.recall(last, how))
+
+    def _share_throws(self) -> None:
+        """A child's exception may be raised again in its parent, and end the program there."""
+        if self.family.plan.is_child:
+            latest = self.throws.failures[-_MOST_POSTED_THROWS:]
+            self.family.post(Topic.THROWS, [failure.to_json() for failure in latest])
+
+    # The other events.
+
+    def on_resume(self) -> None:
+        symbols.hit.clear()
+        self.throws.on_resume()
+        self._launches.on_resume()
+        self.family.join(gdb.selected_inferior().pid)
+        if self.job:
+            self.job.on_resume()
+
+    def on_exit(self, event: gdb.ExitedEvent) -> None:
+        lazy_symbols.on_exit(event.inferior)
+        if event.inferior.num != 1:  # The user has had the debugger follow a fork.
+            return
+        code = getattr(event, "exit_code", None)
+        with _guarded("explain how the program ended"):
+            self._build_hints.on_exit()
+            self._missed_breakpoints.on_exit(self.family, has_exited_by_itself=code is not None)
+            self._explain_child_status(code)
+        if self.job:
+            self.job.on_exit(code)
+            if self.job.status and not (self.family.plan.is_child or self.latest_failure):
+                of_children = self.family.failures()
+                self.latest_failure = min(of_children, key=lambda each: each.time, default=None)
+            self.job.release_children()
+            self.job.on_idle()
+
+    def on_new_objfile(self, event: gdb.NewObjFileEvent) -> None:
+        lazy_symbols.on_new_objfile(event)
+        name = os.path.basename(event.new_objfile.filename or "")
+        if name.startswith("ld-") and gdb.selected_inferior().num == 1:  # This is a new run.
+            self.latest_failure = None
+            self.throws.forget()
+        if name.startswith(("ld-", "libpython", "libc.so")) and process.is_live():
+            self._python_exit.start()
+        self._build_hints.on_library(name)
+        self._missed_breakpoints.on_library(name, self.family)
+        self.throws.on_library(name)
+        self._launches.on_library(name)
+
+    def on_prompt(self, _event: object = None) -> None:
+        try:
+            self.internal_stops.settle()  # A command that the user typed may have ended in one.
+        except (KeyboardInterrupt, gdb.error) as error:
+            gdb.write(f"{error}\n", gdb.STDERR)
+        lazy_symbols.read_for_stack()  # The user may have selected another thread.
+        if self.job:
+            self.job.on_prompt()
+
+    def on_quit(self, event: gdb.GdbExitingEvent) -> None:
+        worker.stop()
+        if self.job:
+            self.job.on_quit(event.exit_code)
+
+
+@contextmanager
+def _guarded(purpose: str) -> Iterator[None]:
+    """Neither Ctrl-C nor an error in the block may keep the session from its next step."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        output.note(f"cannot {purpose}: {output.explain(error)}")
+
+
+def _highlight(code: str, file: str) -> str:
+    with log.expected(Error):
+        return worker.ask(Highlight(code, file))
+    return code
+
+
+def _select_own_frame(failure: Failure) -> None:
+    """Then the user's own variables are at hand."""
+    frame = failure.frame
+    if frame and frame.file and frame.level and (frame.language == "cuda") == bool(cuda.focus()):
+        frames.at_level(frame.level).select()
