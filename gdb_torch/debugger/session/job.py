@@ -96,9 +96,8 @@ class Job:
 
     def on_signal(self, name: str) -> None:
         """Claim the stop as an internal one, unless the signal is one that the user should see."""
-        if self._hang_watch and self._hang_watch.claims_signal(name, self._internal_stops):
-            return
-        if self.has_begun and not cuda.focus():
+        is_alert = self._hang_watch and self._hang_watch.claims_signal(name, self._internal_stops)
+        if self.has_begun and not is_alert and not cuda.focus():
             self._policy.judge(name)
         if self._server:
             self._server.on_signal(name)
