@@ -41,6 +41,8 @@ def make(project: Path, python: str, variables: dict[str, str], scratch: Path, l
             return Path(builder.build("wheel", scratch / "wheel"))
     except build.BuildBackendException as error:
         cause = progress.causes(log) if log.exists() and log.stat().st_size else f" {error}"
+        if "invalid command 'bdist_wheel'" in cause:  # setuptools has its own only from 70.1.
+            cause += f"\nThis setuptools needs another package; run: {python} -m pip install wheel"
         raise Error(f"the build failed, and nothing was installed:{cause}") from None
     except build.BuildException as error:
         raise Error(str(error)) from None

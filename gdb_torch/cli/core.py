@@ -37,9 +37,7 @@ def execute(options: argparse.Namespace) -> int:
         raise Error(f"the program {executable} is not here; name it with --program")
     debugger = _cuda_gdb() if gpu and not options.debugger else debuggers.choose(options.debugger)
     names = " ".join(_unquoted_name(file) for file in (host, gpu) if file)
-    plan = replace(
-        plan_from(options), opening=[f"target {'core' if host else 'cudacore'} {names}"]
-    )
+    plan = replace(plan_from(options), opening=[f"target {'core' if host else 'cudacore'} {names}"])
     rest = ["-se", executable] if executable else []
     exec_debugger(
         debugger, plan, program.Program([executable]), program.original_environment(), rest

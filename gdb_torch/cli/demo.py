@@ -34,7 +34,13 @@ def execute(options: argparse.Namespace) -> int:
     python = pythons.choose(options)
     command = [python, str(build_example(python) / "render.py"), "--scene", "broken", "--unguarded"]
     print("==> gdb-torch run -b RasterizeGaussians -- python render.py --scene broken --unguarded")
-    plan = Plan(sys.executable, ["RasterizeGaussians"], _COMMANDS, not options.stay, echo=True)
+    plan = Plan(
+        sys.executable,
+        breakpoints=["RasterizeGaussians"],
+        commands=_COMMANDS,
+        batch=not options.stay,
+        echo=True,
+    )
     launch.launch(debugger, command, plan)
 
 

@@ -21,7 +21,15 @@ from ..launcher import gpu_cores, launch, torchrun
 from ..system import debuggers, ranks
 from .options import add_debugger_options, add_stop_options, plan_from
 
-_NEED_A_DEBUGGER = ("breakpoints", "catches", "commands", "report", "hang_after", "syscalls", "watch")
+_FOR_DEBUGGER = (
+    "breakpoints",
+    "catches",
+    "commands",
+    "report",
+    "hang_after",
+    "syscalls",
+    "watch",
+)
 
 
 def _seconds(text: str) -> float:
@@ -80,7 +88,7 @@ def execute(options: argparse.Namespace) -> int:
     if not command:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
     if options.gpu_core:
-        if any(getattr(options, name) for name in _NEED_A_DEBUGGER):
+        if any(getattr(options, name) for name in _FOR_DEBUGGER):
             raise Error(
                 "--gpu-core runs with no debugger, so it takes none of a debugger's options"
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..errors import Error
 from ..system import pythons
 from .report import Report
 
@@ -10,13 +9,13 @@ from .report import Report
 def check(report: Report, python: str) -> None:
     try:
         report.facts["egl"] = pythons.run(python, "egl").strip()
-    except Error as error:
+    except pythons.ProbeFailed as error:
         report.facts["egl"] = None
         fix = (
             "install libegl1 and the driver's graphics libraries; in Docker, add graphics to "
             "NVIDIA_DRIVER_CAPABILITIES"
         )
-        report.add("egl", "error", str(error).partition(" failed: ")[2], fix)
+        report.add("egl", "error", error.cause, fix)
     else:
         is_software = "llvmpipe" in report.facts["egl"]
         message = f"made a context: {report.facts['egl']}"

@@ -67,6 +67,6 @@ class Failure:
             name: Explanation.from_json(explanation)
             for name, explanation in record.get("explanations", {}).items()
         }
-        if record.get(splat_reports.KEY):  # Release 0.1.0 wrote only this key.
-            explanations[splat_reports.KEY] = splat_reports.to_explanation(record[splat_reports.KEY])
+        if splats := record.get(splat_reports.KEY):  # Release 0.1.0 wrote only this key.
+            explanations[splat_reports.KEY] = splat_reports.to_explanation(splats)
         return cls(**{**known, "explanations": explanations})

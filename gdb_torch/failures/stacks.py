@@ -108,12 +108,13 @@ def _short_path(path: str) -> str:
 def short_name(function: str) -> str:
     """The function's name without its return type, parameters and template arguments."""
     name = function.replace("(anonymous namespace)::", "")
-    name = re.sub(r"operator(\(\)|<<|>>|<=|>=|->|<|>)| \[clone[^]]*\]|\[abi:\w+\]", _hide_operator, name)
+    name = _OPERATOR_OR_TAG.sub(_hide_operator, name)
     while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)( const)?", "", name)) != name:
         name = shorter
     return re.sub(r"^.*(?<!operator) ", "", name.rstrip(" &")).translate(_BACK) or function
 
 
+_OPERATOR_OR_TAG = re.compile(r"operator(\(\)|<<|>>|<=|>=|->|<|>)| \[clone[^]]*\]|\[abi:\w+\]")
 _HIDDEN = str.maketrans("<>()", "\1\2\3\4")
 _BACK = str.maketrans("\1\2\3\4", "<>()")
 

@@ -52,7 +52,9 @@ def load(source: Source, also_tried: Iterable[str] = ()) -> Contents:
     """
     readers = registry.readers()
     for reader in readers:
-        if reader.load and reader.recognises(source):
+        if reader.recognises(source):
+            if reader.load is None:
+                raise Damaged(f'it is a {reader.name} file, which only "gdb-torch inspect" reads')
             return reader.load(source)
     if not source.head:
         raise Damaged("it is empty")

@@ -79,7 +79,9 @@ def main() -> None:
     _attach(debugger, plan, first["environment"])
 
 
-def _restart(debugger: str, plan: Plan, environment: dict[str, str], command: list[str]) -> NoReturn:
+def _restart(
+    debugger: str, plan: Plan, environment: dict[str, str], command: list[str]
+) -> NoReturn:
     """Replace the child with a debugger that starts it again."""
     saved = Path(plan.shared, f"child-{os.getpid()}.json")
     streams = {number: os.dup(number) for number in (0, 1, 2)}

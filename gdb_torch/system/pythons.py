@@ -13,6 +13,14 @@ from . import paths
 _FIND_TORCH = "import importlib.util as u, sys; u.find_spec('torch') and print(sys.executable)"
 
 
+class ProbeFailed(Error):
+    """A probe has ended with an error in the user's Python."""
+
+    def __init__(self, python: str, cause: str) -> None:
+        super().__init__(f"{python} failed: {cause}")
+        self.cause = cause
+
+
 def add_option(parser: argparse.ArgumentParser) -> None:
     """Add the --python option, which `choose` reads."""
     parser.add_argument(
@@ -59,7 +67,7 @@ def choose(options: argparse.Namespace, required: bool = True) -> str:
 
 
 def run(python: str, module: str, *arguments: str) -> str:
-    """Run a module of `target/probes` in that Python and return its output, or raise Error."""
+    """Run a module of `target/probes` there and return its output, or raise ProbeFailed."""
     finished = subprocess.run(
         [python, str(paths.LOADER), f"target.probes.{module}", *arguments],
         stdin=subprocess.DEVNULL,
@@ -70,5 +78,5 @@ def run(python: str, module: str, *arguments: str) -> str:
     if finished.returncode:
         complaints = finished.stderr.strip().splitlines()
         cause = complaints[-1] if complaints else f"status {finished.returncode}"
-        raise Error(f"{python} failed: {cause}")
+        raise ProbeFailed(python, cause)
     return finished.stdout

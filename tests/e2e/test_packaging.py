@@ -79,7 +79,7 @@ def test_without_rights_the_install_line_is_printed(tmp_path):
 
 def test_the_debugger_side_is_python_3_8_and_needs_no_packages():
     with Debugger() as gdb:
-        gdb("python import gdb_torch.debugger.session.run, sys")
+        gdb("python import gdb_torch.debugger.session.driver, sys")
         files = gdb("python for m in list(sys.modules.values()): print(getattr(m, '__file__', ''))")
     ours = [line for line in files.splitlines() if line.startswith(f"{ROOT}/gdb_torch/")]
     assert len(ours) > 20

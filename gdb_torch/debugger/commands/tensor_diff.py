@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from ...errors import Error
+from ...ipc.protocol import CompareTensors
 from ...tensors import slicing
 from ..data import operands
 from ..gdbapi import filenames
@@ -35,7 +36,7 @@ def torch_tensor_diff(call: Call) -> None:
     rtol, atol = call.number(_RTOL, 0.0 if is_exact else 1e-5), call.number(_ATOL, 1e-8)
     if min(rtol, atol) < 0:
         raise Error("a tolerance cannot be negative")
-    found = worker.analyse("diff", operands=given, rtol=rtol, atol=atol)
+    found = worker.analyse(CompareTensors(given, rtol, atol))
     call.answer(found, _text(found))
 
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from ...errors import Error, Unavailable
+from ...ipc.protocol import Highlight
 from ...system import log
 from ...tensors.summary import describe
 from ...tensors.tensor import DENSE, Tensor, UnusableTensor
@@ -29,7 +30,7 @@ def torch_tensor_repr(call: Call) -> None:
     else:
         if output.wants_colour(call.from_tty) and JSON.flag not in call.options:
             with log.expected(Error):  # With no worker, the text stays plain.
-                text = worker.call("highlight", text=text)
+                text = worker.ask(Highlight(text))
     call.answer({"repr": text}, f"Python-level repr of {call.operand}:\n{text}")
 
 

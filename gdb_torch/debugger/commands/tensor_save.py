@@ -3,6 +3,7 @@ from __future__ import annotations
 import os
 
 from ...errors import Error
+from ...ipc.protocol import SaveTensor
 from ...system import paths
 from ...tensors.summary import describe, in_units
 from ..data import operands
@@ -28,9 +29,7 @@ def torch_tensor_save(call: Call) -> None:
     array = tensor.elements()
     exports.check(array, name)
     with paths.saving(name, FORCE.flag in call.options) as draft:
-        worker.analyse(
-            "save", array=array.to_json(), draft=str(draft), suffix=os.path.splitext(name)[1]
-        )
+        worker.analyse(SaveTensor(array.to_json(), str(draft), os.path.splitext(name)[1]))
         size = draft.stat().st_size
     file = os.path.abspath(os.path.expanduser(name))
     record = {"file": file, "shape": array.shape, "dtype": array.dtype.name, "bytes": size}

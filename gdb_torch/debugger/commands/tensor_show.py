@@ -1,9 +1,9 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 from ...errors import Error
+from ...ipc.protocol import DrawTensor, Json
 from ..data import operands
 from ..gdbapi import filenames
 from ..gdbapi.command import FORCE, JSON, Call, Option, command
@@ -29,10 +29,12 @@ def torch_tensor_show(call: Call) -> None:
     """
     expression, file = filenames.split_last(call.text, (".png", ".jpg", ".jpeg", ".bmp", ".tif"))
     array = operands.from_call(call, expression if file else call.operand).elements()
-    options = {"layout": call.options.get(_LAYOUT.flag, ""), "extent": _extent(call)}
-    pictures.show(
-        call, partial(worker.analyse, "show", array=array.to_json(), **options), file, "tensor.png"
-    )
+    layout, extent = call.options.get(_LAYOUT.flag, ""), _extent(call)
+
+    def draw(**destination: object) -> Json:
+        return worker.analyse(DrawTensor(array.to_json(), layout, extent, destination))
+
+    pictures.show(call, draw, file, "tensor.png")
 
 
 def _extent(call: Call) -> list[float] | None:

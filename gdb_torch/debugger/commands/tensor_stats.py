@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ...ipc.protocol import TensorStatistics
 from ...tensors.summary import describe, table
 from ..data import operands
 from ..gdbapi.command import JSON, Call, Option, command
@@ -22,7 +23,7 @@ def torch_tensor_stats(call: Call) -> None:
     """
     tensor = operands.from_call(call)
     dim = int(call.number(_DIM, 0)) if _DIM.flag in call.options else None
-    found = worker.analyse("stats", array=tensor.elements().to_json(), dim=dim)
+    found = worker.analyse(TensorStatistics(tensor.elements().to_json(), dim))
     heading = describe(tensor)
     if tensor.dtype.kind == "complex":
         heading += ", by magnitude"

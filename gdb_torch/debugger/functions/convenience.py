@@ -8,6 +8,7 @@ from typing import Any, Callable
 import gdb
 
 from ...errors import Error
+from ...ipc.protocol import TensorStatistics
 from ...tensors import dtypes, slicing
 from ...tensors.array import Array
 from ..data import operands
@@ -145,7 +146,11 @@ def _define(
 
 
 def _statistic(pick: Callable[[dict[str, Any]], float]) -> Callable[..., float]:
-    return lambda *given: pick(worker.analyse("stats", array=_array(*given).to_json(), bins=False))
+    def compute(*given: gdb.Value) -> float:
+        request = TensorStatistics(_array(*given).to_json(), with_histogram=False)
+        return pick(worker.analyse(request))
+
+    return compute
 
 
 def register() -> None:

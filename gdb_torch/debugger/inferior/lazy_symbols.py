@@ -59,6 +59,7 @@ def _is_wanted() -> bool:
 def on_new_objfile(event: gdb.NewObjFileEvent) -> None:
     path, program = event.new_objfile.filename or "", gdb.selected_inferior().progspace.filename
     name = os.path.basename(path)
+    is_libc = name.startswith(("libc.so", "libpthread"))
     if path == program and _linker.is_deferring and _has_just_executed(path):
         gdb.execute("set auto-solib-add on")  # Our breakpoints need the linker's symbols.
         _linker.is_between_images = True
@@ -68,7 +69,7 @@ def on_new_objfile(event: gdb.NewObjFileEvent) -> None:
             _linker.is_between_images = False
         if not _linker.is_watched and _is_wanted():
             _watch()
-    elif name.startswith(("libc.so", "libpthread")) and _linker.is_deferring and not symbols.is_reading:
+    elif is_libc and _linker.is_deferring and not symbols.is_reading:
         _libraries_changed()  # After a fork or an attach the debugger reads this one by itself.
 
 

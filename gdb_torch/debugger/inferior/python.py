@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gdb
 
-from ...errors import Error, Unavailable
+from ...errors import PtraceDenied, Unavailable
 from ...failures import stacks
-from ...ipc.protocol import DENIED
+from ...ipc.protocol import PythonStacks
 from ...tensors.pyframes import PyFrames
 from ...tensors.pyobjects import PyObjects
 from ...tensors.tensor import UnusableTensor
@@ -63,19 +63,23 @@ def _threads(variables: bool) -> dict[int, Thread]:
     if not is_present():
         return {}
     inferior = gdb.selected_inferior()
-    target: dict[str, Any] = {"pid": inferior.pid, "variables": variables}
+    request = PythonStacks(inferior.pid, with_variables=variables)
     if process.is_core():
-        target.update(core=process.core_file(), program=inferior.progspace.filename)
+        request.core, request.program = process.core_file() or "", inferior.progspace.filename or ""
     elif not process.is_local():
         raise Unavailable("the Python stacks of a remote process cannot be read")
     try:
-        found = worker.call("python-stacks", **target)
-    except Error as error:
-        if str(error) != DENIED:
-            raise
-        let_helpers_read()
-        found = worker.call("python-stacks", **target)
-    return {t["tid"]: Thread([Frame(**f) for f in t["frames"]], t["gil"]) for t in found}
+        found = worker.ask(request)
+    except PtraceDenied as refusal:
+        try:
+            let_helpers_read()
+        except Unavailable as error:
+            raise Unavailable(f"{refusal}. It can be allowed to, but {error}") from None
+        found = worker.ask(request)
+    return {
+        thread["tid"]: Thread([Frame(**frame) for frame in thread["frames"]], thread["holds_gil"])
+        for thread in found
+    }
 
 
 def let_helpers_read() -> None:
@@ -83,14 +87,11 @@ def let_helpers_read() -> None:
 
     Under Yama, only a process's ancestors may read it, unless it names another with prctl.
     """
-    try:
-        with frames.selection_kept():
-            frames.leave_kernel()
-            with calls.calling():
-                output.note("called prctl in the process, so that Yama lets pystack read it")
-                calls.call("prctl", _SET_PTRACER, os.getpid(), 0, 0, 0)
-    except Unavailable as error:
-        raise Unavailable(f"{DENIED}. It can be allowed to, but {error}") from None
+    with frames.selection_kept():
+        frames.leave_kernel()
+        with calls.calling():
+            output.note("called prctl in the process, so that Yama lets pystack read it")
+            calls.call("prctl", _SET_PTRACER, os.getpid(), 0, 0, 0)
 
 
 def stack(variables: bool = False) -> list[Frame]:

@@ -9,8 +9,6 @@ import subprocess
 import tempfile
 from typing import Iterator, TypeVar, cast
 
-import gdb
-
 from ...errors import Error, Unavailable
 from ...ipc import protocol
 from ...ipc.channel import Channel, Message

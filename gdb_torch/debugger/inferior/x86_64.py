@@ -17,7 +17,7 @@ from ..gdbapi import values
 
 _X86_64 = "i386:x86-64"
 # The registers that hold a function's integer and pointer arguments, by architecture.
-INTEGER = {
+_INTEGER_REGISTERS = {
     _X86_64: ("rdi", "rsi", "rdx", "rcx", "r8", "r9"),
     "aarch64": ("x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7"),
 }
@@ -58,7 +58,7 @@ def _register(frame: gdb.Frame, name: str) -> int:
 
 def argument_registers(frame: gdb.Frame) -> tuple[str, ...]:
     """The names of the registers that hold integer and pointer arguments, in order."""
-    registers = INTEGER.get(frame.architecture().name())
+    registers = _INTEGER_REGISTERS.get(frame.architecture().name())
     if registers is None:
         raise Unavailable("this processor's argument registers are not known")
     return registers
@@ -140,7 +140,8 @@ def arguments(frame: gdb.Frame) -> list[tuple[str, float]]:
         return []
     if not _is_x86_64(frame) or not at_entry(frame):
         return []
-    integer_registers = list(INTEGER[_X86_64][1:])  # The first holds the result's address.
+    integer_registers = list(_INTEGER_REGISTERS[_X86_64])
+    del integer_registers[0]  # It holds the result's address.
     float_registers = list(_FLOAT_REGISTERS)
     stack = _register(caller, "rsp")
     found: list[tuple[str, float]] = []

@@ -68,7 +68,9 @@ class Family:
         if not self.plan.is_child:  # This is a new run.
             for topic in Topic:
                 self._mailbox.clear(topic)
-        self.own = Member(pid, os.getpid(), bool(self.plan.attach), self.plan.is_worker, time.time())
+        self.own = Member(
+            pid, os.getpid(), bool(self.plan.attach), self.plan.is_worker, time.time()
+        )
         self.post(Topic.PROCESS, asdict(self.own))
 
     def leave(self) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
 from ...errors import Error
+from ...failures import splat_reports
+from ...ipc.watch_hits import WatchHit
 from ...system import log, paths, ranks
 from .notices import BadCall, Notices, first_line, log_failure, say
 from .patching import Patcher
@@ -177,20 +179,17 @@ class _UnderDebugger(watch):
 
         if not debugging.is_debugged():
             raise error
-        hit = {
-            "message": message,
-            "notes": notes,
-            "snapshot": error.snapshot,
-            "report": error.report,
-        }
-        file = Path(self._session_folder, f"hit-{os.getpid()}.json")
+        explanations = {}
+        if error.report:
+            explanations[splat_reports.KEY] = splat_reports.to_explanation(error.report).to_json()
+        hit = WatchHit(message, notes, error.snapshot, explanations)
         try:
-            file.write_text(json.dumps(hit))
+            hit.write(self._session_folder, os.getpid())
         except OSError:  # The debugger cannot be told, so the program reports it.
             raise error from None
         debugging.breakpoint()
         with log.expected(OSError):
-            file.unlink()
+            WatchHit.file(self._session_folder, os.getpid()).unlink()
 
     def finish(self) -> None:
         if self._guard:
