@@ -5,20 +5,32 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from .calls import Argument, Call
+
 
 @dataclass
 class Evidence:
     """It is plain data, and is the same for a live stop, a late attach and a core file."""
 
-    kind: str  # As in `Failure`.
+    kind: str  # These three are as in `Failure`.
     type: str
     message: str
-    # What only one field of work can use, such as a rasterizer's variables, by its gatherer's name.
+    # The calls that were running, each inside the one before. Their tensors hold what they held
+    # when the failure happened.
+    calls: list[Call] = field(default_factory=list)
+    variables: list[Argument] = field(default_factory=list)  # The tensors of the Python line.
+    # What only some explainers use, such as a rasterizer's variables, by its gatherer's name.
     extras: dict[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {
+            **vars(self),
+            "calls": [call.to_json() for call in self.calls],
+            "variables": [variable.to_json() for variable in self.variables],
+        }
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Evidence:
-        return cls(**record)
+        calls = [Call.from_json(call) for call in record["calls"]]
+        variables = [Argument.from_json(variable) for variable in record["variables"]]
+        return cls(**{**record, "calls": calls, "variables": variables})

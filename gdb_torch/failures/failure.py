@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from . import hints, splat_reports, stacks
-from .findings import Explanation
+from .calls import Operator, Shown
+from .findings import Explanation, Finding
 from .stacks import Frame
+
+_SEVERITIES = ("error", "warning", "note")
 
 
 @dataclass
 class Failure:
-    # "exception", "python", "abort", "signal", "cuda", "launch", "watch", "exit" or "stop".
+    # "exception", "python", "abort", "signal", "cuda", "launch", "watch", "hang", "exit" or "stop".
     kind: str
     type: str  # An exception's class, or a signal's name.
     message: str = ""
@@ -28,6 +31,8 @@ class Failure:
     python_source: list[str] = field(default_factory=list)  # The line of each of those frames.
     python_is_main_threads: bool = False  # That is so if the failing thread runs no Python.
     cuda: dict[str, str] = field(default_factory=dict)  # The kernel, the block and the thread.
+    operator: Operator | None = None
+    variables: list[Shown] = field(default_factory=list)  # The tensors of the Python line.
     explanations: dict[str, Explanation] = field(default_factory=dict)  # By the explainer's name.
     notes: list[str] = field(default_factory=list)
     rerun: str = ""  # The command that would stop where it happened.
@@ -42,6 +47,12 @@ class Failure:
         return ": ".join(part for part in (self.type, self.message) if part)
 
     @property
+    def findings(self) -> list[Finding]:
+        """Those of all the explainers, with checked causes first, then guesses, then notes."""
+        found = [finding for each in self.explanations.values() for finding in each.findings]
+        return sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))
+
+    @property
     def hints(self) -> list[str]:
         return hints.for_message(self.headline, self.kind)
 
@@ -52,6 +63,9 @@ class Failure:
             **vars(self),
             "stack": [each.to_json() for each in self.stack],
             "python": [each.to_json() for each in self.python],
+            "operator": self.operator.to_json() if self.operator else None,
+            "variables": [dict(vars(variable)) for variable in self.variables],
+            "findings": [finding.to_json() for finding in self.findings],
             "explanations": {name: each.to_json() for name, each in self.explanations.items()},
             splat_reports.KEY: splat_reports.from_explanation(splats),
             "frame": frame.to_json() if frame else None,
@@ -63,6 +77,9 @@ class Failure:
         known = {each.name: record[each.name] for each in fields(cls) if each.name in record}
         for key in ("stack", "python"):
             known[key] = [Frame(**frame) for frame in record[key]]
+        if record.get("operator"):
+            known["operator"] = Operator.from_json(record["operator"])
+        known["variables"] = [Shown(**variable) for variable in record.get("variables", [])]
         explanations = {
             name: Explanation.from_json(explanation)
             for name, explanation in record.get("explanations", {}).items()

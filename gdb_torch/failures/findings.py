@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
 
+def strict_json(value: Any) -> Any:
+    """The value with None in place of NaN and the infinities, which JSON does not have."""
+    if isinstance(value, list):
+        return [strict_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 @dataclass
 class Finding:
-    rule: str
+    """An explainer gives "error" only to a cause that it has checked. A guess is a "warning"."""
+
+    rule: str  # With spaces for its dashes, it is the title of a failure that it explains.
     severity: str  # An "error" will crash or corrupt, a "warning" is suspicious, or it is a "note".
     field: str  # What it is about, such as an argument or one of the Gaussians' fields.
     message: str
@@ -18,9 +28,17 @@ class Finding:
     first: list[int] = dataclasses.field(default_factory=list)  # The first few of them.
     cause: str = ""
     effect: str = ""
+    # A finding about a call's argument has these too.
+    operator: str = ""  # The name of that call.
+    index: list[int] | None = None  # The index of the first element that offends.
+    value: float | None = None  # Its value.
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        record = asdict(self)
+        if not self.operator and self.index is None:
+            del record["operator"], record["index"], record["value"]
+            return record
+        return {**record, "value": strict_json(self.value)}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Finding:
@@ -51,7 +69,8 @@ class Explanation:
             self.findings.append(found)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        findings = [finding.to_json() for finding in self.findings]
+        return {"findings": findings, "summary": asdict(self.summary) if self.summary else None}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Explanation:

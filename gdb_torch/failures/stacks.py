@@ -87,9 +87,14 @@ class Frame:
     def is_torchs(self) -> bool:
         return libraries.comes_with_torch(self.library)
 
+    @property
+    def place(self) -> str:
+        """Its file and line, with no more of the path than a reader needs."""
+        return f"{_short_path(self.file)}:{self.line}"
+
     def __str__(self) -> str:
         if self.file and not (self.plumbing and self.file.startswith(".")):
-            return f"{self.function} at {_short_path(self.file)}:{self.line}"
+            return f"{self.function} at {self.place}"
         if self.library:
             return f"{self.function} in {os.path.basename(self.library)}"
         return self.function

@@ -8,7 +8,9 @@ from typing import Callable
 
 from ..errors import escape_controls
 from ..system import terminal
-from . import stacks
+from ..tensors import summary
+from . import calls, stacks
+from .calls import Operator, Shown
 from .failure import Failure
 from .findings import Explanation, Finding
 from .stacks import Frame
@@ -18,19 +20,26 @@ Painter = Callable[[str, str], str]  # From code and its file's name to coloured
 _MOST_MESSAGE_LINES = 6
 _MOST_TENSORS = 12
 _MOST_FINDINGS = 4
+_MOST_CAUSES = 6
+_MOST_ARGUMENTS = 24
 _WIDEST_LINE = 160
+_WIDEST_VALUE = 60
+_WRAPPED_WIDTH = 96
+_CAUSE_LABELS = {"error": "cause", "warning": "guess", "note": "note"}
+_CALL_KINDS = {calls.TRITON: "the Triton kernel ", calls.AUTOGRAD: "the autograd node "}
 _UNINFORMATIVE_FUNCTION = re.compile(r"c10::detail::|\?\?$")
 
 
 def render(failure: Failure, paint: Painter | None = None) -> str:
     """With `paint` the text is coloured. Either way, nothing in it can act on a terminal."""
-    sections = [_opening(failure, paint)]
+    sections = _opening(failure, paint)
     for explanation in failure.explanations.values():
-        sections.append(_escaped(_explanation(explanation)))
+        if explanation.summary:
+            sections.append(_escaped(_explanation(explanation)))
     sections.append(_own_frame(failure, paint))
-    if not any(explanation.findings for explanation in failure.explanations.values()):
+    if not any(each.summary and each.findings for each in failure.explanations.values()):
         sections.append(_escaped(_tensors(failure)))
-    sections.append(_python(failure, paint))
+    sections.append(_python(failure, paint) + _escaped(_table(failure.variables, indent=4)))
     sections.append(_escaped(_closing(failure)))
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -39,10 +48,26 @@ def _escaped(lines: list[str]) -> list[str]:
     return [escape_controls(line) for line in lines]
 
 
-def _opening(failure: Failure, paint: Painter | None) -> list[str]:
+def _opening(failure: Failure, paint: Painter | None) -> list[list[str]]:
+    """The first paragraphs. A cause that has been checked comes before the program's own error."""
     label = "stopped:" if failure.kind == "stop" else "error:"
     if paint:
         label = terminal.painted(label, "error")
+    causes = _causes(failure)
+    operator = failure.operator
+    about_call = _escaped(_cause_lines(causes, operator) + _operator_lines(operator))
+    headline, *details = _own_error(failure)
+    if causes and causes[0].severity == "error":
+        title = f"{causes[0].rule.replace('-', ' ')} {_place(operator)}".rstrip()
+        verdict = [f"{label} {escape_controls(title)}", *about_call]
+        return [verdict, [f"original error: {headline}", *details]]
+    details += [f"  hint: {hint}" for hint in failure.hints]
+    if operator is None:
+        return [[f"{label} {headline}", *details, *about_call]]
+    return [[f"{label} {headline}", *details], [escape_controls(_place(operator)), *about_call]]
+
+
+def _own_error(failure: Failure) -> list[str]:
     message = escape_controls(failure.headline).strip().splitlines() or [""]
     if len(message) > _MOST_MESSAGE_LINES:
         message[2:-3] = ["..."]
@@ -51,8 +76,66 @@ def _opening(failure: Failure, paint: Painter | None) -> list[str]:
         details.append("in kernel {kernel}, block {block}, thread {thread}".format(**failure.cuda))
     if failure.how:
         details.append(failure.how)
-    details += [f"hint: {hint}" for hint in failure.hints]
-    return [f"{label} {message[0]}", *(f"  {line}" for line in _escaped(details))]
+    return [message[0], *(f"  {line}" for line in _escaped(details))]
+
+
+def _causes(failure: Failure) -> list[Finding]:
+    """The findings that are not shown under a heading of their own."""
+    headed = [each.findings for each in failure.explanations.values() if each.summary]
+    return [finding for finding in failure.findings if not any(finding in each for each in headed)]
+
+
+def _place(operator: Operator | None) -> str:
+    if operator is None:
+        return ""
+    place = f"in {_CALL_KINDS.get(operator.kind, '')}{operator.name}"
+    if operator.called_at:
+        place += f", called at {operator.called_at.place}"
+    return place
+
+
+def _cause_lines(causes: list[Finding], operator: Operator | None) -> list[str]:
+    lines = []
+    for finding in causes[:_MOST_CAUSES]:
+        first, *more = finding.message.splitlines()
+        lines.append(f"  {_CAUSE_LABELS[finding.severity]}: {first}")
+        lines += [f"    {line}" for line in more]
+        for argument in operator.arguments if operator else []:
+            is_unsaid = argument.variable and argument.variable not in finding.message
+            if argument.name == finding.field and is_unsaid:
+                lines.append(f"  in Python, that is {argument.variable}{finding.index or ''}")
+        if finding.fix:
+            lines.append(f"  fix: {finding.fix}")
+    return lines
+
+
+def _operator_lines(operator: Operator | None) -> list[str]:
+    if operator is None:
+        return []
+    lines = _table(operator.arguments, indent=2)
+    if operator.callers:
+        lines.append(f"  it was called by {' -> '.join(operator.callers)}")
+    if operator.callees:
+        lines.append(f"  it was running {' -> '.join(operator.callees)}")
+    if operator.note:
+        lines.append(f"  {operator.note}")
+    return lines
+
+
+def _table(arguments: list[Shown], indent: int) -> list[str]:
+    """A line for each tensor, and then the other values together."""
+    tensors = [each for each in arguments if each.dtype]
+    rows = []
+    for each in tensors[:_MOST_ARGUMENTS]:
+        is_renamed = each.variable and each.variable != each.name
+        name = f"{each.name} ({each.variable})" if is_renamed else each.name
+        rows.append([name, each.summary, each.statistics])
+    lines = [line[2:] for line in summary.table(rows).splitlines()]
+    if len(tensors) > _MOST_ARGUMENTS:
+        lines.append(f"... and {len(tensors) - _MOST_ARGUMENTS} more tensors")
+    others = [f"{each.name}={each.summary[:_WIDEST_VALUE]}" for each in arguments if not each.dtype]
+    lines += textwrap.wrap(", ".join(others), _WRAPPED_WIDTH)
+    return [" " * indent + line for line in lines]
 
 
 def _explanation(explanation: Explanation) -> list[str]:

@@ -208,6 +208,9 @@ def _locate(
     objects.type_info(storage)  # This raises Unavailable unless there is an object there.
     data, nbytes = objects.pointer(storage + at.data), objects.number("q", storage + at.nbytes)
     start = offset * tensor.dtype.size
+    tensor = replace(
+        tensor, storage_address=data, storage_bytes=nbytes, needed_bytes=start + array.span
+    )
     if not data:
         return replace(tensor, problem="its storage was freed, or never allocated")
     if start + array.span > nbytes:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from ..errors import Unavailable
+from . import dtypes
 from .array import Array
 from .dtypes import DType
 
@@ -41,6 +43,9 @@ class Tensor:
     named: bool = False  # Whether its dimensions have names.
     storage: int = 0  # The StorageImpl of a dense tensor that has one.
     node: int = 0  # The address of its grad_fn.
+    storage_address: int = 0  # Where that storage's bytes are, or 0 if it has none.
+    storage_bytes: int = 0  # How many it has.
+    needed_bytes: int = 0  # How many it must have, to reach this tensor's last element.
 
     def sizes(self) -> tuple[int, ...]:
         """The shape. Raises Unavailable, with the reason, if it is not known."""
@@ -51,6 +56,19 @@ class Tensor:
         if self.array is None:
             raise Unavailable(self.problem)
         return self.array
+
+    def to_json(self) -> dict[str, Any]:
+        array = self.array.to_json() if self.array else None
+        return {**vars(self), "dtype": self.dtype.name, "array": array}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Tensor:
+        rebuilt = {
+            "dtype": dtypes.named(record["dtype"]),
+            "shape": None if record["shape"] is None else tuple(record["shape"]),
+            "array": Array.from_json(record["array"]) if record["array"] else None,
+        }
+        return cls(**{**record, **rebuilt})
 
 
 def from_array(array: Array) -> Tensor:

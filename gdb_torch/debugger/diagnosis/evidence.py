@@ -22,8 +22,9 @@ from ..data import tensors
 from ..inferior import calls, cuda, frames, memory, worker
 from . import stacks
 
-# It looks at the newest frame, and returns JSON for an explainer, or None if there is none.
-Gatherer = Callable[[], object]
+# It gets the evidence so far, with the newest frame selected. It returns JSON for an explainer, or
+# None if this is not its kind of failure.
+Gatherer = Callable[[Evidence], object]
 
 _CONTEXT_LINES = 2
 _BRIEF_FRAMES = 40
@@ -41,7 +42,7 @@ def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
     for name, gatherer in gatherers.items():
         with log.expected(Error, gdb.error), frames.selection_kept():
             gdb.newest_frame().select()
-            extra = gatherer()
+            extra = gatherer(evidence)
             if extra is not None:
                 evidence.extras[name] = extra
     return evidence

@@ -8,6 +8,7 @@ from dataclasses import replace
 import gdb
 
 from ...errors import Error
+from ...failures.evidence import Evidence
 from ...splats import profiles, releases
 from ...splats.profiles import Profile
 from ...splats.scope import ABSENT, GRADIENT, Pointer, Problem, Scope, Stack, Variable
@@ -40,7 +41,7 @@ def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
     return Stack(found, given, thread, in_kernel or is_blocking or not cuda.can_read())
 
 
-def as_evidence() -> dict[str, object] | None:
+def as_evidence(_evidence: Evidence) -> dict[str, object] | None:
     """The scopes of the stop, for the splat explainer, if it is inside a known rasterizer."""
     known = profiles.load()
     stack = collect(known, {})
