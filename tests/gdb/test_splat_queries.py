@@ -12,7 +12,7 @@ SCENE = "args = scenes.healthy(count=400, width=70, height=45, degree={degree})"
 @pytest.mark.parametrize("degree", [None, 3])
 def test_a_pixels_contributors_reproduce_it(gdb, degree):
     scene = (
-        f"{SCENE.format(degree=degree)}\ntell(rasterize(args).color.tolist()); probe.stop_here()"
+        f"{SCENE.format(degree=degree)}\nrecord(rasterize(args).color.tolist()); probe.stop_here()"
     )
     gdb.start(f"{SET_UP}{scene}\nrasterize(args)")
     image = np.array(gdb.recorded())
