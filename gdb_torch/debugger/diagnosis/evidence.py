@@ -20,7 +20,7 @@ from ...tensors.summary import describe, summary
 from ...tensors.tensor import UnusableTensor
 from ..data import tensors
 from ..inferior import calls, cuda, frames, memory, worker
-from . import stacks
+from . import mentions, stacks
 
 # It gets the evidence so far, with the newest frame selected. It returns JSON for an explainer, or
 # None if this is not its kind of failure.
@@ -39,6 +39,7 @@ def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
     _add_python(failure)
     _add_tensors(failure, with_values=True)
     evidence = Evidence(failure.kind, failure.type, failure.message)
+    evidence.variables = mentions.of_failure(failure)
     for name, gatherer in gatherers.items():
         with log.expected(Error, gdb.error), frames.selection_kept():
             gdb.newest_frame().select()
