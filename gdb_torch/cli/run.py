@@ -54,6 +54,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="check each call of a known rasterizer; stop at the first bad one, and save it",
     )
     parser.add_argument(
+        "--no-log",
+        dest="keeps_log",
+        action="store_false",
+        help="load no agent into the program; a failure's arguments are then unavailable",
+    )
+    parser.add_argument(
         "--children",
         choices=["auto", "all", "none"],
         default="auto",
@@ -119,4 +125,6 @@ def execute(options: argparse.Namespace) -> int:
         plan = replace(plan, batch=True, breakpoints=[], catches=[], commands=[])
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     synchronous = options.synchronous and not options.watch  # A watch stops before the fault.
-    launch.launch(debugger, command, plan, synchronous, options.children, options.watch)
+    launch.launch(
+        debugger, command, plan, synchronous, options.children, options.watch, options.keeps_log
+    )

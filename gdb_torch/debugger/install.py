@@ -6,10 +6,20 @@ import gdb
 
 from ..system import log
 from . import commands, printers
+from .diagnosis import evidence, faults, running_kernels
+from .diagnosis.out_of_memory import MemoryGatherer
 from .functions import convenience, xmethods
 from .gdbapi import caches, settings
 from .session.state import Session
 from .splats import scopes
+
+# Each adds to the evidence of a failure, under this name.
+_GATHERERS: dict[str, evidence.Gatherer] = {
+    "fault": faults.as_evidence,
+    "running_kernel": running_kernels.as_evidence,
+    "memory": MemoryGatherer(),
+    "rasterizer": scopes.as_evidence,
+}
 
 _installed = False
 
@@ -29,7 +39,7 @@ def install() -> None:
         caches.register()
         printers.register()
         xmethods.register()
-        Session(gatherers={"rasterizer": scopes.as_evidence}).install()
+        Session(_GATHERERS).install()
 
 
 def _allow_any_path() -> None:

@@ -18,7 +18,8 @@ from .stacks import Frame
 OPERATOR = "operator"  # One of torch's own or of `torch.ops`, which the dispatcher runs.
 FUNCTION = "function"  # A function of an extension module, as from pybind11.
 TRITON = "triton"
-AUTOGRAD = "autograd"  # A node of the backward pass, or the forward of an autograd.Function.
+AUTOGRAD = "autograd"  # A node of the backward pass.
+SCOPE = "scope"  # Anything else that torch names, such as the forward of an autograd.Function.
 GRAPH = "graph"  # The replay of a CUDA graph.
 
 _UNINFORMATIVE_NAME = re.compile(r"(self|other|input|arg\d+)(\[\d+\])?(\.\w+)?")
@@ -68,6 +69,11 @@ class Call:
     overload: str = ""
     python: list[Frame] = field(default_factory=list)  # Its innermost Python frames.
     is_captured: bool = False  # Whether it was made while a CUDA graph was being captured.
+
+    @property
+    def called_at(self) -> Frame | None:
+        """The innermost of its Python frames that is the user's own."""
+        return next((frame for frame in self.python if frame.is_users), None)
 
     def argument(self, *names: str) -> Argument | None:
         """The first argument that has one of these names."""

@@ -18,6 +18,7 @@ class Evidence:
     # The calls that were running, each inside the one before. Their tensors hold what they held
     # when the failure happened.
     calls: list[Call] = field(default_factory=list)
+    calls_note: str = ""  # How they were found if they were not running, or why there are none.
     variables: list[Argument] = field(default_factory=list)  # The tensors of the Python line.
     # What only some explainers use, such as a rasterizer's variables, by its gatherer's name.
     extras: dict[str, Any] = field(default_factory=dict)

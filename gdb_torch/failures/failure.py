@@ -15,7 +15,8 @@ _SEVERITIES = ("error", "warning", "note")
 
 @dataclass
 class Failure:
-    # "exception", "python", "abort", "signal", "cuda", "launch", "watch", "hang", "exit" or "stop".
+    # "exception", "python", "abort", "signal", "cuda", "launch", "watch", "hang" or "exit". What is
+    # no failure is a "stop" or, if Ctrl-C has found a kernel running, an "interrupt".
     kind: str
     type: str  # An exception's class, or a signal's name.
     message: str = ""

@@ -178,6 +178,8 @@ class Job:
                 )
                 title = f"{_ranks([report.rank for report in group])}:"
                 parts.append("\n".join([title, *listing, *threads.gil_lines(group[0].threads)]))
+                if group[0].failure and group[0].failure.findings:
+                    parts.append(text.render(group[0].failure))
         states: dict[str, list[int]] = {}
         for report in self.reports:
             states.setdefault(_state(report), []).append(report.rank)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import asdict, dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, Callable, Iterable, Sequence
 
 from ..system import libraries
 from ..system.wording import plural
+from ..tensors.objects import name_parts
 
 CUDA, NATIVE, PYTHON = "cuda", "c++", "python"
 INTERPRETER = "interpreter"
@@ -111,14 +112,40 @@ def _short_path(path: str) -> str:
 
 
 def short_name(function: str) -> str:
-    """The function's name without its return type, parameters and template arguments."""
+    """The function's name without its return type, parameters and template arguments.
+
+    torch runs a CPU kernel's loop through generic templates, and the kernel's own name survives
+    only in their arguments. Such a frame gets that name.
+    """
+    if function.startswith("_Z"):  # It was too long for the debugger to demangle.
+        identifiers = name_parts(function)
+        name = "::".join(takewhile(lambda part: part != "<", identifiers))
+    else:
+        identifiers = re.findall(r"\w+", function)
+        name = _without_brackets(function)
+    if _GENERIC_LOOP.match(name):
+        kernels = [each for each in identifiers if _TORCHS_KERNEL.fullmatch(each)]
+        if kernels:
+            return f"at::native::{kernels[0]}"
+    name = _NESTED_LAMBDAS.sub("::{lambda}", name) or function
+    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."
+
+
+def _without_brackets(function: str) -> str:
     name = function.replace("(anonymous namespace)::", "")
     name = _OPERATOR_OR_TAG.sub(_hide_operator, name)
     while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)( const)?", "", name)) != name:
         name = shorter
-    return re.sub(r"^.*(?<!operator) ", "", name.rstrip(" &")).translate(_BACK) or function
+    return re.sub(r"^.*(?<!operator) ", "", name.rstrip(" &")).translate(_BACK)
 
 
+_LONGEST_NAME = 160
+_NESTED_LAMBDAS = re.compile(r"(::\{lambda#\d+\}::operator\(\)){2,}")
+_GENERIC_LOOP = re.compile(
+    r"c10::function_ref|at::internal::invoke_parallel|at::TensorIteratorBase::loop_2d_from_1d"
+    r"|at::native::(\w+::)?(VectorizedLoop2d|vectorized_loop|basic_loop|execute_op|cpu_kernel)"
+)
+_TORCHS_KERNEL = re.compile(r"(?!cpu_(serial_)?kernel|binary_kernel_red)\w+_kernel(_\w+)?")
 _OPERATOR_OR_TAG = re.compile(r"operator(\(\)|<<|>>|<=|>=|->|<|>)| \[clone[^]]*\]|\[abi:\w+\]")
 _HIDDEN = str.maketrans("<>()", "\1\2\3\4")
 _BACK = str.maketrans("\1\2\3\4", "<>()")

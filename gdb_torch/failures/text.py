@@ -27,7 +27,7 @@ _WIDEST_VALUE = 60
 _WRAPPED_WIDTH = 96
 _CAUSE_LABELS = {"error": "cause", "warning": "guess", "note": "note"}
 _CALL_KINDS = {calls.TRITON: "the Triton kernel ", calls.AUTOGRAD: "the autograd node "}
-_UNINFORMATIVE_FUNCTION = re.compile(r"c10::detail::|\?\?$")
+_UNINFORMATIVE_FUNCTION = re.compile(r"c10::(detail::|function_ref)|\?\?$")
 
 
 def render(failure: Failure, paint: Painter | None = None) -> str:
@@ -50,7 +50,7 @@ def _escaped(lines: list[str]) -> list[str]:
 
 def _opening(failure: Failure, paint: Painter | None) -> list[list[str]]:
     """The first paragraphs. A cause that has been checked comes before the program's own error."""
-    label = "stopped:" if failure.kind == "stop" else "error:"
+    label = "stopped:" if failure.kind in ("stop", "interrupt") else "error:"
     if paint:
         label = terminal.painted(label, "error")
     causes = _causes(failure)
@@ -58,13 +58,18 @@ def _opening(failure: Failure, paint: Painter | None) -> list[list[str]]:
     about_call = _escaped(_cause_lines(causes, operator) + _operator_lines(operator))
     headline, *details = _own_error(failure)
     if causes and causes[0].severity == "error":
-        title = f"{causes[0].rule.replace('-', ' ')} {_place(operator)}".rstrip()
+        title = f"{_title(causes[0].rule)} {_place(operator)}".rstrip()
         verdict = [f"{label} {escape_controls(title)}", *about_call]
         return [verdict, [f"original error: {headline}", *details]]
     details += [f"  hint: {hint}" for hint in failure.hints]
     if operator is None:
         return [[f"{label} {headline}", *details, *about_call]]
     return [[f"{label} {headline}", *details], [escape_controls(_place(operator)), *about_call]]
+
+
+def _title(rule: str) -> str:
+    """The rule's name in words. A few pairs of words keep their hyphen."""
+    return re.sub(r"(?<!\d)-(?!only)", " ", rule)
 
 
 def _own_error(failure: Failure) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 # The variables that the launcher sets in the program's environment.
 SHARED_FOLDER = "GDB_TORCH_SESSION"  # It tells children where their debuggers meet.
 STARTUP = "GDB_TORCH_STARTUP"  # gdb_torch.pth adds this folder to Python's path.
+AGENT = "GDB_TORCH_AGENT"  # It tells the program to load the agent when it imports torch.
 WATCH = "GDB_TORCH_WATCH"  # It tells the program to watch its rasterizer, as JSON.
 
 

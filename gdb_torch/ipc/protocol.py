@@ -66,6 +66,13 @@ class TensorStatistics(Request[Json]):
 
 
 @dataclass
+class SummariseArrays(Request[List[str]]):
+    """Gives a few words on the values of each array, such as its range."""
+
+    arrays: list[Json | None]
+
+
+@dataclass
 class CompareTensors(Request[Json]):
     """Each operand is a descriptor, or else a file's path and the name of a tensor in it."""
 

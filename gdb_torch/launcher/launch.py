@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import replace
 from typing import NoReturn
 
-from ..ipc.plan import SHARED_FOLDER, STARTUP, WATCH, Plan
+from ..ipc.plan import AGENT, SHARED_FOLDER, STARTUP, WATCH, Plan
 from ..system import debuggers, paths
 from . import children, program
 from .debugger import exec_debugger
@@ -23,6 +23,7 @@ def launch(
     synchronous: bool = True,
     follow: str = "auto",
     watch: bool = False,
+    keeps_log: bool = True,
 ) -> NoReturn:
     """Replace this process with the debugger, which starts the program.
 
@@ -47,6 +48,8 @@ def launch(
     if follow != "none":
         plan = children.prepare(debugger, plan, environment, follows_forks=follow == "all")
         for_program[SHARED_FOLDER] = plan.shared
+    if keeps_log and (for_program or started.is_python):
+        for_program[AGENT] = "1"
     if for_program:
         for_program[STARTUP] = startup = str(paths.PACKAGE / "target/startup")
         search = environment.get("PYTHONPATH")  # As in sitecustomize.py, which undoes this.

@@ -23,6 +23,10 @@ class Program:
     argv: list[str]  # Begins with the path of a binary.
     is_wrapper: bool = False  # Not Python or a binary of the user's: it starts the real program.
 
+    @property
+    def is_python(self) -> bool:
+        return os.path.basename(self.argv[0]).startswith("python")
+
 
 def resolve(command: list[str], environment: dict[str, str]) -> Program:
     """A debugger refuses a script as its program, so name the script's interpreter instead."""

@@ -23,7 +23,9 @@ _TORCH = _library_pattern(f"{_TORCH_LARGE}|{_TORCH_SMALL}")
 _TORCH_MODULE = re.compile(r"/(func)?torch/_C[^/]*$")
 _DEPENDENCY = _library_pattern(f"{_MATHS}|uv")
 _LARGE = _library_pattern(rf"{_TORCH_LARGE}|{_MATHS}|triton|(scipy_)?openblas[^/]*")
-_RUNTIME = _library_pattern(r"c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger")
+_OPENMP = _library_pattern("gomp|iomp5|omp")
+_AGENT = _library_pattern("gdb_torch_agent")
+_RUNTIME = _library_pattern(r"gdb_torch_agent|c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger")
 _LINKER = re.compile(r"(^|/)ld-(linux[^/]*|[\d.]+\.so)$")
 _INTERPRETER = re.compile(r"(^|/)(python[\d.]*[dmt]*|_ctypes\.[^/]*)$")
 _INTERPRETER_LIBRARY = _library_pattern(r"python[\d.]+[dmt]*|ffi")
@@ -42,6 +44,15 @@ def comes_with_torch(path: str) -> bool:
 def is_large(path: str) -> bool:
     """Whether it is one of the libraries whose symbols take the debugger a long time to read."""
     return bool(_LARGE.search(path))
+
+
+def is_openmp(path: str) -> bool:
+    return bool(_OPENMP.search(path))
+
+
+def is_agent(path: str) -> bool:
+    """Whether it is gdb-torch's own agent, which also counts as a runtime."""
+    return bool(_AGENT.search(path))
 
 
 def is_runtime(path: str) -> bool:

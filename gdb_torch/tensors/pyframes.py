@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from dataclasses import dataclass
 from typing import Iterator, NamedTuple
 
@@ -34,8 +35,22 @@ _OFFSETS = {
 _NEXT_THREAD, _INTERPRETER, _THREAD_STATE_BYTES = 8, 16, 256
 _TYPE, _BASIC_SIZE, _CELL_CONTENT = 8, 32, 16
 _TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its references.
+_INNER_FRAME = 24  # From Python 3.11 a frame object points to the interpreter's own frame.
 _LOWEST_ADDRESS = 1 << 16  # Linux maps nothing below it.
 _MOST_THREADS, _MOST_FRAMES, _MOST_SLOTS = 4096, 2000, 1 << 14
+
+
+def running_offsets(minor_version: int) -> tuple[int, ...] | None:
+    """What the agent needs to walk its own thread's frames, or None for an unknown Python.
+
+    They are two pointers from a thread's state to its newest frame, of which the second may be -1,
+    and then the offsets of a frame's caller, its code and its position in that code.
+    """
+    at = _OFFSETS.get((3, max(10, minor_version)))
+    if at is None:
+        return None
+    position = {8: 104, 9: 104, 10: 96}.get(minor_version, 56)
+    return (*(*at.frame, -1)[:2], at.caller, at.code, position)
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,13 @@ class PyFrame:
     function: str
     file: str
     globals: int  # The address of the dict.
+
+
+class TracebackEntry(NamedTuple):
+    frame: PyFrame
+    code: int  # The address of the code object.
+    offset: int  # That of the instruction, in bytes.
+    line: int  # It is -1 if Python has not worked it out yet.
 
 
 class PyFrames:
@@ -63,6 +85,25 @@ class PyFrames:
             if pthread in self._objects.words(state, _THREAD_STATE_BYTES):
                 return list(self._frames(state))
         return []
+
+    def every_stack(self, runtime: int) -> list[list[PyFrame]]:
+        """The frames of each thread, innermost first."""
+        return [list(self._frames(state)) for state in self._thread_states(runtime)]
+
+    def traceback(self, address: int) -> list[TracebackEntry]:
+        """The entries of a traceback, innermost first. Their frames still have their variables."""
+        entries = []
+        for _ in range(_MOST_FRAMES):
+            if not address or self._objects.type_name(address) != "traceback":
+                break
+            address, frame, offset, line = struct.unpack("<16xQQii", self._memory.read(address, 40))
+            if self._objects.version >= (3, 11):
+                frame = self._memory.pointer(frame + _INNER_FRAME)
+            described = self._described(frame)
+            if described:
+                code = self._reference(frame + self._at.code)
+                entries.append(TracebackEntry(described, code, offset, line))
+        return entries[::-1]
 
     def _thread_states(self, runtime: int) -> Iterator[int]:
         """The address of each PyThreadState of the main interpreter.
@@ -91,13 +132,21 @@ class PyFrames:
         for _ in range(_MOST_FRAMES):
             if not frame:
                 return
-            code = self._reference(frame + self._at.code)
-            if self._objects.type_name(code) == "code":
-                file = self._objects.text(self._memory.pointer(code + self._at.file))
-                name = self._objects.text(self._memory.pointer(code + self._at.file + 8))
-                if file not in ("<shim>", "__init__"):  # The interpreter's own, with no variables.
-                    yield PyFrame(frame, name, file, self._memory.pointer(frame + self._at.globals))
+            described = self._described(frame)
+            if described:
+                yield described
             frame = self._memory.pointer(frame + self._at.caller)
+
+    def _described(self, frame: int) -> PyFrame | None:
+        """None stands for a frame of the interpreter's own, which has no variables."""
+        code = self._reference(frame + self._at.code)
+        if self._objects.type_name(code) != "code":
+            return None
+        file = self._objects.text(self._memory.pointer(code + self._at.file))
+        name = self._objects.text(self._memory.pointer(code + self._at.file + 8))
+        if file in ("<shim>", "__init__"):
+            return None
+        return PyFrame(frame, name, file, self._memory.pointer(frame + self._at.globals))
 
     def _reference(self, address: int) -> int:
         return self._memory.pointer(address) & ~_TAG_BITS

@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator
 import numpy as np
 
 from .. import explainers
-from ..analysis import comparison, images, statistics
+from ..analysis import comparison, images, ranges, statistics
 from ..analysis.arrays import row_major_bytes
 from ..failures.evidence import Evidence
 from ..formats import exports, opening
@@ -36,6 +36,12 @@ def _job(request: Message, read: Reader, progress: Progress) -> Any:
 def _statistics(request: protocol.TensorStatistics, read: Reader, progress: Progress) -> Json:
     array = Array.from_json(request.array)
     return statistics.summarise(array, read, progress, request.dim, request.with_histogram)
+
+
+@_job.register(protocol.SummariseArrays)
+def _summarise(request: protocol.SummariseArrays, read: Reader, _progress: Progress) -> list[str]:
+    arrays = [Array.from_json(array) if array else None for array in request.arrays]
+    return ranges.describe_all(arrays, read)
 
 
 @_job.register(protocol.CompareTensors)

@@ -11,12 +11,12 @@ import gdb
 
 from ...errors import Error
 from ...system import log
-from ...tensors import dtypes, slicing
+from ...tensors import dtypes, pypaths, slicing
 from ...tensors.array import Array, dense
 from ...tensors.tensor import Tensor, UnusableTensor, from_array
 from ..gdbapi import values
 from ..gdbapi.command import Call, Option
-from . import names, numbers, sequences, tensors
+from . import arguments, names, numbers, sequences, tensors
 
 SHAPE = Option("--shape", "the sizes of raw memory, such as P,3; they may be expressions", "SIZES")
 DTYPE = Option("--dtype", "read the bytes as this type", "DTYPE")
@@ -75,6 +75,16 @@ def _tensor(operand: _Operand, text: str) -> Tensor:
     return operand if isinstance(operand, Tensor) else tensors.from_value(operand)
 
 
+def _is_python_container(text: str) -> bool:
+    """Whether a subscript after the text picks an item of a Python object, and slices nothing."""
+    path = pypaths.parse(text)
+    parts = slicing.subscript(text) if path else None
+    if parts and not _is_python_container(parts[0]):  # A slice of a tensor is a tensor.
+        return False
+    found = tensors.in_python(text)
+    return found is not None and not found.is_tensor and found.number is None
+
+
 def _integer(text: str) -> int:
     def convert(value: gdb.Value) -> int:
         if values.plain_type(value.type).code not in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_ENUM):
@@ -122,11 +132,14 @@ class _Resolver:
     def operand(self, text: str, is_indexed: bool = False) -> _Operand:
         """What the text stands for. `is_indexed` says that a subscript follows it."""
         text = unquoted(text)
+        argument = arguments.lookup(text)
+        if argument:
+            return self.reshaped(argument)
         parts = slicing.subscript(text)
-        if parts is None:
+        if parts is None or _is_python_container(parts[0]):
             if not text:
                 raise Error("an expression is missing")
-            if text.count("[") != text.count("]"):
+            if text.count("[") != text.count("]") and not pypaths.parse(text):
                 raise Error(f"the brackets of {text} do not match")
             found = tensors.from_expression(text, lambda v: self._whole(v, text, is_indexed))
             return self.reshaped(found)

@@ -8,7 +8,7 @@ from typing import Callable, Mapping
 
 import gdb
 
-from ...errors import Error
+from ...errors import Error, Unavailable
 from ...failures import stacks as model
 from ...failures.evidence import Evidence
 from ...failures.failure import Failure
@@ -18,9 +18,9 @@ from ...ipc import protocol
 from ...system import log
 from ...tensors.summary import describe, summary
 from ...tensors.tensor import UnusableTensor
-from ..data import tensors
+from ..data import current_call, logged_calls, tensors
 from ..inferior import calls, cuda, frames, memory, worker
-from . import mentions, stacks
+from . import mentions, operators, stacks
 
 # It gets the evidence so far, with the newest frame selected. It returns JSON for an explainer, or
 # None if this is not its kind of failure.
@@ -39,7 +39,9 @@ def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
     _add_python(failure)
     _add_tensors(failure, with_values=True)
     evidence = Evidence(failure.kind, failure.type, failure.message)
-    evidence.variables = mentions.of_failure(failure)
+    if current_call.is_host_at_launch():
+        evidence.variables = mentions.of_failure(failure)
+    operators.gather(failure, evidence)
     for name, gatherer in gatherers.items():
         with log.expected(Error, gdb.error), frames.selection_kept():
             gdb.newest_frame().select()
@@ -49,12 +51,16 @@ def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
     return evidence
 
 
-def gather_briefly(failure: Failure) -> None:
-    """This takes milliseconds. It adds the inner frames, and the tensors' dtypes and shapes."""
+def gather_briefly(failure: Failure) -> Evidence:
+    """This takes milliseconds. It has only the inner frames, the calls, and dtypes and shapes."""
     _add_identity(failure)
     failure.stack = stacks.compiled(_BRIEF_FRAMES)
     _add_source(failure)
     _add_tensors(failure, with_values=False)
+    evidence = Evidence(failure.kind, failure.type, failure.message)
+    with log.expected(Unavailable):
+        evidence.calls = logged_calls.running()
+    return evidence
 
 
 def gather_callers(failure: Failure) -> None:

@@ -31,26 +31,33 @@ class Kind(Enum):
     KERNEL_FAULT = auto()
     ABORT = auto()
     FATAL_SIGNAL = auto()
+    HANG = auto()  # The program has made no progress for as long as --hang-after allows.
+    INTERRUPTED_KERNEL = auto()  # Ctrl-C has found a kernel running.
     THROW = auto()  # One that the user asked to catch.
     PYTHON_BREAKPOINT = auto()  # The program called gdb_torch.breakpoint().
     OTHER = auto()  # A breakpoint, a step, Ctrl-C and the like.
+
+
+_NO_FAILURES = (Kind.INTERRUPTED_KERNEL, Kind.THROW, Kind.PYTHON_BREAKPOINT, Kind.OTHER)
 
 
 @dataclass(frozen=True)
 class Stop:
     kind: Kind
     signal: str = ""  # The name of the signal that stopped the program, if one did.
-    meaning: str = ""  # The debugger's words for that signal, or the error of a failed launch.
+    meaning: str = ""  # The debugger's words for that signal, or ours for a hang or a launch.
     thrown: cxx.Thrown | None = None  # The C++ exception behind a throw or an abort.
     hit: WatchHit | None = None
 
     @property
     def is_failure(self) -> bool:
-        return self.kind not in (Kind.THROW, Kind.PYTHON_BREAKPOINT, Kind.OTHER)
+        return self.kind not in _NO_FAILURES
 
 
-def classify(caught: cxx.Thrown | None, failed_launch: str) -> Stop:
-    """The arguments say whether one of gdb-torch's hidden breakpoints has stopped the program."""
+def classify(caught: cxx.Thrown | None, failed_launch: str, stuck_for: float) -> Stop:
+    """The arguments say whether gdb-torch itself has stopped the program, and for what."""
+    if stuck_for:
+        return Stop(Kind.HANG, meaning=f"no progress for {stuck_for:g} s")
     if caught:
         return Stop(Kind.THROW, thrown=caught)
     if failed_launch:
@@ -61,6 +68,8 @@ def classify(caught: cxx.Thrown | None, failed_launch: str) -> Stop:
     is_from_device = name.startswith("CUDA_EXCEPTION") or name == "SIGTRAP" or process.is_core()
     if is_from_device and cuda.focus():
         return Stop(Kind.KERNEL_FAULT, name, meaning)
+    if name == "SIGINT" and cuda.focus():
+        return Stop(Kind.INTERRUPTED_KERNEL, name, meaning)
     if name == "SIGABRT":
         return Stop(Kind.ABORT, name, meaning, thrown=_uncaught_exception())
     if name in FATAL_SIGNALS:
@@ -116,6 +125,10 @@ def describe(stop: Stop) -> Failure:
         return Failure("launch", "a kernel launch failed", stop.meaning)
     if stop.kind is Kind.KERNEL_FAULT:
         return _describe_kernel_fault(stop)
+    if stop.kind is Kind.HANG:
+        return _with_kernel(Failure("hang", stop.meaning))
+    if stop.kind is Kind.INTERRUPTED_KERNEL:
+        return _with_kernel(Failure("interrupt", f"{stop.signal} ({stop.meaning})"))
     if stop.kind is Kind.ABORT:
         return Failure("abort", "SIGABRT", _abort_message() or "the program aborted")
     if stop.kind is Kind.FATAL_SIGNAL:
@@ -148,8 +161,16 @@ def _describe_kernel_fault(stop: Stop) -> Failure:
     meaning = stop.meaning
     if not stop.signal.startswith("CUDA_EXCEPTION"):
         meaning = cuda.exception() or "the kernel trapped"
-    failure = Failure("cuda", "device assert" if "Assert" in meaning else "CUDA exception", meaning)
-    block, thread = re.findall(r"\(.*?\)", cuda.focus() or "")
+    name = "device assert" if "Assert" in meaning else "CUDA exception"
+    return _with_kernel(Failure("cuda", name, meaning))
+
+
+def _with_kernel(failure: Failure) -> Failure:
+    """Add the kernel, the block and the thread that have the focus, if any has."""
+    focus = cuda.focus()
+    if focus is None:
+        return failure
+    block, thread = re.findall(r"\(.*?\)", focus)
     failure.cuda = {"kernel": stacks.compiled()[-1].function, "block": block, "thread": thread}
     if process.is_live() and process.environment().get("CUDA_LAUNCH_BLOCKING") != "1":
         failure.notes.append(
@@ -167,10 +188,19 @@ def _abort_message() -> str:
     return ""
 
 
+def has_faulting_address() -> bool:
+    """Whether a SIGSEGV or a SIGBUS came with an address. One that was sent has none."""
+    return signal_code() in _FAULT_CODES
+
+
+def faulting_address() -> int:
+    return values.address(gdb.parse_and_eval("$_siginfo._sifields._sigfault.si_addr"))
+
+
 def _bad_access(signal_name: str) -> str:
-    if signal_name not in ("SIGSEGV", "SIGBUS") or signal_code() not in _FAULT_CODES:
+    if signal_name not in ("SIGSEGV", "SIGBUS") or not has_faulting_address():
         return ""
-    address = values.address(gdb.parse_and_eval("$_siginfo._sifields._sigfault.si_addr"))
+    address = faulting_address()
     if address < 4096:
         return f"it accessed {address:#x}, through a null pointer"
     is_mapped = any(region.start <= address < region.end for region in process.mappings())

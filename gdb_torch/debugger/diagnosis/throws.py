@@ -18,7 +18,7 @@ from ...failures.failure import Failure
 from ..gdbapi import output, settings
 from ..inferior import memory, process, x86_64
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
-from . import evidence, stops
+from . import stops
 
 _MOST_RECORDS, _MOST_COUNTED = 64, 4096
 _QUOTED = 60  # So many characters of a message identify it.
@@ -63,9 +63,11 @@ class Record(NamedTuple):
 
 
 class ThrowLog:
-    """`diagnose` completes a failure at its throw, and `on_record` is told of each new record."""
+    """`diagnose(failure, in_full)` completes each record, and then `on_record` is called."""
 
-    def __init__(self, diagnose: Callable[[Failure], None], on_record: Callable[[], None]) -> None:
+    def __init__(
+        self, diagnose: Callable[[Failure, bool], None], on_record: Callable[[], None]
+    ) -> None:
         self.catches: list[Catch] = []
         self.records: deque[Record] = deque(maxlen=_MOST_RECORDS)
         self.command_line = "PROGRAM"  # For the advice on running again.
@@ -122,10 +124,7 @@ class ThrowLog:
 
     def _record(self, thrown: cxx.Thrown) -> Failure:
         failure = stops.describe_throw(thrown)
-        if self._may_record_in_full():
-            self._diagnose(failure)
-        else:
-            evidence.gather_briefly(failure)
+        self._diagnose(failure, self._may_record_in_full())
         failure.rerun = self._command_that_stops_at(failure)
         self.records.append(Record(thrown.address, failure))
         self._on_record()

@@ -2,59 +2,74 @@
 
 from __future__ import annotations
 
+import bisect
 import struct
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from ...errors import Unavailable
 from ...system import log
+from ...system.deadline import Deadline
 from ...tensors import decode
+from ...tensors.objects import Objects
 from ...tensors.tensor import Tensor
 from ..gdbapi import output
 from . import layouts, memory, process, symbols
 
-_CHUNK = 16 << 20
+_CHUNK, _WORTH_SKIPPING = 16 << 20, 1 << 18
 _ALLOCATOR = "c10::cuda::CUDACachingAllocator::allocator"
 _STATISTICS = 6  # DeviceStats begins with six statistics. The last two count bytes.
 
 
-def storage_of(tensor: Tensor) -> tuple[int, int]:
-    """The address of the data in the tensor's storage, and its size in bytes."""
-    offsets = layouts.current().offsets
-    data = memory.objects.pointer(tensor.storage + offsets.data)
-    size = memory.objects.number("q", tensor.storage + offsets.nbytes)
-    return data, size
-
-
-def live_tensors() -> Iterator[Tensor]:
+def live_tensors(
+    objects: Objects = memory.objects,
+    elements: Iterable[tuple[int, int]] = (),
+    deadline: Deadline | None = None,
+) -> Iterator[Tensor]:
     """Every tensor that is alive, found by searching the program's writable memory.
 
     Each TensorImpl begins with a pointer into its class's vtable, and a live one counts references.
+    `elements` has the start and end of tensors' data that is known, and needs no searching.
     """
     layout, table = layouts.current(), symbols.address_of("_ZTVN3c1010TensorImplE")
     if table is None:
         raise Unavailable("the symbols of torch's libc10.so are not loaded")
     mark = struct.pack("<Q", table + 16)
     regions = sorted(process.writable(), key=lambda r: (r.path != "[heap]", r.end - r.start))
-    elements: list[tuple[int, int]] = []  # The data of large tensors, which needs no searching.
+    skipped = sorted((low, high) for low, high in elements if high - low >= _WORTH_SKIPPING)
     try:
         for done, region in enumerate(regions):
             output.progress(f"searching memory: {100 * done // len(regions)}%")
-            for start in range(region.start, region.end, _CHUNK):
-                end = min(start + _CHUNK, region.end)
-                if any(low <= start and end <= high for low, high in elements):
+            for address in _occurrences_outside(skipped, mark, region, deadline or Deadline()):
+                try:
+                    tensor = decode.decode(objects, layout, address)
+                except Unavailable:  # A freed tensor leaves its mark behind.
                     continue
-                for address in _occurrences(mark, start, end):
-                    try:
-                        tensor = decode.decode(memory.objects, layout, address)
-                        is_on_host = tensor.storage and tensor.device == "cpu"
-                        data, size = storage_of(tensor) if is_on_host else (0, 0)
-                    except Unavailable:  # A freed tensor leaves its mark behind.
-                        continue
-                    if size >= _CHUNK:
-                        elements.append((data, data + size))
-                    yield tensor
+                data = (tensor.storage_address, tensor.storage_address + tensor.storage_bytes)
+                if tensor.device == "cpu" and data[0] and tensor.storage_bytes >= _WORTH_SKIPPING:
+                    bisect.insort(skipped, data)
+                yield tensor
     finally:
         output.progress("")
+
+
+def _occurrences_outside(
+    skipped: list[tuple[int, int]], mark: bytes, region: process.Region, deadline: Deadline
+) -> Iterator[int]:
+    """Where the mark is in the region, but not in the sorted ranges, which may grow meanwhile."""
+    start = region.start
+    while start < region.end and not deadline.has_passed():
+        following = bisect.bisect(skipped, (start + 1,))
+        if following and skipped[following - 1][1] > start:
+            start = skipped[following - 1][1]
+            continue
+        end = min(start + _CHUNK, region.end)
+        if following < len(skipped):
+            end = min(end, skipped[following][0])
+        for address in _occurrences(mark, start, end):
+            if deadline.has_passed():
+                return
+            yield address
+        start = end
 
 
 def _occurrences(mark: bytes, start: int, end: int) -> Iterator[int]:
@@ -64,7 +79,7 @@ def _occurrences(mark: bytes, start: int, end: int) -> Iterator[int]:
         return
     at = content.find(mark)
     while at >= 0:
-        if not at % 8:
+        if not (start + at) % 8:
             yield start + at
         at = content.find(mark, at + 1)
 

@@ -18,11 +18,13 @@ from typing import Iterator
 import gdb
 
 from ...errors import Error, Unavailable
-from ...failures import locations
+from ...failures import locations, stacks
 from ...system import libraries, log
 from ...system.binaries import Binary
 from ..gdbapi import caches, hooks, output, settings
 from . import cuda, frames, plt_stubs, process, safe_path, symbols
+
+_LONGEST_PRINTED_NAME = 300
 
 
 @dataclass
@@ -188,7 +190,11 @@ def on_stop() -> None:
     with log.expected(gdb.error):
         was_unnamed = _linker.is_deferring and gdb.newest_frame().name() is None
         read_for_stack()
-        if was_unnamed and gdb.newest_frame().name():
+        frame = gdb.newest_frame()
+        name = frame.name() if was_unnamed else None
+        if name and len(name) > _LONGEST_PRINTED_NAME:
+            gdb.write(f"#0  {frame.pc():#018x} in {stacks.short_name(name)} ()\n")
+        elif name:
             gdb.execute("frame")
 
 

@@ -138,6 +138,15 @@ def _core_regions() -> list[Region]:
     return sorted(regions)
 
 
+def saved_access(address: int) -> tuple[bool, bool] | None:
+    """Whether the address was readable and writable, or None if the core file does not say."""
+    path = core_file()
+    for part in elf.segments(elf.file_reader(path)) if path else ():
+        if part.kind == elf.LOAD and 0 <= address - part.address < part.memory_size:
+            return bool(part.flags & elf.READABLE), bool(part.flags & elf.WRITABLE)
+    return None
+
+
 def writable() -> list[Region]:
     """The memory that the program's objects can be in."""
     regions = _core_regions() if is_core() else mappings()

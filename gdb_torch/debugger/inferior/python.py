@@ -5,20 +5,22 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Iterator, NamedTuple, Sequence
 
 import gdb
 
 from ...errors import PtraceDenied, Unavailable
 from ...failures import stacks
 from ...ipc.protocol import PythonStacks
-from ...tensors.pyframes import PyFrames
+from ...system import log
+from ...tensors.pyframes import PyFrame, PyFrames, TracebackEntry
 from ...tensors.pyobjects import PyObjects
 from ...tensors.tensor import UnusableTensor
 from ..gdbapi import caches, output
 from . import calls, cuda, frames, memory, process, symbols, worker, x86_64
 
 _SET_PTRACER = 0x59616D61  # PR_SET_PTRACER, an operation of prctl.
+_MODULES_OWN_NAMES = 10  # Those that importing gives a module, such as `__file__`, come first.
 
 
 @dataclass(frozen=True)
@@ -111,32 +113,85 @@ class Namespace(NamedTuple):
     is_module: bool = False
 
 
-def namespaces() -> list[Namespace]:
+def frame_reader() -> PyFrames:
+    return PyFrames(memory.objects, objects())
+
+
+def running_frames() -> list[PyFrame]:
+    """The selected thread's Python frames, innermost first.
+
+    A thread that runs no Python, such as one of OpenMP's or autograd's, gets the main thread's.
+    """
+    runtime = symbols.address_of("_PyRuntime")
+    if runtime is None:
+        return []
+    running = frame_reader()
+    found = running.thread_stack(runtime, pthread())
+    if found:
+        return found
+    every_stack = running.every_stack(runtime)
+    return every_stack[-1] if every_stack else []  # The oldest thread comes last.
+
+
+def last_traceback() -> list[TracebackEntry]:
+    """The traceback that Python last printed for an uncaught exception, innermost first."""
+    runtime = symbols.address_of("_PyRuntime")
+    address = objects().sys_attribute(runtime, "last_traceback") if runtime else None
+    return frame_reader().traceback(address) if address else []
+
+
+def namespaces() -> Iterator[Namespace]:
     """The namespaces of the stopped Python code, in the order in which a name is looked up.
 
     The stopped frame comes first, with its locals and then its module's globals. Each caller
     follows in the same way, and last come the globals of the main script.
     """
     runtime = symbols.address_of("_PyRuntime")
-    if runtime is None:
-        return []
-    reader = objects()
-    running = PyFrames(memory.objects, reader)
-    found, modules = [], set()
-    for frame in running.thread_stack(runtime, _pthread()):
+    if runtime is not None:
+        yield from _namespaces_of(running_frames(), runtime)
+
+
+def _namespaces_of(stack: Sequence[PyFrame], runtime: int) -> Iterator[Namespace]:
+    running, modules = frame_reader(), set()
+    for frame in stack:
         if not stacks.is_gdb_torchs_python(frame.file):
             is_users = stacks.is_users_python(frame.file)
-            found.append(Namespace(frame.function, running.locals_of(frame), is_users))
+            yield Namespace(frame.function, running.locals_of(frame), is_users)
             if frame.globals not in modules:
                 modules.add(frame.globals)
-                found.append(_module(frame.globals, is_users))
-    main = reader.main_globals(runtime)
+                yield _module(frame.globals, is_users)
+    main = objects().main_globals(runtime)
     if main not in modules:
-        found.append(_module(main, True))
-    return found
+        yield _module(main, True)
 
 
-def _pthread() -> int:
+def every_namespace() -> Iterator[Namespace]:
+    """All that may keep an object alive, with each thread's outermost namespace first.
+
+    After the running frames come those of the last traceback, and the user's other modules.
+    """
+    runtime = symbols.address_of("_PyRuntime")
+    if runtime is None:
+        return
+    failed = [entry.frame for entry in last_traceback()]
+    for stack in (running_frames(), *frame_reader().every_stack(runtime), failed):
+        found = list(_namespaces_of(stack, runtime))[::-1]
+        yield from sorted(found, key=lambda each: not each.is_module)
+    reader = objects()
+    for module in reader.entries(reader.sys_attribute(runtime, "modules") or 0).values():
+        with log.expected(Unavailable):
+            if reader.type_name(module) == "module" and _is_users_module(reader, module):
+                yield _module(reader.module_globals(module), True)
+
+
+def _is_users_module(reader: PyObjects, module: int) -> bool:
+    file = reader.entries(reader.module_globals(module), _MODULES_OWN_NAMES).get("__file__")
+    if not file or reader.type_name(file) != "str":
+        return False
+    return stacks.is_users_python(reader.text(file))
+
+
+def pthread() -> int:
     """The pthread_t of the selected thread or, from a kernel, of the thread that launched it."""
     with frames.selection_kept():
         frames.leave_kernel()
@@ -153,24 +208,28 @@ def _module(dictionary: int, is_users: bool) -> Namespace:
     return Namespace(title, variables, is_users, is_module=True)
 
 
-def variable(name: str) -> int | None:
+def variable(name: str, is_path: bool = False) -> int | None:
     """The address of the object that the stopped Python code means by this name, if it has one.
 
     A library's variable counts only if it is a tensor or a number. Otherwise torch's own `result`
-    or `T` would hide the user's.
+    or `T` would hide the user's. With `is_path` an attribute or an item follows the name, and any
+    local of a library's function counts if the user's code has no such name.
     """
+    in_library = None
     try:
-        visible = namespaces()
+        for namespace in namespaces():
+            address = namespace.variables.get(name)
+            if address == 0 and namespace.is_users:
+                raise UnusableTensor(f"{name} has no value yet in {namespace.title}")
+            if address and (namespace.is_users or _is_tensor_or_number(address)):
+                return address
+            if is_path and not namespace.is_module:
+                in_library = in_library or address or None
+    except UnusableTensor:
+        raise
     except Unavailable as error:
         output.note(f"Python's variables are unavailable: {error}")
-        return None
-    for namespace in visible:
-        address = namespace.variables.get(name)
-        if address == 0 and namespace.is_users:
-            raise UnusableTensor(f"{name} has no value yet in {namespace.title}")
-        if address and (namespace.is_users or _is_tensor_or_number(address)):
-            return address
-    return None
+    return in_library
 
 
 def _is_tensor_or_number(address: int) -> bool:

@@ -69,6 +69,8 @@ def extensions() -> Iterator[Binary]:
         path = objfile.filename or ""
         if objfile.owner is not None or libraries.is_large(path) or libraries.is_torch(path):
             continue
+        if libraries.is_agent(path):
+            continue
         try:
             binary = Binary(path)
         except Unavailable:  # Some, such as the vDSO, have no file.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import gdb
 
 from ...errors import Unavailable
-from ..gdbapi import values
+from ..gdbapi import parameters, values
 
 _X86_64 = "i386:x86-64"
 # The registers that hold a function's integer and pointer arguments, by architecture.
@@ -32,6 +32,8 @@ SYSTEM_CALL_TABLE = "syscalls/amd64-linux.xml"
 # A breakpoint on a function lands after these instructions, which leave the arguments alone.
 _PROLOGUE = re.compile(r"endbr64|nop|push|mov +(%rsp,%rbp|rbp,rsp)$|sub +(\$\w+,%rsp|rsp,\w+)$|stp")
 _LONGEST_PROLOGUE = 32
+_MEMORY_OPERAND = re.compile(r"(-?0x[\da-f]+)?\((?:%(r\w+))?(?:,%(r\w+),(\d))?\)")
+_ONLY_READS = re.compile(r"(cmp|test|bt)[bwlq]? |push|call|jmp|i?div|i?mul|f(?!i?st)")
 _PARAMETER_KINDS = {"at::Tensor const&": "", "float": "f", "int": "i", "bool": "b"}
 
 
@@ -85,6 +87,39 @@ def system_call(frame: gdb.Frame) -> SystemCall:
         arguments=tuple(_register(frame, name) for name in _SYSTEM_CALL_REGISTERS),
         result=values.signed(_register(frame, "rax")),
     )
+
+
+def is_canonical(address: int) -> bool:
+    """Whether the processor takes it for an address at all."""
+    return address >> 47 in (0, (1 << 17) - 1)
+
+
+class MemoryOperand(NamedTuple):
+    address: int
+    is_write: bool
+
+
+def memory_operand(frame: gdb.Frame) -> MemoryOperand | None:
+    """The memory that the frame's next instruction names, if it names one place by registers."""
+    if not _is_x86_64(frame):
+        return None
+    try:
+        with parameters.changed("disassembly-flavor", "att"):
+            text = str(frame.architecture().disassemble(frame.pc())[0]["asm"])
+    except gdb.error:  # The program has jumped to where there is no code.
+        return None
+    operands = list(_MEMORY_OPERAND.finditer(text))
+    if len(operands) != 1 or re.search(r"%[fg]s:|%[xyz]mm\d+,\d|%rip", text):
+        return None
+    offset, base, index, scale = operands[0].groups()
+    address = int(offset or "0", 16)
+    if base:
+        address += _register(frame, base)
+    if index:
+        address += _register(frame, index) * int(scale)
+    # In this syntax the destination comes last.
+    is_last = not text[operands[0].end() :].startswith(",")
+    return MemoryOperand(address % 2**64, is_last and not _ONLY_READS.match(text))
 
 
 def thread_pointer(frame: gdb.Frame) -> int:

@@ -12,9 +12,10 @@ import gdb
 from ...ipc.plan import Plan
 from ...system import procfs
 from ..gdbapi import background, parameters
-from ..inferior import cuda, lazy_symbols
+from ..inferior import cuda, lazy_symbols, process
 
 _PATIENCE_SECONDS, _DYING_SECONDS, _POLL_SECONDS = 60, 1, 0.02
+_RETURNING_SECONDS = 0.5
 _ADVICE = 'In a container, add --cap-add=SYS_PTRACE; or start the program with "gdb-torch run"'
 
 
@@ -57,8 +58,14 @@ class Attachment:
         self._has_command_returned = True
 
     def on_stop(self) -> None:
-        # Nothing is posted earlier, because the debugger crashes if it quits while that waits.
-        if self._has_command_returned and self.is_under_way:
+        if self.is_under_way and self._has_command_returned:
+            gdb.post_event(self.check)
+        elif self.is_under_way and cuda.is_cuda_gdb() and not process.library("libcuda.so"):
+            background.start(self._check_unless_command_returns)
+
+    def _check_unless_command_returns(self) -> None:
+        """The debugger crashes if it quits while a posted event waits, so this is a last resort."""
+        if not self._is_concluded.wait(_RETURNING_SECONDS):
             gdb.post_event(self.check)
 
     def check(self) -> None:

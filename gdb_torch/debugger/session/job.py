@@ -78,6 +78,11 @@ class Job:
     def is_attaching(self) -> bool:
         return self.attachment is not None and self.attachment.is_under_way
 
+    @property
+    def stuck_for(self) -> float:
+        """The seconds without progress for which the program has been stopped, or else 0."""
+        return self.plan.hang_after if self._hang_watch and self._hang_watch.is_stuck else 0
+
     def begin(self) -> None:
         """Any attach is over, for better or worse."""
         self.has_begun = True
@@ -97,6 +102,8 @@ class Job:
     def on_signal(self, name: str) -> None:
         """Claim the stop as an internal one, unless the signal is one that the user should see."""
         is_alert = self._hang_watch and self._hang_watch.claims_signal(name, self._internal_stops)
+        if self._reporter and self.stuck_for:
+            self._reporter.on_hang()
         if self.has_begun and not is_alert and not cuda.focus():
             self._policy.judge(name)
         if self._server:
@@ -116,8 +123,8 @@ class Job:
         """Act on a stop that is for the user, once it has been reported."""
         if self.stdout and not self.plan.is_child:
             self.stdout.release()
-        if self._hang_watch and self._hang_watch.is_stuck:
-            self._report_hang()
+        if stop.kind is Kind.HANG:
+            self._report_threads()
         self.has_stopped = True
         if isinstance(event, gdb.SignalEvent) or stop.is_failure:
             self.status = FAILED
@@ -126,10 +133,11 @@ class Job:
         if self.has_begun:
             self.take_prompt()
 
-    def _report_hang(self) -> None:
+    def _report_threads(self) -> None:
         assert self._reporter
-        stacks = threads.text(self._reporter.on_hang())
-        gdb.write(f"\nerror: no progress for {self.plan.hang_after:g} s\n{stacks}\n")
+        stacks = threads.text(self._reporter.take_hung_stacks())
+        if not cuda.focus():  # Otherwise the kernel is the answer, and the host only waits for it.
+            gdb.write(f"\n{stacks}\n")
         gdb.flush()
         if self.plan.batch and self._reporter.report.world_size > 1:
             time.sleep(_GRACE_SECONDS)  # Ending first would fail the other ranks' collectives.

@@ -56,8 +56,13 @@ class Reporter:
         finally:
             self._has_stacks.set()
 
-    def on_hang(self) -> list[Thread]:
-        """Record the hang, and return the threads of all the program's processes."""
+    def on_hang(self) -> None:
+        """Record it at once, because explaining it takes time that torchrun may not give."""
+        if self.report.state == reports.RUNNING:
+            self._set_state(reports.HUNG)
+
+    def take_hung_stacks(self) -> list[Thread]:
+        """Record the threads of all the program's processes, and return them."""
         self._take_stacks(reports.HUNG, stacks.all_threads)
         return self.report.threads
 
@@ -76,7 +81,10 @@ class Reporter:
 
     def on_failure(self, failure: Failure) -> None:
         """The report keeps the earliest failure, which may be a child's."""
-        if self.report.state == reports.RUNNING:
+        if failure.kind == "hang":
+            self.report.failure = failure
+            self._write()
+        elif self.report.state == reports.RUNNING:
             known = [failure, *self._family.failures()]
             self.report.failure = min(known, key=lambda each: each.time or math.inf)
             self._set_state(reports.FAILED, self.report.failure.time)

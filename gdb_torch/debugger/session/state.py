@@ -19,12 +19,12 @@ from ...ipc.mailbox import Topic
 from ...ipc.plan import Plan
 from ...ipc.protocol import Highlight
 from ...system import log
-from ..diagnosis import evidence, stops, throws
+from ..diagnosis import evidence, imports, operators, python_errors, stops, throws
 from ..diagnosis.build_hints import BuildHints
 from ..diagnosis.launches import LaunchWatcher
 from ..diagnosis.stops import Kind, Stop
 from ..gdbapi import caches, output, settings
-from ..inferior import cuda, frames, lazy_symbols, process, python, symbols, worker
+from ..inferior import cuda, frames, kernels, lazy_symbols, process, python, symbols, worker
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
 from .family import Family
 from .internal_stops import InternalStops
@@ -82,6 +82,8 @@ class Session:
             self.job.on_signal(event.stop_signal)
         thread = gdb.selected_thread()
         if thread and thread.is_valid() and not self.internal_stops.is_pending:
+            if getattr(event, "stop_signal", "") == "SIGINT":
+                kernels.focus_on_any()
             lazy_symbols.on_stop()
             self._build_hints.on_stop()
             stop = Stop(Kind.OTHER)
@@ -95,7 +97,8 @@ class Session:
             self.job.on_idle()
 
     def classify(self) -> Stop:
-        return stops.classify(self.throws.stopped_at, self._launches.stopped_at)
+        stuck_for = self.job.stuck_for if self.job else 0
+        return stops.classify(self.throws.stopped_at, self._launches.stopped_at, stuck_for)
 
     def diagnose(self, stop: Stop) -> Failure:
         """The stop with all that can be said about it."""
@@ -108,9 +111,14 @@ class Session:
             return self.throws.trace_to_origin(failure, stop.thrown)
         return failure
 
-    def _investigate(self, failure: Failure) -> None:
-        gathered = evidence.gather(failure, self._gatherers)
-        failure.explanations = evidence.run_explainers(gathered)
+    def _investigate(self, failure: Failure, in_full: bool = True) -> None:
+        if in_full:
+            gathered = evidence.gather(failure, self._gatherers)
+        else:
+            gathered = evidence.gather_briefly(failure)
+        if in_full or gathered.calls:
+            failure.explanations = evidence.run_explainers(gathered)
+        operators.present(failure, gathered, with_statistics=in_full)
 
     def report(self, stop: Stop, is_silent: bool = False) -> None:
         """Diagnose the stop, tell the user and the job, and select the user's own frame."""
@@ -126,7 +134,7 @@ class Session:
     def _should_report(self, stop: Stop) -> bool:
         if stop.kind is Kind.OTHER or (self.job and self.job.is_attaching):
             return False
-        return stop.kind is Kind.THROW or self.explains_failures
+        return stop.kind in (Kind.THROW, Kind.HANG) or self.explains_failures
 
     @property
     def explains_failures(self) -> bool:
@@ -168,13 +176,21 @@ class Session:
     def _explain_python_error(self, name: str, message: str) -> None:
         pid = gdb.selected_inferior().pid
         record = throws.behind_python_error(message, self.family.throws() + self.throws.failures)
-        if record:
+        of_import = imports.explain(name, message)
+        if record and not of_import:
             where = f"thread {record.thread}" if record.pid == pid else f"process {record.pid}"
             how = f"thrown in {where}; it ended the program as {name}"
-            self._announce(throws.recall(record, how))
+            failure = throws.recall(record, how)
+            python_errors.add_memory_holders(failure)
+            self._announce(failure)
         elif name != "KeyboardInterrupt":
             failure = Failure("python", name, message, time=time.time(), pid=pid)
-            self._announce(failure, is_silent=not failure.hints)  # Python has said the rest.
+            failure.explanations.update(of_import)
+            operators.present(failure, python_errors.add_line(failure), with_statistics=True)
+            python_errors.add_memory_holders(failure)
+            # Python has said the rest.
+            has_news = failure.hints or failure.findings or failure.variables
+            self._announce(failure, is_silent=not has_news)
 
     def _explain_child_status(self, code: int | None) -> None:
         """multiprocessing prints a child's traceback itself, and ends the child with status 1."""

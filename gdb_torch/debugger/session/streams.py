@@ -16,6 +16,7 @@ from typing import Iterator
 
 import gdb
 
+from ...failures import stacks
 from ...system import log
 from ..gdbapi import background
 
@@ -26,6 +27,7 @@ _NOTICE = re.compile(
     re.MULTILINE,
 )
 _SIGNAL_STOP = re.compile(rb'\n?(Thread [\d.]+( ".*")?|Program) received signal ')
+_LONG_FRAME = re.compile(rb"^(0x[\da-f]+ in )(.{300,}) \(\)( from .*)?$", re.MULTILINE)
 _DELAY_SECONDS = 0.5
 
 
@@ -103,8 +105,14 @@ class Stream:
         self._passed += len(text)
         if self._diverts_notices:
             _write(2, b"".join(match.group() for match in _NOTICE.finditer(text)))
-            text = _NOTICE.sub(b"", text)
+            text = _LONG_FRAME.sub(_shorten_frame, _NOTICE.sub(b"", text))
         _write(self.real, text)
+
+
+def _shorten_frame(match: re.Match[bytes]) -> bytes:
+    """The debugger announces a stop with its function's whole name, which can fill a screen."""
+    name = stacks.short_name(match.group(2).decode(errors="replace"))
+    return match.group(1) + name.encode() + b" ()" + (match.group(3) or b"")
 
 
 def _write(descriptor: int, text: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Prints facts about this interpreter's modules as JSON: `modules find|load|origin|inspect ...`."""
+"""Prints facts about this interpreter's modules as JSON: `modules FUNCTION ARGUMENT...`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,18 @@ import importlib.util
 import json
 import os
 import sys
+import traceback
 from pathlib import Path
+from types import FrameType
 from typing import Any
 from urllib.parse import unquote, urlparse
 
+from ...linking.attempts import Attempt, LoadError, stands_for_context
 from ...system import log
+
+_MOST_CHAINED = 8
+# The loader has read this when the process started, so a module's change to it has no effect.
+_LIBRARY_PATH = os.environ.get("LD_LIBRARY_PATH", "")
 
 
 def _spec(module: str) -> tuple[Any, Any]:
@@ -70,13 +77,10 @@ def inspect(module: str) -> dict[str, Any]:
     places = (spec.origin for spec in copies if spec and spec.origin)
     facts["copies"] = list(dict.fromkeys(map(os.path.realpath, places)))
     if not (facts["file"] or facts["package"]):
-        return facts
-    with log.expected(Exception):  # A broken torch can raise anything, and has its own check.
-        import torch  # noqa: F401
-    try:
-        importlib.import_module(module)
-    except Exception as error:  # Whatever the user's module raises is the answer.
-        facts["import_error"] = f"{type(error).__name__}: {error}".splitlines()[0]
+        missing = ModuleNotFoundError(f"No module named '{top}'")
+        return {**facts, "attempt": _attempt(missing).to_json()}
+    _import_torch()
+    facts.update(_try_to_load(module))
     own = facts["package"] or facts["file"]
     on_disk = []
     if os.path.isdir(own):
@@ -89,6 +93,94 @@ def inspect(module: str) -> dict[str, Any]:
     is_installed = "-packages" in own
     facts["source_folder"] = _installed_from(top) if is_installed else os.path.dirname(own)
     return facts
+
+
+def inspect_file(path: str) -> dict[str, Any]:
+    """As `inspect`, for the absolute path of a library. It is loaded, but not imported."""
+    sys.path.insert(0, os.getcwd())
+    _import_torch()
+    outcome = _try_to_load(path)
+    others = [each for each in _mapped() if each != os.path.realpath(path)]
+    facts: dict[str, Any] = {"file": path, "package": None, "copies": [], "source_folder": None}
+    return {**facts, **outcome, "libraries": [path], "others": others}
+
+
+class _TorchImported(BaseException):
+    """No ordinary handler catches this."""
+
+
+class _StopAtTorch:
+    """A finder that ends the import at hand as soon as that asks for torch."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "torch":
+            raise _TorchImported
+
+
+def without_torch(subject: str) -> dict[str, Any]:
+    """Whether a module, or a library's path, fails to load before anything has imported torch."""
+    sys.path.insert(0, os.getcwd())
+    sys.meta_path.insert(0, _StopAtTorch())
+    try:
+        return _try_to_load(subject)
+    except _TorchImported:
+        return {}
+
+
+def _import_torch() -> None:
+    with log.expected(Exception):  # A broken torch can raise anything, and has its own check.
+        import torch  # noqa: F401
+
+
+def _try_to_load(subject: str) -> dict[str, Any]:
+    """The state of the process afterwards and, if it failed, the first line of the error."""
+    try:
+        if os.path.isabs(subject):
+            ctypes.CDLL(subject, os.RTLD_NOW)
+        else:
+            importlib.import_module(subject)
+    except Exception as error:  # Whatever the user's module raises is the answer.
+        first_line = f"{type(error).__name__}: {error}".splitlines()[0]
+        return {"import_error": first_line, "attempt": _attempt(error).to_json()}
+    return {"attempt": _attempt(None).to_json()}
+
+
+def _attempt(error: BaseException | None) -> Attempt:
+    errors: list[LoadError] = []
+    while error and len(errors) < _MOST_CHAINED:
+        errors.append(LoadError(str(error), _file_being_loaded(error)))
+        error = error.__cause__ or _replaced_by(error)
+    return Attempt(
+        errors,
+        python="{}.{}".format(*sys.version_info),
+        program=os.path.realpath(sys.executable),
+        folder=os.getcwd(),
+        module_path=[str(entry) for entry in sys.path],
+        library_path=_LIBRARY_PATH,
+        loaded=_mapped(),
+    )
+
+
+def _frames(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+
+
+def _replaced_by(error: BaseException) -> BaseException | None:
+    """The exception whose handler raised this one in its place."""
+    context = error.__context__
+    if context is None:
+        return None
+    is_from_handler = _frames(error)[-1:] == _frames(context)[:1]
+    return context if stands_for_context(type(error).__name__, is_from_handler) else None
+
+
+def _file_being_loaded(error: BaseException) -> str:
+    if isinstance(error, ImportError):
+        return error.path or ""
+    for frame in _frames(error)[-1:]:
+        if frame.f_globals.get("__name__") == "ctypes":
+            return str(frame.f_locals.get("name", ""))
+    return ""
 
 
 def _installed_from(package: str) -> str | None:
@@ -111,6 +203,7 @@ def _mapped() -> list[str]:
 def main() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What an imported module prints must not mix with the answer.
-    actions: dict[str, Any] = {"find": find, "load": load, "origin": origin, "inspect": inspect}
+    functions: list[Any] = [find, load, origin, inspect, inspect_file, without_torch]
+    actions = {function.__name__: function for function in functions}
     with answer:
         json.dump(actions[sys.argv[1]](*sys.argv[2:]), answer)

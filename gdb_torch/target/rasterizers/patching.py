@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.machinery
 import sys
 from types import ModuleType
 from typing import Any, Callable, Iterable
 
+from ..import_hooks import AfterImport
 from .notices import Notices
 
 Function = Callable[..., Any]
@@ -22,16 +22,17 @@ class Patcher:
     def __init__(self, wrap: Callable[[str, str, Function], Function], notices: Notices) -> None:
         self._wrap, self._shielded = wrap, notices.shielded
         self._pairs: list[tuple[Function, Function]] = []
-        self._is_finding = False
+        self._hook = AfterImport(
+            _may_be_rasterizer, lambda module: self._shielded(self._patch, module)
+        )
 
     def start(self) -> None:
         for module in list(sys.modules.values()):
             self._shielded(self._patch, module)
-        sys.meta_path.insert(0, self)
+        self._hook.start()
 
     def stop(self) -> None:
-        if self in sys.meta_path:  # The program may have replaced the list.
-            sys.meta_path.remove(self)
+        self._hook.stop()
         _replace({id(wrapper): original for original, wrapper in self._pairs})
         self._pairs.clear()
 
@@ -54,32 +55,9 @@ class Patcher:
         _replace({id(original): wrapper for original, wrapper in pairs})
         return bool(pairs)
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        """Ask the other finders, and make the loader that they give patch what it loads."""
-        if self._is_finding or not (name == _GSPLAT or name.endswith("_C") or "raster" in name):
-            return None
-        self._is_finding = True
-        try:
-            spec = None
-            for finder in sys.meta_path:
-                if hasattr(finder, "find_spec"):
-                    spec = finder.find_spec(name, path, target)
-                    if spec:
-                        break
-        finally:
-            self._is_finding = False
-        kinds = (importlib.machinery.ExtensionFileLoader, importlib.machinery.SourceFileLoader)
-        if spec and type(spec.loader) in kinds:
-            loader: Any = spec.loader
-            execute = loader.exec_module
 
-            def execute_and_patch(module: ModuleType) -> None:
-                del loader.exec_module
-                execute(module)
-                self._shielded(self._patch, module)
-
-            loader.exec_module = execute_and_patch
-        return spec
+def _may_be_rasterizer(name: str) -> bool:
+    return name == _GSPLAT or name.endswith("_C") or "raster" in name
 
 
 def _replace(by_id: dict[int, Function]) -> None:

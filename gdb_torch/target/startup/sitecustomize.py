@@ -8,7 +8,12 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_VARIABLES = ("GDB_TORCH_SESSION", "GDB_TORCH_STARTUP", "GDB_TORCH_WATCH")  # The launcher's.
+_VARIABLES = (
+    "GDB_TORCH_SESSION",
+    "GDB_TORCH_STARTUP",
+    "GDB_TORCH_WATCH",
+    "GDB_TORCH_AGENT",
+)  # The launcher's.
 _OWN = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 _SHARED = _OWN.get("GDB_TORCH_SESSION", "")
 _HELPERS = ("pip", "compileall", "venv", "setup.py", "ninja", "cmake", "tensorboard", "wandb")
@@ -118,8 +123,11 @@ def _start() -> None:
 
             multiprocessing.util.register_after_fork(sys, lambda _: _attach("fork"))
     _hide_our_variables()
-    if "GDB_TORCH_WATCH" in _OWN:
+    if sys.version_info >= (3, 8) and _OWN.keys() & {"GDB_TORCH_WATCH", "GDB_TORCH_AGENT"}:
         _load_package()
+        if "GDB_TORCH_AGENT" in _OWN:
+            __import__("gdb_torch.target.agent", fromlist=["_"]).start_with_torch()
+    if "GDB_TORCH_WATCH" in _OWN:
         watching = __import__("gdb_torch.target.rasterizers.watching", fromlist=["_"])
         watching.start_under_debugger(_OWN["GDB_TORCH_WATCH"])
     own = sys.modules.pop("sitecustomize")

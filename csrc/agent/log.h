@@ -1,0 +1,259 @@
+// The operator log: plain words in memory, which the debugger reads without running the program.
+// gdb_torch/ipc/operator_log.py reads them, and describes the format. Change kFormat with it.
+//
+// The log holds addresses and sizes, never references, so no tensor lives longer for it.
+#pragma once
+
+#include <c10/core/TensorImpl.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <mutex>
+#include <string>
+#include <typeinfo>
+#include <unordered_set>
+
+namespace gdb_torch {
+
+using Word = uint64_t;
+
+constexpr Word kFormat = 1;
+constexpr size_t kRecordWords = 512;
+constexpr size_t kDeepest = 32;
+constexpr size_t kRingWords = 1 << 19;
+constexpr size_t kCapturedWords = 1 << 22;
+constexpr size_t kPythonFrames = 10;
+constexpr size_t kMostItems = 16;  // Of a list.
+constexpr size_t kMostDims = 12;
+constexpr size_t kTextWords = 3;
+
+enum Header { kSize, kSequence, kSignature, kIsCaptured, kOrdinal, kDepth, kFrames, kHeaderWords };
+enum Tag : Word { kNone, kBool, kInt, kFloat, kText, kDevice, kTensor, kList, kOther, kKeyword };
+
+struct ThreadLog {
+  ThreadLog* next;
+  Word pthread;  // It is 0 while this log waits for a new thread.
+  Word depth;    // How many calls are running. Only the first kDeepest have records.
+  Word* running;
+  Word* ring;    // The latest calls that had a CUDA tensor. Each record is followed by its size.
+  Word written;  // How many words have ever gone into the ring.
+  const void* owners[kDeepest];
+};
+
+struct Log {
+  Word format;
+  Word record_words, deepest, ring_words;
+  Word python_minor;
+  ThreadLog* threads;
+  Word* captured;  // The calls made during the capture of a CUDA graph, stored as in a ring.
+  Word captured_written, captured_words;
+};
+
+// Where the interpreter keeps its frames. The loader fills this in.
+struct PythonOffsets {
+  int64_t to_frame[2];  // The pointers from a thread's state to its newest frame; -1 for none.
+  int64_t caller, code, instruction;
+  int64_t tensor_impl;  // In a torch.Tensor.
+  int64_t minor_version;
+};
+
+extern "C" {
+extern Log gdb_torch_log;
+void* PyGILState_GetThisThreadState();
+}
+
+inline PythonOffsets python_offsets;
+inline std::atomic<bool> may_read_python{false};
+inline std::atomic<bool> is_capturing{false};
+inline std::atomic<Word> sequence{0};
+inline std::mutex* const shared_state = new std::mutex;  // Calls may outlast static objects.
+inline pthread_key_t thread_end;
+inline thread_local ThreadLog* own_log = nullptr;
+
+template <typename T>
+T field(const void* object, int64_t offset) {
+  T value;
+  std::memcpy(&value, static_cast<const char*>(object) + offset, sizeof(T));
+  return value;
+}
+
+// A copy of the text that is never freed.
+inline const char* intern(const std::string& text) {
+  static auto* const known = new std::unordered_set<std::string>;
+  std::lock_guard<std::mutex> guard(*shared_state);
+  return known->insert(text).first->c_str();
+}
+
+inline ThreadLog& thread_log() {
+  if (own_log) return *own_log;
+  std::lock_guard<std::mutex> guard(*shared_state);
+  ThreadLog* log = gdb_torch_log.threads;
+  while (log && log->pthread) log = log->next;
+  if (!log) {
+    log = new ThreadLog{gdb_torch_log.threads, 0, 0, new Word[kDeepest * kRecordWords]};
+    gdb_torch_log.threads = log;
+  }
+  log->depth = 0;
+  log->pthread = static_cast<Word>(pthread_self());
+  pthread_setspecific(thread_end, log);
+  return *(own_log = log);
+}
+
+// Newer releases can throw from data_ptr(), and have this other way to the address.
+template <typename Storage>
+auto data_of(Storage* storage, int) -> decltype(storage->_mutable_data_ptr_no_checks().get()) {
+  return storage->_mutable_data_ptr_no_checks().get();
+}
+
+template <typename Storage>
+void* data_of(Storage* storage, long) {
+  return storage->data_ptr().get();
+}
+
+// Writes the record of a call that is beginning. What does not fit in it is left out.
+class Recorder {
+ public:
+  Recorder(const void* owner, const char* signature, Word ordinal = 0)
+      : log_(thread_log()), owner_(owner) {
+    if (log_.depth >= kDeepest) return;
+    words_ = log_.running + log_.depth * kRecordWords;
+    words_[kSignature] = reinterpret_cast<Word>(signature);
+    words_[kIsCaptured] = is_capturing.load(std::memory_order_relaxed);
+    words_[kOrdinal] = ordinal;
+    words_[kDepth] = log_.depth;
+    size_ = kHeaderWords;
+    add_python_frames();
+    words_[kFrames] = (size_ - kHeaderWords) / 2;
+  }
+
+  // The call counts as running only once its record is whole.
+  void finish() {
+    if (words_) {
+      words_[kSize] = size_;
+      log_.owners[log_.depth] = owner_;
+      if (uses_cuda_) keep();
+    }
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    ++log_.depth;
+  }
+
+  void add(Tag tag, Word value = 0) {
+    if (!has_room(2)) return;
+    put(tag);
+    put(value);
+  }
+
+  void add_float(double value) { add(kFloat, field<Word>(&value, 0)); }
+
+  void add_text(const char* text, size_t length) {
+    if (!has_room(2 + kTextWords)) return;
+    add(kText, length);
+    std::memcpy(words_ + size_, text, std::min(length, kTextWords * sizeof(Word)));
+    size_ += kTextWords;
+  }
+
+  void add_device(c10::Device device) { add(kDevice, device_word(device)); }
+
+  // Returns how many of the items must follow.
+  size_t add_list(size_t length) {
+    const size_t kept = std::min(length, kMostItems);
+    add(kList, length << 8 | kept);
+    return kept;
+  }
+
+  // Only a plain, dense tensor is described, because asking any other for its sizes can run code.
+  void add_tensor(c10::TensorImpl* impl) {
+    const bool is_plain = typeid(*impl) == typeid(c10::TensorImpl) && impl->has_storage() &&
+        !impl->is_python_dispatch() && !impl->has_symbolic_sizes_strides() &&
+        static_cast<size_t>(impl->dim()) <= kMostDims;
+    if (!has_room(is_plain ? 7 + 2 * impl->dim() : 3)) return;
+    add(kTensor, reinterpret_cast<Word>(impl));
+    if (!is_plain) return put(0);
+    c10::StorageImpl* storage = impl->unsafe_storage().unsafeGetStorageImpl();
+    const Word data = reinterpret_cast<Word>(data_of(storage, 0));
+    const bool is_lazy = impl->is_conj() || impl->is_neg();
+    put(reinterpret_cast<Word>(storage));
+    put(data && !is_lazy ? data + impl->storage_offset() * impl->dtype().itemsize() : 0);
+    put(static_cast<Word>(impl->dtype().toScalarType()));
+    put(device_word(impl->device()));
+    put(impl->dim());
+    for (int64_t size : impl->sizes()) put(size);
+    for (int64_t stride : impl->strides()) put(stride);
+    uses_cuda_ |= impl->is_cuda();
+  }
+
+ private:
+  static Word device_word(c10::Device device) {
+    return static_cast<Word>(device.type()) << 16 | static_cast<uint16_t>(device.index());
+  }
+
+  bool has_room(size_t count) {
+    is_full_ |= !words_ || size_ + count > kRecordWords;
+    return !is_full_;
+  }
+
+  void put(Word word) { words_[size_++] = word; }
+
+  // This thread may not hold the GIL, but no other thread changes its frames.
+  void add_python_frames() {
+    if (!may_read_python.load(std::memory_order_relaxed)) return;
+    const PythonOffsets& at = python_offsets;
+    const void* frame = PyGILState_GetThisThreadState();
+    for (int64_t offset : at.to_frame) {
+      if (frame && offset >= 0) frame = field<const void*>(frame, offset);
+    }
+    for (size_t count = 0; frame && count < kPythonFrames; ++count) {
+      put(field<Word>(frame, at.code));
+      put(field<Word>(frame, at.instruction));
+      frame = field<const void*>(frame, at.caller);
+    }
+  }
+
+  // A kernel may run long after its call has returned, so the record is kept.
+  void keep() {
+    words_[kSequence] = ++sequence;
+    if (!log_.ring) log_.ring = new Word[kRingWords];
+    append(log_.ring, kRingWords, log_.written);
+    if (!words_[kIsCaptured]) return;
+    std::lock_guard<std::mutex> guard(*shared_state);
+    if (!gdb_torch_log.captured) gdb_torch_log.captured = new Word[kCapturedWords];
+    append(gdb_torch_log.captured, kCapturedWords, gdb_torch_log.captured_written);
+  }
+
+  void append(Word* ring, size_t capacity, Word& written) const {
+    const size_t start = written % capacity;
+    const size_t before_end = std::min(size_, capacity - start);
+    std::copy_n(words_, before_end, ring + start);
+    std::copy_n(words_ + before_end, size_ - before_end, ring);
+    ring[(start + size_) % capacity] = size_;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    written += size_ + 1;
+  }
+
+  ThreadLog& log_;
+  const void* owner_;
+  Word* words_ = nullptr;
+  size_t size_ = 0;
+  bool is_full_ = false;
+  bool uses_cuda_ = false;
+};
+
+// Ends the call that `owner` began, and any inside it that did not end in this thread.
+inline void end_call(const void* owner) {
+  ThreadLog& log = thread_log();
+  if (log.depth > kDeepest) {
+    --log.depth;
+    return;
+  }
+  for (Word depth = log.depth; depth-- > 0;) {
+    if (log.owners[depth] == owner) {
+      log.depth = depth;
+      return;
+    }
+  }
+}
+
+}  // namespace gdb_torch

@@ -1,0 +1,137 @@
+"""Names the operator of a failure, and summarises its arguments."""
+
+from __future__ import annotations
+
+import re
+
+from ...errors import Error, Unavailable
+from ...failures import calls
+from ...failures.calls import Argument, Call, Operator, Shown
+from ...failures.evidence import Evidence
+from ...failures.failure import Failure
+from ...failures.stacks import PYTHON, Frame
+from ...ipc import protocol
+from ...system import log
+from ...tensors.tensor import Tensor
+from ..data import current_call, tensors
+from ..inferior import layouts, python, worker
+
+_ON_THE_STACK = {
+    calls.OPERATOR: re.compile(r"(at::_ops::\w+)::(call|redispatch)$"),
+    calls.AUTOGRAD: re.compile(r"torch::autograd::generated::(\w+)::apply$"),
+}
+_NO_LOG = 'its arguments are unavailable: only "gdb-torch run" logs them, in a Python program'
+
+
+def gather(failure: Failure, evidence: Evidence) -> None:
+    """Add the calls to the evidence, with the names that the user has for their tensors."""
+    try:
+        evidence.calls, evidence.calls_note = current_call.find()
+    except Unavailable as error:
+        failure.notes.append(f"the operator is unavailable: {error}")
+        return
+    if not evidence.calls:
+        return
+    known = [*evidence.variables, *_users_variables()]
+    for call in evidence.calls:
+        for argument in call.arguments:
+            if argument.tensor:
+                argument.variable = _name_among(known, argument.tensor)
+
+
+def _users_variables() -> list[Argument]:
+    found = []
+    with log.expected(Unavailable):
+        reader = python.objects()
+        for namespace in python.namespaces():
+            for name, address in namespace.variables.items() if namespace.is_users else ():
+                try:
+                    found.append(Argument(name, tensors.at_impl(reader.tensor_impl(address))))
+                except Unavailable:  # Most variables are not tensors.
+                    continue
+    return found
+
+
+def _name_among(variables: list[Argument], tensor: Tensor) -> str:
+    """A tensor of an earlier call has no address of its own, so it is known by its elements."""
+    for variable in variables:
+        assert variable.tensor
+        if tensor.address and tensor.address == variable.tensor.address:
+            return variable.name
+        if tensor.array and tensor.array.numel and tensor.array == variable.array:
+            return variable.name
+    return ""
+
+
+def present(failure: Failure, evidence: Evidence, with_statistics: bool) -> None:
+    """Fill in the failure's operator and variables. Call this once it has its findings."""
+    position = _choose(evidence.calls, failure)
+    arguments = [] if position is None else evidence.calls[position].arguments
+    named = {argument.variable for argument in arguments}
+    variables = [variable for variable in evidence.variables if variable.name not in named]
+    shown = _show([*arguments, *variables], with_statistics)
+    failure.variables = shown[len(arguments) :]
+    if position is None:
+        if evidence.calls_note:
+            failure.notes.append(evidence.calls_note)
+        elif current_call.is_host_at_launch():
+            failure.operator = _from_stack(failure)
+        return
+    call = evidence.calls[position]
+    failure.operator = Operator(
+        name=call.name,
+        kind=call.kind,
+        overload=call.overload,
+        called_at=call.called_at or (None if evidence.calls_note else _users_line(failure)),
+        arguments=shown[: len(arguments)],
+        callers=[each.name for each in evidence.calls[:position]],
+        callees=[each.name for each in evidence.calls[position + 1 :]],
+        note=evidence.calls_note,
+    )
+
+
+def _choose(chain: list[Call], failure: Failure) -> int | None:
+    """The position of the call that a finding is about, or else of the one that Python began."""
+    names = [call.name for call in chain]
+    for finding in failure.findings:
+        if finding.operator in names:
+            return names.index(finding.operator)
+    for position, call in enumerate(chain):
+        is_last_from_python = call.python[:1] == chain[-1].python[:1]
+        if is_last_from_python and (call.kind != calls.SCOPE or call is chain[-1]):
+            return position
+    return None
+
+
+def _users_line(failure: Failure) -> Frame | None:
+    return next((frame for frame in failure.python if frame.is_users), None)
+
+
+def _from_stack(failure: Failure) -> Operator | None:
+    """Without the log, the dispatcher's frames still give the name of one of torch's operators."""
+    found = None
+    for frame in failure.stack:
+        if frame.language == PYTHON:
+            break
+        for kind, pattern in _ON_THE_STACK.items():
+            if match := pattern.match(frame.function):
+                found = Operator(match.group(1), kind, called_at=_users_line(failure), note=_NO_LOG)
+    return found
+
+
+def _show(arguments: list[Argument], with_statistics: bool) -> list[Shown]:
+    statistics = [""] * len(arguments)
+    if with_statistics and any(argument.array for argument in arguments):
+        arrays = [argument.array.to_json() if argument.array else None for argument in arguments]
+        with log.expected(Error):  # With no worker there are only dtypes and shapes.
+            statistics = worker.ask(protocol.SummariseArrays(arrays))
+    shown = []
+    for argument, figures in zip(arguments, statistics):
+        if argument.tensor and argument.tensor.kind == "dense" and argument.array is None:
+            figures = argument.tensor.problem
+        each = Shown.from_argument(argument, figures)
+        if argument.name == "dtype" and isinstance(argument.value, int):
+            with log.expected(Unavailable):
+                each.summary = layouts.current().dtypes.get(argument.value, each.summary)
+        shown.append(each)
+    return shown

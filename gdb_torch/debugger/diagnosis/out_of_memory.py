@@ -1,0 +1,74 @@
+"""Gathers who holds the memory, when an allocation has failed."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import gdb
+
+from ...errors import Unavailable
+from ...failures import allocations
+from ...failures.evidence import Evidence
+from ...system import log, memory_limits
+from ...tensors import holders
+from ..data import census
+from ..inferior import heap, lazy_symbols, process
+
+KEY = "memory"  # The name of this evidence, and of its explainer.
+_SECONDS_FOR_A_STEP = 3
+_MOST_HOLDERS = 32
+_NEARLY_ALL = 0.95
+# A program that catches these errors is held up for so long, and for this share of its later time.
+_FREE_SECONDS, _SHARE_OF_TIME = 1.0, 0.05
+
+
+class MemoryGatherer:
+    """Its evidence has a "census" of the device, or the reason why that is "unavailable"."""
+
+    def __init__(self) -> None:
+        self._next_census_due = 0.0
+
+    def __call__(self, evidence: Evidence) -> dict[str, Any] | None:
+        shortage = allocations.parse(evidence.type, evidence.message)
+        if shortage is None:
+            return None
+        gathered: dict[str, Any] = {}
+        if shortage.device == "cpu" and process.is_local():
+            with log.expected(OSError):
+                gathered["host"] = memory_limits.of_process(gdb.selected_inferior().pid)
+        # At a throw the program has not stopped for the user, and may well catch the error.
+        may_go_on = evidence.kind == "exception" and gdb.selected_thread().is_running()
+        started = time.monotonic()
+        if may_go_on and started < self._next_census_due - _FREE_SECONDS / _SHARE_OF_TIME:
+            return {**gathered, "unavailable": "the program has run out of memory repeatedly"}
+        try:
+            gathered["census"] = _census(shortage)
+        except Unavailable as error:
+            gathered["unavailable"] = str(error)
+        if may_go_on:
+            pause = (time.monotonic() - started) / _SHARE_OF_TIME
+            self._next_census_due = max(self._next_census_due, started) + pause
+        return gathered
+
+
+def _census(shortage: allocations.Shortage) -> dict[str, Any]:
+    lazy_symbols.enter_host()
+    found = census.from_variables(_SECONDS_FOR_A_STEP)
+    named = sum(each.size for each in found.storages.by_size() if each.device == shortage.device)
+    if shortage.allocated is None or named < _NEARLY_ALL * shortage.allocated:
+        found.search_memory(_SECONDS_FOR_A_STEP)
+    device = shortage.device
+    if device == "cuda":  # The error does not say which, so it is the one with the largest tensor.
+        devices = (each.device for each in found.storages.by_size())
+        device = next((each for each in devices if each.startswith("cuda")), "cuda:0")
+    everyone = holders.on_device(found.storages, device)
+    is_unknown = shortage.allocated is None and device != "cpu"
+    totals = heap.allocator_totals().get(device, {}) if is_unknown else {}
+    return {
+        "device": device,
+        "bytes": sum(holder.bytes for holder in everyone),
+        "allocated": totals.get("allocated"),
+        "holders": [holder.to_json() for holder in everyone[:_MOST_HOLDERS]],
+        "gaps": found.gaps,
+    }

@@ -1,0 +1,112 @@
+"""What cuda-gdb can tell of the focused kernel with no debug info: its parameters and its warps."""
+
+from __future__ import annotations
+
+import re
+import struct
+from typing import NamedTuple
+
+import gdb
+
+from ...errors import Unavailable
+from ...system import log
+from . import cuda
+
+# Where the parameters begin in their bank, from each of these architectures on.
+_PARAMETER_STARTS = ((100, 0x380), (90, 0x210), (70, 0x160), (0, 0x140))
+_MOST_PARAMETER_WORDS = 4096
+_COORDINATES = r"\((\d+),(\d+),(\d+)\)"
+
+
+class Launch(NamedTuple):
+    number: int  # cuda-gdb's number for the kernel.
+    grid_id: int  # The driver's number for this launch, which no other launch has.
+
+
+def _ask(command: str) -> str:
+    with log.expected(gdb.error):
+        return gdb.execute(command, to_string=True)
+    return ""
+
+
+def active() -> list[Launch]:
+    """The kernels that are on a device now."""
+    if not cuda.is_cuda_gdb():
+        return []
+    rows = re.findall(r"^\*? +(\d+) +\S+ +\d+ +(-?\d+) +Active ", _ask("info cuda kernels"), re.M)
+    return [Launch(int(number), int(grid)) for number, grid in rows]
+
+
+def focus_on_any() -> None:
+    """Move the focus to a kernel that is running, if there is one and none has the focus."""
+    launches = active()
+    if launches and not cuda.focus():
+        _ask(f"cuda kernel {launches[0].number}")
+
+
+def parameters() -> list[int]:
+    """The kernel's parameters as 64-bit words, of which the last may be half a word.
+
+    The driver refuses a read past their end, so their size is found by bisection.
+    """
+    found = re.search(r"^\*.* sm_(\d+)", _ask("info cuda devices"), re.MULTILINE)
+    if found is None:
+        raise Unavailable("the device's architecture is unknown")
+    start = next(start for oldest, start in _PARAMETER_STARTS if int(found.group(1)) >= oldest)
+    content, readable, unreadable = b"", 0, 2 * _MOST_PARAMETER_WORDS + 1
+    while unreadable - readable > 1:
+        count = (readable + unreadable) // 2
+        try:
+            content, readable = cuda.read(start, 4 * count, "parameter"), count
+        except Unavailable:
+            unreadable = count
+    content += bytes(len(content) % 8)
+    return list(struct.unpack(f"<{len(content) // 8}Q", content))
+
+
+def dimensions(name: str) -> list[int]:
+    """The three numbers of a built-in variable, such as gridDim or blockIdx."""
+    value = gdb.parse_and_eval(name)
+    return [int(value[axis]) for axis in "xyz"]
+
+
+class Lane(NamedTuple):
+    number: int
+    pc: int
+    thread: list[int]
+
+
+def active_lanes() -> list[Lane]:
+    """The lanes of the focused warp that were executing together when it stopped."""
+    rows = re.findall(
+        rf"^\*? +(\d+) +active +(0x\w+) +{_COORDINATES}", _ask("info cuda lanes"), re.M
+    )
+    return [Lane(int(number), int(pc, 16), list(map(int, thread))) for number, pc, *thread in rows]
+
+
+def focus_on_lane(lane: Lane) -> None:
+    gdb.execute(f"cuda lane {lane.number}", to_string=True)
+
+
+class Running(NamedTuple):
+    """The threads of the kernel that are at one instruction."""
+
+    threads: int
+    first_block: list[int]
+    first_thread: list[int]
+    place: str  # The source line, or nothing if the kernel has no line info.
+
+
+def running_threads() -> list[Running]:
+    pattern = rf"^\*? *{_COORDINATES} +{_COORDINATES} +\S+ +\S+ +(\d+) +0x\w+ +(.*?) +(\d+) *$"
+    found = []
+    for *numbers, count, file, line in re.findall(pattern, _ask("info cuda threads"), re.M):
+        place = f"{file}:{line}" if int(line) else ""
+        coordinates = [int(number) for number in numbers]
+        found.append(Running(int(count), coordinates[:3], coordinates[3:], place))
+    return found
+
+
+def running_blocks() -> int:
+    rows = re.findall(r"^\*? *\(\S+\) +\(\S+\) +(\d+) ", _ask("info cuda blocks"), re.MULTILINE)
+    return sum(map(int, rows))

@@ -1,0 +1,61 @@
+"""A faulting access, and what lies around its address. It is evidence for the address explainer."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from .calls import Argument
+
+
+@dataclass
+class Access:
+    address: int
+    space: str  # Whose code made it: "host" or "device".
+    is_write: bool | None = None  # None if the instruction does not tell.
+    size: int = 0  # In bytes, or 0 if the instruction does not tell.
+    block: list[int] | None = None  # This and the next are a kernel's.
+    thread: list[int] | None = None
+    is_certain: bool = True  # A kernel's address comes from registers that may have changed since.
+
+
+@dataclass
+class Mapping:
+    """The part of the host's address space that holds the address."""
+
+    start: int
+    end: int
+    is_readable: bool
+    is_writable: bool
+    path: str = ""  # This and the rest are for a mapped file.
+    offset: int = 0  # Where in the file the mapping begins.
+    file_size: int | None = None  # As it is now, or None if that is unknown.
+    is_disk_full: bool = False
+
+
+@dataclass
+class Fault:
+    accesses: list[Access] = field(default_factory=list)  # A warp can make several at once.
+    mapping: Mapping | None = None
+    overflowed_stack: int = 0  # The stack's size in bytes, if the address is just past its end.
+    recursing: str = ""  # The function that fills most of that stack.
+    kernel: str = ""  # The name of the kernel that made the accesses.
+    parameters: list[int] = field(default_factory=list)  # A kernel's, as 64-bit words.
+    others: list[Argument] = field(default_factory=list)  # Tensors nearby that are no arguments.
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "accesses": [asdict(access) for access in self.accesses],
+            "mapping": asdict(self.mapping) if self.mapping else None,
+            "others": [other.to_json() for other in self.others],
+        }
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Fault:
+        rebuilt = {
+            "accesses": [Access(**access) for access in record["accesses"]],
+            "mapping": Mapping(**record["mapping"]) if record["mapping"] else None,
+            "others": [Argument.from_json(other) for other in record["others"]],
+        }
+        return cls(**{**record, **rebuilt})

@@ -1,0 +1,108 @@
+"""Compiles the agent against the program's own torch, once for each build of torch."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from ...errors import Error
+from ...system import elf, paths
+
+LIBRARY = "libgdb_torch_agent.so"
+_POLL_SECONDS = 0.05
+_RETRY_SECONDS = 24 * 3600  # For this long a failed build is not tried again.
+
+
+def library_for(torch: Any) -> Path:
+    """The agent for this torch, from the cache or newly built. Raises Error if it cannot be."""
+    root = Path(torch.__file__).parent
+    sources = paths.bundled("csrc") / "agent"
+    identity = elf.identity(elf.file_reader(root / "lib/libc10.so"))
+    digest = hashlib.sha256(f"{identity} {torch.__version__}".encode())
+    for file in sorted(sources.iterdir()):
+        digest.update(file.read_bytes())
+    name = digest.hexdigest()[:16]
+    cached = paths.cache() / "agents" / name / LIBRARY
+    if cached.exists():
+        return cached
+    command = _command(torch, root, sources / "agent.cpp")
+    library = paths.writable_cache("agents") / name / LIBRARY
+    library.parent.mkdir(exist_ok=True)
+    with open(library.with_name("lock"), "w") as lock:
+        _wait_for(lock.fileno())  # Another rank may be building it.
+        if not library.exists():
+            _build(command, library, torch.__version__)
+    return library
+
+
+def _command(torch: Any, root: Path, source: Path) -> list[str]:
+    compiler, *options = shlex.split(os.environ.get("CXX") or "c++")
+    path = paths.executable(compiler)
+    if path is None:
+        raise Error(f"there is no C++ compiler ({compiler}) to build its agent with")
+    release = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    command = [path, *options, "-shared", "-fPIC", "-O2", "-w", "-fvisibility=hidden"]
+    command.append("-std=c++20" if release >= (2, 12) else "-std=c++17")
+    command.append("-DNDEBUG")  # As in the wheels. Without it RecordFunction has another layout.
+    command.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}")
+    if b"operator_schema(" not in _record_function_header(root):
+        command.append("-DGDB_TORCH_NEEDS_DISPATCHER")
+    return [
+        *command,
+        f"-isystem{root}/include",
+        str(source),
+        f"-L{root}/lib",
+        "-lc10",
+        "-ltorch_cpu",
+    ]
+
+
+def _record_function_header(root: Path) -> bytes:
+    try:
+        return (root / "include/ATen/record_function.h").read_bytes()
+    except FileNotFoundError:
+        raise Error("this torch has no C++ headers to build its agent with") from None
+
+
+def _wait_for(lock: int) -> None:
+    """This and `_build` count as they wait, so that --hang-after sees the program make progress."""
+    polls = 0
+    while True:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except BlockingIOError:
+            polls += 1
+            time.sleep(_POLL_SECONDS)
+
+
+def _build(command: list[str], library: Path, version: str) -> None:
+    key = hashlib.sha256(repr(command).encode()).hexdigest()[:8]
+    failure = library.with_name(f"failed-{key}.log")
+    if not failure.exists() or time.time() - failure.stat().st_mtime > _RETRY_SECONDS:
+        print(
+            f"gdb-torch: building its agent for torch {version}, once", file=sys.stderr, flush=True
+        )
+        draft, messages = library.with_suffix(".draft"), library.with_name("build.log")
+        with open(messages, "wb") as log:
+            compiler = subprocess.Popen(
+                [*command, "-o", str(draft)], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        polls = 0
+        while compiler.poll() is None:
+            polls += 1
+            time.sleep(_POLL_SECONDS)
+        if compiler.returncode == 0 and draft.exists():
+            draft.replace(library)
+            return
+        if compiler.returncode < 0:
+            raise Error("the build of its agent was interrupted")
+        messages.replace(failure)
+    raise Error(f"its agent does not compile against this torch (see {failure})")

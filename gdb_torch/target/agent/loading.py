@@ -1,0 +1,162 @@
+"""Loads the agent, and tells it of the calls that torch's dispatcher does not see."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import importlib.machinery
+import re
+import sys
+import weakref
+from contextlib import contextmanager
+from types import BuiltinFunctionType, ModuleType
+from typing import Any, Callable, Iterator
+
+from ...errors import Error
+from ...failures import calls
+from ...ipc.operator_log import signature
+from ...system import log
+from ...tensors import pyframes
+from ..import_hooks import AfterImport
+from . import building
+
+# From the object whose method is called to the call's signature, and its ordinal or 0.
+Describe = Callable[[Any], "tuple[bytes, int]"]
+
+_TRITON = "triton.runtime.jit"
+_WITHOUT_AGENT = (
+    "so a failure's operator is taken from the stack, and its arguments are unavailable"
+)
+
+
+def start(torch: Any) -> None:
+    """Nothing here may raise into the program, which runs just as well with no agent."""
+    with _shielded():
+        try:
+            library = ctypes.PyDLL(str(building.library_for(torch)))
+        except (Error, OSError) as error:
+            print(f"gdb-torch: {error}, {_WITHOUT_AGENT}", file=sys.stderr, flush=True)
+            return
+        library.gdb_torch_start()
+        if _share_python_layout(library, torch):
+            _log_extension_functions(library)
+            _log_cuda_graphs(library, torch)
+            _log_triton_launches(library)
+
+
+@contextmanager
+def _shielded() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.unexpected(error)
+
+
+def _share_python_layout(library: ctypes.PyDLL, torch: Any) -> bool:
+    """Returns False for an interpreter whose objects the agent cannot read."""
+    minor = sys.version_info[1]
+    frames = pyframes.running_offsets(minor)
+    if frames is None or "t" in sys.abiflags:  # That is a build with no GIL.
+        return False
+    tensor = torch.empty(0, device="cpu")
+    words = (ctypes.c_uint64 * 4).from_address(id(tensor))
+    offsets = (ctypes.c_int64 * 7)(*frames, 8 * list(words).index(tensor._cdata), minor)
+    library.gdb_torch_read_python(offsets, ctypes.py_object(torch.Tensor.__base__))
+    atexit.register(library.gdb_torch_stop_reading_python)
+    return True
+
+
+def _log_extension_functions(library: ctypes.PyDLL) -> None:
+    """`cpp_extension.load` makes its own loader, so the hook must be on the loaders' class."""
+    loader_class: Any = importlib.machinery.ExtensionFileLoader
+    execute = loader_class.exec_module
+
+    def log_functions(module: ModuleType) -> None:
+        if module.__name__.partition(".")[0] not in ("torch", "functorch"):
+            with _shielded():
+                for name, function in _tensor_functions(module, module.__name__, set()):
+                    text = signature(calls.FUNCTION, name, _parameters(function))
+                    library.gdb_torch_log_function(ctypes.py_object(function), text)
+
+    @functools.wraps(execute)
+    def execute_and_log(loader: Any, module: ModuleType) -> None:
+        execute(loader, module)
+        if isinstance(module, ModuleType):
+            log_functions(module)
+
+    loader_class.exec_module = execute_and_log
+
+
+def _tensor_functions(holder: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """The pybind11 functions that take or return tensors, in a module and what it defines."""
+    seen.add(id(holder))
+    for key, member in list(vars(holder).items()):
+        if type(member).__name__ in ("instancemethod", "staticmethod"):
+            member = member.__func__
+        kind = type(member)
+        if kind is BuiltinFunctionType:
+            owner = type(member.__self__).__name__
+            is_pybind = owner == "PyCapsule" or "pybind11" in owner
+            if is_pybind and "Tensor" in (member.__doc__ or ""):
+                yield f"{name}.{key}", member
+        elif id(member) not in seen and _is_defined_here(member, key):
+            yield from _tensor_functions(member, f"{name}.{key}", seen)
+
+
+def _is_defined_here(member: Any, key: str) -> bool:
+    """Whether it is a class or a submodule that the extension has made, and not one it imports."""
+    if type(member) is ModuleType:
+        return member.__name__.endswith(f".{key}") and vars(member).get("__spec__") is None
+    return type(member).__name__ == "pybind11_type" and not member.__module__.startswith("torch.")
+
+
+def _parameters(function: Any) -> list[str]:
+    """pybind11 begins a docstring with the signature. An overloaded function's has no names."""
+    first_line = (function.__doc__ or "").partition("\n")[0]
+    positional = re.split(r"[( ]\*args|\) -> ", first_line)[0]
+    return re.findall(r"[( ](\w+): ", positional)
+
+
+def _log_method(library: ctypes.PyDLL, holder: type, name: str, describe: Describe) -> None:
+    library.gdb_torch_logged_method.restype = ctypes.py_object
+    pair = ctypes.py_object((getattr(holder, name), describe))
+    setattr(holder, name, library.gdb_torch_logged_method(pair, name.encode()))
+
+
+def _log_cuda_graphs(library: ctypes.PyDLL, torch: Any) -> None:
+    """The calls of a capture are kept, because their kernels run at each later replay."""
+    if not torch.version.cuda:
+        return
+    replays: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+    def begin(graph: Any) -> tuple[bytes, int]:
+        replays.pop(graph, None)
+        library.gdb_torch_set_capturing(True)
+        return signature(calls.GRAPH, "CUDAGraph.capture_begin"), 0
+
+    def end(_graph: Any) -> tuple[bytes, int]:
+        library.gdb_torch_set_capturing(False)
+        return signature(calls.GRAPH, "CUDAGraph.capture_end"), 0
+
+    def replay(graph: Any) -> tuple[bytes, int]:
+        replays[graph] = replays.get(graph, 0) + 1
+        return signature(calls.GRAPH, "CUDAGraph.replay"), replays[graph]
+
+    for name, describe in (("capture_begin", begin), ("capture_end", end), ("replay", replay)):
+        _log_method(library, torch.cuda.CUDAGraph, name, describe)
+
+
+def _log_triton_launches(library: ctypes.PyDLL) -> None:
+    def describe(kernel: Any) -> tuple[bytes, int]:
+        name = getattr(getattr(kernel, "fn", None), "__name__", "a kernel")
+        return signature(calls.TRITON, name, getattr(kernel, "arg_names", [])), 0
+
+    def log_launches(module: Any) -> None:
+        with _shielded():
+            _log_method(library, module.JITFunction, "run", describe)
+
+    if _TRITON in sys.modules:
+        log_launches(sys.modules[_TRITON])
+    else:
+        AfterImport(lambda name: name == _TRITON, log_launches).start()
