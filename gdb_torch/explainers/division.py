@@ -30,14 +30,16 @@ _USUAL_DIVISORS = (
 
 def explain(evidence: Evidence, read: Reader) -> Iterator[Finding]:
     is_fault = symptoms.is_arithmetic_fault(evidence)
-    if is_fault or symptoms.raised(evidence, "ZeroDivisionError"):
-        yield from contracts.outermost(evidence, read, partial(_check, is_fault=is_fault))
+    if not is_fault and not symptoms.raised(evidence, "ZeroDivisionError"):
+        return
+    findings = contracts.outermost(evidence, read, partial(_check, is_fault=is_fault))
+    if is_fault and not findings:
+        findings = contracts.outermost(evidence, read, _guess)
+    yield from findings
 
 
 def _check(call: Call, read: Reader, is_fault: bool) -> Iterator[Finding]:
     if not _rounds(call):
-        if is_fault:
-            yield from _guess(call)
         return
     dividend, divisor = required(call, "self"), required(call, "other")
     left, right = (contracts.numbers(each, ["bool", "int"]) for each in (dividend, divisor))
@@ -145,10 +147,25 @@ def _finding(rule: str, about: Argument, found: Offenders, message: str, fix: st
     return Finding(rule, "error", about.name, message, fix, found.count, index=index, value=value)
 
 
-def _guess(call: Call) -> Iterator[Finding]:
-    """Any other operator may have divided a size by an argument, but that cannot be checked."""
+def _guess(call: Call, read: Reader) -> Iterator[Finding]:
+    """Any other operator may have divided by an argument or a size, but that cannot be checked."""
     for argument in call.arguments:
-        values = argument.value if isinstance(argument.value, list) else [argument.value]
-        if argument.name in _USUAL_DIVISORS and 0 in values:
-            message = f"{argument.label} is {argument.value}, and {call.name} may divide by it"
-            yield Finding(_BY_ZERO, "warning", argument.name, message, value=0)
+        if suspicion := _possible_zero(argument):
+            message = f"{argument.label} {suspicion}, and {call.name} may divide by that"
+            yield Finding(_BY_ZERO, "warning", argument.name, message)
+            return
+
+
+def _possible_zero(argument: Argument) -> str:
+    """Words for how the argument could supply a divisor of zero, or nothing if it could not."""
+    if argument.tensor:
+        is_empty = 0 in (argument.tensor.shape or ()) and argument.name != "out"
+        return "has a dimension of size 0" if is_empty else ""
+    if argument.name not in _USUAL_DIVISORS:
+        return ""
+    values = argument.value if isinstance(argument.value, list) else [argument.value]
+    if 0 in values:
+        return f"is {argument.value}"
+    if any(isinstance(value, int) and value % 2**32 == 0 for value in values):
+        return f"is {argument.value}, which is 0 in 32 bits"
+    return ""

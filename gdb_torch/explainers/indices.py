@@ -141,12 +141,20 @@ def _unpool(call: Call, read: Reader) -> Iterator[Finding]:
 
 
 def _pool_backward(call: Call, read: Reader) -> Iterator[Finding]:
-    pooled = required(call, "self")
+    pooled, indices = required(call, "self"), required(call, "indices")
+    gradient = required(call, "grad_output")
+    if math.prod(shape_of(indices)) < math.prod(shape_of(gradient)):
+        message = (
+            f"{indices.label} has the shape {list(shape_of(indices))}, but needs an index for each "
+            f"element of {gradient.label}, whose shape is {list(shape_of(gradient))}"
+        )
+        yield Finding("too-few-indices", "error", indices.name, message)
+        return
     dims = 3 if "3d" in call.name else 2
     size = math.prod(shape_of(pooled)[-dims:])
     limit = f"each channel of {pooled.label} has {quantity(size, 'element')}"
     empty_window = -1 if "with_indices" in call.name else None
-    return _check_range(read, required(call, "indices"), size, limit, skipped=empty_window)
+    yield from _check_range(read, indices, size, limit, skipped=empty_window)
 
 
 def _sorter(call: Call, read: Reader) -> Iterator[Finding]:

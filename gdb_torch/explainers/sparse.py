@@ -121,7 +121,7 @@ def _wrong_count(
 
 def _bad_offsets(read: Reader, offsets: Argument, indices: Argument) -> Finding | None:
     count = integer_array(indices).shape[-1]
-    limit = f"{indices.label} locates {quantity(count, 'element')}"
+    limit = f"{indices.label} has length {count}"
     return (
         boundaries.wrong_start(_RULE, offsets, read)
         or boundaries.out_of_range(_RULE, offsets, read, count, limit)

@@ -91,3 +91,5 @@ def test_a_zero_among_other_arguments_is_only_a_guess():
     call = call_of(aten.native_channel_shuffle.default, ones(1, 2, 2), 0)
     (finding,) = findings_for(ARITHMETIC_FAULT, call)
     assert (finding.severity, finding.field) == ("warning", "groups")
+    call = call_of(aten.conv1d.default, ones(1, 1, 4), ones(1, 1, 2), None, [2**32])
+    assert "stride is [4294967296], which is 0" in findings_for(ARITHMETIC_FAULT, call)[0].message

@@ -153,6 +153,8 @@ def test_backward_operators_that_check_nothing():
     pool = (ones(1, 1, 2), ones(1, 2, 4), [2, 2], [2, 2], [0, 0], [1, 1], False)
     call = call_of(aten.max_pool2d_with_indices_backward.default, *pool, tensor([[[-1, 8]]]))
     assert [each.index for each in findings_for(SEGFAULT, call)] == [[0, 0, 1]]
+    call = call_of(aten.max_pool2d_with_indices_backward.default, *pool, tensor([[[0]]]))
+    assert [each.rule for each in findings_for(SEGFAULT, call)] == ["too-few-indices"]
     call = call_of(aten.embedding_dense_backward.default, ones(2, 2), tensor([-1, 3]), 3, -1, False)
     assert [each.index for each in findings_for(ILLEGAL_ADDRESS, call)] == [[1]]
 
