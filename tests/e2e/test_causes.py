@@ -1,0 +1,23 @@
+"""gdb-torch run gives the bad value behind an exception or a crash in one of torch's operators."""
+
+import pytest
+
+from tests.support.value_causes import CRASHES, EXCEPTIONS, LABEL, answer, reports
+
+
+@pytest.fixture(scope="module")
+def found():
+    names = ["wrong_type_and_bad_index", *EXCEPTIONS, "wild_label_in_a_worker", *CRASHES]
+    return reports("cpu", names, "--catch", "")
+
+
+def test_the_causes_of_exceptions_and_crashes(found):
+    assert {name: answer(found[name]) for name in EXCEPTIONS} == EXCEPTIONS
+    assert {name: answer(found[name]) for name in CRASHES} == CRASHES
+    assert {found[name]["kind"] for name in CRASHES} == {"signal"}
+    assert found["wrong_type_and_bad_index"]["findings"] == []
+
+
+@pytest.mark.xfail(reason="a worker thread is not yet given the calls of the thread that it serves")
+def test_a_crash_in_one_of_an_operators_worker_threads(found):
+    assert answer(found["wild_label_in_a_worker"]) == (LABEL, "ctc_loss", "targets", [1, 1], 1)
