@@ -17,6 +17,7 @@ ROOMS = {
     "tensors": set(),
     "failures": set(),
     "ipc": set(),
+    "linking": set(),
     "formats": {"numpy"},
     "analysis": {"numpy", "PIL", "pygments"},
     "splats": {"numpy", "PIL"},

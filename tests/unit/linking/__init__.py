@@ -1,0 +1,1 @@
+"""Unit tests of gdb_torch.linking."""
