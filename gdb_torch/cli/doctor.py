@@ -1,4 +1,4 @@
-"""Check that debugging works here and, given a module, that its binary is fit to debug.
+"""Check that debugging works here and, given an extension, that it loads and is fit to debug.
 
 Example: gdb-torch doctor diff_gaussian_rasterization
 
@@ -13,12 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from ..doctor import examine
-from ..errors import Error
+from ..errors import Error, escape_controls
 from ..system import pythons, terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("module", metavar="MODULE", nargs="?", help="an extension, as imported")
+    parser.add_argument(
+        "module",
+        metavar="MODULE",
+        nargs="?",
+        help="an extension as it is imported, or the path of a .so file",
+    )
     parser.add_argument("--egl", action="store_true", help="also make a headless OpenGL context")
     parser.add_argument("--json", action="store_true", help="print one JSON object, for --compare")
     parser.add_argument(
@@ -69,9 +74,11 @@ def _text(report: dict[str, Any], other: str | None) -> str:
     for check in report["checks"]:
         mark = f"{check['status']:<8}"
         mark = terminal.painted(mark, check["status"]) if terminal.has_colour() else mark
-        lines.append(f"{mark}{check['name']}: {check['message']}")
+        first, *more = escape_controls(check["message"]).split("\n")
+        lines.append(f"{mark}{check['name']}: {first}")
+        lines += [f"{'':8}{line}" for line in more]
         if check["fix"]:
-            lines.append(f"{'':8}fix: {check['fix']}")
+            lines.append(f"{'':8}fix: {escape_controls(check['fix'])}")
     if other:
         differences = report["differences"]
         lines.append(f"\n{'Differences' if differences else 'No differences'} from {other}:")

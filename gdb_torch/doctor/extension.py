@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from typing import Any
 
@@ -10,45 +9,26 @@ from elftools.common.exceptions import DWARFError, ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from ..errors import Error, Unavailable
+from ..errors import Unavailable
 from ..splats import profiles
-from ..system import binaries, log, pythons
+from ..system import binaries, log
 from ..system.binaries import Binary
+from .loading import REBUILD
 from .report import Report
 
-_REBUILD = 'run "gdb-torch build" on its source folder'
 _GNU_UNIQUE = "STB_LOOS"  # pyelftools' name for STB_GNU_UNIQUE.
 
 
-def find(python: str, module: str) -> dict[str, Any]:
-    """Import the module in that Python, and return what probes/modules.py says about it."""
-    if not all(part.isidentifier() for part in module.split(".")):
-        raise Error(f"{module} is not a module's name; give it as it is imported")
-    found: dict[str, Any] = json.loads(pythons.run(python, "modules", "inspect", module))
-    if "libraries" not in found:
-        raise Error(f"{python} has no module {module}")
-    return found
-
-
-def check(report: Report, module: str, found: dict[str, Any], torch: dict[str, Any]) -> None:
-    where = found["file"] or found["package"]
-    if "import_error" in found:
-        other_torch = "undefined symbol" in found["import_error"]
-        fix = "it was built for another torch: rebuild it" if other_torch else _REBUILD
-        report.add("import", "error", f"{where}: {found['import_error']}", fix)
-    elif not found["libraries"]:
-        message = f"{where} has no compiled extension; it may compile one when it is first used"
-        report.add("import", "warning", message, _REBUILD)
-    else:
-        report.add("import", "ok", f"{module} is {where}")
+def check(report: Report, found: dict[str, Any], torch: dict[str, Any]) -> None:
+    """`found` is what `loading.find` has returned."""
     for hidden in found["copies"][1:]:
         message = f"{found['copies'][0]} hides another copy, {hidden}"
         report.add("copies", "warning", message, "remove the one that you do not mean")
-    for path in found["libraries"]:
+    for path in found.get("libraries", []):
         try:
             _check_library(report, Binary(path), found, torch)
         except (Unavailable, ELFError) as error:
-            report.add("library", "error", f"{path} is damaged: {error}", _REBUILD)
+            report.add("library", "error", f"{path} is damaged: {error}", REBUILD)
 
 
 def _check_library(
@@ -76,11 +56,11 @@ def _check_debug_info(report: Report, name: str, library: Binary) -> None:
         present.append("-G" if any(entry.debug for entry in code) else "-lineinfo")
     report.facts[f"{name} debug info"] = " ".join(present) or None
     if library.is_stripped:
-        report.add("debug info", "warning", f"{name} was stripped when it was linked", _REBUILD)
+        report.add("debug info", "warning", f"{name} was stripped when it was linked", REBUILD)
     elif not library.has_debug_info:
-        report.add("debug info", "warning", f"{name} was built without -g", _REBUILD)
+        report.add("debug info", "warning", f"{name} was built without -g", REBUILD)
     elif code and not has_kernel_info:
-        report.add("debug info", "warning", f"{name}'s kernels lack -G or -lineinfo", _REBUILD)
+        report.add("debug info", "warning", f"{name}'s kernels lack -G or -lineinfo", REBUILD)
     else:
         if library.has_helper:
             present.append("the helper")
@@ -101,7 +81,7 @@ def _check_age(report: Report, library: Binary, source_folder: str | None) -> No
     if newest is None:
         report.add("age", "note", "its sources are not known here, so it may be out of date")
     elif complaint := binaries.staleness(library.path, newest):
-        report.add("age", "error", complaint, _REBUILD)
+        report.add("age", "error", complaint, REBUILD)
     else:
         report.add("age", "ok", "it is newer than its sources")
 
@@ -129,7 +109,7 @@ def check_architectures(report: Report, name: str, library: Binary, gpus: list[s
     if not gpus:
         report.add("architectures", "note", f"{built}; there is no GPU to compare with")
     for gpu in gpus:
-        fix = f"rebuild it with TORCH_CUDA_ARCH_LIST={gpu[:-1]}.{gpu[-1]}, or {_REBUILD}"
+        fix = f"rebuild it with TORCH_CUDA_ARCH_LIST={gpu[:-1]}.{gpu[-1]}, or {REBUILD}"
         usable = [entry for entry in code if entry.runs_on(int(gpu))]
         if not usable:
             message = (

@@ -13,6 +13,7 @@ class Check:
     status: str  # "ok", or a finding's severity.
     message: str
     fix: str
+    cause: str  # For an import that fails, this is the rule that `torch-why` would give.
 
 
 @dataclass
@@ -20,12 +21,18 @@ class Report:
     checks: list[Check] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
 
-    def add(self, name: str, status: str, message: str, fix: str = "") -> None:
-        self.checks.append(Check(name, status, message, fix))
+    def add(self, name: str, status: str, message: str, fix: str = "", cause: str = "") -> None:
+        self.checks.append(Check(name, status, message, fix, cause))
 
     def to_json(self) -> dict[str, Any]:
         findings = [
-            {"rule": c.name, "severity": c.status, "message": c.message, "fix": c.fix}
+            {
+                "rule": c.name,
+                "severity": c.status,
+                "message": c.message,
+                "fix": c.fix,
+                "cause": c.cause,
+            }
             for c in self.checks
             if c.status != "ok"
         ]
