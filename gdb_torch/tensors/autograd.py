@@ -36,6 +36,12 @@ def annotate(objects: Objects, at: Offsets, tensor: Tensor) -> Tensor:
     return replace(tensor, requires_grad=requires_grad, grad_fn=grad_fn, node=node)
 
 
+def grad_of(objects: Objects, at: Offsets, impl: int) -> int:
+    """The TensorImpl of a tensor's `grad`. If it has none, that is 0 or an undefined tensor."""
+    meta = objects.pointer(impl + at.autograd_meta)
+    return objects.pointer(meta + at.grad_fn - 8) if meta else 0  # It is the member before.
+
+
 def _own_state(objects: Objects, at: Offsets, meta: int) -> tuple[bool, int]:
     """Whether an AutogradMeta itself requires a gradient, and the address of its grad_fn."""
     objects.type_info(meta)  # This raises Unavailable unless there is an object there.

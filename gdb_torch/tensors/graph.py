@@ -36,6 +36,7 @@ class GraphReader:
     def __init__(self, objects: Objects, layout: Layout) -> None:
         self._objects, self._layout = objects, layout
         self._classes: dict[int, dict[str, int]] = {}
+        self._tensors: dict[int, Tensor | None] = {}
         self._base_size = 0  # The size of the base class, Node, part of which is uninitialised.
 
     def nodes(self, root: int) -> dict[int, Node]:
@@ -58,6 +59,28 @@ class GraphReader:
             with log.expected(Unavailable):
                 node.saved = [] if node.leaf else self._saved_tensors(address)
         return found
+
+    def kept_tensors(self, root: int, seen: set[int]) -> Iterator[list[Tensor]]:
+        """The saved tensors and the leaves of the nodes that are not yet in `seen`, node by node.
+
+        It adds those nodes to `seen`. Raises Unavailable if what they save cannot be found.
+        """
+        waiting, unread = [root], []
+        while waiting:
+            address = waiting.pop()
+            if not address or address in seen:
+                continue
+            seen.add(address)
+            waiting += self._edges(address)
+            if "torch::autograd::AccumulateGrad" in self._bases(address):
+                leaf = self._leaf(address)
+                yield [leaf] if leaf else []
+            else:
+                unread.append(address)
+                yield []
+            # What a node saves can be found only once a leaf has given the size of a bare node.
+            while unread and (self._base_size or not waiting):
+                yield self._saved_tensors(unread.pop())
 
     def _bases(self, address: int) -> dict[str, int]:
         info = self._objects.type_info(address)
@@ -121,10 +144,12 @@ class GraphReader:
     def _tensor_at(self, address: int) -> Tensor | None:
         if address < 1 << 16 or address % 8:
             return None
-        try:
-            return decode.decode(self._objects, self._layout, address)
-        except Unavailable:
-            return None
+        if address not in self._tensors:
+            try:
+                self._tensors[address] = decode.decode(self._objects, self._layout, address)
+            except Unavailable:
+                self._tensors[address] = None
+        return self._tensors[address]
 
     def _leaf(self, node: int) -> Tensor | None:
         """The tensor of an AccumulateGrad node, which is the one that points back to the node.

@@ -9,13 +9,22 @@ from ..errors import Unavailable
 from . import decode
 from .objects import Objects
 
-# The offsets of ob_type and ob_size in an object, tp_name and tp_flags in a type, and ma_keys.
-_TYPE, _SIZE, _NAME, _FLAGS, _KEYS = 8, 16, 24, 168, 32
+# The offsets of ob_type and ob_size in an object, and of tp_name and tp_flags in a type.
+_TYPE, _SIZE, _NAME, _FLAGS = 8, 16, 24, 168
+_KEYS, _VALUES = 32, 40  # These are offsets in a dict.
 # The bits of tp_flags that say which built-in type a class derives from.
 _INT, _TUPLE, _STR, _DICT, _EXCEPTION, _METATYPE = (1 << bit for bit in (24, 26, 28, 29, 30, 31))
 _MODULES_DICT = 16
 _LONGEST_TEXT, _MOST_ENTRIES, _FIRST_ENTRIES = 1 << 14, 1 << 16, 512
 _PAGE = 4096
+# The `struct` code of the value that follows the header of each of these objects.
+_PLAIN_NUMBERS = {
+    "float": "d",
+    "numpy.float64": "d",
+    "numpy.float32": "f",
+    "numpy.int64": "q",
+    "numpy.int32": "i",
+}
 
 
 class PyObjects:
@@ -23,15 +32,26 @@ class PyObjects:
 
     def __init__(self, objects: Objects, version: tuple[int, int]) -> None:
         self._objects, self.version = objects, version
+        self._flags_of_type: dict[int, int] = {}
+
+    @property
+    def memory(self) -> Objects:
+        return self._objects
+
+    def type_of(self, address: int) -> int:
+        """The address of the object's type. This is also the check that there is a live object."""
+        references, kind = struct.unpack("<I4xQ", self._objects.read(address, 16))
+        if references and not address % 8 and kind not in self._flags_of_type:
+            metatype = self._objects.pointer(kind + _TYPE)
+            if self._objects.pointer(metatype + _FLAGS) & _METATYPE:
+                self._flags_of_type[kind] = self._objects.pointer(kind + _FLAGS)
+        if address % 8 or not references or kind not in self._flags_of_type:
+            raise Unavailable(f"there is no Python object at {address:#x}")
+        return int(kind)
 
     def _flags(self, address: int) -> int:
-        """The flags of the object's type. This is also the check that there is a live object."""
-        kind = self._objects.pointer(address + _TYPE)
-        metatype = self._objects.pointer(kind + _TYPE)
-        is_alive = self._objects.number("I", address) > 0
-        if address % 8 or not (is_alive and self._objects.pointer(metatype + _FLAGS) & _METATYPE):
-            raise Unavailable(f"there is no Python object at {address:#x}")
-        return self._objects.pointer(kind + _FLAGS)
+        """The flags of the object's type."""
+        return self._flags_of_type[self.type_of(address)]
 
     def _expect(self, address: int, flag: int) -> None:
         if not self._flags(address) & flag:
@@ -70,9 +90,11 @@ class PyObjects:
 
     def number(self, address: int) -> float:
         """The value of an int, a bool or a float."""
-        name = self.type_name(address)
-        if name in ("float", "float64"):
-            return float(struct.unpack("<d", self._objects.read(address + _SIZE, 8))[0])
+        name = self._objects.string(self._objects.pointer(self.type_of(address) + _NAME))
+        if name in _PLAIN_NUMBERS:
+            content = self._objects.read(address + _SIZE, 8)
+            plain: float = struct.unpack_from(f"<{_PLAIN_NUMBERS[name]}", content)[0]
+            return plain
         self._expect(address, _INT)
         size = self._objects.number("q", address + _SIZE)
         if self.version >= (3, 12):  # The low bits are 0 if positive, 1 if zero and 2 if negative.
@@ -158,7 +180,11 @@ class PyObjects:
     def main_globals(self, runtime: int) -> int:
         """The dict that holds the global variables of the main script."""
         modules = self.entries(self.sys_attribute(runtime, "modules") or 0, _FIRST_ENTRIES)
-        return self._objects.pointer(modules.get("__main__", 0) + _MODULES_DICT)
+        return self.module_globals(modules.get("__main__", 0))
+
+    def module_globals(self, module: int) -> int:
+        """The dict that holds a module's variables."""
+        return self._objects.pointer(module + _MODULES_DICT)
 
     def is_dict(self, address: int) -> bool:
         try:
@@ -168,8 +194,30 @@ class PyObjects:
 
     def entries(self, address: int, most: int = _MOST_ENTRIES) -> dict[str, int]:
         """The address of each value in a dict whose key is a string, among its first `most`."""
+        return self.by_name(self.pairs(address, most))
+
+    def by_name(self, pairs: list[tuple[int, int]]) -> dict[str, int]:
+        """The values of those pairs whose key is a string."""
+        found = {}
+        for name, value in pairs:
+            try:
+                found[self.text(name)] = value
+            except Unavailable:  # The key is not a string.
+                continue
+        return found
+
+    def pairs(self, address: int, most: int = _MOST_ENTRIES) -> list[tuple[int, int]]:
+        """The addresses of the key and the value of a dict's first `most` entries."""
         self._expect(address, _DICT)
         keys = self._objects.pointer(address + _KEYS)
+        return self.pairs_in(keys, self._objects.pointer(address + _VALUES), most)
+
+    def pairs_in(self, keys: int, values: int, most: int = _MOST_ENTRIES) -> list[tuple[int, int]]:
+        """As `pairs`, for a table of keys.
+
+        The instances of a class share one table, and each has its own array of `values`. Any other
+        table holds its values itself, and `values` is 0.
+        """
         # The entries follow a header and a table of indices. Each is a hash, a key and a value.
         entry_words = 3
         if self.version >= (3, 11):
@@ -180,16 +228,16 @@ class PyObjects:
         else:
             slots, count = struct.unpack("<8xq16xq", self._objects.read(keys, 40))
             start = keys + 40 + slots * _index_size(slots)
-        words = list(self.words(start, 8 * entry_words * min(count, most)))
-        names = words[entry_words - 2 :: entry_words]
-        values = words[entry_words - 1 :: entry_words]
-        found = {}
-        for name, value in zip(names, values):
-            try:
-                found[self.text(name)] = value
-            except Unavailable:  # The entry was deleted, or its key is not a string.
-                continue
-        return found
+        count = min(count, most)
+        words = list(self.words(start, 8 * entry_words * count))
+        held = words[entry_words - 1 :: entry_words]
+        if values and self.version >= (3, 13):  # The array has a header, with its capacity first.
+            count = min(count, self._objects.number("B", values))
+            held = list(self.words(values + 8, 8 * count))
+        elif values:
+            held = list(self.words(values, 8 * count))
+        every_pair = zip(words[entry_words - 2 :: entry_words], held)
+        return [(key, value) for key, value in every_pair if key and value]  # Others are deleted.
 
 
 def _index_size(slots: int) -> int:

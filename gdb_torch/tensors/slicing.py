@@ -80,6 +80,13 @@ def subscript(text: str) -> tuple[str, str] | None:
     return text[:opening].strip(), text[opening + 1 : -1]
 
 
+def end_of_brackets(text: str) -> int | None:
+    """The length of the `[...]` that the text begins with, if it does."""
+    if not text.startswith("["):
+        return None
+    return next((at + 1 for at, character in _top_level(text) if character == "]"), None)
+
+
 def index(array: Array, items: Sequence[Any]) -> Array:
     """`array[items]`, for integers, slices, None and Ellipsis."""
     used = sum(item is not None and item is not ... for item in items)

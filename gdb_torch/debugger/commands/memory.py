@@ -1,85 +1,101 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
+from ...errors import Unavailable
+from ...system import log
+from ...tensors import holders
+from ...tensors.pysearch import Place
+from ...tensors.storages import Storage, Storages
 from ...tensors.summary import autograd_label, in_units, table
-from ...tensors.tensor import Tensor
+from ..data import census
+from ..gdbapi import output
 from ..gdbapi.command import JSON, Call, Option, command
-from ..inferior import frames, heap, lazy_symbols
+from ..inferior import frames, heap, lazy_symbols, python
 
 _TOP = Option("--top", "how many of each device's largest storages to list (default 10)", "N")
+_SECONDS_FOR_A_STEP = 10
+_MOST_NAMES = 8
 
 
 @command("torch-memory", "", JSON, _TOP)
 def torch_memory(call: Call) -> None:
-    """List the live tensors by device and size, counting shared storage once.
+    """List the live tensors by device and size, with the Python variables that keep them.
 
-    It searches memory, so it finds those that only C++ or autograd holds, and works in a core
-    file. For each GPU it adds the caching allocator's totals.
+    It counts shared storage once. It searches memory, so it finds the tensors that only C++ or
+    autograd holds, and works in a core file. For each GPU it adds the caching allocator's totals.
 
     Example: torch-memory --top 20
     """
     top = max(0, int(call.number(_TOP, 10)))
     with frames.selection_kept():
         lazy_symbols.enter_host()
-        devices, totals = _devices(), heap.allocator_totals()
+        found = census.from_variables(_SECONDS_FOR_A_STEP)
+        found.search_memory()
+        devices, totals = _devices(found.storages), heap.allocator_totals()
     for device, counters in totals.items():
         devices.setdefault(device, _empty_device())["allocator"] = counters
-    parts = [_text(device, found, top) for device, found in sorted(devices.items())]
+    for gap in found.gaps:
+        output.note(f"some names are missing: {gap}")
+    parts = [_text(device, each, top) for device, each in sorted(devices.items())]
     call.answer({"devices": devices}, "\n\n".join(parts) or "no tensor is alive")
 
 
-@dataclass
-class _Storage:
-    """One block of elements, and the tensors that view it."""
+class _Names:
+    """Writes paths so that the tensor commands take them, or else says whose variable it is."""
 
-    largest_view: Tensor
-    size: int = 0
-    tensors: int = 0
+    def __init__(self) -> None:
+        self._visible: dict[str, int] = {}
+        with log.expected(Unavailable):
+            for namespace in python.namespaces():
+                if namespace.is_users:
+                    self._visible = {**namespace.variables, **self._visible}
 
-    def add(self, tensor: Tensor, size: int) -> None:
-        self.size = max(self.size, size)
-        self.tensors += 1
-        self.largest_view = max(self.largest_view, tensor, key=_prominence)
-
-    def to_json(self) -> dict[str, Any]:
-        view = self.largest_view
-        return {
-            "bytes": self.size,
-            "tensors": self.tensors,
-            "dtype": view.dtype.name,
-            "shape": view.shape,
-            "address": hex(view.address),
-            "requires_grad": view.requires_grad,
-            "grad_fn": view.grad_fn,
-        }
-
-
-def _prominence(tensor: Tensor) -> tuple[int, bool]:
-    """A storage is shown by its largest view. Among equals, one that needs a gradient wins."""
-    return tensor.array.span if tensor.array else 0, tensor.requires_grad
+    def of(self, place: Place) -> str:
+        variable = place.lineage[0]
+        is_visible = self._visible.get(variable.step) == variable.address
+        return place.path if is_visible else f"{place.path} (in {place.scope})"
 
 
 def _empty_device() -> dict[str, Any]:
-    return {"tensors": 0, "bytes": 0, "storages": []}
+    return {"tensors": 0, "bytes": 0, "storages": [], "holders": []}
 
 
-def _devices() -> dict[str, dict[str, Any]]:
-    """The totals of each device, and its storages from the largest down."""
-    storages: dict[tuple[str, int], _Storage] = {}
-    for tensor in heap.live_tensors():
-        if tensor.storage and tensor.device != "meta":
-            data, size = heap.storage_of(tensor)
-            key = (tensor.device, data or tensor.storage)
-            storages.setdefault(key, _Storage(tensor)).add(tensor, size if data else 0)
+def _devices(storages: Storages) -> dict[str, dict[str, Any]]:
+    """The totals of each device, and its storages and their holders from the largest down."""
     devices: dict[str, dict[str, Any]] = {}
-    for storage in sorted(storages.values(), key=lambda each: -each.size):
-        totals = devices.setdefault(storage.largest_view.device, _empty_device())
-        totals["tensors"] += storage.tensors
+    names = _Names()
+    for storage in storages.by_size():
+        totals = devices.setdefault(storage.device, _empty_device())
+        totals["tensors"] += len(storage.impls)
         totals["bytes"] += storage.size
-        totals["storages"].append(storage.to_json())
+        totals["storages"].append(_record(storage, names))
+    for device, totals in devices.items():
+        totals["holders"] = [holder.to_json() for holder in holders.on_device(storages, device)]
     return devices
+
+
+def _record(storage: Storage, names: _Names) -> dict[str, Any]:
+    view = storage.largest_view
+    return {
+        "bytes": storage.size,
+        "tensors": len(storage.impls),
+        "dtype": view.dtype.name,
+        "shape": view.shape,
+        "address": hex(view.address),
+        "requires_grad": view.requires_grad,
+        "grad_fn": view.grad_fn,
+        "names": list(dict.fromkeys(names.of(place) for place in storage.places[:_MOST_NAMES])),
+        "graph_of": names.of(storage.graph_of) if storage.graph_of else None,
+    }
+
+
+def _name(entry: dict[str, Any]) -> str:
+    if entry["names"]:
+        return ", ".join(entry["names"][:2]) + (", ..." if entry["names"][2:] else "")
+    if entry["graph_of"]:
+        return f"{entry['address']}, in the graph of {entry['graph_of']}"
+    return str(entry["address"])
 
 
 def _text(device: str, found: dict[str, Any], top: int) -> str:
@@ -98,11 +114,14 @@ def _text(device: str, found: dict[str, Any], top: int) -> str:
             f"{entry['dtype']}{list(entry['shape'] or ())}",
             str(entry["tensors"]),
             autograd_label(entry["grad_fn"], entry["requires_grad"]),
-            entry["address"],
+            _name(entry),
         ]
         for entry in found["storages"][:top]
     ]
-    header = ["size", "largest view", "tensors", "autograd", "address"]
+    header = ["size", "largest view", "tensors", "autograd", "name or address"]
     if rows:
         lines.append(table([header, *rows]))
+    largest = [holders.Holder.from_json(holder) for holder in found["holders"][:top]]
+    if any(holder.name and holder.storages > 1 for holder in largest):
+        lines += ["  kept by:", *(f"  {line}" for line in holders.lines(largest))]
     return "\n".join(lines)

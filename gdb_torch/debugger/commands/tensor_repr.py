@@ -6,7 +6,7 @@ from ...system import log
 from ...tensors.summary import describe
 from ...tensors.tensor import DENSE, Tensor, UnusableTensor
 from ...tensors.text import tensor_repr
-from ..data import operands, special
+from ..data import operands, python_paths, special
 from ..gdbapi import output
 from ..gdbapi.command import JSON, Call, command
 from ..inferior import memory, worker
@@ -16,10 +16,10 @@ from ..inferior import memory, worker
 def torch_tensor_repr(call: Call) -> None:
     """Print a tensor as Python's repr does.
 
-    EXP may give a tensor in any form, its address, an accessor, an array or a Python variable,
-    with NumPy's slices. A pointer needs a length, as in ptr[:N]. In torch's own code, "this"
-    works at the entry of a tensor's method. A sparse, quantized, nested or subclassed tensor
-    needs a call into the process.
+    EXP may give a tensor in any form, its address, an accessor, an array or a Python path such
+    as model.fc.weight, with NumPy's slices. A pointer needs a length, as in ptr[:N]. In torch's
+    own code, "this" works at the entry of a tensor's method. A sparse, quantized, nested or
+    subclassed tensor needs a call into the process.
 
     Example: torch-tensor-repr inputs[0][3, :, ::2]
     """
@@ -41,6 +41,8 @@ def _text(tensor: Tensor) -> str:
         if tensor.kind != DENSE:
             return special.text_of(tensor)
         with memory.reader() as read:
+            if python_paths.is_number(tensor):
+                return repr(tensor.elements().gather(read, [0])[0])
             return tensor_repr(tensor, read)
     except Unavailable as error:
         raise Unavailable(f"{describe(tensor)}: values unavailable: {error}") from None

@@ -1,49 +1,65 @@
 from __future__ import annotations
 
 import string
-from typing import Any, Iterator
+from collections import defaultdict
+from typing import Any, Iterator, NamedTuple
 
 import gdb
 
 from ...errors import Unavailable
 from ...system import log
+from ...system.deadline import Deadline
+from ...tensors.caching import CachedObjects
+from ...tensors.pyobjects import PyObjects
+from ...tensors.pysearch import Place, Search
 from ...tensors.summary import autograd_label, in_units, table
-from ...tensors.tensor import Tensor
-from ..data import sequences, tensors
-from ..diagnosis import stacks
-from ..gdbapi import output
+from ...tensors.tensor import Tensor, from_array
+from ..data import numbers, sequences, tensors
+from ..gdbapi import output, values
 from ..gdbapi.command import JSON, Call, command
 from ..gdbapi.values import WrongType
-from ..inferior import cuda, frames, lazy_symbols, python
+from ..inferior import cuda, frames, lazy_symbols, memory, python
 
-_MOST_OF_A_LIST = 32
+_MOST_OF_A_LIST, _MOST_OF_A_VARIABLE = 32, 12
+_SECONDS_FOR_SEARCH = 2
+_HEADER = ["name", "type", "device", "size", "strides", "autograd", "shares"]
+
+
+class _Listing(NamedTuple):
+    title: str
+    tensors: dict[str, Tensor | str]  # In place of one that cannot be read is the reason.
+    omitted: int = 0
 
 
 @command("torch-tensors", "", JSON)
 def torch_tensors(call: Call) -> None:
-    """List the tensors of the selected frame, and mark those that share storage.
+    """List the tensors of the selected frame and of the Python frame, and mark shared storage.
 
-    In a kernel it lists those of the launcher, and in the interpreter the Python frame's.
+    It includes accessors, and the first tensors in each list, dict and object. In a kernel it adds
+    those of the launcher. Each is listed under a name that the tensor commands take.
 
     Example: torch-tensors
     """
     with frames.selection_kept():
-        title, found = _nearest_tensors()
-    labels = _label_shared_storages(found)
-    records = [_record(name, tensor, labels) for name, tensor in found.items()]
-    header = ["name", "type", "device", "size", "strides", "autograd", "shares"]
-    if records:
-        text = f"{title}:\n{table([header, *map(_row, records)])}"
-    else:
-        text = f"no tensors in {title}"
-    call.answer({"frame": title, "tensors": records}, text)
-    if call.from_tty and not records and frames.selected().function() is None:
+        selected = frames.function_name(frames.selected())
+        listings = [each for each in (*_compiled_listings(), _python_listing()) if each.tensors]
+    labels = _label_shared_storages([each for _, found, _ in listings for each in found.values()])
+    described, parts = [], []
+    for title, found, omitted in listings:
+        records = [_record(name, tensor, labels) for name, tensor in found.items()]
+        described.append({"frame": title, "tensors": records, "omitted": omitted})
+        parts.append(f"{title}:\n{table([_HEADER, *map(_row, records)])}")
+        if omitted:
+            parts[-1] += f"\n  ... and {omitted:,} more inside those; torch-memory counts them all"
+    first = described[0] if described else {"frame": selected, "tensors": []}
+    call.answer({**first, "frames": described}, "\n\n".join(parts) or f"no tensors in {selected}")
+    if call.from_tty and not listings and frames.selected().function() is None:
         output.note("this frame has no debug info; select one of yours")
 
 
-def _label_shared_storages(found: dict[str, Tensor | str]) -> dict[int, str]:
+def _label_shared_storages(found: list[Tensor | str]) -> dict[int, str]:
     """A letter for each storage that several tensors use. After Z come A', B' and so on."""
-    storages = [tensor.storage for tensor in found.values() if isinstance(tensor, Tensor)]
+    storages = [tensor.storage for tensor in found if isinstance(tensor, Tensor)]
     shared = [at for at in dict.fromkeys(storages) if at and storages.count(at) > 1]
     labels = {}
     for number, storage in enumerate(shared):
@@ -52,20 +68,31 @@ def _label_shared_storages(found: dict[str, Tensor | str]) -> dict[int, str]:
     return labels
 
 
-def _nearest_tensors() -> tuple[str, dict[str, Tensor | str]]:
-    """The title of the frame to list, and each of its tensors or the reason it cannot be read."""
-    frame = frames.selected()
+def _compiled_listings() -> Iterator[_Listing]:
+    """That of the selected frame and, from a kernel, that of the first launching frame with any."""
+    yield _compiled_listing(frames.selected())
     if cuda.focus() and lazy_symbols.enter_host():
-        candidates = [each for each in frames.outwards(gdb.newest_frame()) if each.function()]
-        frame = next((each for each in candidates if any(_values(each))), frame)
-        frame.select()
-    found = {name: _decoded(value) for name, value in _values(frame)} if frame.is_valid() else {}
-    if not found and not stacks.describe(frame, "c++").is_users:
-        with log.expected(Unavailable):
-            in_python = _python_tensors()
-            if in_python:
-                return in_python
-    return frames.function_name(frame), found
+        for frame in frames.outwards(gdb.newest_frame()):
+            if frame.function() and any(_values(frame)):
+                frame.select()
+                yield _compiled_listing(frame)
+                return
+
+
+def _compiled_listing(frame: gdb.Frame) -> _Listing:
+    found = {} if cuda.focus() else {name: _decoded(value) for name, value in _values(frame)}
+    for symbol in frames.symbols(frame):
+        is_accessor = symbol.type is not None and numbers.is_accessor(symbol.type)
+        if is_accessor and not frames.not_reached(symbol, frame):
+            found.setdefault(symbol.name, _from_accessor(symbol, frame))
+    return _Listing(frames.function_name(frame), found)
+
+
+def _from_accessor(symbol: gdb.Symbol, frame: gdb.Frame) -> Tensor | str:
+    try:
+        return from_array(numbers.array_from_accessor(values.present(symbol.value(frame))))
+    except (Unavailable, gdb.error) as error:
+        return str(error)
 
 
 def _values(frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
@@ -94,19 +121,41 @@ def _decoded(value: gdb.Value) -> Tensor | str:
         return str(error)
 
 
-def _python_tensors() -> tuple[str, dict[str, Tensor | str]] | None:
-    """The tensors of the innermost Python function that has any, or else those of a module."""
-    reader = python.objects()
-    for namespace in sorted(python.namespaces(), key=lambda each: each.is_module):
-        found: dict[str, Tensor | str] = {}
-        for name, address in sorted(namespace.variables.items()):
+def _python_listing() -> _Listing:
+    """That of the user's innermost function that has any tensors, or else of a module.
+
+    A library's function comes last. It has the tensors if the program itself is installed.
+    """
+    with log.expected(Unavailable, gdb.error):
+        namespaces = [each for each in python.namespaces() if each.is_users or not each.is_module]
+        for namespace in sorted(namespaces, key=lambda each: (not each.is_users, each.is_module)):
+            listing = _namespace_listing(namespace)
+            if listing.tensors:
+                return listing
+    return _Listing("Python", {})
+
+
+def _namespace_listing(namespace: python.Namespace) -> _Listing:
+    variables = [
+        Place(address, name, namespace.title)
+        for name, address in sorted(namespace.variables.items())
+        if address and name.isidentifier() and not name.startswith("__")
+    ]
+    reader = PyObjects(CachedObjects(memory.objects.read), python.objects().version)
+    impls: dict[str, list[tuple[str, int]]] = defaultdict(list)  # By the variable's name.
+    for place, impl in Search(reader, Deadline(_SECONDS_FOR_SEARCH)).tensors(variables):
+        if "[<" not in place.path:  # Such an item has no path that could be typed.
+            impls[place.lineage[0].step].append((place.path, impl))
+    found: dict[str, Tensor | str] = {}
+    omitted = 0
+    for name in sorted(impls):
+        for path, impl in impls[name][:_MOST_OF_A_VARIABLE]:
             try:
-                found[name] = tensors.at_impl(reader.tensor_impl(address))
-            except Unavailable:  # Most variables are not tensors.
-                continue
-        if found:
-            return f"{namespace.title} (Python)", found
-    return None
+                found[path] = tensors.at_impl(impl)
+            except Unavailable as error:
+                found[path] = str(error)
+        omitted += len(impls[name][_MOST_OF_A_VARIABLE:])
+    return _Listing(f"{namespace.title} (Python)", found, omitted)
 
 
 def _record(name: str, tensor: Tensor | str, labels: dict[int, str]) -> dict[str, Any]:

@@ -6,13 +6,16 @@ of libc. So a name is C++'s only if the selected frame can see it. Otherwise Pyt
 
 from __future__ import annotations
 
+import ast
 import re
 
 import gdb
 
-from ...errors import Error, Unavailable
+from ...errors import Error
 from ...system import libraries
-from ..inferior import python
+from ...tensors import pypaths, slicing
+from ..gdbapi import values
+from . import python_paths
 
 _TEXT_OR_NAME = re.compile(
     r"""  "(?:[^"\\]|\\.)*" | '[^']*'
@@ -76,30 +79,51 @@ def _is_from_system(symbol: gdb.Symbol) -> bool:
 
 
 def evaluate(expression: str) -> gdb.Value:
-    """The expression's value, with Python's numbers for the names that C++ does not have here."""
+    """The expression's value, with Python's numbers for the paths that C++ does not have here."""
+    done, at = "", 0
+    while match := _TEXT_OR_NAME.search(expression, at):
+        done += expression[at : match.start()]
+        name, rest = match.group("name"), expression[match.start() :]
+        path_and_rest = pypaths.parse_start(rest) if name and not is_in_scope(name) else None
+        found = python_paths.lookup(path_and_rest[0], key) if path_and_rest else None
+        if path_and_rest and found:
+            done += _literal(found)
+            at = len(expression) - len(path_and_rest[1])
+            continue
+        if path_and_rest:
+            _refuse_system_symbol(name)
+        done += match.group()
+        at = match.end()
+    return gdb.parse_and_eval(done + expression[at:])
 
-    def replacement(match: re.Match[str]) -> str:
-        name = match.group("name")
-        if not name or is_in_scope(name):
-            return match.group()
-        variable = python.variable(name)
-        if variable is not None:
-            return _literal(name, variable)
-        _refuse_system_symbol(name)
-        return name
 
-    return gdb.parse_and_eval(_TEXT_OR_NAME.sub(replacement, expression))
+def key(text: str) -> object:
+    """The value of a subscript of a Python container: a Python path, or an integer expression."""
+    items = slicing.tuple_items(text)
+    if len(items) > 1:
+        return tuple(_literal_or_key(item) for item in items)
+    path = pypaths.parse(text)
+    found = python_paths.lookup(path, key) if path and not is_in_scope(path.root) else None
+    if found:
+        return found.follower.plain(found.value)
+    value = values.present(evaluate(text))
+    if values.plain_type(value.type).code not in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_ENUM):
+        raise Error(f"a key must be an integer or Python's own, and {text} is a {value.type}")
+    return int(value)
 
 
-def _literal(name: str, address: int) -> str:
-    """The value of a Python number, as C++ text."""
-    objects = python.objects()
+def _literal_or_key(text: str) -> object:
     try:
-        number = objects.number(address)
-    except Unavailable:
-        kind = objects.type_name(address)
-        raise Error(f"the Python variable {name} is of type {kind}, not a number") from None
-    return f"({str(number).lower()})"
+        return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError):
+        return key(text)
+
+
+def _literal(found: python_paths.Found) -> str:
+    """The value of a Python number, as C++ text."""
+    if found.number is None:
+        raise Error(f"the Python variable {found.name} is of type {found.type_name}, not a number")
+    return f"({str(found.number).lower()})"
 
 
 def _refuse_system_symbol(name: str) -> None:

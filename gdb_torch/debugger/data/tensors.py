@@ -8,15 +8,16 @@ import gdb
 
 from ...errors import Error, Unavailable
 from ...system import log
-from ...tensors import decode, slicing
+from ...tensors import decode, pypaths, slicing
 from ...tensors.tensor import NotATensorImpl, Tensor, UndefinedTensor, UnusableTensor
 from ..gdbapi import values
 from ..gdbapi.values import WrongType
 from ..inferior import cuda, frames, layouts, lazy_symbols, memory, python
-from . import names, this
+from . import names, python_paths, this
 
 T = TypeVar("T")
 
+_LOWEST_ADDRESS = 1 << 16  # Linux maps nothing below it.
 HANDLES = ("at::Tensor", "at::TensorBase")
 OPTIONALS = ("std::optional", "c10::optional")
 # Classes that hold one tensor, or one pointer to it, and the member that does.
@@ -65,14 +66,19 @@ def from_expression(expression: str, convert: Callable[[gdb.Value], T]) -> T | T
     """
     if expression.replace(" ", "") in ("this", "*this") and frames.selected().function() is None:
         return at_impl(this.impl_address())
-    if expression.isidentifier() and not _is_compiled_name(expression):
-        address = python.variable(expression)
-        if address is not None:
-            return _python_value(address, convert)
-    return evaluate(expression, convert)
+    found = in_python(expression)
+    return _python_value(found, convert) if found else evaluate(expression, convert)
 
 
-def _is_compiled_name(name: str) -> bool:
+def in_python(expression: str) -> python_paths.Found | None:
+    """The value of a Python path. None if the expression is no path, or its first name is C++'s."""
+    path = pypaths.parse(expression)
+    if path is None or is_compiled_name(path.root):
+        return None
+    return python_paths.lookup(path, names.key)
+
+
+def is_compiled_name(name: str) -> bool:
     """Whether the selected frame or, from a kernel, one of its launching frames has the name."""
     if names.is_in_scope(name):
         return True
@@ -82,12 +88,13 @@ def _is_compiled_name(name: str) -> bool:
         return any(names.is_in_scope(name) for _ in _select_each_launching_frame())
 
 
-def _python_value(address: int, convert: Callable[[gdb.Value], T]) -> T | Tensor:
-    """The tensor in a Python object. An int is converted, since it may come from data_ptr()."""
-    objects = python.objects()
-    if objects.type_name(address) == "int":
-        return convert(gdb.Value(objects.number(address)))
-    return at_impl(objects.tensor_impl(address))
+def _python_value(found: python_paths.Found, convert: Callable[[gdb.Value], T]) -> T | Tensor:
+    """The tensor or the number. An int may be an address, as from data_ptr(), so that is tried."""
+    number = found.number
+    if isinstance(number, int) and _LOWEST_ADDRESS <= number < 1 << 63:
+        with log.expected(Unavailable):
+            return convert(gdb.Value(number))
+    return found.tensor()
 
 
 def evaluate(expression: str, convert: Callable[[gdb.Value], T]) -> T:

@@ -13,10 +13,11 @@ from ...failures.evidence import Evidence
 from ...system import log, memory_limits
 from ...tensors import holders
 from ..data import census
+from ..gdbapi import caches
 from ..inferior import heap, lazy_symbols, process
 
 KEY = "memory"  # The name of this evidence, and of its explainer.
-_SECONDS_FOR_A_STEP = 3
+_SECONDS_FOR_A_STEP = 4
 _MOST_HOLDERS = 32
 _NEARLY_ALL = 0.95
 # A program that catches these errors is held up for so long, and for this share of its later time.
@@ -38,18 +39,33 @@ class MemoryGatherer:
             with log.expected(OSError):
                 gathered["host"] = memory_limits.of_process(gdb.selected_inferior().pid)
         # At a throw the program has not stopped for the user, and may well catch the error.
-        may_go_on = evidence.kind == "exception" and gdb.selected_thread().is_running()
+        is_running = gdb.selected_thread().is_running()
+        may_go_on = is_running and evidence.kind == "exception"
         started = time.monotonic()
         if may_go_on and started < self._next_census_due - _FREE_SECONDS / _SHARE_OF_TIME:
             return {**gathered, "unavailable": "the program has run out of memory repeatedly"}
+        if is_running:
+            caches.forget_stop()  # The program has run, but there has been no stop event.
         try:
-            gathered["census"] = _census(shortage)
+            gathered["census"] = _census_once(shortage)
         except Unavailable as error:
             gathered["unavailable"] = str(error)
         if may_go_on:
             pause = (time.monotonic() - started) / _SHARE_OF_TIME
             self._next_census_due = max(self._next_census_due, started) + pause
         return gathered
+
+
+@caches.per_stop
+def _censuses() -> dict[str, dict[str, Any]]:
+    return {}
+
+
+def _census_once(shortage: allocations.Shortage) -> dict[str, Any]:
+    """At a stop the user may ask again, and the answer cannot have changed."""
+    if shortage.device not in _censuses():
+        _censuses()[shortage.device] = _census(shortage)
+    return _censuses()[shortage.device]
 
 
 def _census(shortage: allocations.Shortage) -> dict[str, Any]:

@@ -17,6 +17,11 @@ from ...errors import Error
 from . import output
 
 _WORD = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
+_HELP = "--help"
+
+
+class _HelpWanted(Exception):
+    """The user has asked for the command's help, and not for its work."""
 
 
 @dataclass(frozen=True)
@@ -84,14 +89,25 @@ class Command:
         options = "".join(f"\n  {option.usage:<18}{option.help}" for option in self.options)
         return f"{headline}\n{self.usage}{options}\n{details}"
 
+    def run(self, text: str, from_tty: bool) -> None:
+        """Do what the user typed, or print the help if that is among the options."""
+        try:
+            self.function(self.parse(text, from_tty))
+        except _HelpWanted:
+            print(self.help.rstrip())
+
     def parse(self, text: str, from_tty: bool) -> Call:
         """Split what the user typed into options and an operand. Raises Error for wrong usage."""
         known = {option.flag: option for option in self.options}
         given = {}
+        if text.strip() == "-h":
+            raise _HelpWanted
         while flag := re.match(r"\s*(--[a-z][\w-]*|--(?=\s))=?", text):
             text = text[flag.end() :]
             if flag.group(1) == "--":
                 break
+            if flag.group(1) == _HELP:
+                raise _HelpWanted
             option = known.get(flag.group(1))
             if option is None:
                 raise Error(f"{self.name} has no option {flag.group(1)}. {self.usage}")
@@ -102,6 +118,9 @@ class Command:
                     raise Error(f"{option.flag} needs a value: {option.usage}")
                 given[option.flag] = word.group(word.lastindex or 0)
                 text = text[word.end() :]
+        else:
+            if text.split()[-1:] == [_HELP]:  # It may also follow the operand.
+                raise _HelpWanted
         operand = text.strip()
         if re.fullmatch(r'"[^"]*"', operand):  # PyTorch's commands need spaces quoted.
             operand = operand[1:-1].strip()
@@ -115,7 +134,8 @@ class Command:
         last = text.rpartition(" ")[2]
         typed = len(last) - len(word or "")  # The debugger's words end at "-", "/" and ".".
         if last.startswith("--"):
-            return [option.flag[typed:] for option in self.options if option.flag.startswith(last)]
+            flags = [*(option.flag for option in self.options), _HELP]
+            return [flag[typed:] for flag in flags if flag.startswith(last)]
         if not (self._expects_file(text) or last.startswith(("/", "./", "../", "~"))):
             return gdb.COMPLETE_EXPRESSION
         start = os.path.expanduser(last)
@@ -136,7 +156,7 @@ class Command:
         def invoke(this: gdb.Command, text: str, from_tty: bool) -> None:
             this.dont_repeat()
             try:
-                self.function(self.parse(text, from_tty))
+                self.run(text, from_tty)
             except Exception as error:
                 raise gdb.GdbError(output.explain(error)) from None
             except KeyboardInterrupt:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import struct
-from typing import Iterable, Iterator
+from typing import Container, Iterable, Iterator
 
 from ...errors import Unavailable
 from ...system import log
@@ -24,11 +24,13 @@ def live_tensors(
     objects: Objects = memory.objects,
     elements: Iterable[tuple[int, int]] = (),
     deadline: Deadline | None = None,
+    known: Container[int] = (),
 ) -> Iterator[Tensor]:
     """Every tensor that is alive, found by searching the program's writable memory.
 
     Each TensorImpl begins with a pointer into its class's vtable, and a live one counts references.
     `elements` has the start and end of tensors' data that is known, and needs no searching.
+    The tensors at the `known` addresses are left out.
     """
     layout, table = layouts.current(), symbols.address_of("_ZTVN3c1010TensorImplE")
     if table is None:
@@ -40,6 +42,8 @@ def live_tensors(
         for done, region in enumerate(regions):
             output.progress(f"searching memory: {100 * done // len(regions)}%")
             for address in _occurrences_outside(skipped, mark, region, deadline or Deadline()):
+                if address in known:
+                    continue
                 try:
                     tensor = decode.decode(objects, layout, address)
                 except Unavailable:  # A freed tensor leaves its mark behind.

@@ -178,17 +178,21 @@ def every_namespace() -> Iterator[Namespace]:
         found = list(_namespaces_of(stack, runtime))[::-1]
         yield from sorted(found, key=lambda each: not each.is_module)
     reader = objects()
-    for module in reader.entries(reader.sys_attribute(runtime, "modules") or 0).values():
+    libraries = set()
+    for name, module in reader.entries(reader.sys_attribute(runtime, "modules") or 0).items():
         with log.expected(Unavailable):
-            if reader.type_name(module) == "module" and _is_users_module(reader, module):
+            if name.partition(".")[0] in libraries or reader.type_name(module) != "module":
+                continue
+            file = _file_of(reader, module)
+            if file and stacks.is_users_python(file):
                 yield _module(reader.module_globals(module), True)
+            elif file:
+                libraries.add(name.partition(".")[0])
 
 
-def _is_users_module(reader: PyObjects, module: int) -> bool:
+def _file_of(reader: PyObjects, module: int) -> str:
     file = reader.entries(reader.module_globals(module), _MODULES_OWN_NAMES).get("__file__")
-    if not file or reader.type_name(file) != "str":
-        return False
-    return stacks.is_users_python(reader.text(file))
+    return reader.text(file) if file and reader.type_name(file) == "str" else ""
 
 
 def pthread() -> int:

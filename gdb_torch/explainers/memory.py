@@ -1,0 +1,267 @@
+"""Why an allocation failed: one large request, fragmentation, or whoever holds the memory."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Iterator
+
+import numpy as np
+
+from ..failures import allocations, hints
+from ..failures.allocations import Shortage
+from ..failures.evidence import Evidence
+from ..failures.findings import Finding
+from ..system.wording import plural
+from ..tensors import holders as holding
+from ..tensors import pysearch
+from ..tensors.array import Reader
+from ..tensors.holders import Holder
+from ..tensors.summary import in_units
+
+RULE = "out-of-memory"
+_ADDRESS_SPACE = 1 << 47  # No process on x86-64 can map more.
+_LARGE_SHARE = 0.25  # What takes this share of the memory is a cause in its own right.
+_MOST_HOLDERS, _SMALLEST_SHARE = 5, 0.01
+_MANY_ITEMS = 3
+_TORCH_ITSELF = 512 << 20  # A process may use so much of the host's memory before it does anything.
+
+
+@dataclass
+class _Memory:
+    """All that is known of the device whose memory ran out."""
+
+    shortage: Shortage
+    device: str
+    limit: int | None = None  # The most that the program could ever have.
+    limit_text: str = ""
+    in_use: int | None = None  # What torch has allocated on a GPU, or the process on the host.
+    mappable: int | None = None  # What is left under the limit on the host's address space.
+    tensors: int = 0  # What the live tensors that were found hold.
+    holders: list[Holder] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+
+    @property
+    def to_explain(self) -> int:
+        """The memory in use that the program's own data may be expected to account for."""
+        baseline = _TORCH_ITSELF if self.device == "cpu" else 0
+        return max((self.in_use or 0) - baseline, self.tensors)
+
+
+def explain(evidence: Evidence, _read: Reader) -> Iterator[Finding]:
+    shortage = allocations.parse(evidence.type, evidence.message)
+    if shortage is None:
+        return
+    gathered = evidence.extras.get("memory", {})
+    memory = _memory(shortage, gathered)
+    if oversized := _oversized_request(memory, evidence):
+        yield oversized
+        if shortage.requested and shortage.requested > (memory.limit or _ADDRESS_SPACE):
+            return  # It would have failed whatever else is alive.
+    others = [found for found in (_fragmentation(memory), _outsiders(memory)) if found]
+    yield from others
+    if shortage.requested is None and memory.device == "cpu" and memory.tensors < _TORCH_ITSELF:
+        return  # Nothing suggests that a MemoryError or a std::bad_alloc is about tensors.
+    if memory.holders:
+        held = _holders(memory)
+        is_explained = oversized or any(found.severity == "error" for found in others)
+        is_minor = memory.tensors < _LARGE_SHARE * (memory.limit or 0)
+        if oversized or (is_explained and is_minor):
+            held = replace(held, severity="note", fix="")
+        yield held
+    elif "unavailable" in gathered:
+        yield _finding(
+            "note", "", f"what holds the memory is unavailable: {gathered['unavailable']}"
+        )
+
+
+def _finding(severity: str, name: str, message: str, fix: str = "") -> Finding:
+    return Finding(RULE, severity, name, message, fix)
+
+
+def _memory(shortage: Shortage, gathered: dict[str, Any]) -> _Memory:
+    census, host = gathered.get("census", {}), gathered.get("host", {})
+    memory = _Memory(shortage, census.get("device", shortage.device))
+    memory.tensors, memory.gaps = census.get("bytes", 0), census.get("gaps", [])
+    memory.holders = [Holder.from_json(holder) for holder in census.get("holders", [])]
+    memory.in_use = shortage.allocated or census.get("allocated") or host.get("resident")
+    if host.get("address_limit") and host.get("mapped"):
+        memory.mappable = max(0, host["address_limit"] - host["mapped"])
+    limits = [
+        (shortage.allowed, "set_per_process_memory_fraction allows {}"),
+        (shortage.capacity, "the GPU has {}"),
+        (host.get("address_limit"), "RLIMIT_AS (ulimit -v) allows {}"),
+        (host.get("machine"), "the machine has {}"),
+    ]
+    known = [(size, text) for size, text in limits if size]
+    if known:
+        memory.limit, text = min(known, key=lambda limit: limit[0])
+        memory.limit_text = text.format(in_units(memory.limit))
+    return memory
+
+
+# One request.
+
+
+def _oversized_request(memory: _Memory, evidence: Evidence) -> Finding | None:
+    """A request that could never be met, or that is larger than all else that is alive."""
+    requested = memory.shortage.requested
+    if requested is None:
+        return None
+    size = "more than 1 EiB" if requested >= 1 << 60 else in_units(requested)
+    asked = f"a single request asked for {size} on {memory.device}"
+    if memory.limit and requested > memory.limit:
+        message = f"{asked}, but {memory.limit_text}"
+    elif requested > _ADDRESS_SPACE:
+        message = f"{asked}, which no machine has"
+    elif memory.in_use is None or requested <= memory.to_explain:
+        return None
+    elif memory.mappable is not None and requested > memory.mappable:
+        message = f"{asked}, but {memory.limit_text}, of which {in_units(memory.mappable)} is left"
+    elif memory.limit and requested > _LARGE_SHARE * memory.limit:
+        message = f"{asked}, on top of {in_units(memory.in_use)} in use; {memory.limit_text}"
+    else:
+        return None
+    fix = "check the sizes that this line computes with, or compute it in pieces"
+    if broadcast := _broadcast(evidence, requested):
+        return _finding("error", "", f"{message}\n{broadcast}", fix)
+    return _finding(
+        "error", "", "\n".join([message, *hints.for_message(evidence.message, "")]), fix
+    )
+
+
+def _broadcast(evidence: Evidence, requested: int) -> str | None:
+    """Names two tensors that broadcast to the size that was requested, if there are such."""
+    for arguments in (*(call.arguments for call in evidence.calls), evidence.variables):
+        shaped = [(each.label, each.tensor) for each in arguments if each.tensor]
+        for (left_name, left), (right_name, right) in itertools.combinations(shaped, 2):
+            if left.shape is None or right.shape is None:
+                continue
+            try:
+                shape = np.broadcast_shapes(left.shape, right.shape)
+            except ValueError:
+                continue
+            size = math.prod(shape) * max(left.dtype.size, right.dtype.size)
+            if shape not in (left.shape, right.shape) and abs(size - requested) < requested / 100:
+                return (
+                    f"that is the size of {list(shape)}, to which {left_name} {list(left.shape)} "
+                    f"and {right_name} {list(right.shape)} broadcast"
+                )
+    return None
+
+
+# The GPU's memory that no tensor holds.
+
+
+def _fragmentation(memory: _Memory) -> Finding | None:
+    """Before it gives up, torch frees every cached block. What is left lies between live ones."""
+    shortage = memory.shortage
+    requested, cached, limit = shortage.requested, shortage.cached, memory.limit
+    if not (requested and cached and limit and shortage.allocated is not None):
+        return None
+    room = min(cached + (shortage.free or 0), limit - shortage.allocated)
+    if room < requested or cached < _LARGE_SHARE * limit / 2:
+        return None
+    message = (
+        f"fragmentation: torch has {in_units(cached)} reserved but unused on {memory.device}, and "
+        f"no piece of it can take the {in_units(requested)} that was requested"
+    )
+    fix = "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or keep sizes alike between steps"
+    return _finding("error" if cached >= _LARGE_SHARE * limit else "warning", "", message, fix)
+
+
+def _outsiders(memory: _Memory) -> Finding | None:
+    shortage = memory.shortage
+    capacity, free = shortage.capacity, shortage.free
+    if not capacity or free is None or shortage.allocated is None or shortage.cached is None:
+        return None
+    outside = capacity - free - shortage.allocated - shortage.cached
+    is_full = free < 2 * (shortage.requested or 0) or not shortage.allowed
+    if outside < _LARGE_SHARE * capacity or not is_full:
+        return None
+    message = (
+        f"{in_units(outside)} of the {in_units(capacity)} on {memory.device} is taken outside "
+        "torch's allocator, by other processes or by other libraries in this one"
+    )
+    return _finding("error", "", message, "nvidia-smi lists the processes that use the GPU")
+
+
+# The live tensors.
+
+
+def _holders(memory: _Memory) -> Finding:
+    """It is the cause if the tensors that were counted make up much of the memory in use."""
+    top = next((holder for holder in memory.holders if holder.name), memory.holders[0])
+    if top is not memory.holders[0] and not top.unread_graphs:
+        top = memory.holders[0]
+    shown = [each for each in memory.holders if each.bytes >= _SMALLEST_SHARE * memory.tensors]
+    lines = [_verdict(top, memory), *holding.lines(shown[:_MOST_HOLDERS]), _figures(memory)]
+    are_counted = memory.in_use is not None and memory.tensors >= _LARGE_SHARE * memory.to_explain
+    if memory.in_use is not None and not (are_counted or memory.gaps):
+        lines[0] = (
+            f"live tensors hold only {in_units(memory.tensors)} of the "
+            f"{in_units(memory.in_use)} in use on {memory.device}"
+        )
+        return _finding("note", "", "\n".join(lines))
+    # With no request on record, as for a MemoryError, that one request may have been the cause.
+    is_sized = memory.shortage.requested is not None or memory.device != "cpu"
+    is_checked = are_counted and is_sized and top is memory.holders[0]
+    if memory.gaps and top.bytes < _LARGE_SHARE * memory.to_explain:
+        is_checked = False  # A larger holder may be among what was not searched.
+    message = "\n".join([*lines, *memory.gaps])
+    found = _finding("error" if is_checked else "warning", top.name, message, _fix(top))
+    return replace(found, count=top.storages)
+
+
+def _is_mostly_graphs(holder: Holder) -> bool:
+    return holder.graph_bytes > holder.bytes / 2 or holder.unread_graphs >= _MANY_ITEMS
+
+
+def _verdict(holder: Holder, memory: _Memory) -> str:
+    share = f"{in_units(holder.bytes)} of the {in_units(memory.tensors)} in live tensors"
+    if not holder.name:
+        return f"{share} is in tensors that no Python variable was found to keep"
+    if holder.unread_graphs:
+        share = f"at least {in_units(holder.bytes)}"
+    subject = holder.name
+    if holder.kind != pysearch.TENSOR:
+        subject = f"the {holder.type} {holder.name}"
+    if holder.bytes < _LARGE_SHARE * memory.tensors and not holder.unread_graphs:
+        return f"many variables share the memory; the largest is {subject}, with {share}"
+    if not _is_mostly_graphs(holder):
+        return f"{subject} keeps {share}"
+    if holder.kind == pysearch.TENSOR:
+        return f"{subject} keeps its autograd graph, and with it {share}"
+    kept = f"{holder.graphs:,} {plural(holder.graphs, 'tensor')}"
+    if holder.alias:
+        kept += f", such as {holder.alias},"
+    return f"{subject} keeps {kept} and with each its autograd graph: {share}"
+
+
+def _figures(memory: _Memory) -> str:
+    parts = []
+    if memory.shortage.requested is not None:
+        parts.append(f"{in_units(memory.shortage.requested)} more was requested")
+    if memory.in_use is not None:
+        user = "the process uses" if memory.device == "cpu" else "torch has allocated"
+        parts.append(f"{user} {in_units(memory.in_use)}")
+    if memory.limit_text:
+        parts.append(memory.limit_text)
+    return f"on {memory.device}: {'; '.join(parts) or 'its limit is unavailable'}"
+
+
+def _fix(holder: Holder) -> str:
+    if not holder.name:
+        return "look for them in C++ code, closures, generators and hooks, or try gc.collect()"
+    if _is_mostly_graphs(holder) and holder.kind != pysearch.TENSOR:
+        kept = holder.alias or "tensor"
+        return f"store {kept}.item() or {kept}.detach(), or compute under torch.no_grad()"
+    if _is_mostly_graphs(holder):
+        return (
+            f"if {holder.name} carries over from step to step, detach it; otherwise use a smaller "
+            "batch, checkpointing, or torch.no_grad() if no gradient is needed"
+        )
+    if holder.kind == pysearch.COLLECTION and (holder.length or 0) >= _MANY_ITEMS:
+        return f"if {holder.name} grows with each step, keep fewer or smaller tensors in it"
+    return "use a smaller batch, model or dtype, or delete what is no longer needed"

@@ -1,0 +1,29 @@
+"""How much of the host's memory a process uses, and how much it may."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+
+def of_process(pid: int) -> dict[str, int | None]:
+    """The figures in bytes, or None for one that the system does not give or a limit not set.
+
+    "machine" is its memory and swap. "address_limit" is RLIMIT_AS, and "mapped" is what counts
+    against that. "resident" is what the process has written to, whether swapped out or not.
+    """
+    status, machine = _kibibytes(f"/proc/{pid}/status"), _kibibytes("/proc/meminfo")
+    limit = re.search(r"Max address space +(\d+)", Path(f"/proc/{pid}/limits").read_text())
+    written = [status[name] for name in ("RssAnon", "RssShmem", "VmSwap") if name in status]
+    return {
+        "machine": machine.get("MemTotal", 0) + machine.get("SwapTotal", 0) or None,
+        "address_limit": int(limit.group(1)) if limit else None,
+        "mapped": status.get("VmSize"),
+        "resident": sum(written) or None,
+    }
+
+
+def _kibibytes(path: str) -> dict[str, int]:
+    """The bytes for each line such as "VmSize: 2048 kB"."""
+    lines = re.findall(r"^(\w+):\s+(\d+) kB$", Path(path).read_text(errors="replace"), re.MULTILINE)
+    return {name: int(number) << 10 for name, number in lines}
