@@ -60,7 +60,7 @@ def test_python_scopes(gdb):
     assert gdb.repr("only_in_caller") == "tensor(8)"
     assert gdb.repr("late") == "<late has no value yet in inner>"
     assert gdb.repr("rows[step + 1, step]") == "tensor(5)"
-    assert gdb("torch-tensor-repr names") == "the Python object is a list, not a tensor"
+    assert gdb("torch-tensor-repr names") == "names is of type list, not a tensor"
     assert "names is of type list, not a number" in gdb("torch-tensor-repr rows[names]")
     gdb.resume()
     assert gdb.repr("shadowed") == "tensor(1)"  # The global of the stopped frame's own module.

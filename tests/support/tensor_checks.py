@@ -154,3 +154,5 @@ def check_kernel_operands(gdb):
     )
     assert gdb.print('$torch_max("squares")') == "1961"
     assert "[:N]" in gdb("torch-tensor-repr dynamic")
+    (listed,) = gdb.json("torch-tensors --json")["frames"][0]["tensors"]
+    assert (listed["name"], listed["shape"]) == ("transposed", [3, 4])

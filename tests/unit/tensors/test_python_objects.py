@@ -1,0 +1,16 @@
+"""Python's objects are read from their bytes as Python itself sees them."""
+
+import os
+import sys
+
+import pytest
+
+from tests.support.paths import PROGRAMS, ROOT
+from tests.support.processes import succeed
+
+OTHER_PYTHONS = os.environ.get("GDB_TORCH_TEST_OTHER_PYTHONS", "").split()
+
+
+@pytest.mark.parametrize("python", [sys.executable, *OTHER_PYTHONS])
+def test_random_paths_give_the_object_that_python_gives(python):
+    assert succeed(python, "-B", PROGRAMS / "python_objects.py", ROOT) == "ok\n"
