@@ -11,7 +11,7 @@ from gdb_torch.system import paths
 HEAD = """# Command reference
 
 Written by `make reference` from the commands' own help. In the debugger, options come before the
-operand, and Tab completes both.
+operand, and Tab completes both. Every command also takes `--help`.
 """
 IN_DEBUGGER = """
 from gdb_torch.debugger import commands

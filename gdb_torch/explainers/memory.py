@@ -13,7 +13,6 @@ from ..failures import allocations, hints
 from ..failures.allocations import Shortage
 from ..failures.evidence import Evidence
 from ..failures.findings import Finding
-from ..system.wording import plural
 from ..tensors import holders as holding
 from ..tensors import pysearch
 from ..tensors.array import Reader
@@ -23,6 +22,7 @@ from ..tensors.summary import in_units
 RULE = "out-of-memory"
 _ADDRESS_SPACE = 1 << 47  # No process on x86-64 can map more.
 _LARGE_SHARE = 0.25  # What takes this share of the memory is a cause in its own right.
+_MOST_OF_IT = 0.6  # Tensors that take this share come before any other cause.
 _MOST_HOLDERS, _SMALLEST_SHARE = 5, 0.01
 _MANY_ITEMS = 3
 _TORCH_ITSELF = 512 << 20  # A process may use so much of the host's memory before it does anything.
@@ -60,20 +60,26 @@ def explain(evidence: Evidence, _read: Reader) -> Iterator[Finding]:
         if shortage.requested and shortage.requested > (memory.limit or _ADDRESS_SPACE):
             return  # It would have failed whatever else is alive.
     others = [found for found in (_fragmentation(memory), _outsiders(memory)) if found]
-    yield from others
-    if shortage.requested is None and memory.device == "cpu" and memory.tensors < _TORCH_ITSELF:
-        return  # Nothing suggests that a MemoryError or a std::bad_alloc is about tensors.
+    held = _about_tensors(memory, gathered)
+    if held is None:
+        yield from others
+        return
+    share = memory.tensors / memory.limit if memory.limit else 0
+    is_explained = any(found.severity == "error" for found in others)
+    if oversized or (is_explained and share < _LARGE_SHARE):
+        held = replace(held, severity="note", fix="")
+    yield from [held, *others] if share > _MOST_OF_IT else [*others, held]
+
+
+def _about_tensors(memory: _Memory, gathered: dict[str, Any]) -> Finding | None:
+    is_unsized = memory.shortage.requested is None and memory.device == "cpu"
+    if is_unsized and memory.tensors < _TORCH_ITSELF:
+        return None  # Nothing suggests that a MemoryError or a std::bad_alloc is about tensors.
     if memory.holders:
-        held = _holders(memory)
-        is_explained = oversized or any(found.severity == "error" for found in others)
-        is_minor = memory.tensors < _LARGE_SHARE * (memory.limit or 0)
-        if oversized or (is_explained and is_minor):
-            held = replace(held, severity="note", fix="")
-        yield held
-    elif "unavailable" in gathered:
-        yield _finding(
-            "note", "", f"what holds the memory is unavailable: {gathered['unavailable']}"
-        )
+        return _holders(memory)
+    if reason := gathered.get("unavailable"):
+        return _finding("note", "", f"what holds the memory is unavailable: {reason}")
+    return None
 
 
 def _finding(severity: str, name: str, message: str, fix: str = "") -> Finding:
@@ -218,6 +224,11 @@ def _is_mostly_graphs(holder: Holder) -> bool:
     return holder.graph_bytes > holder.bytes / 2 or holder.unread_graphs >= _MANY_ITEMS
 
 
+def _is_running_pass(holder: Holder) -> bool:
+    """Whether it is a library's own intermediate result, as in the middle of a model's forward."""
+    return not holder.is_users and holder.graphs < _MANY_ITEMS
+
+
 def _verdict(holder: Holder, memory: _Memory) -> str:
     share = f"{in_units(holder.bytes)} of the {in_units(memory.tensors)} in live tensors"
     if not holder.name:
@@ -231,9 +242,12 @@ def _verdict(holder: Holder, memory: _Memory) -> str:
         return f"many variables share the memory; the largest is {subject}, with {share}"
     if not _is_mostly_graphs(holder):
         return f"{subject} keeps {share}"
-    if holder.kind == pysearch.TENSOR:
-        return f"{subject} keeps its autograd graph, and with it {share}"
-    kept = f"{holder.graphs:,} {plural(holder.graphs, 'tensor')}"
+    if _is_running_pass(holder):
+        return f"the autograd graph of the running computation keeps {share}"
+    if holder.graphs == 1:
+        graph = "its autograd graph" if holder.kind == pysearch.TENSOR else "an autograd graph"
+        return f"{subject} keeps {graph}, and with it {share}"
+    kept = f"{holder.graphs:,} tensors"
     if holder.alias:
         kept += f", such as {holder.alias},"
     return f"{subject} keeps {kept} and with each its autograd graph: {share}"
@@ -254,14 +268,16 @@ def _figures(memory: _Memory) -> str:
 def _fix(holder: Holder) -> str:
     if not holder.name:
         return "look for them in C++ code, closures, generators and hooks, or try gc.collect()"
-    if _is_mostly_graphs(holder) and holder.kind != pysearch.TENSOR:
+    if _is_mostly_graphs(holder):
+        smaller = "use a smaller batch, checkpointing, or torch.no_grad() if no gradient is needed"
+        if _is_running_pass(holder):
+            return smaller
+        if holder.graphs == 1:
+            return (
+                f"if {holder.name} carries over from step to step, detach it; otherwise {smaller}"
+            )
         kept = holder.alias or "tensor"
         return f"store {kept}.item() or {kept}.detach(), or compute under torch.no_grad()"
-    if _is_mostly_graphs(holder):
-        return (
-            f"if {holder.name} carries over from step to step, detach it; otherwise use a smaller "
-            "batch, checkpointing, or torch.no_grad() if no gradient is needed"
-        )
     if holder.kind == pysearch.COLLECTION and (holder.length or 0) >= _MANY_ITEMS:
         return f"if {holder.name} grows with each step, keep fewer or smaller tensors in it"
     return "use a smaller batch, model or dtype, or delete what is no longer needed"

@@ -30,6 +30,7 @@ class Holder:
 
     name: str = ""  # A Python path. It is empty for the storages that no variable leads to.
     scope: str = ""  # The function or the module that has the path's variable.
+    is_users: bool = True  # Whether that is the user's own code, and not a library's.
     kind: str = ""  # One of the kinds of place in `pysearch`.
     type: str = ""
     length: int | None = None  # The number of items in a collection.
@@ -102,6 +103,7 @@ def _holder(place: Place | None, held: list[Storage]) -> Holder:
     )
     if place:
         holder.name, holder.scope, holder.kind = place.path, place.scope, place.kind
+        holder.is_users = place.is_users
         holder.type, holder.length = place.type_name or "Tensor", place.length
     return holder
 

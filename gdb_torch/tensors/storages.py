@@ -120,4 +120,6 @@ def _rank(place: Place) -> tuple[bool, int]:
     kinds = {each.kind for each in place.lineage}
     if pysearch.MODULE in kinds:
         return not place.is_users, 0
-    return not place.is_users, 1 if place.parent else 2
+    if not place.is_users:  # A library's containers mostly pass arguments along.
+        return True, 2 if place.parent else 1
+    return False, 1 if place.parent else 2

@@ -29,6 +29,7 @@ class MemoryGatherer:
 
     def __init__(self) -> None:
         self._next_census_due = 0.0
+        self._latest: tuple[object, dict[str, Any]] | None = None  # An error, and its census.
 
     def __call__(self, evidence: Evidence) -> dict[str, Any] | None:
         shortage = allocations.parse(evidence.type, evidence.message)
@@ -41,6 +42,10 @@ class MemoryGatherer:
         # At a throw the program has not stopped for the user, and may well catch the error.
         is_running = gdb.selected_thread().is_running()
         may_go_on = is_running and evidence.kind == "exception"
+        error = (evidence.message, gathered.get("host", {}).get("mapped"))
+        latest, self._latest = self._latest, None
+        if may_go_on and latest and latest[0] == error and _is_rethrown_by_allocator():
+            return latest[1]
         started = time.monotonic()
         if may_go_on and started < self._next_census_due - _FREE_SECONDS / _SHARE_OF_TIME:
             return {**gathered, "unavailable": "the program has run out of memory repeatedly"}
@@ -53,7 +58,14 @@ class MemoryGatherer:
         if may_go_on:
             pause = (time.monotonic() - started) / _SHARE_OF_TIME
             self._next_census_due = max(self._next_census_due, started) + pause
+            self._latest = error, gathered
         return gathered
+
+
+def _is_rethrown_by_allocator() -> bool:
+    """The CPU's allocator catches its own error and throws it again, with nothing in between."""
+    thrower = gdb.newest_frame().older()
+    return thrower is not None and "DefaultCPUAllocator::allocate" in (thrower.name() or "")
 
 
 @caches.per_stop

@@ -80,12 +80,20 @@ def test_a_list_that_keeps_graphs():
         (on_gpu(2, 40, cached=39), 40, "fragmentation: torch has 39.0 GiB reserved but unused"),
         (on_gpu(1, 5), 5, "74.9 GiB of the 80.0 GiB on cuda:1 is taken outside torch's"),
         (on_gpu(0.02, 79, cached=0.5), 79, "the list cache keeps 79.0 GiB"),
+        (on_gpu(1, 55, cached=24), 55, "the list cache keeps 55.0 GiB"),
         (on_gpu(30, 60, cached=19), 60, "the list cache keeps 60.0 GiB"),
     ],
 )
 def test_the_first_cause(message, held, cause):
     first = explain(message, holder("cache", held * GIB))[0]
     assert first.severity == "error" and first.message.startswith(cause)
+
+
+def test_a_batch_that_is_too_large_is_not_called_a_leak():
+    running = holder("args", 70 * GIB, graph_bytes=70 * GIB, graphs=1, is_users=False)
+    (found,) = explain(on_gpu(1, 79), running)
+    assert found.message.startswith("the autograd graph of the running computation keeps 70.0")
+    assert found.fix.startswith("use a smaller batch")
 
 
 def test_tensors_are_not_blamed_for_memory_that_they_do_not_hold():
