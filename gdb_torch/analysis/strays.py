@@ -1,110 +1,136 @@
-"""The arithmetic that can have led from a tensor to an address far outside it."""
+"""The indices that can have led from a tensor to an address far outside it."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import Unavailable
+from ..failures.faults import Access
 from ..system import log
 from ..tensors.array import DEVICE, Array, Reader
 from . import arrays
 
-_LARGEST_SEARCH = {DEVICE: 64 << 20}  # In bytes of indices.
-_LARGEST_HOST_SEARCH = 1 << 30
+_DEVICE_BYTES, _HOST_BYTES = 64 << 20, 1 << 30  # Larger tensors of indices are not searched.
 _STEP = 1 << 20
+_MOST_OUTLIERS = 256
+_WIDEST_ROW = 4096  # With wider rows, half an address would match some index by chance.
 
 
-class Wrap(NamedTuple):
-    offset: int  # The offset that was meant.
-    unit: str  # "element" or "byte".
+class Axis(NamedTuple):
+    """One way to index a table: along a dimension, or through its memory element by element."""
 
+    table: Array
+    size: int
+    step: int  # The bytes from one index to the next.
+    extent: str  # What the table has, such as "5000 rows".
 
-def wrapped_offset(array: Array, address: int) -> Wrap | None:
-    """The offset inside the array that gives the address once it is cut to 32 signed bits."""
-    distance = address - array.address
-    for unit, size in (("element", array.dtype.size), ("byte", 1)):
-        meant = distance // size + 2**32
-        if distance < 0 and not distance % size and 2**31 <= meant < array.span // size:
-            return Wrap(meant, unit)
-    return None
-
-
-def first_wrapping_element(array: Array, unit: str) -> int:
-    return 2**31 if unit == "element" else 2**31 // array.dtype.size
-
-
-def index_at(array: Array, offset: int) -> list[int] | None:
-    """The index of the element at this offset, if the array is contiguous."""
-    if not array.is_contiguous:
-        return None
-    return [int(each) for each in np.unravel_index(offset, array.shape)]
-
-
-def with_power(value: int) -> str:
-    """The number, and the power of two that it is, if it is a large one."""
-    if abs(value) >> 24 and abs(value) & (abs(value) - 1) == 0:
-        sign = "-" if value < 0 else ""
-        return f"{value} ({sign}2^{abs(value).bit_length() - 1})"
-    return str(value)
+    def address_of(self, index: int) -> int:
+        return (self.table.address + index * self.step) % 2**64
 
 
 class Stray(NamedTuple):
-    address: int
-    table: Array
+    axis: Axis
     position: list[int]  # Where the value is among the indices.
     value: int
-    limit: str  # What the table has, such as "5000 rows".
+    access: Access | None  # The access that it explains, or None if none is known to be its own.
 
 
-class _Suspect(NamedTuple):
-    """The value that an index would have, had it led from this table to this address."""
+def axes_of(table: Array) -> list[Axis]:
+    size, found = table.dtype.size, []
+    for axis, (length, stride) in enumerate(zip(table.shape, table.strides)):
+        if stride > 1:
+            extent = f"{length} rows" if axis == 0 else f"size {length} in dimension {axis}"
+            found.append(Axis(table, length, stride * size, extent))
+    return [*found, Axis(table, table.span // size, size, f"{table.numel} elements")]
 
-    value: int
-    address: int
-    table: Array
-    limit: str
+
+def can_be_indices(array: Array) -> bool:
+    largest = _DEVICE_BYTES if array.space == DEVICE else _HOST_BYTES
+    is_integer = array.dtype.kind == "int" and array.dtype.size >= 4
+    return is_integer and array.numel * array.dtype.size <= largest
 
 
-def index_behind(
-    addresses: list[int], tables: list[Array], indices: Array, read: Reader
+def behind_addresses(
+    accesses: list[Access], axes: list[Axis], indices: Array, read: Reader
 ) -> Stray | None:
-    """The first of the indices that leads from one of the tables to one of the addresses.
-
-    It may count elements or rows. Only a value that is out of the table's range is accepted.
-    """
-    largest = _LARGEST_SEARCH.get(indices.space, _LARGEST_HOST_SEARCH)
-    if indices.dtype.kind != "int" or indices.numel * indices.dtype.size > largest:
-        return None
-    suspects: dict[int, _Suspect] = {}
-    for table in tables:
-        for address in addresses:
-            for suspect in _suspects(table, address):
-                suspects.setdefault(suspect.value, suspect)
+    """The first of the indices that is out of an axis's range and leads to one of the addresses."""
+    suspects: dict[int, tuple[Axis, Access]] = {}
+    for axis in axes:
+        for access in accesses:
+            distance = (access.address - axis.table.address + 2**63) % 2**64 - 2**63
+            if not 0 <= distance < axis.table.span and not 0 <= distance // axis.step < axis.size:
+                suspects.setdefault(distance // axis.step, (axis, access))
     wanted = np.array(list(suspects), np.int64)
+    found = _find(indices, read, lambda values: np.isin(values, wanted)) if suspects else []
+    if not found:
+        return None
+    flat, value = found[0]
+    axis, access = suspects[value]
+    return Stray(axis, _position(flat, indices), value, access)
+
+
+def behind_lanes(
+    lanes: dict[int, Access], axes: list[Axis], indices: Array, read: Reader
+) -> Stray | None:
+    """As `behind_addresses`, for a warp whose addresses are lost in part or in whole.
+
+    `lanes` has each access by its thread's number in the grid. The suspects are the few indices
+    that lead to memory that is not mapped. One is tied to an access if what is left of the address
+    agrees or, when nothing is left, if it is that thread's own element.
+    """
+    first = None
+    for axis in axes:
+        outliers = _find(indices, read, _is_outside(axis))
+        if len(outliers) > min(_MOST_OUTLIERS, max(1, indices.numel // 2)):
+            continue  # These numbers are not meant for this table.
+        for flat, value in outliers:
+            if is_mapped(axis.address_of(value), read):
+                continue
+            stray = Stray(axis, _position(flat, indices), value, _tie(lanes, axis, flat, value))
+            if stray.access:
+                return stray
+            first = first or stray
+    return first
+
+
+def _is_outside(axis: Axis) -> Callable[[NDArray[np.int64]], NDArray[np.bool_]]:
+    return lambda values: (values < 0) | (values >= axis.size)
+
+
+def _tie(lanes: dict[int, Access], axis: Axis, flat: int, value: int) -> Access | None:
+    own = lanes.get(flat)
+    for access in [own, *lanes.values()] if own else lanes.values():
+        within_row = (access.address - axis.address_of(value)) % 2**32
+        if access.known_bits == 32 and within_row < axis.step <= _WIDEST_ROW:
+            return access
+    return own if own and not own.known_bits else None
+
+
+def is_mapped(device_address: int, read: Reader) -> bool:
+    try:
+        read(DEVICE, device_address, 1)
+    except Unavailable:
+        return False
+    return True
+
+
+def _find(
+    indices: Array, read: Reader, test: Callable[[NDArray[np.int64]], NDArray[np.bool_]]
+) -> list[tuple[int, int]]:
+    """The position and value of those that pass the test. It stops once there are too many."""
+    found: list[tuple[int, int]] = []
     with log.expected(Unavailable):
-        for start in range(0, indices.numel if suspects else 0, _STEP):
+        for start in range(0, indices.numel, _STEP):
             values = arrays.load_run(indices, read, start, start + _STEP).astype(np.int64)
-            matches = np.flatnonzero(np.isin(values, wanted))
-            if len(matches):
-                found = suspects[int(values[matches[0]])]
-                index = np.unravel_index(start + matches[0], indices.shape)
-                return Stray(
-                    found.address, found.table, list(map(int, index)), found.value, found.limit
-                )
-    return None
+            matches = np.flatnonzero(test(values))[: _MOST_OUTLIERS + 1 - len(found)]
+            found += [(start + int(at), int(values[at])) for at in matches]
+            if len(found) > _MOST_OUTLIERS:
+                break
+    return found
 
 
-def _suspects(table: Array, address: int) -> list[_Suspect]:
-    distance = (address - table.address + 2**63) % 2**64 - 2**63
-    element = distance // table.dtype.size
-    span = table.span // table.dtype.size
-    if 0 <= element < span:
-        return []
-    found = []
-    for axis, (size, stride) in enumerate(zip(table.shape, table.strides)):
-        if stride > 1 and not 0 <= element // stride < size:
-            limit = f"{size} rows" if axis == 0 else f"size {size} in dimension {axis}"
-            found.append(_Suspect(element // stride, address, table, limit))
-    return [*found, _Suspect(element, address, table, f"{table.numel} elements")]
+def _position(flat: int, array: Array) -> list[int]:
+    return [int(each) for each in np.unravel_index(flat, array.shape)]

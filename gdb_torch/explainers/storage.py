@@ -19,22 +19,25 @@ def explain(evidence: Evidence, _read: Reader) -> Iterator[Finding]:
     held = [(call.name, argument) for call in evidence.calls for argument in call.arguments]
     for operator, argument in [*held, *(("", variable) for variable in evidence.variables)]:
         tensor = argument.tensor
-        if tensor and tensor.array is None and tensor.needed_bytes and _was_used(tensor, evidence):
+        if tensor is None or tensor.array or not tensor.needed_bytes:
+            continue
+        if _was_used(tensor, evidence, is_argument=bool(operator)):
             yield _finding(operator, argument, tensor)
             return
 
 
-def _was_used(tensor: Tensor, evidence: Evidence) -> bool:
+def _was_used(tensor: Tensor, evidence: Evidence, is_argument: bool) -> bool:
     """Whether the failure is about the part of the storage that is missing."""
     if "fault" not in evidence.extras:
         return evidence.kind == "exception" and bool(_ABOUT_STORAGE.search(evidence.message))
     fault = Fault.from_json(evidence.extras["fault"])
     start = tensor.storage_address
     missing = range(start + tensor.storage_bytes if start else 0, start + tensor.needed_bytes)
-    if any(access.address in missing for access in fault.accesses):
-        return True
-    has_no_address = not any(access.is_certain for access in fault.accesses)
-    return has_no_address and any(word in missing for word in fault.parameters)
+    addresses = [access.address for access in fault.accesses if access.is_certain]
+    if addresses:
+        return any(address in missing for address in addresses)
+    # A kernel's address is lost. It cannot have worked on this tensor, so that is the cause.
+    return bool(fault.kernel) and is_argument
 
 
 def _finding(operator: str, argument: Argument, tensor: Tensor) -> Finding:

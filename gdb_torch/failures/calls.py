@@ -38,6 +38,7 @@ class Argument:
     value: Any = None  # None, a number, a string, or a list of numbers.
     is_known: bool = True  # If it is not, `value` is a word for its type, or says what is wrong.
     variable: str = ""  # The user's Python expression for the same tensor, if there is one.
+    is_copy: bool = False  # Whether that is only an equal tensor on another device.
 
     @property
     def array(self) -> Array | None:
@@ -110,6 +111,7 @@ class Shown:
     shape: list[int] | None = None
     device: str | None = None
     value: Any = None
+    is_copy: bool = False
 
     @classmethod
     def from_argument(cls, argument: Argument, statistics: str = "") -> Shown:
@@ -130,6 +132,7 @@ class Shown:
             tensor.dtype.name,
             shape,
             tensor.device,
+            is_copy=argument.is_copy,
         )
 
 

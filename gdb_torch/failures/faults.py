@@ -16,7 +16,12 @@ class Access:
     size: int = 0  # In bytes, or 0 if the instruction does not tell.
     block: list[int] | None = None  # This and the next are a kernel's.
     thread: list[int] | None = None
-    is_certain: bool = True  # A kernel's address comes from registers that may have changed since.
+    # A kernel's address comes from two registers, and either may have been overwritten since.
+    known_bits: int = 64  # How many of its low bits are right: 64, 32 or 0.
+
+    @property
+    def is_certain(self) -> bool:
+        return self.known_bits == 64
 
 
 @dataclass
@@ -40,7 +45,10 @@ class Fault:
     overflowed_stack: int = 0  # The stack's size in bytes, if the address is just past its end.
     recursing: str = ""  # The function that fills most of that stack.
     kernel: str = ""  # The name of the kernel that made the accesses.
-    parameters: list[int] = field(default_factory=list)  # A kernel's, as 64-bit words.
+    parameters: list[int] = field(default_factory=list)  # Its parameters.
+    grid: list[int] = field(default_factory=list)  # Its blocks along each axis.
+    block: list[int] = field(default_factory=list)  # A block's threads along each axis.
+    is_all_32_bit: bool = False  # Whether it is a Triton kernel whose source has no 64-bit integer.
     others: list[Argument] = field(default_factory=list)  # Tensors nearby that are no arguments.
 
     def to_json(self) -> dict[str, Any]:

@@ -42,7 +42,7 @@ _FOREIGN_SOURCE = re.compile(
     r"|(^/(usr/local|opt)/cuda[^/]*|/cuda-?\d[\d.]*|/nvidia/\w+|/targets/\w+-linux|/toolchains)"
     r"/(.*/)?include/|/glm/|^/tmp/tmpxft"
 )
-_RELAYS = re.compile(r"/torch/(_ops|autograd/function|nn/modules/module)\.py$")
+_RELAYS = re.compile(r"/torch/(_ops|autograd/function|nn/modules/module)\.py$|^<frozen importlib")
 _LIBRARY_PYTHON = re.compile(r"/(site|dist)-packages/|/lib/python3[^/]*/|^<frozen")
 
 

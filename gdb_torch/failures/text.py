@@ -132,8 +132,11 @@ def _table(arguments: list[Shown], indent: int) -> list[str]:
     tensors = [each for each in arguments if each.dtype]
     rows = []
     for each in tensors[:_MOST_ARGUMENTS]:
-        is_renamed = each.variable and each.variable != each.name
-        name = f"{each.name} ({each.variable})" if is_renamed else each.name
+        name = each.name
+        if each.is_copy:
+            name += f" (a copy of {each.variable})"
+        elif each.variable not in ("", each.name):
+            name += f" ({each.variable})"
         rows.append([name, each.summary, each.statistics])
     lines = [line[2:] for line in summary.table(rows).splitlines()]
     if len(tensors) > _MOST_ARGUMENTS:

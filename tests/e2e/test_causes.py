@@ -18,6 +18,5 @@ def test_the_causes_of_exceptions_and_crashes(found):
     assert found["wrong_type_and_bad_index"]["findings"] == []
 
 
-@pytest.mark.xfail(reason="a worker thread is not yet given the calls of the thread that it serves")
 def test_a_crash_in_one_of_an_operators_worker_threads(found):
     assert answer(found["wild_label_in_a_worker"]) == (LABEL, "ctc_loss", "targets", [1, 1], 1)

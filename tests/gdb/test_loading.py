@@ -12,7 +12,7 @@ from tests.support.paths import ROOT
 from tests.support.processes import exits_soon, succeed
 from tests.support.splat_stops import stop_in
 
-WHICH = WORKER + "w.call('ready'); print(w._worker.python)"
+WHICH = WORKER + "w.ask(w.protocol.Ping()); print(w._worker.python)"
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_where_the_worker_is_looked_for(tmp_path, checkout):
     debugger = {"env": {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}, "source": False}
     with Debugger(**debugger) as gdb:
         gdb(f"source {checkout}/.gdbinit")
-        attempt = WORKER + "exec('try: w.call(\"ready\")\\nexcept Exception as e: print(e)')"
+        attempt = WORKER + "exec('try: w.ask(w.protocol.Ping())\\nexcept Exception as e: print(e)')"
         assert "python3 -m pip install" in gdb(attempt)
 
         def found():

@@ -153,7 +153,7 @@ def stopped(program, *arguments, **options):
 
 
 WORKER = "python import gdb_torch.debugger.inferior.worker as w; "
-PRINT_WORKER_PID = WORKER + "w.call('ready'); print(w.pid())"
+PRINT_WORKER_PID = WORKER + "w.ask(w.protocol.Ping()); print(w.pid())"
 
 
 REPR_USAGE = "Usage: torch-tensor-repr [--json] [--shape SIZES] [--dtype DTYPE] EXP"

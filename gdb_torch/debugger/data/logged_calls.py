@@ -81,7 +81,8 @@ def to_call(source: OperatorLog, record: Record, is_running: bool) -> Call:
         if kind == calls.TRITON and keyword in _TRITONS_OWN_KEYWORDS:
             continue
         unnamed = f"grads[{position}]" if kind == calls.AUTOGRAD else f"arg{position}"
-        label = keyword or (parameters[position] if position < len(parameters) else unnamed)
+        is_named = position < len(parameters) and parameters[position] != f"_{position}"
+        label = keyword or (parameters[position] if is_named else unnamed)
         call.arguments += _arguments(label, value, is_running)
     if record.header.ordinal:
         call.arguments.append(Argument("replay", value=record.header.ordinal))
@@ -119,6 +120,9 @@ def _tensor_arguments(name: str, logged: LoggedTensor, is_running: bool) -> list
         with log.expected(Unavailable):
             parts = sparse.parts(memory.objects, layouts.current(), tensor)
             found += [Argument(f"{name}.{part}", each) for part, each in parts.items()]
+            is_coalesced = sparse.is_coalesced(memory.objects, layouts.current(), tensor)
+            if is_coalesced is not None:
+                found.append(Argument(f"{name}.is_coalesced", value=is_coalesced))
     return found
 
 

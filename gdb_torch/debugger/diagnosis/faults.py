@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import linecache
 import os
+import re
 import shutil
 from collections import Counter
 
 import gdb
 
 from ...errors import Unavailable
-from ...failures.calls import Argument
+from ...failures import calls
+from ...failures.calls import Argument, Call
 from ...failures.evidence import Evidence
 from ...failures.faults import Access, Fault, Mapping
+from ...failures.stacks import Frame
 from ...system import log
 from ...system.deadline import Deadline
 from ...tensors.array import HOST
@@ -84,7 +88,11 @@ def _overflowed_stack(address: int, frame: gdb.Frame) -> int:
 
 
 def _on_device(evidence: Evidence) -> Fault:
-    fault = Fault(sass.faulting_accesses(), kernel=stacks.compiled()[-1].function)
+    stack = stacks.compiled()
+    fault = Fault(sass.faulting_accesses(), kernel=stack[-1].function)
+    fault.grid, fault.block = kernels.dimensions("gridDim"), kernels.dimensions("blockDim")
+    if evidence.calls and evidence.calls[-1].kind == calls.TRITON:
+        fault.is_all_32_bit = _has_only_32_bit_integers(stack[-1], evidence.calls[-1])
     with log.expected(Unavailable):
         fault.parameters = kernels.parameters()
     pointers = [word for word in fault.parameters if 1 << 32 < word < 1 << 48]
@@ -95,6 +103,17 @@ def _on_device(evidence: Evidence) -> Fault:
             nearest = _nearest_live_tensors(unmatched, evidence)
         fault.others = [each for each in nearest if any(_holds(each, at) for at in unmatched)]
     return fault
+
+
+def _has_only_32_bit_integers(kernel: Frame, call: Call) -> bool:
+    """Triton computes in 32 bits, unless the source or an argument brings in a wider integer."""
+    source = "".join(linecache.getlines(kernel.file)) if kernel.file else ""
+    for argument in call.arguments:
+        if isinstance(argument.value, int) and abs(argument.value) >= 2**31:
+            return False
+        if argument.tensor and argument.tensor.dtype.name.endswith("int64"):
+            return False
+    return bool(source) and not re.search(r"int64|i64|make_block_ptr|descriptor", source)
 
 
 def _holds(argument: Argument, address: int) -> bool:

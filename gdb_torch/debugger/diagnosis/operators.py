@@ -12,14 +12,16 @@ from ...failures.failure import Failure
 from ...failures.stacks import PYTHON, Frame
 from ...ipc import protocol
 from ...system import log
+from ...tensors.array import Array
 from ...tensors.tensor import Tensor
 from ..data import current_call, tensors
-from ..inferior import layouts, python, worker
+from ..inferior import layouts, memory, python, worker
 
 _ON_THE_STACK = {
     calls.OPERATOR: re.compile(r"(at::_ops::\w+)::(call|redispatch)$"),
     calls.AUTOGRAD: re.compile(r"torch::autograd::generated::(\w+)::apply$"),
 }
+_LARGEST_COMPARED = 8 << 20
 _NO_LOG = 'its arguments are unavailable: only "gdb-torch run" logs them, in a Python program'
 
 
@@ -37,6 +39,9 @@ def gather(failure: Failure, evidence: Evidence) -> None:
         for argument in call.arguments:
             if argument.tensor:
                 argument.variable = _name_among(known, argument.tensor)
+            if argument.array and not argument.variable:
+                argument.variable = _original_of(argument.array, evidence.variables)
+                argument.is_copy = bool(argument.variable)
 
 
 def _users_variables() -> list[Argument]:
@@ -61,6 +66,23 @@ def _name_among(variables: list[Argument], tensor: Tensor) -> str:
         if tensor.array and tensor.array.numel and tensor.array == variable.array:
             return variable.name
     return ""
+
+
+def _original_of(array: Array, variables: list[Argument]) -> str:
+    """The line's one tensor on another device with the same bytes, as `x` has for `x.cuda()`."""
+    if not (array.is_contiguous and array.numel > 1 and array.span <= _LARGEST_COMPARED):
+        return ""
+    names = []
+    for variable in variables:
+        other = variable.array
+        if other is None or other.device == array.device or not other.is_contiguous:
+            continue
+        if (other.dtype, other.shape) == (array.dtype, array.shape):
+            with log.expected(Unavailable):
+                contents = (each.fetch(memory.read, 0, each.numel) for each in (array, other))
+                if len(set(contents)) == 1:
+                    names.append(variable.name)
+    return names[0] if len(names) == 1 else ""
 
 
 def present(failure: Failure, evidence: Evidence, with_statistics: bool) -> None:

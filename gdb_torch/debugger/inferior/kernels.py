@@ -10,11 +10,12 @@ import gdb
 
 from ...errors import Unavailable
 from ...system import log
-from . import cuda
+from . import cuda, frames
 
 # Where the parameters begin in their bank, from each of these architectures on.
 _PARAMETER_STARTS = ((100, 0x380), (90, 0x210), (70, 0x160), (0, 0x140))
-_MOST_PARAMETER_WORDS = 4096
+_MOST_PARAMETER_BYTES = 4096
+_SCALAR_CODES = {"int": "i", "unsigned int": "I", "long": "q", "unsigned long": "Q", "bool": "B"}
 _COORDINATES = r"\((\d+),(\d+),(\d+)\)"
 
 
@@ -45,23 +46,41 @@ def focus_on_any() -> None:
 
 
 def parameters() -> list[int]:
-    """The kernel's parameters as 64-bit words, of which the last may be half a word.
+    """The kernel's parameters, if its name shows that all are pointers and integers.
 
-    The driver refuses a read past their end, so their size is found by bisection.
+    Otherwise they are given as 64-bit words, among which the pointers can still be recognised.
     """
+    content = _parameter_bytes()
+    *_, outermost = frames.outwards(gdb.newest_frame())
+    codes = _struct_codes(outermost.name() or "")
+    if codes and struct.calcsize(codes) <= len(content):
+        return list(struct.unpack_from(codes, content))
+    content += bytes(len(content) % 8)
+    return list(struct.unpack(f"{len(content) // 8}Q", content))
+
+
+def _struct_codes(function: str) -> str:
+    """The `struct` format of the parameters in a demangled name, or nothing if one is unusual."""
+    found = re.search(r"\(([^()<>]+)\)$", function)
+    types = found.group(1).split(", ") if found else []
+    codes = ["Q" if name.endswith("*") else _SCALAR_CODES.get(name, "") for name in types]
+    return "".join(codes) if all(codes) else ""
+
+
+def _parameter_bytes() -> bytes:
+    """The driver refuses a read past their end, or their bank's, which is found by bisection."""
     found = re.search(r"^\*.* sm_(\d+)", _ask("info cuda devices"), re.MULTILINE)
     if found is None:
         raise Unavailable("the device's architecture is unknown")
     start = next(start for oldest, start in _PARAMETER_STARTS if int(found.group(1)) >= oldest)
-    content, readable, unreadable = b"", 0, 2 * _MOST_PARAMETER_WORDS + 1
+    content, readable, unreadable = b"", 0, _MOST_PARAMETER_BYTES // 4 + 1
     while unreadable - readable > 1:
         count = (readable + unreadable) // 2
         try:
             content, readable = cuda.read(start, 4 * count, "parameter"), count
         except Unavailable:
             unreadable = count
-    content += bytes(len(content) % 8)
-    return list(struct.unpack(f"<{len(content) // 8}Q", content))
+    return content
 
 
 def dimensions(name: str) -> list[int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 import gdb
 
@@ -26,10 +25,10 @@ _JUMP = re.compile(r"\b(BRA|BRX|JMP|JMX|CALL|RET)\b")
 
 
 def faulting_accesses() -> list[Access]:
-    """The addresses that the focused warp's lanes gave to the instruction, and that are not mapped.
+    """The accesses of the focused warp's lanes, but for those that are known to have been valid.
 
-    The device does not keep them. They are read from the lanes' registers, which later instructions
-    may have overwritten; `is_certain` says that none did.
+    The device does not keep their addresses. Those are read from the lanes' registers, which the
+    instruction itself, or one after it, may have overwritten.
     """
     with log.expected(gdb.error):
         return _read_accesses(int(gdb.parse_and_eval("$errorpc")))
@@ -38,30 +37,33 @@ def faulting_accesses() -> list[Access]:
 
 def _read_accesses(pc: int) -> list[Access]:
     found = _ACCESS.match(" ".join(_disassemble(pc, 1)))
-    if found is None:
+    lanes = kernels.active_lanes()
+    if found is None or not lanes:
         return []
     register, bits = int(found["register"]), _BITS.search(found["suffixes"] or "")
-    access = Access(
-        address=0,
-        space=DEVICE,
-        is_write=not found["opcode"].startswith("LD"),
-        size=int(bits.group(1)) // 8 if bits else 4,
-    )
-    lanes, block = kernels.active_lanes(), kernels.dimensions("blockIdx")
-    is_certain = bool(lanes) and not found["guard"] and _is_intact(register, pc, lanes[0].pc)
+    size = int(bits.group(1)) // 8 if bits else 4
+    known_bits = _intact_bits(register, pc, lanes[0].pc)
+    is_write, block = not found["opcode"].startswith("LD"), kernels.dimensions("blockIdx")
     accesses = []
     with frames.selection_kept():
         for lane in lanes:
             kernels.focus_on_lane(lane)
+            if found["guard"] and not _is_true(found["guard"]):
+                continue
             low, high = (int(gdb.parse_and_eval(f"$R{register + n}")) % 2**32 for n in (0, 1))
             address = ((high << 32 | low) + int(found["offset"] or "0", 16)) % 2**64
-            if address % access.size or not is_mapped(address):
-                where = {"block": block, "thread": lane.thread, "is_certain": is_certain}
-                accesses.append(replace(access, address=address, **where))  # type: ignore[arg-type]
+            if known_bits < 64 or address % size or not _is_mapped(address):
+                access = Access(address, DEVICE, is_write, size, block, lane.thread, known_bits)
+                accesses.append(access)
     return accesses
 
 
-def is_mapped(address: int) -> bool:
+def _is_true(guard: str) -> bool:
+    """Whether a predicate such as "!P0" lets the focused lane execute its instruction."""
+    return bool(gdb.parse_and_eval(f"${guard.lstrip('!')}")) != guard.startswith("!")
+
+
+def _is_mapped(address: int) -> bool:
     try:
         cuda.read(address, 1)
     except Unavailable:
@@ -75,18 +77,29 @@ def _disassemble(pc: int, count: int) -> list[str]:
     return [line.partition(":\t")[2].strip() for line in listing.splitlines() if ":\t" in line]
 
 
-def _is_intact(register: int, start: int, end: int) -> bool:
-    """Whether the instructions from `start` up to `end` leave this register and the next alone."""
+def _intact_bits(register: int, start: int, end: int) -> int:
+    """How many low bits of the pair of registers the instructions from `start` to `end` leave."""
     count = (end - start) // _INSTRUCTION_BYTES
     if not 0 <= count <= _FURTHEST_AHEAD:
-        return False
-    for instruction in _disassemble(start, count) if count else []:
+        return 0
+    written: set[int] = set()
+    # The instruction at `end` has not run, unless it is the one that faulted.
+    for instruction in _disassemble(start, max(count, 1)):
         if _JUMP.search(instruction):
-            return False
-        written = _WRITTEN.match(instruction)
-        if written:
-            first, opcode = int(written["register"]), written["opcode"]
-            width = 4 if ".128" in opcode else 2 if re.search(r"\.64|WIDE|^D|CS2R", opcode) else 1
-            if first <= register + 1 and register < first + width:
-                return False
-    return True
+            return 0
+        written.update(_written_registers(instruction))
+    if register in written:
+        return 0
+    return 32 if register + 1 in written else 64
+
+
+def _written_registers(instruction: str) -> range:
+    found = _WRITTEN.match(instruction)
+    if found is None:
+        return range(0)
+    first, opcode = int(found["register"]), found["opcode"]
+    if re.search(r"\.256|MMA|LDSM|TEX|TLD", opcode):
+        return range(first, first + 8)
+    if ".128" in opcode:
+        return range(first, first + 4)
+    return range(first, first + (2 if re.search(r"64|WIDE|^D|CS2R", opcode) else 1))

@@ -1,22 +1,27 @@
-"""The debugger's side of `--hang-after`. A separate process watches the program's progress."""
+"""Tells whether the program is stuck: for `--hang-after`, and when Ctrl-C finds a kernel."""
 
 from __future__ import annotations
 
 import os
 import signal
 import subprocess
+import time
+
+import gdb
 
 from ...errors import Error
 from ...ipc.alerts import STUCK
 from ...ipc.plan import Plan
 from ...system import log, paths
 from ..gdbapi import background
-from ..inferior import python
+from ..inferior import frames, kernels, python
 from .internal_stops import InternalStops
+
+_KERNEL_SECONDS = 2
 
 
 class HangWatch:
-    """The debugger runs no Python while the program runs, so a thread waits for the alerts.
+    """A separate process watches the program's progress, and a thread waits for its alerts.
 
     At each one it interrupts the program with SIGINT.
     """
@@ -67,6 +72,44 @@ class HangWatch:
         if self._watcher:
             self._watcher.kill()
             self._watcher.wait()
+
+
+class KernelProbe:
+    """For a run with no prompt, where Ctrl-C belongs to the program.
+
+    A program that waits for a stuck kernel never gets to its handler. So it is given the signal,
+    and is interrupted again a little later. That is a stop only if the same kernel still runs.
+    """
+
+    def __init__(self) -> None:
+        self._grids: set[int] = set()
+        self._has_interrupted = False
+
+    def claims_signal(self, name: str, internal_stops: InternalStops) -> bool:
+        if name != "SIGINT":
+            return False
+        grids = {launch.grid_id for launch in kernels.active()}
+        if self._has_interrupted:
+            self._has_interrupted = False
+            if not grids & self._grids:
+                internal_stops.begin()
+            return True
+        if not grids:
+            return False
+        self._grids, pid = grids, gdb.selected_inferior().pid
+        internal_stops.begin(_select_main_thread, resume="signal SIGINT")
+        background.start(lambda: self._interrupt_later(pid))
+        return True
+
+    def _interrupt_later(self, pid: int) -> None:
+        time.sleep(_KERNEL_SECONDS)
+        self._has_interrupted = True
+        with log.expected(ProcessLookupError):
+            os.kill(pid, signal.SIGINT)
+
+
+def _select_main_thread() -> None:
+    frames.select_host_thread(min(gdb.selected_inferior().threads(), key=lambda each: each.num))
 
 
 def _let_watcher_read() -> None:

@@ -23,7 +23,7 @@ from ..inferior import cuda
 from . import attaching, forwarding, prompt_lock, signals
 from .child_server import ChildServer
 from .family import Family
-from .hangs import HangWatch
+from .hangs import HangWatch, KernelProbe
 from .internal_stops import InternalStops
 from .reporting import Reporter
 from .streams import Stream
@@ -53,6 +53,9 @@ class Job:
         self._forwarder: forwarding.Forwarder | None = None
         self._reporter: Reporter | None = None
         self._hang_watch: HangWatch | None = None
+        self._kernel_probe: KernelProbe | None = None
+        if plan.starts_program and plan.batch and not plan.commands:
+            self._kernel_probe = KernelProbe()
         if plan.starts_program or plan.is_child:
             self.stdout = self._take_over_stdout()
             if plan.is_child:
@@ -92,6 +95,7 @@ class Job:
     def on_resume(self) -> None:
         pid = gdb.inferiors()[0].pid
         if self.stdout and self.plan.batch:
+            gdb.flush()
             self.stdout.hold()
         if self._forwarder:
             self._forwarder.on_resume(pid)
@@ -101,7 +105,8 @@ class Job:
 
     def on_signal(self, name: str) -> None:
         """Claim the stop as an internal one, unless the signal is one that the user should see."""
-        is_alert = self._hang_watch and self._hang_watch.claims_signal(name, self._internal_stops)
+        watches = (self._hang_watch, self._kernel_probe)
+        is_alert = any(each and each.claims_signal(name, self._internal_stops) for each in watches)
         if self._reporter and self.stuck_for:
             self._reporter.on_hang()
         if self.has_begun and not is_alert and not cuda.focus():

@@ -1,0 +1,115 @@
+"""A release kernel's fault, or its hang, is traced to its call and to the bad value."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.compiling import built, nvcc
+from tests.support.environment import GDB_TORCH
+from tests.support.paths import PROGRAMS
+from tests.support.processes import ex_options, last_json, run, succeed
+
+# For each case: the rule, the operator, the argument, and words of the message.
+ANSWERS = {
+    "wild_element": (
+        *("index-out-of-range", "strays::pick", "picks"),
+        "pick_kernel read table at picks[13, 7], which is 274877906944 (2^38)",
+    ),
+    "wild_row": ("index-out-of-range", "strays::pick", "picks", "but table has 50 rows"),
+    "wild_write": (
+        *("index-out-of-range", "strays::put", "picks"),
+        "put_kernel wrote table at picks[13, 7], which is 987654321012, but table has 50 elements\n"
+        "that was block (6,0,0), thread (13,0,0)",
+    ),
+    "host_pointer": ("host-pointer-on-the-device", "strays::fill", "out", "which is on cpu"),
+    "freed_storage": ("freed-storage", "aten::add_", "self", "tail, float32[8, 16], views"),
+    "in_a_graph": ("index-out-of-range", "aten::index_select", "index", "index[11] is -3"),
+    "in_triton": ("32-bit-offset-overflow", "first_column", "image", "from row 32,768"),
+}
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    library = tmp_path_factory.mktemp("strays") / "strays.so"
+    flags = ["-shared", "-Xcompiler", "-fPIC", "-lineinfo", "-arch=native"]
+    succeed(nvcc(), *flags, "-o", library, PROGRAMS / "strays.cu")
+    return [sys.executable, PROGRAMS / "strays.py", library, "cuda"]
+
+
+def report_of(*program, options=()):
+    commands = ex_options("torch-why --json")
+    finished = run(*GDB_TORCH, "run", "--batch", *options, *commands, "--", *program)
+    print(finished.stdout)
+    assert finished.returncode == 1
+    return last_json(finished.stdout)
+
+
+def check(report, case):
+    rule, operator, argument, words = ANSWERS[case]
+    finding = report["findings"][0]
+    assert (finding["rule"], finding["severity"], finding["field"]) == (rule, "error", argument)
+    assert words in finding["message"] and report["operator"]["name"] == operator
+    assert report["operator"]["called_at"]["function"] == case
+
+
+@pytest.mark.parametrize("case", ANSWERS)
+def test_the_cause_of_a_kernels_fault(program, case):
+    check(report_of(*program, case), case)
+
+
+def test_an_asynchronous_launch_is_found_by_the_kernels_parameters(program):
+    check(report_of(*program, "wild_write", options=["--async"]), "wild_write")
+
+
+def test_a_device_pointer_on_the_host(program):
+    library = built("strays.so", "-shared", "-fPIC", "-O1", "-xc", PROGRAMS / "strays.c")
+    (finding, *_) = report_of(*program[:2], library, "cuda", "device_pointer")["findings"]
+    assert finding["rule"] == "device-pointer-on-the-host"
+    assert finding["message"] == "host code wrote out, float32[640], which is on cuda:0"
+
+
+def test_a_stuck_kernel(program):
+    report = report_of(*program, "stuck", options=["--hang-after", "5"])
+    message = report["findings"][0]["message"]
+    assert message.startswith("spin_kernel is still running\non the device: 2 warps (64 threads)")
+    assert "the first is block (1,0,0)" in message and "64 threads at strays.cu:" in message
+    assert "the kernel's parameters: flag" in message
+    assert report["operator"]["called_at"]["function"] == "stuck"
+    assert report["operator"]["arguments"][0]["statistics"] == "{0}"
+
+
+def interrupted(*program):
+    """The output and the status of a batch run whose program gets Ctrl-C while a kernel runs."""
+    command = [*GDB_TORCH, "run", "--batch", "--", *program]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
+    with subprocess.Popen(list(map(str, command)), text=True, **pipes) as process:
+        try:
+            assert any(line.startswith("launching") for line in process.stdout)
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(1.5)
+            os.kill(process.pid, signal.SIGINT)
+            output = process.communicate(timeout=60)[0]
+        finally:
+            process.kill()
+    print(output)
+    return output, process.returncode
+
+
+def test_ctrl_c_names_a_stuck_kernel(program):
+    output, status = interrupted(*program, "stuck")
+    assert "spin_kernel is still running" in output and "in strays::spin, called at" in output
+    assert status == 1
+
+
+def test_ctrl_c_between_busy_kernels_is_still_the_programs():
+    script = (
+        "import signal, sys, torch\n"
+        "signal.signal(signal.SIGINT, lambda *_: sys.exit(42))\n"
+        "torch.cuda._sleep(1); print('launching', flush=True)\n"
+        "while True: torch.cuda._sleep(10**9)"
+    )
+    output, status = interrupted(sys.executable, "-c", script)
+    assert status == 42 and "still running" not in output

@@ -1,0 +1,35 @@
+// The loops of strays.c as kernels, and one that waits.
+#include <cstdint>
+
+__device__ int64_t thread() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+__global__ void pick_kernel(const float* table, const int64_t* picks, float* sum, int count, int width) {
+  if (thread() < count) atomicAdd(sum, table[picks[thread()] * width + width - 1]);
+}
+
+__global__ void put_kernel(float* table, const int64_t* picks, int count) {
+  if (thread() < count) table[picks[thread()]] = 1;
+}
+
+__global__ void fill_kernel(float* out, int count) {
+  if (thread() < count) out[thread()] = 1;
+}
+
+__global__ void spin_kernel(volatile int* flag) {
+  while (blockIdx.x == 1 && !*flag) {}  // The line where it waits.
+}
+
+extern "C" {
+
+void pick(float* table, const int64_t* picks, int64_t count, int64_t width) {
+  pick_kernel<<<(count + 63) / 64, 64>>>(table, picks, table, count, width);
+}
+
+void put(float* table, const int64_t* picks, int64_t count) {
+  put_kernel<<<(count + 63) / 64, 64>>>(table, picks, count);
+}
+
+void fill(float* out, int64_t count) { fill_kernel<<<(count + 63) / 64, 64>>>(out, count); }
+
+void spin(int* flag) { spin_kernel<<<3, 64>>>(flag); }
+}
