@@ -120,6 +120,7 @@ class Recorder {
       : log_(thread_log()), owner_(owner) {
     if (log_.depth >= kDeepest) return;
     words_ = log_.running + log_.depth * kRecordWords;
+    words_[kSequence] = 0;
     words_[kSignature] = reinterpret_cast<Word>(signature);
     words_[kIsCaptured] = is_capturing.load(std::memory_order_relaxed);
     words_[kOrdinal] = ordinal;

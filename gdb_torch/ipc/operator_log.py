@@ -67,7 +67,7 @@ class _Thread(NamedTuple):
 
 class _Header(NamedTuple):
     size: int
-    sequence: int  # The order of the calls in the rings, across all threads.
+    sequence: int  # Its order among the calls with a CUDA tensor, in all threads, or else 0.
     signature: int
     is_captured: int
     ordinal: int  # Which replay of a CUDA graph this is.
@@ -235,6 +235,14 @@ class OperatorLog:
                 raise Unavailable("the operator log is damaged")
             records.append(Record(self._memory, self._words(start, size)))
         return records
+
+    def progress_on_gpu(self) -> list[int]:
+        """Numbers that change with each call that has a CUDA tensor. Empty if none is running."""
+        threads = list(self._threads())
+        is_running = any(
+            record.header.sequence for thread in threads for record in self._running(thread)
+        )
+        return [thread.written for thread in threads] if is_running else []
 
     def recent(self) -> list[list[Record]]:
         """For each thread, its latest calls that had a CUDA tensor, newest first."""

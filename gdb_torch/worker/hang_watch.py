@@ -8,13 +8,19 @@ from __future__ import annotations
 import os
 import sys
 import time
+from functools import lru_cache
 from pathlib import Path
 from typing import Iterator
 
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+
 from ..errors import PtraceDenied, Unavailable
 from ..ipc.alerts import CANNOT_READ, STUCK
+from ..ipc.operator_log import SYMBOL, OperatorLog
 from ..ipc.protocol import PythonStacks
-from ..system import log, procfs
+from ..system import libraries, log, procfs
+from ..tensors.objects import Objects
 from . import pystacks
 
 _SAMPLES = 10  # How often it looks within the time that counts as a hang.
@@ -54,7 +60,31 @@ def _position(pid: int, unreadable: set[int]) -> object:
             os.write(1, bytes([CANNOT_READ]))
     except Unavailable as error:
         log.logger.debug("process %d has no Python frames to compare: %s", pid, error)
-    return state[11:13]  # The processor time that it has used.
+    # Processor time is the last resort, because a host that waits for a kernel spins.
+    return _place_in_log(pid) or state[11:13]
+
+
+def _place_in_log(pid: int) -> object:
+    """How far the agent's log has got, if a call with a CUDA tensor is running. Otherwise None."""
+    with log.expected(Unavailable, OSError), open(f"/proc/{pid}/mem", "rb", 0) as memory:
+
+        def read(address: int, size: int) -> bytes:
+            return os.pread(memory.fileno(), size, address)
+
+        for line in Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines():
+            start, _, offset, _, _, *path = line.split(maxsplit=5)
+            if path and libraries.is_agent(path[0]) and not int(offset, 16):
+                address = int(start.partition("-")[0], 16) + _offset_of_log(path[0])
+                return OperatorLog(Objects(read), address).progress_on_gpu()
+    return None
+
+
+@lru_cache(maxsize=None)
+def _offset_of_log(agent: str) -> int:
+    with open(agent, "rb") as file:
+        table = ELFFile(file).get_section_by_name(".dynsym")
+        assert isinstance(table, SymbolTableSection)
+        return int((table.get_symbol_by_name(SYMBOL) or [])[0]["st_value"])
 
 
 def main() -> None:

@@ -81,6 +81,12 @@ def test_a_stuck_kernel(program):
     assert report["operator"]["arguments"][0]["statistics"] == "{0}"
 
 
+def test_a_stuck_kernel_where_pythons_frames_cannot_be_compared(program):
+    report = report_of(*program, "stuck_with_unreadable_frames", options=["--hang-after", "5"])
+    assert report["findings"][0]["rule"] == "stuck-kernel"
+    assert report["operator"]["called_at"]["function"] == "stuck"
+
+
 def interrupted(*program):
     """The output and the status of a batch run whose program gets Ctrl-C while a kernel runs."""
     command = [*GDB_TORCH, "run", "--batch", "--", *program]

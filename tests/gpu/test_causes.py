@@ -15,7 +15,6 @@ NAMES = [
     "cold_sampling",
     "logits_as_probabilities",
     "wild_ctc_label",
-    "wild_sparse_index",
 ]
 
 

@@ -22,7 +22,7 @@ ROOMS = {
     "analysis": {"numpy", "PIL", "pygments"},
     "splats": {"numpy", "PIL"},
     "explainers": {"numpy"},
-    "worker": {"numpy", "pystack"},
+    "worker": {"numpy", "pystack", "elftools"},
     "target": {"torch", "setuptools"},
     "debugger.gdbapi": {"gdb"},
     "debugger.inferior": {"gdb"},

@@ -113,7 +113,7 @@ def _has_only_32_bit_integers(kernel: Frame, call: Call) -> bool:
             return False
         if argument.tensor and argument.tensor.dtype.name.endswith("int64"):
             return False
-    return bool(source) and not re.search(r"int64|i64|make_block_ptr|descriptor", source)
+    return bool(source) and not re.search(r"\.u?int64|\b[iu]64\b|make_block_ptr|descriptor", source)
 
 
 def _holds(argument: Argument, address: int) -> bool:

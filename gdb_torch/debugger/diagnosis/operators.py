@@ -34,8 +34,12 @@ def gather(failure: Failure, evidence: Evidence) -> None:
         return
     if not evidence.calls:
         return
-    known = [*evidence.variables, *_users_variables()]
+    users = _users_variables()
+    line = _users_line(failure)
     for call in evidence.calls:
+        # An operator that is written in Python has lines of its own, whose names say little.
+        is_its_line = line is None or call.called_at is None or call.called_at.place == line.place
+        known = [*evidence.variables, *users] if is_its_line or evidence.calls_note else users
         for argument in call.arguments:
             if argument.tensor:
                 argument.variable = _name_among(known, argument.tensor)

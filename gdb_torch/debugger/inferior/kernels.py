@@ -52,7 +52,8 @@ def parameters() -> list[int]:
     """
     content = _parameter_bytes()
     *_, outermost = frames.outwards(gdb.newest_frame())
-    codes = _struct_codes(outermost.name() or "")
+    symbol = _ask(f"info symbol {outermost.pc():#x}")  # A frame's own name may have no types.
+    codes = _struct_codes(re.split(r" \+ \d+ in section| in section", symbol)[0])
     if codes and struct.calcsize(codes) <= len(content):
         return list(struct.unpack_from(codes, content))
     content += bytes(len(content) % 8)
@@ -68,7 +69,10 @@ def _struct_codes(function: str) -> str:
 
 
 def _parameter_bytes() -> bytes:
-    """The driver refuses a read past their end, or their bank's, which is found by bisection."""
+    """A core refuses a read past their end, which is found by bisection.
+
+    A live device allows it, and gives whatever the debugger read from it last.
+    """
     found = re.search(r"^\*.* sm_(\d+)", _ask("info cuda devices"), re.MULTILINE)
     if found is None:
         raise Unavailable("the device's architecture is unknown")

@@ -27,7 +27,11 @@ _NOTICE = re.compile(
     re.MULTILINE,
 )
 _SIGNAL_STOP = re.compile(rb'\n?(Thread [\d.]+( ".*")?|Program) received signal ')
-_LONG_FRAME = re.compile(rb"^(0x[\da-f]+ in )(.{300,}) \(\)( from .*)?$", re.MULTILINE)
+_LONG_FRAME = re.compile(
+    rb"^(0x[\da-f]+ in |The exception was triggered at PC \w+ +)(.{300,}?)"
+    rb"( +\([^()]*\)( (from|at) .*)?)?$",
+    re.MULTILINE,
+)
 _DELAY_SECONDS = 0.5
 
 
@@ -112,7 +116,7 @@ class Stream:
 def _shorten_frame(match: re.Match[bytes]) -> bytes:
     """The debugger announces a stop with its function's whole name, which can fill a screen."""
     name = stacks.short_name(match.group(2).decode(errors="replace"))
-    return match.group(1) + name.encode() + b" ()" + (match.group(3) or b"")
+    return match.group(1) + name.encode() + (match.group(3) or b"")
 
 
 def _write(descriptor: int, text: bytes) -> None:

@@ -105,7 +105,10 @@ def freed_storage():
 
 
 def host_pointer():
-    forgotten = torch.ones(640)
+    """Some systems let a kernel use the host's memory, so this is closed to everyone."""
+    memory = mmap.mmap(-1, mmap.PAGESIZE)
+    forgotten = torch.frombuffer(memory, dtype=torch.float32, count=640)
+    ctypes.CDLL(None).mprotect(ctypes.c_void_p(forgotten.data_ptr()), mmap.PAGESIZE, 0)
     ops.fill(forgotten, 640)
 
 
@@ -118,6 +121,11 @@ def stuck():
     ready = torch.zeros(1, dtype=torch.int32, device=device)
     print("launching", flush=True)
     ops.spin(ready)
+
+
+def stuck_with_unreadable_frames():
+    """The reader of Python's stacks fails on a name that is not ASCII."""
+    exec(compile("stuck()", "\u8bad\u7ec3.py", "exec"))
 
 
 def in_a_graph():
