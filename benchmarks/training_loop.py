@@ -1,4 +1,4 @@
-"""A training loop under `gdb-torch run`, beside the same with no debugger.
+"""Two training loops under `gdb-torch run`, beside the same with no debugger.
 
 Usage: python benchmarks/training_loop.py [DEBUGGER [ROUNDS]]
 """
@@ -19,11 +19,16 @@ from gdb_torch.system import debuggers
 PROGRAM = """
 import sys, torch
 device = "cuda" if torch.cuda.is_available() else "cpu"
-layers = [torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1)]
-model, inputs = torch.nn.Sequential(*layers).to(device), torch.randn(256, 128, device=device)
+if sys.argv[1] == "small model":
+    model = torch.nn.Sequential(torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1))
+    inputs, steps = torch.randn(256, 128, device=device), 10
+else:  # It has thousands of small operators, and the agent logs each.
+    model = torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(64, 4, 256) for _ in range(8)))
+    inputs, steps = torch.randn(32, 4, 64, device=device), 1
+model.to(device)
 optimiser = torch.optim.Adam(model.parameters())
 for _ in sys.stdin:
-    for _ in range(10):
+    for _ in range(steps):
         optimiser.zero_grad()
         model(inputs).square().mean().backward()
         optimiser.step()
@@ -32,10 +37,11 @@ for _ in sys.stdin:
 
 
 @contextmanager
-def started(*launcher: str) -> Iterator[Callable[[], None]]:
+def started(model: str, *launcher: str) -> Iterator[Callable[[], None]]:
     environment = {**os.environ, "CUDA_LAUNCH_BLOCKING": "1", "OMP_NUM_THREADS": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 1, "text": True}
-    process = subprocess.Popen([*launcher, sys.executable, "-c", PROGRAM], env=environment, **pipes)
+    command = [*launcher, sys.executable, "-c", PROGRAM, model]
+    process = subprocess.Popen(command, env=environment, **pipes)
 
     def turn() -> None:
         process.stdin.write("\n")
@@ -48,8 +54,10 @@ def started(*launcher: str) -> Iterator[Callable[[], None]]:
 def main(chosen: str | None = None, rounds: str = "300") -> None:
     debugger = debuggers.choose(chosen)
     launcher = [*GDB_TORCH, "run", "--batch", "--debugger", debugger, "--"]
-    with started() as baseline, started(*launcher) as ours:
-        paired(f"10 steps under {os.path.basename(debugger)}", baseline, ours, int(rounds))
+    for model, steps in (("small model", "10 steps"), ("transformer", "1 step")):
+        with started(model) as baseline, started(model, *launcher) as ours:
+            title = f"{steps} of the {model} under {os.path.basename(debugger)}"
+            paired(title, baseline, ours, int(rounds))
 
 
 if __name__ == "__main__":

@@ -40,7 +40,12 @@ COMMANDS = [
     "gdb/test_tensor_commands.py",
     *SHORT[2:],
 ]
-SUITES = {"tensors": TENSORS, "short": SHORT, "commands": COMMANDS}
+CAUSES = [
+    "e2e/test_addresses.py",
+    "e2e/test_operators.py::test_the_log_changes_no_result_and_no_lifetime",
+    "e2e/test_operators.py::test_an_exception_that_ends_the_program_has_its_cause",
+]
+SUITES = {"tensors": TENSORS, "short": SHORT, "commands": COMMANDS, "causes": CAUSES}
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,16 @@ class Case:
 
 
 CASES = {
-    "oldest": Case("1.13.1", "gdb=12.1", suite="short"),  # The one that CI runs.
+    "oldest": Case("1.13.1", "gdb=12.1", suite="short"),  # CI runs this one.
     "torch-1.13": Case("1.13.1"),
     "torch-2.1": Case("2.1.2"),
     "torch-2.6": Case("2.6.0"),
     "torch-2.13": Case(),
     "torch-2.14": Case("2.14.1", "gdb=18.1"),
+    "causes-1.13": Case("1.13.1", "gdb=12.1", suite="causes"),  # CI runs this one too.
+    "causes-2.1": Case("2.1.2", suite="causes"),
+    "causes-2.6": Case("2.6.0", suite="causes"),
+    "causes-2.14": Case("2.14.1", "gdb=18.1", suite="causes"),
     "gdb-12": Case(debugger="gdb=12.1"),
     "python-3.8": Case(debugger="gdb=14.2 python=3.8", suite="short"),  # Inside the debugger.
     "clang": Case(compiler="clang++"),

@@ -1,5 +1,7 @@
 // The agent: the one piece of gdb-torch's native code that runs inside a Python program. It keeps
 // the operator log, and explains nothing. gdb_torch/target/agent builds it and calls these.
+#include <cstdlib>
+
 #include "log.h"
 #include "operators.h"
 #include "python_calls.h"
@@ -28,9 +30,11 @@ void on_fork_in_child() {
 extern "C" {
 
 EXPORTED Log gdb_torch_log = {
-    kFormat, kRecordWords, kDeepest, kRingWords, 0, nullptr, nullptr, 0, kCapturedWords};
+    kFormat, kRecordWords, kDeepest, kRingWords, 0, 0, nullptr, nullptr, 0, kCapturedWords};
 
 EXPORTED void gdb_torch_start() {
+  const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
+  gdb_torch_log.launches_block = blocking && !std::strcmp(blocking, "1");
   pthread_key_create(&thread_end, on_thread_end);
   pthread_atfork([] { shared_state->lock(); }, [] { shared_state->unlock(); }, on_fork_in_child);
   log_operators();

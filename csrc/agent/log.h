@@ -47,6 +47,7 @@ struct Log {
   Word format;
   Word record_words, deepest, ring_words;
   Word python_minor;
+  Word launches_block;  // Whether CUDA_LAUNCH_BLOCKING was 1 when torch was imported.
   ThreadLog* threads;
   Word* captured;  // The calls made during the capture of a CUDA graph, stored as in a ring.
   Word captured_written, captured_words;

@@ -98,7 +98,7 @@ def execute(options: argparse.Namespace) -> int:
             raise Error(
                 "--gpu-core runs with no debugger, so it takes none of a debugger's options"
             )
-        gpu_cores.start(command, options.gpu_core, options.synchronous)
+        gpu_cores.start(command, options.gpu_core, options.synchronous, options.keeps_log)
     debugger = debuggers.choose(options.debugger)
     report = os.path.abspath(options.report) if options.report else ""
     if report:

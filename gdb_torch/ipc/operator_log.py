@@ -50,6 +50,7 @@ class _Root(NamedTuple):
     deepest: int
     ring_words: int
     python_minor: int
+    launches_block: int
     threads: int
     captured: int
     captured_written: int
@@ -200,6 +201,11 @@ class OperatorLog:
     @property
     def python_minor(self) -> int:
         return self._root.python_minor
+
+    @property
+    def launches_block(self) -> bool:
+        """Whether the host waits for each kernel that it launches."""
+        return bool(self._root.launches_block)
 
     def _words(self, address: int, count: int) -> tuple[int, ...]:
         if count > _MOST_RING_WORDS:

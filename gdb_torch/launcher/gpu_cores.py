@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from ..ipc.plan import AGENT
 from . import program
 
 # For each: what the driver leaves out, and how large the rest is.
@@ -25,7 +26,7 @@ PRESETS = {
 }
 
 
-def start(command: list[str], preset: str, synchronous: bool) -> NoReturn:
+def start(command: list[str], preset: str, synchronous: bool, keeps_log: bool) -> NoReturn:
     environment = program.original_environment()
     started = program.resolve(command, environment)
     flags, size = PRESETS[preset]
@@ -33,6 +34,8 @@ def start(command: list[str], preset: str, synchronous: bool) -> NoReturn:
     file = environment.setdefault("CUDA_COREDUMP_FILE", os.path.abspath("gpu-core.%h.%p"))
     if synchronous:
         environment.setdefault("CUDA_LAUNCH_BLOCKING", "1")
+    if keeps_log:
+        environment.update({AGENT: "1", **program.startup_variables(environment)})
     _, most = resource.getrlimit(resource.RLIMIT_CORE)
     resource.setrlimit(resource.RLIMIT_CORE, (most, most))
     pattern = Path("/proc/sys/kernel/core_pattern").read_text().strip()

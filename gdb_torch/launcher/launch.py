@@ -10,8 +10,8 @@ import tempfile
 from dataclasses import replace
 from typing import NoReturn
 
-from ..ipc.plan import AGENT, SHARED_FOLDER, STARTUP, WATCH, Plan
-from ..system import debuggers, paths
+from ..ipc.plan import AGENT, SHARED_FOLDER, WATCH, Plan
+from ..system import debuggers
 from . import children, program
 from .debugger import exec_debugger
 
@@ -51,9 +51,7 @@ def launch(
     if keeps_log and (for_program or started.is_python):
         for_program[AGENT] = "1"
     if for_program:
-        for_program[STARTUP] = startup = str(paths.PACKAGE / "target/startup")
-        search = environment.get("PYTHONPATH")  # As in sitecustomize.py, which undoes this.
-        for_program["PYTHONPATH"] = startup if search is None else f"{startup}:{search or startup}"
+        for_program.update(program.startup_variables(environment))
     environment, restore = program.carry(environment, for_program)
     if "=" not in started.argv[0]:  # env would take such a path for a variable.
         plan = replace(plan, exec_wrapper=restore)

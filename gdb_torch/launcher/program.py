@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from ..errors import Error
+from ..ipc.plan import STARTUP
+from ..system import paths
 
 # The debugger, cuda-gdb's wrapper script or the shell that starts the program sets these.
 _DISTURBED = ("LINES", "COLUMNS", "SHELL", "SHLVL", "PWD", "OLDPWD", "_", "IFS", "PS1", "OPTIND")
@@ -62,6 +64,13 @@ def original_environment() -> dict[str, str]:
     with open("/proc/self/environ", "rb") as file:
         entries = os.fsdecode(file.read()).split("\0")
     return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
+
+
+def startup_variables(environment: dict[str, str]) -> dict[str, str]:
+    """The variables that make a Python run our sitecustomize.py, which then hides them again."""
+    startup, search = str(paths.PACKAGE / "target/startup"), environment.get("PYTHONPATH")
+    path = startup if search is None else f"{startup}:{search or startup}"
+    return {STARTUP: startup, "PYTHONPATH": path}
 
 
 def carry(environment: dict[str, str], extra: dict[str, str]) -> tuple[dict[str, str], str]:

@@ -5,7 +5,12 @@ Its arguments are the debugger's process id and that time in seconds.
 
 from __future__ import annotations
 
+import hashlib
+import importlib
 import os
+import resource
+import select
+import signal
 import sys
 import time
 from functools import lru_cache
@@ -24,6 +29,9 @@ from ..tensors.objects import Objects
 from . import pystacks
 
 _SAMPLES = 10  # How often it looks within the time that counts as a hang.
+_SPARE_BYTES = 1 << 30
+_LONGEST_SAMPLE_SECONDS = 20
+_DENIED = b"denied"
 
 
 def _descendants(pid: int) -> Iterator[int]:
@@ -50,18 +58,57 @@ def _position(pid: int, unreadable: set[int]) -> object:
     state = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     if state[0] in "tT":  # It is held at a breakpoint, which is no hang.
         return time.monotonic()
-    try:
-        for thread in pystacks.threads(PythonStacks(pid, with_variables=True)):
-            if thread["tid"] == pid:
-                return thread["frames"]
-    except PtraceDenied:
-        if pid not in unreadable:
-            unreadable.add(pid)
-            os.write(1, bytes([CANNOT_READ]))
-    except Unavailable as error:
-        log.logger.debug("process %d has no Python frames to compare: %s", pid, error)
+    frames = _sample_in_a_fork(pid)
+    if frames == _DENIED and pid not in unreadable:
+        unreadable.add(pid)
+        os.write(1, bytes([CANNOT_READ]))
+    if frames not in (b"", _DENIED):
+        return frames
     # Processor time is the last resort, because a host that waits for a kernel spins.
     return _place_in_log(pid) or state[11:13]
+
+
+def _sample_in_a_fork(pid: int) -> bytes:
+    """A digest of the main thread's frames, or nothing if they cannot be read.
+
+    In a process that is running, pystack may take any bytes for a size or a pointer, and then crash
+    or ask for all the machine's memory. So it runs in a fork with limits.
+    """
+    incoming, outgoing = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            _limit_this_process()
+            os.write(outgoing, _sample(pid))
+        finally:
+            os._exit(0)
+    os.close(outgoing)
+    is_ready = select.select([incoming], [], [], _LONGEST_SAMPLE_SECONDS)[0]
+    digest = os.read(incoming, 64) if is_ready else b""
+    os.close(incoming)
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+    return digest
+
+
+def _limit_this_process() -> None:
+    size = int(procfs.status("self")["VmSize"].split()[0]) * 1024 + _SPARE_BYTES
+    _, most = resource.getrlimit(resource.RLIMIT_AS)
+    if most == resource.RLIM_INFINITY or size < most:
+        resource.setrlimit(resource.RLIMIT_AS, (size, most))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _sample(pid: int) -> bytes:
+    try:
+        threads = pystacks.threads(PythonStacks(pid, with_variables=True))
+    except PtraceDenied:
+        return _DENIED
+    except Unavailable as error:
+        log.logger.debug("process %d has no Python frames to compare: %s", pid, error)
+        return b""
+    frames = [thread["frames"] for thread in threads if thread["tid"] == pid]
+    return hashlib.sha256(ascii(frames).encode()).digest() if frames else b""
 
 
 def _place_in_log(pid: int) -> object:
@@ -89,6 +136,8 @@ def _offset_of_log(agent: str) -> int:
 
 def main() -> None:
     debugger, seconds = int(sys.argv[1]), float(sys.argv[2])
+    with log.expected(ImportError):  # Then each fork has it already.
+        importlib.import_module("pystack.engine")
     unreadable: set[int] = set()
     last: dict[int, object] = {}
     since = time.monotonic()

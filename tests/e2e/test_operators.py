@@ -127,6 +127,24 @@ def test_the_log_changes_no_result_and_no_lifetime():
     assert logged.returncode == 0 and "error:" not in logged.stdout
 
 
+def test_an_exception_that_ends_the_program_has_its_cause(tmp_path):
+    script = tmp_path / "lookup.py"
+    script.write_text(
+        "import torch\n"
+        "batch = {'ids': torch.tensor([[1, 2], [3, 9]])}\n"
+        "model = torch.nn.Embedding(9, 4)\n"
+        "model(batch['ids'])\n"
+    )
+    output = debug("--report", tmp_path, script=script, cwd=tmp_path).stdout
+    assert "error: index out of range in aten::embedding, called at lookup.py:4\n" in output
+    assert "cause: indices[1, 1] is 9, but weight has 9 rows" in output
+    assert "in Python, that is batch['ids'][1, 1]" in output
+    failure = json.loads((tmp_path / "rank-0.json").read_text())["failure"]
+    assert failure["operator"]["name"] == "aten::embedding"
+    assert (failure["findings"][0]["index"], failure["findings"][0]["value"]) == ([1, 1], 9)
+    assert "cause: indices[1, 1] is 9" in run(*GDB_TORCH, "report", tmp_path).stdout
+
+
 def test_with_no_compiler_the_stack_still_names_the_operator(tmp_path):
     environment = {**os.environ, "CXX": "no-such-compiler", "GDB_TORCH_CACHE": str(tmp_path)}
     script = "import torch; torch.ones(2).dot(torch.ones(7))"

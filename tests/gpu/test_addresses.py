@@ -24,7 +24,7 @@ ANSWERS = {
         "put_kernel wrote table at picks[13, 7], which is 987654321012, but table has 50 elements\n"
         "that was block (6,0,0), thread (13,0,0)",
     ),
-    "host_pointer": ("host-pointer-on-the-device", "strays::fill", "out", "which is on cpu"),
+    "host_pointer": ("host-pointer-on-the-device", "strays::pick", "table", "which is on cpu"),
     "freed_storage": ("freed-storage", "aten::add_", "self", "tail, float32[8, 16], views"),
     "in_a_graph": ("index-out-of-range", "aten::index_select", "index", "index[11] is -3"),
     "in_triton": ("32-bit-offset-overflow", "first_column", "image", "from row 32,768"),
@@ -61,7 +61,14 @@ def test_the_cause_of_a_kernels_fault(program, case):
 
 
 def test_an_asynchronous_launch_is_found_by_the_kernels_parameters(program):
-    check(report_of(*program, "wild_write", options=["--async"]), "wild_write")
+    check(report_of(*program, "wild_element", options=["--async"]), "wild_element")
+
+
+def test_core_files_give_the_same_cause(program, tmp_path):
+    run(*GDB_TORCH, "run", "--gpu-core", "full", "--", *program, "wild_element", cwd=tmp_path)
+    cores = [*tmp_path.glob("core*"), *tmp_path.glob("gpu-core*")]
+    output = succeed(*GDB_TORCH, "core", "--batch", *ex_options("torch-why --json"), *cores)
+    check(last_json(output), "wild_element")
 
 
 def test_a_device_pointer_on_the_host(program):

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import gdb
 
+from ...errors import Unavailable
 from ...failures import calls
 from ...failures.calls import Call
 from ...ipc.operator_log import LoggedTensor, OperatorLog, Record
+from ...system import log
 from ..inferior import cuda, frames, kernels, process
 from . import logged_calls
 
@@ -22,25 +24,31 @@ class Chain(NamedTuple):
 
 def is_host_at_launch() -> bool:
     """Whether the host's stack is that of the stop. After a launch it may have moved on."""
-    return not cuda.focus() or process.environment().get("CUDA_LAUNCH_BLOCKING") == "1"
+    if not cuda.focus():
+        return True
+    with log.expected(Unavailable):
+        source = logged_calls.open_log() if process.has_host() else None
+        if source:
+            return source.launches_block
+    return process.environment().get("CUDA_LAUNCH_BLOCKING") == "1"
 
 
 def find() -> Chain:
     """Raises Unavailable if the log is damaged."""
-    log = logged_calls.open_log() if process.has_host() else None
-    if log is None:
+    source = logged_calls.open_log() if process.has_host() else None
+    if source is None:
         return Chain([])
     running = logged_calls.running()
     if not cuda.focus():
         return Chain(running)
     if not is_host_at_launch():
-        return _by_parameters(log, [*log.recent(), log.captured()], [])
+        return _by_parameters(source, [*source.recent(), source.captured()], [])
     if running and running[-1].kind == calls.GRAPH:
-        return _by_parameters(log, [log.captured()], running)
+        return _by_parameters(source, [source.captured()], running)
     return Chain(running)
 
 
-def _by_parameters(log: OperatorLog, rings: list[list[Record]], replay: list[Call]) -> Chain:
+def _by_parameters(source: OperatorLog, rings: list[list[Record]], replay: list[Call]) -> Chain:
     """The call whose tensors are the kernel's parameters, if only one place in Python made such.
 
     Those tensors still hold what the kernel was given, as no later kernel of its stream has run.
@@ -59,9 +67,9 @@ def _by_parameters(log: OperatorLog, rings: list[list[Record]], replay: list[Cal
                 best.append((ring, position))
     places = {tuple(ring[at].frames()): ring[at] for ring, at in reversed(best)}
     if len(places) != 1:
-        return Chain(replay, _candidates(log, list(places.values())))
+        return Chain(replay, _candidates(source, list(places.values())))
     ring, position = max(best, key=lambda each: each[0][each[1]].header.sequence)
-    found = [logged_calls.to_call(log, each, False) for each in _with_callers(ring, position)]
+    found = [logged_calls.to_call(source, each, False) for each in _with_callers(ring, position)]
     if not found[-1].is_captured:
         return Chain(found, "it is the one recent call whose tensors are the kernel's parameters")
     note = "it was captured in a CUDA graph"
@@ -94,12 +102,12 @@ def _with_callers(ring: list[Record], position: int) -> list[Record]:
     return chain
 
 
-def _candidates(log: OperatorLog, records: list[Record]) -> str:
+def _candidates(source: OperatorLog, records: list[Record]) -> str:
     if not records:
         return "no call in the operator log has the kernel's parameters as its tensors"
     named = []
     for record in records[:_MOST_LISTED]:
-        call = logged_calls.to_call(log, record, is_running=False)
+        call = logged_calls.to_call(source, record, is_running=False)
         named.append(f"{call.name} at {call.called_at.place}" if call.called_at else call.name)
     if len(records) > _MOST_LISTED:
         named.append("...")

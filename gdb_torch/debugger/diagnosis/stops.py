@@ -16,6 +16,7 @@ from ...failures.findings import Explanation
 from ...ipc.watch_hits import WatchHit
 from ...system import log
 from ...tensors.array import DEVICE
+from ..data import current_call
 from ..gdbapi import values
 from ..inferior import cuda, memory, process, symbols, x86_64
 from . import stacks, watch_hits
@@ -172,7 +173,7 @@ def _with_kernel(failure: Failure) -> Failure:
         return failure
     block, thread = re.findall(r"\(.*?\)", focus)
     failure.cuda = {"kernel": stacks.compiled()[-1].function, "block": block, "thread": thread}
-    if process.is_live() and process.environment().get("CUDA_LAUNCH_BLOCKING") != "1":
+    if process.is_live() and not current_call.is_host_at_launch():
         failure.notes.append(
             "launches are asynchronous, so the host may have moved on from the line that launched "
             "this kernel; CUDA_LAUNCH_BLOCKING=1 holds it there"

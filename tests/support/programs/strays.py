@@ -100,7 +100,7 @@ def endless_recursion():
 def freed_storage():
     shard = torch.ones(10, 16, device=device)
     tail = shard[2:]
-    shard.untyped_storage().resize_(0)
+    getattr(shard, "untyped_storage", shard.storage)().resize_(0)
     tail.add_(1)
 
 
@@ -109,7 +109,7 @@ def host_pointer():
     memory = mmap.mmap(-1, mmap.PAGESIZE)
     forgotten = torch.frombuffer(memory, dtype=torch.float32, count=640)
     ctypes.CDLL(None).mprotect(ctypes.c_void_p(forgotten.data_ptr()), mmap.PAGESIZE, 0)
-    ops.fill(forgotten, 640)
+    ops.pick(forgotten, chosen_with(0))
 
 
 def device_pointer():
