@@ -262,7 +262,9 @@ class OperatorLog:
 
     def _ring(self, address: int, capacity: int, written: int) -> list[Record]:
         """The oldest part of a full ring is left out, because a record may be overwriting it."""
-        words = self._words(address, min(written, capacity)) if address else ()
+        if not (address and capacity):
+            return []
+        words = self._words(address, min(written, capacity))
         if written > capacity:
             start = written % capacity
             words = (words[start:] + words[:start])[self._root.record_words + 1 :]

@@ -4,7 +4,9 @@ It needs only the standard library, so that it can check any release of Python.
 """
 
 import collections
+import ctypes
 import dataclasses
+import dis
 import functools
 import os
 import random
@@ -17,7 +19,7 @@ sys.path.insert(0, sys.argv[1])
 
 from gdb_torch.errors import Error, Unavailable
 from gdb_torch.system.deadline import Deadline
-from gdb_torch.tensors import pycontainers, pypaths, pysearch
+from gdb_torch.tensors import pycontainers, pyframes, pypaths, pysearch
 from gdb_torch.tensors.objects import Objects
 from gdb_torch.tensors.pyclasses import NeedsCode
 from gdb_torch.tensors.pycode import PyCode
@@ -246,6 +248,26 @@ def check_frames():
         assert line == error.__traceback__.tb_next.tb_lineno
 
 
+def check_lines():
+    """Every instruction of some long functions, and this frame as the agent would record it."""
+    objects, minor = reader(), sys.version_info[1]
+    lines = PyCode(objects.memory, objects, minor)
+    for function in (dataclasses._process_class, collections.namedtuple, random.Random.sample):
+        code = function.__code__
+        for offset, line in dis.findlinestarts(code):
+            assert line is None or lines.place(id(code), offset).line == line, (code, offset)
+    ctypes.pythonapi.PyThreadState_Get.restype = ctypes.c_void_p
+    *to_frame, _, code_at, position_at = pyframes.running_offsets(minor)
+    frame = ctypes.pythonapi.PyThreadState_Get()
+    for offset in to_frame:
+        if offset >= 0:  # A Python function here would be the newest frame itself.
+            frame = int.from_bytes(os.pread(MEMORY, 8, frame + offset), "little")
+    position, line = objects.memory.pointer(frame + position_at), sys._getframe().f_lineno
+    place = lines.place_of_frame(objects.memory.pointer(frame + code_at) & ~3, position)
+    assert (place.function, place.line) == ("check_lines", line), place
+
+
+check_lines()
 check_paths()
 check_refusals()
 check_order_and_sets()

@@ -1,10 +1,11 @@
-"""The manual names every rule about values."""
+"""The manual names every rule about values and addresses."""
 
 import re
 
 from tests.support.paths import ROOT
 
 MODULES = [
+    "address",
     "assertions",
     "division",
     "indices",
@@ -13,6 +14,9 @@ MODULES = [
     "offsets",
     "probabilities",
     "sparse",
+    "storage",
+    "stuck_kernel",
+    "wild_index",
 ]
 
 

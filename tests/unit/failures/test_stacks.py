@@ -24,6 +24,17 @@ def test_merging_keeps_every_frame_in_order():
     [
         ("void a::(anonymous namespace)::f<b<int>, 3>(int (*)(int)) [clone .cold]", "a::f"),
         ("a::f(int)::{lambda(long)#1}::operator()(long) const", "a::f::{lambda#1}::operator()"),
+        (
+            "void c10::function_ref<void (char**)>::callback_fn<at::native::AVX2::VectorizedLoop2d<"
+            "at::native::(anonymous namespace)::mul_kernel(at::TensorIteratorBase&)::{lambda()#2}>"
+            " >(long, char**)",
+            "at::native::mul_kernel",
+        ),
+        (
+            "_ZN3c1012function_refIFvPPcEE11callback_fnIZN2at6native16div_trunc_kernelEvEUlvE_EEvl",
+            "at::native::div_trunc_kernel",
+        ),
+        ("f()::{lambda()#2}::operator()() const::{lambda()#1}::operator()() const", "f::{lambda}"),
         ("c10::operator<<(std::ostream&, c10::Device const&)", "c10::operator<<"),
         ("operator new(unsigned long)", "operator new"),
     ],
