@@ -61,6 +61,7 @@ def test_the_demo_works_once_installed(request, tmp_path, repository, rasterizer
     assert "$1 = Tensor float32[2000, 3]" in output
     assert "Python-level repr of cov3D_precomp:\ntensor([[" in output
     assert "cov3D_precomp is not positive definite for 36 Gaussians" in output
+    assert source != "wheel" or list(tmp_path.glob("cache/agents/*/libgdb_torch_agent.so"))
 
     (tmp_path / "job.py").write_text("import gdb_torch; print('held:', gdb_torch.is_debugged())")
     jobs = f"PYTHONPATH=/ {python} job.py; {python} -I job.py; {python} -E job.py; true"
