@@ -12,10 +12,12 @@ demo: tools .venv/.demo
 check: lint
 	$(BIN)/python -m pytest -q -n 2 tests/unit $(ARGS)
 
+# The package is compiled first, because the tests start it hundreds of times.
 # Files are handed out in the order of their folders, so the long ones in e2e start early and
 # the short ones in unit fill the end.
 test: tools .venv/.dev
 	@sh scripts/install-cuda-gdb.sh
+	@$(BIN)/python -m compileall -q gdb_torch
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-gpu: tools .venv/.dev

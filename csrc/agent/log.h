@@ -4,6 +4,7 @@
 // The log holds addresses and sizes, never references, so no tensor lives longer for it.
 #pragma once
 
+#include <c10/core/ScalarTypeToTypeMeta.h>
 #include <c10/core/TensorImpl.h>
 #include <pthread.h>
 
@@ -179,7 +180,7 @@ class Recorder {
     const bool is_lazy = impl->is_conj() || impl->is_neg();
     put(reinterpret_cast<Word>(storage));
     put(data && !is_lazy ? data + impl->storage_offset() * impl->dtype().itemsize() : 0);
-    put(static_cast<Word>(impl->dtype().toScalarType()));
+    put(static_cast<Word>(c10::typeMetaToScalarType(impl->dtype())));
     put(device_word(impl->device()));
     put(impl->dim());
     for (int64_t size : impl->sizes()) put(size);

@@ -18,7 +18,7 @@ INTERPRETER = "interpreter"
 # What a frame is part of, going by its function or by its library. The first fit counts.
 _PLUMBING: list[tuple[str, re.Pattern[str], Callable[[str], bool] | None]] = [
     (INTERPRETER, re.compile(r"_?Py[A-Z_]"), libraries.is_interpreter),
-    ("pybind11", re.compile(r"pybind11::|torch::detail::wrap_pybind"), None),
+    ("pybind11", re.compile(r"pybind11::|torch::detail::wrap_pybind"), libraries.is_agent),
     (
         "dispatcher",
         re.compile(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Callable
 
@@ -93,7 +94,15 @@ def _files() -> dict[str, Path]:
 
 
 def _read(file: Path, by_name: dict[str, Path]) -> Profile:
+    if file.parent == Path(__file__).parent:
+        return _read_shipped(file)
     return Profile(file.stem, **_record(file, by_name, ()))
+
+
+@lru_cache(maxsize=None)
+def _read_shipped(file: Path) -> Profile:
+    """Unlike the user's profiles, these do not change while gdb-torch runs."""
+    return Profile(file.stem, **_record(file, _shipped(), ()))
 
 
 def _record(file: Path, by_name: dict[str, Path], children: tuple[Path, ...]) -> dict[str, Any]:
