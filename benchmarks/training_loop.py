@@ -1,4 +1,4 @@
-"""Two training loops under `gdb-torch run`, beside the same with no debugger.
+"""Three training loops under `gdb-torch run`, beside the same with no debugger.
 
 Usage: python benchmarks/training_loop.py [DEBUGGER [ROUNDS]]
 """
@@ -23,8 +23,10 @@ if sys.argv[1] == "small model":
     model = torch.nn.Sequential(torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1))
     inputs, steps = torch.randn(256, 128, device=device), 10
 else:  # It has thousands of small operators, and the agent logs each.
-    model = torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(64, 4, 256) for _ in range(8)))
-    inputs, steps = torch.randn(32, 4, 64, device=device), 1
+    width, length = (64, 32) if sys.argv[1] == "narrow transformer" else (128, 64)
+    layers = [torch.nn.TransformerEncoderLayer(width, 4, 4 * width) for _ in range(6)]
+    model = torch.nn.Sequential(*layers)
+    inputs, steps = torch.randn(length, 4, width, device=device), 1
 model.to(device)
 optimiser = torch.optim.Adam(model.parameters())
 for _ in sys.stdin:
@@ -54,7 +56,8 @@ def started(model: str, *launcher: str) -> Iterator[Callable[[], None]]:
 def main(chosen: str | None = None, rounds: str = "300") -> None:
     debugger = debuggers.choose(chosen)
     launcher = [*GDB_TORCH, "run", "--batch", "--debugger", debugger, "--"]
-    for model, steps in (("small model", "10 steps"), ("transformer", "1 step")):
+    for model in ("small model", "narrow transformer", "transformer"):
+        steps = "10 steps" if model == "small model" else "1 step"
         with started(model) as baseline, started(model, *launcher) as ours:
             title = f"{steps} of the {model} under {os.path.basename(debugger)}"
             paired(title, baseline, ours, int(rounds))

@@ -4,6 +4,9 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/record_function.h>
 
+#include <string_view>
+#include <utility>
+
 #include "log.h"
 
 #ifdef GDB_TORCH_NEEDS_DISPATCHER
@@ -36,19 +39,22 @@ inline const char* make_signature(const at::RecordFunction& call) {
   return intern(text);
 }
 
-// An operator's name stays at one address. Other names come and go, so the text is compared too.
+// Making a signature is slow, so each thread remembers them. An operator's overloads share a text,
+// but each keeps it at an address of its own. Other names come and go at the same few addresses.
 inline const char* signature_of(const at::RecordFunction& call) {
   struct Known {
-    const char *address, *name, *signature;
-    at::RecordScope scope;
+    Word key;
+    const char* signature;
   };
-  static thread_local Known cache[509];
+  constexpr size_t kSets = 1021;
+  static thread_local Known cache[kSets][2];
   const char* name = call.name();
-  Known& known = cache[reinterpret_cast<Word>(name) % std::size(cache)];
-  if (known.address != name || known.scope != call.scope() || std::strcmp(known.name, name)) {
-    known = {name, intern(name), make_signature(call), call.scope()};
-  }
-  return known.signature;
+  const Word key = std::hash<std::string_view>()(name) + 31 * reinterpret_cast<Word>(name) +
+      static_cast<Word>(call.scope());
+  auto& [newer, older] = cache[key % kSets];
+  if (older.key == key) return older.signature;
+  if (newer.key != key) older = std::exchange(newer, Known{key, make_signature(call)});
+  return newer.signature;
 }
 
 inline void add_value(Recorder& record, const c10::IValue& value, bool is_item = false) {

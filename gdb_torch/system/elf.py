@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 import struct
-from typing import Callable, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
 from ..errors import Unavailable
 
@@ -18,7 +18,7 @@ Read = Callable[[int, int], bytes]
 LOAD, NOTE = 1, 4
 WRITABLE, READABLE = 2, 4
 CORE_FILE = 4
-_BUILD_ID_NOTE = 3
+_BUILD_ID_NOTE, _MAPPED_FILES_NOTE = 3, 0x46494C45
 _MANY_SEGMENTS = 0xFFFF
 
 
@@ -72,17 +72,36 @@ def identity(read: Read, loaded: bool = False) -> str:
     `loaded` says that `read` gives the image as it is mapped in a process, not as it is on disk.
     """
     for segment in segments(read):
-        if segment.kind != NOTE:
-            continue
-        notes = read(segment.address if loaded else segment.offset, min(segment.file_size, 4096))
-        at = 0
-        while at + 12 <= len(notes):
-            name_size, size, kind = struct.unpack_from("<III", notes, at)
-            start = at + 12 + (name_size + 3) // 4 * 4
-            if kind == _BUILD_ID_NOTE and notes[at + 12 : at + 16] == b"GNU\0":
-                return notes[start : start + size].hex()
-            at = start + (size + 3) // 4 * 4
+        if segment.kind == NOTE:
+            position = segment.address if loaded else segment.offset
+            for kind, owner, content in _notes(read(position, min(segment.file_size, 4096))):
+                if (kind, owner) == (_BUILD_ID_NOTE, b"GNU\0"):
+                    return content.hex()
     return hashlib.sha256(read(0, 4096)).hexdigest()[:40]
+
+
+def _notes(notes: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """The kind, the owner's name and the content of each note in a segment."""
+    at = 0
+    while at + 12 <= len(notes):
+        name_size, size, kind = struct.unpack_from("<III", notes, at)
+        start = at + 12 + (name_size + 3) // 4 * 4
+        yield kind, notes[at + 12 : at + 12 + name_size], notes[start : start + size]
+        at = start + (size + 3) // 4 * 4
+
+
+def mapped_files(read: Read) -> list[tuple[int, int, int, str]]:
+    """The start, the end, the offset in its file and the path of each mapping that a core lists."""
+    for segment in segments(read):
+        notes = read(segment.offset, segment.file_size) if segment.kind == NOTE else b""
+        for kind, _, content in _notes(notes):
+            if kind == _MAPPED_FILES_NOTE and len(content) >= 16:
+                count, page = struct.unpack_from("<QQ", content)
+                table_end = 16 + 24 * min(count, (len(content) - 16) // 24)
+                table = struct.iter_unpack("<QQQ", content[16:table_end])
+                names = map(os.fsdecode, content[table_end:].split(b"\0"))
+                return [(low, high, at * page, name) for (low, high, at), name in zip(table, names)]
+    return []
 
 
 def sections(read: Read) -> dict[str, range]:

@@ -96,6 +96,18 @@ def test_a_fault_with_no_host_frames(cuda_gdb_path, cores):
         assert errors(report) == [("key-out-of-range", "point_list_keys")]
 
 
+def test_a_gpu_core_beside_a_hosts_core(gdb, cuda_gdb_path, cores, tmp_path):
+    """There cuda-gdb has no `gridDim`, and lists no mappings while the kernel has the focus."""
+    gdb.start("kept = torch.arange(3); probe.stop_here()")
+    gdb(f"gcore {tmp_path}/host")
+    commands = ex_options("torch-why --json", "torch-tensor-repr kept")
+    command = [*GDB_TORCH, "core", "--debugger", cuda_gdb_path, "--batch", *commands]
+    output = succeed(*command, tmp_path / "host", cores / "ranges")
+    (tmp_path / "host").unlink()
+    assert last_json(output)["findings"][0]["message"].startswith("the kernel's parameters: 742, ")
+    assert "tensor([0, 1, 2])" in output
+
+
 def test_a_core_without_device_memory_shows_no_numbers(cuda_gdb_path, cores):
     command = [*GDB_TORCH, "core", "--debugger", cuda_gdb_path, "--batch", cores / "no-memory"]
     output = succeed(*command, *ex_options("splat-inspect", "torch-why --json"))

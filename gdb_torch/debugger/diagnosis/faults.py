@@ -90,7 +90,7 @@ def _overflowed_stack(address: int, frame: gdb.Frame) -> int:
 def _on_device(evidence: Evidence) -> Fault:
     stack = stacks.compiled()
     fault = Fault(sass.faulting_accesses(), kernel=stack[-1].function)
-    fault.grid, fault.block = kernels.dimensions("gridDim"), kernels.dimensions("blockDim")
+    fault.grid, fault.block = kernels.dimensions()
     if evidence.calls and evidence.calls[-1].kind == calls.TRITON:
         fault.is_all_32_bit = _has_only_32_bit_integers(stack[-1], evidence.calls[-1])
     with log.expected(Unavailable):

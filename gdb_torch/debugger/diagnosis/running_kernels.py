@@ -15,10 +15,11 @@ def as_evidence(evidence: Evidence) -> dict[str, object] | None:
     parameters: list[int] = []
     with log.expected(Unavailable):
         parameters = kernels.parameters()
+    grid, block = kernels.dimensions()
     return {
         "name": stacks.compiled()[-1].function,
-        "grid": kernels.dimensions("gridDim"),
-        "block": kernels.dimensions("blockDim"),
+        "grid": grid,
+        "block": block,
         "blocks": kernels.running_blocks(),
         "threads": [each._asdict() for each in kernels.running_threads()],
         "parameters": parameters,

@@ -87,10 +87,24 @@ def _parameter_bytes() -> bytes:
     return content
 
 
-def dimensions(name: str) -> list[int]:
-    """The three numbers of a built-in variable, such as gridDim or blockIdx."""
-    value = gdb.parse_and_eval(name)
-    return [int(value[axis]) for axis in "xyz"]
+def dimensions() -> tuple[list[int], list[int]]:
+    """The blocks of the grid and the threads of a block, along each axis.
+
+    They come from the list of kernels, because beside a host's core there is no `gridDim`.
+    """
+    pattern = rf"^\*.*? {_COORDINATES} +{_COORDINATES} "
+    found = re.search(pattern, _ask("info cuda kernels"), re.MULTILINE)
+    if found is None:
+        raise Unavailable("no kernel has the focus")
+    numbers = [int(number) for number in found.groups()]
+    return numbers[:3], numbers[3:]
+
+
+def focused_block() -> list[int]:
+    found = re.search(rf"block {_COORDINATES}", cuda.focus() or "")
+    if found is None:
+        raise Unavailable("no kernel has the focus")
+    return [int(number) for number in found.groups()]
 
 
 class Lane(NamedTuple):

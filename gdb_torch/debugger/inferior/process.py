@@ -81,6 +81,14 @@ _GDB_LINE = re.compile(
 @caches.per_stop
 def mappings() -> list[Region]:
     """The process's mappings in order. A core file lists only those of files."""
+    core = core_file() if is_core() else None
+    if core:  # The debugger lists none while a kernel of a GPU core has the focus.
+        with log.expected(Unavailable):
+            files = elf.mapped_files(elf.file_reader(core))
+            return [
+                Region(start, end, not path.startswith("/dev/nvidia"), path, offset)
+                for start, end, offset, path in sorted(files)
+            ]
     try:
         if is_local():
             with open(f"/proc/{gdb.selected_inferior().pid}/maps", "rb") as file:

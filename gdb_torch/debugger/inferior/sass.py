@@ -21,6 +21,7 @@ _ACCESS = re.compile(
 )
 _WRITTEN = re.compile(r"(?:@\S+ +)?(?P<opcode>\S+) +(?:U?P\w, *)?R(?P<register>\d+)\b")
 _BITS = re.compile(r"\.[USF]?(8|16|32|64|128|256)\b")
+_BAD_ADDRESS = re.compile(r"Illegal Address|MMU Fault")
 _JUMP = re.compile(r"\b(BRA|BRX|JMP|JMX|CALL|RET)\b")
 
 
@@ -28,11 +29,16 @@ def faulting_accesses() -> list[Access]:
     """The accesses of the focused warp's lanes, but for those that are known to have been valid.
 
     The device does not keep their addresses. Those are read from the lanes' registers, which the
-    instruction itself, or one after it, may have overwritten.
+    instruction itself, or one after it, may have overwritten. With no disassembly, only the
+    lanes themselves are known.
     """
     with log.expected(gdb.error):
         return _read_accesses(int(gdb.parse_and_eval("$errorpc")))
-    return []
+    if not _BAD_ADDRESS.search(cuda.exception()):
+        return []
+    block = kernels.focused_block()
+    lanes = kernels.active_lanes()
+    return [Access(0, DEVICE, block=block, thread=lane.thread, known_bits=0) for lane in lanes]
 
 
 def _read_accesses(pc: int) -> list[Access]:
@@ -43,7 +49,7 @@ def _read_accesses(pc: int) -> list[Access]:
     register, bits = int(found["register"]), _BITS.search(found["suffixes"] or "")
     size = int(bits.group(1)) // 8 if bits else 4
     known_bits = _intact_bits(register, pc, lanes[0].pc)
-    is_write, block = not found["opcode"].startswith("LD"), kernels.dimensions("blockIdx")
+    is_write, block = not found["opcode"].startswith("LD"), kernels.focused_block()
     accesses = []
     with frames.selection_kept():
         for lane in lanes:
@@ -72,7 +78,7 @@ def _is_mapped(address: int) -> bool:
 
 
 def _disassemble(pc: int, count: int) -> list[str]:
-    """This needs nvdisasm and cuobjdump beside cuda-gdb. Without them the text is empty."""
+    """This needs nvdisasm and cuobjdump beside cuda-gdb. Without them it raises gdb.error."""
     listing = gdb.execute(f"x/{count}i {pc:#x}", to_string=True)
     return [line.partition(":\t")[2].strip() for line in listing.splitlines() if ":\t" in line]
 

@@ -10,7 +10,7 @@ import gdb
 from ...ipc.plan import Plan
 from ...system import log
 from ..gdbapi import hooks, output, parameters
-from ..inferior import cuda, kernels, plt_stubs, worker
+from ..inferior import cuda, plt_stubs, worker
 from .attaching import Attachment
 from .job import FAILED, UNUSABLE, Job
 from .state import Session
@@ -25,7 +25,7 @@ _SETTINGS = (
 # torch makes dozens of driver calls that it expects to fail, and each would get a warning.
 _CUDA_SETTINGS = ("api_failures hide", "driver_logs off")
 _LOST_IN_A_KERNEL = (
-    "cuda-gdb has lost the program while a kernel was running. That happens when a kernel's last "
+    "cuda-gdb has lost track of the program. That happens when a kernel's last "
     'write faults after its warp has ended. With "--debugger gdb" the report names the operator'
 )
 
@@ -143,7 +143,8 @@ def _reach_first_stop(job: Job) -> bool:
         return True
     job.has_stopped = False
     could_run = job.execute("continue" if plan.attach else "run")
-    if could_run and not job.has_stopped and job.status is None and kernels.active():
+    has_no_outcome = not job.has_stopped and job.status is None and gdb.selected_inferior().pid
+    if could_run and has_no_outcome and cuda.is_cuda_gdb():
         output.note(_LOST_IN_A_KERNEL)
     return could_run
 

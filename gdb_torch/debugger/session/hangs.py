@@ -17,7 +17,7 @@ from ..gdbapi import background
 from ..inferior import frames, kernels, python
 from .internal_stops import InternalStops
 
-_KERNEL_SECONDS = 2
+_KERNEL_SECONDS = 10
 
 
 class HangWatch:

@@ -9,6 +9,7 @@ __global__ void pick_kernel(const float* table, const int64_t* picks, float* sum
 
 __global__ void put_kernel(float* table, const int64_t* picks, int count) {
   if (thread() < count) table[picks[thread()]] = 1;
+  __threadfence();  // cuda-gdb can miss a fault that arrives after its warp has ended.
 }
 
 __global__ void fill_kernel(float* out, int count) {
