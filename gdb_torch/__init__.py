@@ -7,15 +7,29 @@ import importlib
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["BadCall", "allow_debugger", "breakpoint", "is_debugged", "wait_for_debugger", "watch"]
+__all__ = [
+    "BadCall",
+    "allow_debugger",
+    "breakpoint",
+    "is_debugged",
+    "standby",
+    "wait_for_debugger",
+    "watch",
+]
+_MODULES = {
+    "BadCall": "rasterizers.watching",
+    "watch": "rasterizers.watching",
+    "standby": "standby",
+}
 
 if TYPE_CHECKING:
     from .target.debugging import allow_debugger, breakpoint, is_debugged, wait_for_debugger
     from .target.rasterizers.watching import BadCall, watch
+    from .target.standby import standby
 
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        module = "rasterizers.watching" if name in ("BadCall", "watch") else "debugging"
+        module = _MODULES.get(name, "debugging")
         return getattr(importlib.import_module(f"{__name__}.target.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,6 +5,7 @@
 #include "log.h"
 #include "operators.h"
 #include "python_calls.h"
+#include "throws.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -23,6 +24,7 @@ void on_fork_in_child() {
     if (log != own_log) log->pthread = 0;
   }
   shared_state->unlock();
+  may_mark = false;
 }
 
 }  // namespace
@@ -38,6 +40,12 @@ EXPORTED void gdb_torch_start() {
   pthread_key_create(&thread_end, on_thread_end);
   pthread_atfork([] { shared_state->lock(); }, [] { shared_state->unlock(); }, on_fork_in_child);
   log_operators();
+}
+
+// With no debugger to see a throw, the agent keeps what it would have seen.
+EXPORTED void gdb_torch_serve_standby(void (*prepare_thread)()) {
+  on_new_thread = prepare_thread;
+  keep_throws();
 }
 
 EXPORTED void gdb_torch_read_python(const PythonOffsets* offsets, PyObject* tensors) {

@@ -17,11 +17,11 @@
 #include <typeinfo>
 #include <unordered_set>
 
+#include "marks.h"
+
 namespace gdb_torch {
 
-using Word = uint64_t;
-
-constexpr Word kFormat = 1;
+constexpr Word kFormat = 2;
 constexpr size_t kRecordWords = 512;
 constexpr size_t kDeepest = 32;
 constexpr size_t kRingWords = 1 << 19;
@@ -31,7 +31,12 @@ constexpr size_t kMostItems = 16;  // Of a list.
 constexpr size_t kMostDims = 12;
 constexpr size_t kTextWords = 3;
 
-enum Header { kSize, kSequence, kSignature, kIsCaptured, kOrdinal, kDepth, kFrames, kHeaderWords };
+enum Header {
+  kSize, kSequence, kSignature, kIsCaptured, kOrdinal, kDepth, kFrames, kStream, kCaller,
+  kHeaderWords
+};
+// The words of a plain tensor, after its tag. Its sizes and strides follow.
+enum TensorWord { kImpl, kStorage, kData, kStorageBytes, kOffset, kTraits, kTensorWords };
 enum Tag : Word { kNone, kBool, kInt, kFloat, kText, kDevice, kTensor, kList, kOther, kKeyword };
 
 struct ThreadLog {
@@ -52,6 +57,8 @@ struct Log {
   ThreadLog* threads;
   Word* captured;  // The calls made during the capture of a CUDA graph, stored as in a ring.
   Word captured_written, captured_words;
+  const void* throws;    // See throws.h.
+  Word untouched_throw;  // The number of the latest throw, until another call begins. Then 0.
 };
 
 // Where the interpreter keeps its frames. The loader fills this in.
@@ -69,9 +76,9 @@ void* PyGILState_GetThisThreadState();
 
 inline PythonOffsets python_offsets;
 inline std::atomic<bool> may_read_python{false};
-inline std::atomic<bool> is_capturing{false};
 inline std::atomic<Word> sequence{0};
 inline std::mutex* const shared_state = new std::mutex;  // Calls may outlast static objects.
+inline void (*on_new_thread)() = nullptr;
 inline pthread_key_t thread_end;
 inline thread_local ThreadLog* own_log = nullptr;
 
@@ -91,6 +98,7 @@ inline const char* intern(const std::string& text) {
 
 inline ThreadLog& thread_log() {
   if (own_log) return *own_log;
+  if (on_new_thread) on_new_thread();
   std::lock_guard<std::mutex> guard(*shared_state);
   ThreadLog* log = gdb_torch_log.threads;
   while (log && log->pthread) log = log->next;
@@ -115,11 +123,54 @@ void* data_of(Storage* storage, long) {
   return storage->data_ptr().get();
 }
 
+// Whether the call is one of torch's own operators.
+inline bool is_torchs(const Word* record) {
+  constexpr char kStart[] = "operator\taten::";
+  return !std::strncmp(reinterpret_cast<const char*>(record[kSignature]), kStart, sizeof kStart - 1);
+}
+
+// Calls `visit` with the words of each plain tensor among a record's arguments.
+template <typename Visitor>
+void for_each_tensor(const Word* record, Visitor visit) {
+  const Word* word = record + kHeaderWords + 2 * record[kFrames];
+  while (word < record + record[kSize]) {
+    const Word tag = *word++;
+    if (tag == kTensor && word[kStorage]) {
+      visit(word);
+      word += kTensorWords + 2 * (word[kTraits] & 255);
+    } else {
+      word += tag == kTensor ? 2 : tag == kText ? 1 + kTextWords : 1;
+    }
+  }
+}
+
+// The bytes from a logged tensor's first element to its last. There are none if it overruns its storage.
+struct Span {
+  char* start = nullptr;
+  size_t size = 0;
+  c10::DeviceType device;
+
+  explicit Span(const Word* tensor) : device(static_cast<c10::DeviceType>(tensor[kTraits] >> 24 & 255)) {
+    const size_t width = tensor[kTraits] >> 41 & 127;
+    const size_t dims = tensor[kTraits] & 255;
+    const Word *sizes = tensor + kTensorWords, *strides = sizes + dims;
+    size_t last = 0;
+    for (size_t dim = 0; dim < dims; ++dim) {
+      if (!sizes[dim]) return;
+      last += (sizes[dim] - 1) * strides[dim];
+    }
+    if (!tensor[kData] || (tensor[kOffset] + last + 1) * width > tensor[kStorageBytes]) return;
+    start = reinterpret_cast<char*>(tensor[kData]) + tensor[kOffset] * width;
+    size = (last + 1) * width;
+  }
+};
+
 // Writes the record of a call that is beginning. What does not fit in it is left out.
 class Recorder {
  public:
   Recorder(const void* owner, const char* signature, Word ordinal = 0)
       : log_(thread_log()), owner_(owner) {
+    if (gdb_torch_log.untouched_throw) gdb_torch_log.untouched_throw = 0;
     if (log_.depth >= kDeepest) return;
     words_ = log_.running + log_.depth * kRecordWords;
     words_[kSequence] = 0;
@@ -127,6 +178,12 @@ class Recorder {
     words_[kIsCaptured] = is_capturing.load(std::memory_order_relaxed);
     words_[kOrdinal] = ordinal;
     words_[kDepth] = log_.depth;
+    words_[kStream] = 0;
+    words_[kCaller] = 0;
+    if (log_.depth) {
+      const Word* caller = words_ - kRecordWords;
+      words_[kCaller] = caller[kSequence] ? caller[kSequence] : caller[kCaller];
+    }
     size_ = kHeaderWords;
     add_python_frames();
     words_[kFrames] = (size_ - kHeaderWords) / 2;
@@ -137,7 +194,7 @@ class Recorder {
     if (words_) {
       words_[kSize] = size_;
       log_.owners[log_.depth] = owner_;
-      if (uses_cuda_) keep();
+      if (cuda_device_ != kNoDevice) keep();
     }
     std::atomic_signal_fence(std::memory_order_seq_cst);
     ++log_.depth;
@@ -158,6 +215,9 @@ class Recorder {
     size_ += kTextWords;
   }
 
+  // For a call that launches kernels, though it is given no tensor.
+  void use_current_cuda_device() { cuda_device_ = kCurrentDevice; }
+
   void add_device(c10::Device device) { add(kDevice, device_word(device)); }
 
   // Returns how many of the items must follow.
@@ -172,20 +232,23 @@ class Recorder {
     const bool is_plain = typeid(*impl) == typeid(c10::TensorImpl) && impl->has_storage() &&
         !impl->is_python_dispatch() && !impl->has_symbolic_sizes_strides() &&
         static_cast<size_t>(impl->dim()) <= kMostDims;
-    if (!has_room(is_plain ? 7 + 2 * impl->dim() : 3)) return;
+    if (!has_room(is_plain ? 1 + kTensorWords + 2 * impl->dim() : 3)) return;
     add(kTensor, reinterpret_cast<Word>(impl));
     if (!is_plain) return put(0);
     c10::StorageImpl* storage = impl->unsafe_storage().unsafeGetStorageImpl();
-    const Word data = reinterpret_cast<Word>(data_of(storage, 0));
-    const bool is_lazy = impl->is_conj() || impl->is_neg();
+    const c10::Device device = impl->device();
+    const auto sizes = impl->sizes(), strides = impl->strides();
+    const Word dtype = static_cast<Word>(c10::typeMetaToScalarType(impl->dtype()));
+    const Word is_lazy = impl->is_conj() || impl->is_neg();
     put(reinterpret_cast<Word>(storage));
-    put(data && !is_lazy ? data + impl->storage_offset() * impl->dtype().itemsize() : 0);
-    put(static_cast<Word>(c10::typeMetaToScalarType(impl->dtype())));
-    put(device_word(impl->device()));
-    put(impl->dim());
-    for (int64_t size : impl->sizes()) put(size);
-    for (int64_t stride : impl->strides()) put(stride);
-    uses_cuda_ |= impl->is_cuda();
+    put(reinterpret_cast<Word>(data_of(storage, 0)));
+    put(device.is_cpu() || device.is_cuda() ? storage->nbytes() : 0);
+    put(impl->storage_offset());
+    const Word width = impl->dtype().itemsize();
+    put(dtype << 48 | width << 41 | is_lazy << 40 | device_word(device) << 8 | sizes.size());
+    for (int64_t size : sizes) put(size);
+    for (int64_t stride : strides) put(stride);
+    if (device.is_cuda()) cuda_device_ = device.index();
   }
 
  private:
@@ -218,12 +281,20 @@ class Recorder {
   // A kernel may run long after its call has returned, so the record is kept.
   void keep() {
     words_[kSequence] = ++sequence;
+    if (!gdb_torch_log.launches_block && !words_[kIsCaptured]) words_[kStream] = stream_word();
     if (!log_.ring) log_.ring = new Word[kRingWords];
     append(log_.ring, kRingWords, log_.written);
     if (!words_[kIsCaptured]) return;
     std::lock_guard<std::mutex> guard(*shared_state);
     if (!gdb_torch_log.captured) gdb_torch_log.captured = new Word[kCapturedWords];
     append(gdb_torch_log.captured, kCapturedWords, gdb_torch_log.captured_written);
+  }
+
+  // The steps inside one of torch's own operators are on its stream, and get no marks.
+  Word stream_word() const {
+    const Word* caller = log_.depth ? words_ - kRecordWords : nullptr;
+    if (caller && caller[kStream] && is_torchs(caller)) return caller[kStream] & ~kIsMarked;
+    return note_launch(cuda_device_, words_[kSequence], !is_torchs(words_));
   }
 
   void append(Word* ring, size_t capacity, Word& written) const {
@@ -241,7 +312,7 @@ class Recorder {
   Word* words_ = nullptr;
   size_t size_ = 0;
   bool is_full_ = false;
-  bool uses_cuda_ = false;
+  int cuda_device_ = kNoDevice;
 };
 
 // Ends the call that `owner` began, and any inside it that did not end in this thread.

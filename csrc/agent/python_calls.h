@@ -149,6 +149,7 @@ inline PyObject* call_method(PyObject* pair, PyObject* tuple, PyObject* keywords
   Py_DecRef(described);
   RunningCall call;
   Recorder record(&call, signature, ordinal);
+  if (ordinal) record.use_current_cuda_device();  // It is the replay of a CUDA graph.
   add_arguments(record, tuple, 1, keywords);
   record.finish();
   return PyObject_Call(method, tuple, keywords);

@@ -1,6 +1,7 @@
 """Start a program under the debugger. It runs until a breakpoint or a failure, and explains that.
 
 Example: gdb-torch run -b forward.cu:497 -- python train.py -s data
+         gdb-torch run --standby --report out -- torchrun --nproc-per-node 8 train.py
          gdb-torch run --report out --hang-after 300 -- torchrun --nproc-per-node 8 train.py
 
 With --batch the exit status is the program's own if it exits, 0 if it ends at a
@@ -10,14 +11,20 @@ breakpoint, and 1 if it ends at a failure.
 from __future__ import annotations
 
 import argparse
+import json
 import math
 import os
+import shlex
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 from ..errors import Error
-from ..launcher import gpu_cores, launch, torchrun
+from ..ipc.holding import HOLD_SECONDS, Settings
+from ..ipc.plan import WATCH
+from ..launcher import gpu_cores, launch, standby, torchrun
 from ..system import debuggers, ranks
 from .options import add_debugger_options, add_stop_options, plan_from
 
@@ -30,6 +37,12 @@ _FOR_DEBUGGER = (
     "syscalls",
     "watch",
 )
+_NOT_FOR_STANDBY = {
+    "breakpoints": "-b",
+    "catches": "--catch",
+    "syscalls": "--syscalls",
+    "gpu_core": "--gpu-core",
+}
 
 
 def _seconds(text: str) -> float:
@@ -42,6 +55,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- PROGRAM [ARGS...]"
     add_stop_options(parser)
     add_debugger_options(parser)
+    parser.add_argument(
+        "--standby",
+        action="store_true",
+        help="run at full speed with no debugger, and attach one only if the program fails",
+    )
+    parser.add_argument(
+        "--hold",
+        metavar="SECONDS",
+        type=_seconds,
+        help=f"under --standby, the longest wait for the debugger, or at its idle prompt "
+        f"(default: {HOLD_SECONDS})",
+    )
     parser.add_argument(
         "--async",
         dest="synchronous",
@@ -89,10 +114,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
+def _stand_by(command: list[str], options: argparse.Namespace) -> NoReturn:
+    for name, flag in _NOT_FOR_STANDBY.items():
+        if getattr(options, name):
+            raise Error(f"--standby has no debugger until the program fails, so it takes no {flag}")
+    ranks.current()  # A rank that is no number is refused now.
+    report = os.path.abspath(options.report) if options.report else ""
+    if report:
+        os.makedirs(report, exist_ok=True)
+    settings = Settings(
+        python=sys.executable,
+        started=time.time(),
+        command_line=shlex.join(command),
+        report=report,
+        hang_after=options.hang_after or 0,
+        hold=options.hold or HOLD_SECONDS,
+        keeps_log=options.keeps_log,
+        debugger=debuggers.choose(options.debugger) if options.debugger else "",
+        commands=options.commands,
+        batch=options.batch,
+        interactive_rank=options.interactive_rank,
+    )
+    variables = {}
+    if options.watch:
+        variables[WATCH] = json.dumps({"folder": "", "snapshots": report or os.getcwd()})
+    standby.start(command, settings, variables)
+
+
 def execute(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
+    if options.standby:
+        _stand_by(command, options)
+    if options.hold:
+        raise Error("--hold is for --standby")
     if options.gpu_core:
         if any(getattr(options, name) for name in _FOR_DEBUGGER):
             raise Error(
@@ -113,9 +169,8 @@ def execute(options: argparse.Namespace) -> int:
             own += ["--report", report]
         torchrun.start(command, own)
     rank = ranks.current()
-    if report and (attempt := ranks.claim_attempt(Path(report))):
-        report = os.path.join(report, f"restart-{attempt}")
-        os.makedirs(report, exist_ok=True)
+    if report:
+        report = str(ranks.report_folder(Path(report)))
     plan = replace(plan_from(options), report=report, hang_after=options.hang_after or 0)
     if options.syscalls:
         suffix = f".{rank.number}" if rank else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from ..tensors.objects import Objects
 _WITH_MESSAGE = ("c10::Error", "std::runtime_error", "std::logic_error", "torch::PyTorchError")
 _LONGEST_MESSAGE = 4096
 _HEADER, _UNWIND_HEADER = 112, 80  # The size of __cxa_exception, and the offset of its last part.
+# torch rewrites these names in a message on its way to Python.
+_TENSOR_TYPE = re.compile(r"(Variable\[)?(Sparse)?(CPU|CUDA)\w+Type\]?|torch(\.\w+)*\.\w+Tensor\]?")
 
 
 @dataclass(frozen=True)
@@ -58,3 +61,9 @@ def being_handled(objects: Objects, thread_pointer: int) -> Thrown | None:
                     address = objects.pointer(header) if mark[0] else header + _HEADER
                     return read(objects, address, objects.pointer(address - _HEADER))
     return None
+
+
+def is_quoted(message: str, python_message: str) -> bool:
+    """Whether a Python exception repeats the message of a C++ one."""
+    said = _TENSOR_TYPE.sub("", python_message)
+    return len(message) > 3 and _TENSOR_TYPE.sub("", message) in said

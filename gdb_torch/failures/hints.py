@@ -55,7 +55,7 @@ _MEANINGS = {
 def for_message(message: str, kind: str) -> list[str]:
     """What the message of a failure of this kind usually means."""
     found = [meaning for pattern, meaning in _MEANINGS.items() if re.search(pattern, message)]
-    if kind != "cuda" and re.search(_AFTER_A_FAULT, message):
+    if kind != "cuda" and follows_a_fault(message):
         found.append(
             "this line only noticed the error: an earlier kernel made it. Under cuda-gdb, "
             '"gdb-torch run" stops in that kernel'
@@ -63,6 +63,17 @@ def for_message(message: str, kind: str) -> list[str]:
     return found
 
 
+def echo_in(message: str) -> str:
+    """The words with which it reports that another rank has gone, if it does."""
+    found = _FROM_A_PEER.search(message)
+    return found.group() if found else ""
+
+
 def is_echo(message: str) -> bool:
     """Whether it only reports that another rank has gone."""
-    return bool(_FROM_A_PEER.search(message))
+    return bool(echo_in(message))
+
+
+def follows_a_fault(message: str) -> bool:
+    """Whether it is CUDA's report, at some later call, that a kernel has faulted."""
+    return bool(re.search(_AFTER_A_FAULT, message))

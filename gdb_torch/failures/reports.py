@@ -29,6 +29,7 @@ class Report:
     exit_status: int | None = None
     failure: Failure | None = None
     threads: list[Thread] = field(default_factory=list)
+    is_being_explained: bool = False  # Under standby, while a debugger is at work on its failure.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -76,6 +77,7 @@ def read(file: Path) -> Report:
             record["exit_status"],
             record["failure"] and Failure.from_json(record["failure"]),
             [Thread.from_json(thread) for thread in record["threads"]],
+            bool(record.get("is_being_explained")),
         )
         if not 0 <= report.rank < report.world_size <= 1 << 20:
             raise ValueError(f"it is of rank {report.rank} of {report.world_size}")
@@ -205,6 +207,8 @@ def _state(report: Report) -> str:
     frames = stacks.python_frames(report.main_frames)
     where = f" in {frames[-1]}" if frames else ""
     if report.failure and report.state == FAILED:
+        if hints.is_echo(report.failure.message):  # The text has addresses, so each would differ.
+            return f"failed: lost a peer ({hints.echo_in(report.failure.message)})"
         return f"failed: {report.failure.headline.splitlines()[0][:120]}"
     return {
         RUNNING: "still running, or killed without warning",

@@ -6,6 +6,8 @@ latest calls that had a CUDA tensor. One more ring has the calls of CUDA graphs'
 A record is a header, then a code object and a position for each Python frame, then the arguments.
 An argument is a tag and a value. More words follow a text and a tensor, and a list is followed by
 its first items. A signature is a call's kind, name, overload and argument names, parted by tabs.
+
+Under standby the log also has the latest C++ exceptions, each with the calls that it left.
 """
 
 from __future__ import annotations
@@ -16,13 +18,19 @@ from enum import IntEnum
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..errors import Unavailable
+from ..failures.stacks import PYTHON, Frame
+from ..system import log
 from ..tensors.objects import Objects
+from ..tensors.pycode import PyCode
+from ..tensors.pyobjects import PyObjects
 
 SYMBOL = "gdb_torch_log"
-FORMAT = 1
+FORMAT = 2
 
 _TEXT_WORDS = 3
+_NATIVE_FRAMES, _MOST_COPIES, _MESSAGE_BYTES, _MOST_THROWS = 64, 32, 4096, 16
 _LONGEST_SIGNATURE = 4096
+_TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its code's address.
 _MOST_THREADS, _MOST_RING_WORDS = 4096, 1 << 24
 _DEVICE_TYPES = {0: "cpu", 1: "cuda", 14: "meta"}
 
@@ -55,6 +63,8 @@ class _Root(NamedTuple):
     captured: int
     captured_written: int
     captured_words: int
+    throws: int
+    untouched_throw: int
 
 
 class _Thread(NamedTuple):
@@ -74,6 +84,19 @@ class _Header(NamedTuple):
     ordinal: int  # Which replay of a CUDA graph this is.
     depth: int
     frames: int
+    stream: int  # The address of the word that its stream writes marks to, plus 1 if it has a mark.
+    caller: int  # The sequence number of the nearest call around it that has one, or 0.
+
+
+class _Throw(NamedTuple):
+    older: int
+    number: int
+    exception: int
+    type_info: int
+    depth: int
+    running: int
+    frame_count: int
+    copy_count: int
 
 
 _HEADER_WORDS = len(_Header._fields)
@@ -85,11 +108,32 @@ class LoggedTensor:
 
     impl: int
     storage: int = 0
-    address: int = 0  # Of its first element, or 0 if its elements are not simply there.
+    data: int = 0  # Where that storage's bytes are, or 0 if it has none.
+    storage_bytes: int = 0
+    offset: int = 0  # Of its first element in the storage, in bytes.
     dtype: int = 0  # torch's number for it.
     device: str = ""
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
+    is_lazy: bool = False  # Whether its elements are yet to be conjugated or negated.
+
+    @property
+    def address(self) -> int:
+        """That of its first element, or 0 if its storage has no memory."""
+        return self.data + self.offset if self.data else 0
+
+
+@dataclass(frozen=True)
+class LoggedThrow:
+    """A C++ exception as it was thrown."""
+
+    number: int  # It rises with each throw.
+    type_info: int
+    message: str
+    returns: tuple[int, ...]  # The return address of each native frame, innermost first.
+    calls: list[Record]  # Outermost first.
+    copies: dict[tuple[int, int], int]  # From a tensor's address and span to a copy's address.
+    is_untouched: bool  # Whether no call has begun since, so that its tensors are unchanged.
 
 
 class Opaque(NamedTuple):
@@ -104,13 +148,32 @@ class Record:
     def __init__(self, memory: Objects, words: Sequence[int]) -> None:
         self._memory, self.words = memory, words
         self.header = _Header(*words[:_HEADER_WORDS])
+        self._signature = ""
 
     def signature(self) -> tuple[str, str, str, list[str]]:
         """Its kind, its name, its overload and the names of its parameters."""
-        parts = self._memory.text(self.header.signature, _LONGEST_SIGNATURE).split("\t")
+        if not self._signature:
+            self._signature = self._memory.text(self.header.signature, _LONGEST_SIGNATURE)
+        parts = self._signature.split("\t")
         if len(parts) != 4:
             raise Unavailable("the operator log is damaged")
         return parts[0], parts[1], parts[2], [name for name in parts[3].split(",") if name]
+
+    @property
+    def stream(self) -> int:
+        """What stands for its CUDA stream, or 0 if that is not known."""
+        return self.header.stream & ~1
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether its stream was asked to say when it gets to this call."""
+        return bool(self.header.stream & 1)
+
+    def tensors(self) -> Iterator[LoggedTensor]:
+        for _, value in self.arguments():
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, LoggedTensor):
+                    yield item
 
     def frames(self) -> list[tuple[int, int]]:
         """The code object and the position of each Python frame, innermost first."""
@@ -184,9 +247,11 @@ def _tensor(impl: int, words: Iterator[int]) -> LoggedTensor:
     (storage,) = _take(words, 1)
     if not storage:
         return LoggedTensor(impl)
-    address, dtype, device, ndim = _take(words, 4)
-    shape, strides = (tuple(map(_signed, _take(words, ndim))) for _ in range(2))
-    return LoggedTensor(impl, storage, address, dtype, _device(device), shape, strides)
+    data, size, offset, traits = _take(words, 4)
+    shape, strides = (tuple(map(_signed, _take(words, traits & 255))) for _ in range(2))
+    dtype, is_lazy, device = traits >> 48, bool(traits >> 40 & 1), _device(traits >> 8 & 0xFFFFFFFF)
+    offset *= traits >> 41 & 127
+    return LoggedTensor(impl, storage, data, size, offset, dtype, device, shape, strides, is_lazy)
 
 
 class OperatorLog:
@@ -232,7 +297,7 @@ class OperatorLog:
         found = [calls for calls in map(self._running, others) if calls and calls[0].header.frames]
         return found[0] if len(found) == 1 else []
 
-    def _running(self, thread: _Thread) -> list[Record]:
+    def _running(self, thread: _Thread | _Throw) -> list[Record]:
         records = []
         for depth in range(min(thread.depth, self._root.deepest)):
             start = thread.running + 8 * depth * self._root.record_words
@@ -241,6 +306,35 @@ class OperatorLog:
                 raise Unavailable("the operator log is damaged")
             records.append(Record(self._memory, self._words(start, size)))
         return records
+
+    def throws(self) -> list[LoggedThrow]:
+        """The latest C++ exceptions, oldest first. They are kept only under standby."""
+        found, address = [], self._root.throws
+        for _ in range(_MOST_THROWS):
+            if not address:
+                break
+            head = _Throw(*self._words(address, len(_Throw._fields)))
+            if head.number:
+                found.append(self._throw(head, address + 8 * len(head)))
+            address = head.older
+        return sorted(found, key=lambda throw: throw.number)
+
+    def _throw(self, head: _Throw, rest: int) -> LoggedThrow:
+        words = self._words(rest, _NATIVE_FRAMES + 3 * _MOST_COPIES)
+        copies = words[_NATIVE_FRAMES:][: 3 * head.copy_count]
+        return LoggedThrow(
+            head.number,
+            head.type_info,
+            self._memory.text(rest + 8 * len(words), _MESSAGE_BYTES),
+            words[: min(head.frame_count, _NATIVE_FRAMES)],
+            self._running(head),
+            dict(zip(zip(copies[::3], copies[1::3]), copies[2::3])),
+            head.number == self._root.untouched_throw,
+        )
+
+    def reached_mark(self, stream: int) -> int:
+        """The sequence number of the latest marked call that the stream has got to, or 0."""
+        return self._memory.pointer(stream)
 
     def progress_on_gpu(self) -> list[int]:
         """Numbers that change with each call that has a CUDA tensor. Empty if none is running."""
@@ -254,6 +348,16 @@ class OperatorLog:
         """For each thread, its latest calls that had a CUDA tensor, newest first."""
         size = self._root.ring_words
         return [self._ring(each.ring, size, each.written) for each in self._threads() if each.ring]
+
+    def python_frames(self, record: Record) -> Iterator[Frame]:
+        """The Python frames that made the call, innermost first."""
+        objects = PyObjects(self._memory, (3, max(10, self.python_minor)))
+        code = PyCode(self._memory, objects, self.python_minor)
+        for address, instruction in record.frames():
+            with log.expected(Unavailable):  # The interpreter has frames of its own, with no code.
+                place = code.place_of_frame(address & ~_TAG_BITS, instruction)
+                if place.file != "<shim>":
+                    yield Frame(PYTHON, *place)
 
     def captured(self) -> list[Record]:
         """The calls that were made during the capture of a CUDA graph, newest first."""

@@ -13,12 +13,25 @@ WATCH = "GDB_TORCH_WATCH"  # It tells the program to watch its rasterizer, as JS
 
 
 @dataclass(frozen=True)
+class Hold:
+    """A process that standby holds. ipc/holding.py has the reasons and the settings."""
+
+    reason: int
+    since: float
+    release: int  # The address of the word that lets the held thread go on.
+    attendant: int  # A pipe, on which one byte tells the attendant that the failure is explained.
+    streams: list[int]  # The real standard output and error, if the debugger starts without them.
+    settings: str
+
+
+@dataclass(frozen=True)
 class Plan:
     python: str  # The launcher's interpreter, which also runs the worker.
 
     # What to debug. With neither `opening` nor `attach`, the debugger starts the program.
     opening: list[str] = field(default_factory=list)  # The commands that open a core file.
     attach: int = 0  # The id of the process to attach to.
+    hold: Hold | None = None
     resume: bool = False  # Whether the process goes on after the attach.
     command_line: str = ""  # As the user gave it.
     exec_wrapper: str = ""  # The command that gives the program back its own environment.
@@ -52,4 +65,5 @@ class Plan:
 
     @classmethod
     def from_json(cls, text: str) -> Plan:
-        return cls(**json.loads(text))
+        fields = json.loads(text)
+        return cls(**{**fields, "hold": fields["hold"] and Hold(**fields["hold"])})

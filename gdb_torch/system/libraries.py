@@ -26,7 +26,7 @@ _LARGE = _library_pattern(rf"{_TORCH_LARGE}|{_MATHS}|triton|(scipy_)?openblas[^/
 _OPENMP = _library_pattern("gomp|iomp5|omp")
 _AGENT = _library_pattern("gdb_torch_agent")
 _RUNTIME = _library_pattern(
-    r"gdb_torch_agent|c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger"
+    r"gdb_torch_(agent|standby)|c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger"
 )
 _LINKER = re.compile(r"(^|/)ld-(linux[^/]*|[\d.]+\.so)$")
 _INTERPRETER = re.compile(r"(^|/)(python[\d.]*[dmt]*|_ctypes\.[^/]*)$")

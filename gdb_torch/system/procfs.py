@@ -57,3 +57,12 @@ def start_time(pid: int) -> int:
         return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
     except OSError:
         return 0
+
+
+def uses_cuda(pid: int) -> bool:
+    """Whether the CUDA driver has started in the process. It names its threads; a fork has none."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return False
+    return any(status(f"{pid}/task/{each}").get("Name", "").startswith("cuda") for each in threads)

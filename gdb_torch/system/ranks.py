@@ -51,6 +51,15 @@ def _number(variable: str) -> int:
     return int(text)
 
 
+def report_folder(reports: Path) -> Path:
+    """The folder for this rank's report, which it makes. Call it once, as the rank starts."""
+    reports.mkdir(parents=True, exist_ok=True)
+    attempt = claim_attempt(reports)
+    folder = reports / f"restart-{attempt}" if attempt else reports
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 def claim_attempt(reports: Path) -> int:
     """How many times torchrun has restarted the job. Call it once, as the rank starts.
 

@@ -55,3 +55,17 @@ class AfterImport:
             self._action(module)
 
         loader.exec_module = execute_and_act
+
+
+def when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
+    """Call `action` once with the module of this name: now, if the program has it already."""
+
+    def act(module: ModuleType) -> None:
+        hook.stop()
+        action(module)
+
+    hook = AfterImport(lambda wanted: wanted == name, act)
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        hook.start()

@@ -207,7 +207,12 @@ def _locate(
     storage = tensor.storage
     objects.type_info(storage)  # This raises Unavailable unless there is an object there.
     data, nbytes = objects.pointer(storage + at.data), objects.number("q", storage + at.nbytes)
-    start = offset * tensor.dtype.size
+    array = replace(array, space=HOST if device_type == "cpu" else DEVICE)
+    return in_storage(tensor, array, data, nbytes, offset * tensor.dtype.size)
+
+
+def in_storage(tensor: Tensor, array: Array, data: int, nbytes: int, start: int) -> Tensor:
+    """The tensor with these elements, if they fit from byte `start` of `nbytes` at `data`."""
     tensor = replace(
         tensor, storage_address=data, storage_bytes=nbytes, needed_bytes=start + array.span
     )
@@ -216,8 +221,7 @@ def _locate(
     if start + array.span > nbytes:
         problem = f"it needs {start + array.span:,} bytes, but its storage holds {nbytes:,}"
         return replace(tensor, problem=problem)
-    array = replace(array, address=data + start, space=HOST if device_type == "cpu" else DEVICE)
-    return replace(tensor, array=array, problem="")
+    return replace(tensor, array=replace(array, address=data + start), problem="")
 
 
 def _check_keys(keys: list[str], tensor: Tensor) -> None:

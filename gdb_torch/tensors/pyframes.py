@@ -8,6 +8,7 @@ from typing import Iterator, NamedTuple
 
 from ..errors import Unavailable
 from .objects import Objects
+from .pycode import Place, PyCode
 from .pyobjects import PyObjects
 
 
@@ -104,6 +105,19 @@ class PyFrames:
                 code = self._reference(frame + self._at.code)
                 entries.append(TracebackEntry(described, code, offset, line))
         return entries[::-1]
+
+    def place_of_entry(self, entry: TracebackEntry) -> Place:
+        if entry.line >= 0:
+            return Place(entry.frame.function, entry.frame.file, entry.line)
+        reader = PyCode(self._memory, self._objects, self._objects.version[1])
+        return reader.place(entry.code, entry.offset)
+
+    def place_of_frame(self, frame: PyFrame, minor_version: int) -> Place:
+        """Where a running frame is. Its position differs between Python 3.9 and 3.10."""
+        *_, position = running_offsets(minor_version) or ()
+        code = self._reference(frame.address + self._at.code)
+        reader = PyCode(self._memory, self._objects, minor_version)
+        return reader.place_of_frame(code, self._memory.pointer(frame.address + position))
 
     def _thread_states(self, runtime: int) -> Iterator[int]:
         """The address of each PyThreadState of the main interpreter.

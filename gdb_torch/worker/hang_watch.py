@@ -1,6 +1,7 @@
-"""Watches a debugger's processes, and alerts the debugger when none has moved for a time.
+"""Watches a program's processes, and gives an alert when none has moved for a time.
 
-Its arguments are the debugger's process id and that time in seconds.
+Its arguments are the id of their debugger and that time in seconds. Under standby the first is
+"parent": the program itself has started it, and gets the alert on this process's standard input.
 """
 
 from __future__ import annotations
@@ -11,11 +12,12 @@ import os
 import resource
 import select
 import signal
+import struct
 import sys
 import time
 from functools import lru_cache
 from pathlib import Path
-from typing import Iterator
+from typing import Callable, Iterator
 
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
@@ -50,7 +52,7 @@ def _traced(debugger: int) -> list[int]:
     return [pid for pid in everyone if procfs.tracer(pid) == debugger]
 
 
-def _position(pid: int, unreadable: set[int]) -> object:
+def _position(pid: int, on_denied: Callable[[int], None]) -> object:
     """Something that changes whenever the main thread makes progress.
 
     That is its Python frames with their variables, which tell a loop from a wait at one line.
@@ -59,9 +61,8 @@ def _position(pid: int, unreadable: set[int]) -> object:
     if state[0] in "tT":  # It is held at a breakpoint, which is no hang.
         return time.monotonic()
     frames = _sample_in_a_fork(pid)
-    if frames == _DENIED and pid not in unreadable:
-        unreadable.add(pid)
-        os.write(1, bytes([CANNOT_READ]))
+    if frames == _DENIED:
+        on_denied(pid)
     if frames not in (b"", _DENIED):
         return frames
     # Processor time is the last resort, because a host that waits for a kernel spins.
@@ -134,21 +135,70 @@ def _offset_of_log(agent: str) -> int:
         return int((table.get_symbol_by_name(SYMBOL) or [])[0]["st_value"])
 
 
-def main() -> None:
-    debugger, seconds = int(sys.argv[1]), float(sys.argv[2])
+def _watch(
+    seconds: float, list_processes: Callable[[], list[int] | None], on_denied: Callable[[int], None]
+) -> None:
+    """It ends when `list_processes` gives None."""
     with log.expected(ImportError):  # Then each fork has it already.
         importlib.import_module("pystack.engine")
-    unreadable: set[int] = set()
     last: dict[int, object] = {}
     since = time.monotonic()
-    while os.getppid() == debugger:
+    while True:
         time.sleep(min(5, max(0.2, seconds / _SAMPLES)))
-        now = {}
-        for pid in _traced(debugger):
+        processes, now = list_processes(), {}
+        if processes is None:
+            return
+        for pid in processes:
             with log.expected(OSError):
-                now[pid] = _position(pid, unreadable)
+                now[pid] = _position(pid, on_denied)
         if now != last or not now:
             last, since = now, time.monotonic()
         elif time.monotonic() - since >= seconds:
             os.write(1, bytes([STUCK]))
             since = time.monotonic()
+
+
+def _watch_for_debugger(debugger: int, seconds: float) -> None:
+    unreadable: set[int] = set()
+
+    def ask_for_access(pid: int) -> None:
+        if pid not in unreadable:
+            unreadable.add(pid)
+            os.write(1, bytes([CANNOT_READ]))
+
+    _watch(seconds, lambda: _traced(debugger) if os.getppid() == debugger else None, ask_for_access)
+
+
+def _watch_parent(seconds: float) -> None:
+    """It keeps none of the program's files open, and leaves the program's family."""
+    program = os.getppid()
+    started = procfs.start_time(program)
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    os.dup2(0, 1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.write(1, struct.pack("i", os.getpid()))
+
+    def list_processes() -> list[int] | None:
+        if procfs.has_ended(program) or procfs.start_time(program) != started:
+            return None
+        return [program, *filter(_stands_by, _descendants(program))]
+
+    _watch(seconds, list_processes, lambda _: None)
+
+
+def _stands_by(pid: int) -> bool:
+    with log.expected(OSError):
+        return b"/libgdb_torch_standby.so" in Path(f"/proc/{pid}/maps").read_bytes()
+    return False
+
+
+def main() -> None:
+    owner, seconds = sys.argv[1], float(sys.argv[2])
+    if owner == "parent":
+        _watch_parent(seconds)
+    else:
+        _watch_for_debugger(int(owner), seconds)

@@ -25,10 +25,11 @@ def lookup(text: str) -> Tensor | None:
     match = _NAME.fullmatch(text)
     if match is None or gdb.selected_thread() is None:
         return None
-    argument = _named(match["name"])
-    if argument is None or tensors.is_compiled_name("call" if match["prefix"] else match["root"]):
+    root = "call" if match["prefix"] else match["root"]
+    argument = None if tensors.is_compiled_name(root) else _named(match["name"])
+    if argument is None:
         return None
-    users = _users_value(text, "call" if match["prefix"] else match["root"])
+    users = _users_value(text, root)
     if users is None:
         return _as_tensor(argument)
     if argument.tensor and users.is_tensor and users.tensor().array != argument.array:

@@ -7,19 +7,20 @@ from typing import NamedTuple
 import gdb
 
 from ...errors import Unavailable
-from ...failures import calls
+from ...failures import calls, cxx, hints
 from ...failures.calls import Call
-from ...ipc.operator_log import LoggedTensor, OperatorLog, Record
+from ...ipc.operator_log import LoggedThrow, OperatorLog
+from ...ipc.pending_calls import PendingCalls
 from ...system import log
-from ..inferior import cuda, frames, kernels, process
+from ..gdbapi import caches
+from ..inferior import cuda, frames, kernels, process, python
 from . import logged_calls
-
-_MOST_LISTED = 4
 
 
 class Chain(NamedTuple):
     calls: list[Call]  # Each is inside the one before.
     note: str = ""  # How they were found if they were not simply running, or why there are none.
+    has_host_moved_on: bool = False  # Whether its stack is known to be of no use for the failure.
 
 
 def is_host_at_launch() -> bool:
@@ -37,81 +38,68 @@ def find() -> Chain:
     """Raises Unavailable if the log is damaged."""
     source = logged_calls.open_log() if process.has_host() else None
     if source is None:
-        return Chain([])
+        stands_by = process.library("libgdb_torch_standby.so") is not None
+        return Chain([], has_host_moved_on=stands_by and not is_host_at_launch())
+    if python.is_at_final_exception:
+        return _behind_final_exception(source)
     running = logged_calls.running()
     if not cuda.focus():
         return Chain(running)
     if not is_host_at_launch():
-        return _by_parameters(source, [*source.recent(), source.captured()], [])
+        return _by_parameters(source, [])
     if running and running[-1].kind == calls.GRAPH:
-        return _by_parameters(source, [source.captured()], running)
+        return _by_parameters(source, running)
     return Chain(running)
 
 
-def _by_parameters(source: OperatorLog, rings: list[list[Record]], replay: list[Call]) -> Chain:
-    """The call whose tensors are the kernel's parameters, if only one place in Python made such.
+def final_throw() -> LoggedThrow | None:
+    """The C++ exception whose message Python's last exception repeats, if the agent has kept it."""
+    source, final = logged_calls.open_log(), python.final_exception()
+    if source is None or final is None:
+        return None
+    fitting = [each for each in source.throws() if cxx.is_quoted(each.message.strip(), final[1])]
+    return max(fitting, key=lambda each: (len(each.message), each.number), default=None)
+
+
+def _behind_final_exception(source: OperatorLog) -> Chain:
+    final = python.final_exception()
+    if final and hints.follows_a_fault(final[1]) and not source.launches_block:
+        pending = _pending_calls()
+        return Chain([], pending.describe(pending.suspects()), has_host_moved_on=True)
+    throw = final_throw()
+    return Chain(logged_calls.of_throw(source, throw) if throw else [])
+
+
+@caches.per_stop
+def _pending_calls() -> PendingCalls:
+    source = logged_calls.open_log()
+    assert source
+    return PendingCalls(source)
+
+
+def _by_parameters(source: OperatorLog, replay: list[Call]) -> Chain:
+    """The call whose tensors are the kernel's parameters, among those that the GPU had got to.
 
     Those tensors still hold what the kernel was given, as no later kernel of its stream has run.
     """
-    parameters = set(kernels.parameters())
     *_, outermost = frames.outwards(gdb.newest_frame())
-    is_torchs = "at::" in (outermost.name() or "")
-    best: list[tuple[list[Record], int]] = []
-    most = 1
-    for ring in rings:
-        for position, record in enumerate(ring):
-            count = _matching_tensors(record, parameters)
-            if count >= most and record.signature()[1].startswith("aten::") == is_torchs:
-                if count > most:
-                    best, most = [], count
-                best.append((ring, position))
-    places = {tuple(ring[at].frames()): ring[at] for ring, at in reversed(best)}
-    if len(places) != 1:
-        return Chain(replay, _candidates(source, list(places.values())))
-    ring, position = max(best, key=lambda each: each[0][each[1]].header.sequence)
-    found = [logged_calls.to_call(source, each, False) for each in _with_callers(ring, position)]
+    pending = _pending_calls()
+    launcher = pending.launcher_of(outermost.name() or "", set(kernels.parameters()), bool(replay))
+    if not launcher.chain:
+        return Chain(replay, pending.describe(launcher.suspects), has_host_moved_on=not replay)
+    found = logged_calls.to_calls(source, launcher.chain, logged_calls.as_logged)
     if not found[-1].is_captured:
-        return Chain(found, "it is the one recent call whose tensors are the kernel's parameters")
+        running = {each.header.sequence for each in source.running(python.pthread())}
+        has_returned = launcher.chain[-1].header.sequence not in running
+        note = "it is the one recent call whose tensors are the kernel's parameters"
+        return Chain(found, note, has_returned)
     note = "it was captured in a CUDA graph"
-    number = replay[-1].argument("replay") if replay else None
-    if number:
-        note += f", and this is that graph's {_ordinal(number.value)} replay"
-    return Chain(found, note)
-
-
-def _matching_tensors(record: Record, parameters: set[int]) -> int:
-    """How many CUDA tensors the call has, if all of them are among the parameters, and else 0."""
-    if parameters.isdisjoint(word for word in record.words if word >> 32):
-        return 0
-    addresses = set()
-    for _, value in record.arguments():
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, LoggedTensor) and item.address and item.device.startswith("cuda"):
-                addresses.add(item.address)
-    return len(addresses) if addresses <= parameters else 0
-
-
-def _with_callers(ring: list[Record], position: int) -> list[Record]:
-    """A record and those around it that the same Python line made. The ring is newest first."""
-    chain = [ring[position]]
-    for record in ring[position + 1 :]:
-        if not chain[0].header.depth or record.frames() != chain[0].frames():
-            break
-        if record.header.depth < chain[0].header.depth:
-            chain.insert(0, record)
-    return chain
-
-
-def _candidates(source: OperatorLog, records: list[Record]) -> str:
-    if not records:
-        return "no call in the operator log has the kernel's parameters as its tensors"
-    named = []
-    for record in records[:_MOST_LISTED]:
-        call = logged_calls.to_call(source, record, is_running=False)
-        named.append(f"{call.name} at {call.called_at.place}" if call.called_at else call.name)
-    if len(records) > _MOST_LISTED:
-        named.append("...")
-    return f"any of these calls may have launched the kernel: {', '.join(named)}"
+    numbers = [each.header.ordinal for each in launcher.replays]
+    if replay and (argument := replay[-1].argument("replay")):
+        numbers = [argument.value]
+    if len(numbers) == 1:
+        note += f", and this is that graph's {_ordinal(numbers[0])} replay"
+    return Chain(found, note, has_host_moved_on=not replay)
 
 
 def _ordinal(number: int) -> str:

@@ -5,20 +5,18 @@ from __future__ import annotations
 import itertools
 import re
 from dataclasses import replace
-from typing import Any, Iterator
+from typing import Any, Callable
 
 import gdb
 
 from ...errors import Unavailable
 from ...failures import calls
 from ...failures.calls import Argument, Call
-from ...failures.stacks import PYTHON, Frame
 from ...ipc import operator_log
-from ...ipc.operator_log import LoggedTensor, Opaque, OperatorLog, Record
+from ...ipc.operator_log import LoggedTensor, LoggedThrow, Opaque, OperatorLog, Record
 from ...system import libraries, log
 from ...tensors import decode, dtypes, sparse
 from ...tensors.array import DEVICE, HOST, Array
-from ...tensors.pycode import PyCode
 from ...tensors.tensor import DENSE, Tensor
 from ..inferior import cuda, frames, layouts, memory, python, symbols
 
@@ -26,7 +24,8 @@ _THREAD_START = re.compile(r"/lib(c|pthread)[.-]|^$")
 _SCOPE = "scope"  # The log's kind for what is neither an operator nor a node of autograd.
 _ENGINE = "autograd::engine::evaluate_function: "
 _TRITONS_OWN_KEYWORDS = ("warmup",)
-_TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its code's address.
+
+TensorFinder = Callable[[LoggedTensor], Tensor]  # It raises Unavailable if it cannot.
 
 
 def open_log() -> OperatorLog | None:
@@ -44,7 +43,17 @@ def running() -> list[Call]:
     records = found.running(pthread)
     if _is_openmp_worker():
         records = found.running_from_python(other_than=pthread) + records
-    made = [to_call(found, record, is_running=True) for record in records]
+    return to_calls(found, records, _as_it_is)
+
+
+def of_throw(source: OperatorLog, throw: LoggedThrow) -> list[Call]:
+    """The calls that an exception has left, with their tensors as they were when it was thrown."""
+    return to_calls(source, throw.calls, lambda logged: _as_it_was(logged, throw))
+
+
+def to_calls(source: OperatorLog, records: list[Record], find: TensorFinder) -> list[Call]:
+    """`records` are each inside the one before."""
+    made = [_to_call(source, record, find) for record in records]
     # The engine's scope around a node has the node's name, so one of the two is enough.
     return [
         call
@@ -64,8 +73,7 @@ def _is_openmp_worker() -> bool:
     return libraries.is_openmp(outermost)
 
 
-def to_call(source: OperatorLog, record: Record, is_running: bool) -> Call:
-    """The tensors of a running call are read as they are now. Others are as the log has them."""
+def _to_call(source: OperatorLog, record: Record, find: TensorFinder) -> Call:
     kind, name, overload, parameters = record.signature()
     if kind == _SCOPE:
         is_engines = name.startswith(_ENGINE)
@@ -74,7 +82,7 @@ def to_call(source: OperatorLog, record: Record, is_running: bool) -> Call:
         name.replace("torch::autograd::", ""),
         kind,
         overload=overload,
-        python=list(_python_frames(source, record)),
+        python=list(source.python_frames(record)),
         is_captured=bool(record.header.is_captured),
     )
     for position, (keyword, value) in enumerate(record.arguments()):
@@ -83,36 +91,27 @@ def to_call(source: OperatorLog, record: Record, is_running: bool) -> Call:
         unnamed = f"grads[{position}]" if kind == calls.AUTOGRAD else f"arg{position}"
         is_named = position < len(parameters) and parameters[position] != f"_{position}"
         label = keyword or (parameters[position] if is_named else unnamed)
-        call.arguments += _arguments(label, value, is_running)
+        call.arguments += _arguments(label, value, find)
     if record.header.ordinal:
         call.arguments.append(Argument("replay", value=record.header.ordinal))
     return call
 
 
-def _python_frames(source: OperatorLog, record: Record) -> Iterator[Frame]:
-    code = PyCode(memory.objects, python.objects(), source.python_minor)
-    for address, instruction in record.frames():
-        with log.expected(Unavailable):  # The interpreter has frames of its own, with no code.
-            place = code.place_of_frame(address & ~_TAG_BITS, instruction)
-            if place.file != "<shim>":
-                yield Frame(PYTHON, *place)
-
-
-def _arguments(name: str, value: Any, is_running: bool) -> list[Argument]:
+def _arguments(name: str, value: Any, find: TensorFinder) -> list[Argument]:
     """One argument, or several for a list of tensors and for a sparse tensor."""
     if isinstance(value, Opaque):
         return [Argument(name, value=value.description, is_known=False)]
     if isinstance(value, LoggedTensor):
-        return _tensor_arguments(name, value, is_running)
+        return _tensor_arguments(name, value, find)
     if isinstance(value, list) and any(isinstance(item, (LoggedTensor, Opaque)) for item in value):
-        items = (_arguments(f"{name}[{at}]", item, is_running) for at, item in enumerate(value))
+        items = (_arguments(f"{name}[{at}]", item, find) for at, item in enumerate(value))
         return list(itertools.chain(*items))
     return [Argument(name, value=value)]
 
 
-def _tensor_arguments(name: str, logged: LoggedTensor, is_running: bool) -> list[Argument]:
+def _tensor_arguments(name: str, logged: LoggedTensor, find: TensorFinder) -> list[Argument]:
     try:
-        tensor = _as_it_is(logged) if is_running else _as_logged(logged)
+        tensor = find(logged)
     except Unavailable as error:
         return [Argument(name, value=f"unavailable: {error}", is_known=False)]
     found = [Argument(name, tensor)]
@@ -136,17 +135,37 @@ def _as_it_is(logged: LoggedTensor) -> Tensor:
         if tensor.storage == logged.storage:
             return tensor
     problem = "the call has freed or replaced it since it began"
-    return replace(_as_logged(logged), array=None, problem=problem)
+    return replace(as_logged(logged), array=None, problem=problem, needed_bytes=0)
 
 
-def _as_logged(logged: LoggedTensor) -> Tensor:
+def _as_it_was(logged: LoggedTensor, throw: LoggedThrow) -> Tensor:
+    """The agent has copied the small CPU tensors. Another is shown only if it is unchanged."""
+    tensor = as_logged(logged) if logged.storage else None
+    if tensor and tensor.array:
+        copy = throw.copies.get((tensor.array.address, tensor.array.span))
+        if copy and tensor.array.space == HOST:
+            return replace(tensor, array=replace(tensor.array, address=copy))
+    elif tensor:
+        return tensor
+    if throw.is_untouched:
+        return _as_it_is(logged)
+    problem = "other operators have run since the exception, and may have changed it"
+    if tensor is None:
+        raise Unavailable(problem)
+    return replace(tensor, array=None, problem=problem, needed_bytes=0)
+
+
+def as_logged(logged: LoggedTensor) -> Tensor:
+    """Its elements are whatever its memory holds now."""
     dtype_name = layouts.current().dtypes.get(logged.dtype)
     if not logged.storage or dtype_name is None:
         raise Unavailable("the log describes only plain, dense tensors")
     dtype = dtypes.named(dtype_name)
-    tensor = Tensor(0, DENSE, dtype, logged.shape, logged.device, 0, None, "it has no elements")
-    if not logged.address:
-        return tensor
+    tensor = Tensor(0, DENSE, dtype, logged.shape, logged.device, 0, None, storage=logged.storage)
     space = HOST if logged.device == "cpu" else DEVICE
     array = Array(logged.address, space, dtype, logged.shape, logged.strides, logged.device)
-    return replace(tensor, array=array, problem="")
+    if not array.numel:
+        return replace(tensor, array=array)
+    if logged.is_lazy or not logged.device.startswith(("cpu", "cuda")):
+        return replace(tensor, problem="its elements are not simply in its storage")
+    return decode.in_storage(tensor, array, logged.data, logged.storage_bytes, logged.offset)

@@ -13,13 +13,13 @@ from ...failures import stacks as model
 from ...failures.evidence import Evidence
 from ...failures.failure import Failure
 from ...failures.findings import Explanation
-from ...failures.stacks import NATIVE, PYTHON, Frame
+from ...failures.stacks import CUDA, NATIVE, PYTHON, Frame
 from ...ipc import protocol
 from ...system import log
 from ...tensors.summary import describe, summary
 from ...tensors.tensor import UnusableTensor
 from ..data import current_call, logged_calls, tensors
-from ..inferior import calls, cuda, frames, memory, worker
+from ..inferior import calls, cuda, frames, memory, process, worker
 from . import mentions, operators, stacks
 
 # It gets the evidence so far, with the newest frame selected. It returns JSON for an explainer, or
@@ -29,19 +29,35 @@ Gatherer = Callable[[Evidence], object]
 _CONTEXT_LINES = 2
 _BRIEF_FRAMES = 40
 _MOST_CALLERS = 4
+_MAY_HAVE_MOVED_ON = (
+    "launches are asynchronous, so the host may have moved on from the line that launched "
+    "this kernel; CUDA_LAUNCH_BLOCKING=1 holds it there"
+)
 
 
 def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
-    """Fill in the failure for its reader, and return the evidence for the explainers."""
+    """Fill in the failure for its reader, and return the evidence for the explainers.
+
+    A failure that comes with a stack is one whose frames have gone.
+    """
     _add_identity(failure)
-    failure.stack = stacks.whole(failure.notes)
-    _add_source(failure)
+    chain = operators.find_calls(failure)
+    has_frames = not failure.stack
+    if has_frames:
+        failure.stack = stacks.whole(failure.notes)
     _add_python(failure)
-    _add_tensors(failure, with_values=True)
-    evidence = Evidence(failure.kind, failure.type, failure.message)
-    if current_call.is_host_at_launch():
-        evidence.variables = mentions.of_failure(failure)
-    operators.gather(failure, evidence)
+    if chain.has_host_moved_on:
+        _go_back_to_launch(failure, chain)
+    elif process.is_live() and not (chain.calls or current_call.is_host_at_launch()):
+        failure.notes.append(_MAY_HAVE_MOVED_ON)
+    _add_source(failure)
+    if has_frames:
+        _add_tensors(failure, with_values=True)
+    evidence = Evidence(failure.kind, failure.type, failure.message, chain.calls, chain.note)
+    evidence.variables = mentions.of_failure(failure)
+    operators.name_arguments(failure, evidence)
+    if chain.has_host_moved_on or not (chain.calls or current_call.is_host_at_launch()):
+        evidence.variables = []  # The names may stand for other tensors by now.
     for name, gatherer in gatherers.items():
         with log.expected(Error, gdb.error), frames.selection_kept():
             gdb.newest_frame().select()
@@ -49,6 +65,17 @@ def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
             if extra is not None:
                 evidence.extras[name] = extra
     return evidence
+
+
+def _go_back_to_launch(failure: Failure, chain: current_call.Chain) -> None:
+    """Put the line that launched the kernel in place of the one that the host has got to."""
+    reached = next((frame for frame in failure.python if frame.is_users), None)
+    where = f" to {reached.place}" if reached else ""
+    failure.notes.append(f"launches are asynchronous, and the host had already gone on{where}")
+    launching = chain.calls[-1].python if chain.calls else []
+    failure.stack = [*(frame for frame in failure.stack if frame.language == CUDA), *launching]
+    failure.python_is_main_threads = False
+    _set_python(failure, model.python_frames(launching))
 
 
 def gather_briefly(failure: Failure) -> Evidence:

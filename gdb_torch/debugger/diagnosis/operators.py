@@ -25,13 +25,16 @@ _LARGEST_COMPARED = 8 << 20
 _NO_LOG = 'its arguments are unavailable: only "gdb-torch run" logs them, in a Python program'
 
 
-def gather(failure: Failure, evidence: Evidence) -> None:
-    """Add the calls to the evidence, with the names that the user has for their tensors."""
+def find_calls(failure: Failure) -> current_call.Chain:
     try:
-        evidence.calls, evidence.calls_note = current_call.find()
+        return current_call.find()
     except Unavailable as error:
         failure.notes.append(f"the operator is unavailable: {error}")
-        return
+        return current_call.Chain([])
+
+
+def name_arguments(failure: Failure, evidence: Evidence) -> None:
+    """Give the calls' tensors the names that the user has for them."""
     if not evidence.calls:
         return
     users = _users_variables()
@@ -62,14 +65,20 @@ def _users_variables() -> list[Argument]:
 
 
 def _name_among(variables: list[Argument], tensor: Tensor) -> str:
-    """A tensor of an earlier call has no address of its own, so it is known by its elements."""
+    """A tensor of an earlier call has no address of its own, so it is known by its place."""
     for variable in variables:
         assert variable.tensor
         if tensor.address and tensor.address == variable.tensor.address:
             return variable.name
-        if tensor.array and tensor.array.numel and tensor.array == variable.array:
+        if tensor.needed_bytes and _place_of(tensor) == _place_of(variable.tensor):
             return variable.name
     return ""
+
+
+def _place_of(tensor: Tensor) -> object:
+    strides = tensor.array.strides if tensor.array else None
+    in_storage = (tensor.storage, tensor.storage_address, tensor.needed_bytes)
+    return in_storage, tensor.dtype, tensor.shape, strides
 
 
 def _original_of(array: Array, variables: list[Argument]) -> str:

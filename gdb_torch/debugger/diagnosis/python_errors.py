@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import time
 
 import gdb
 
@@ -10,35 +11,44 @@ from ...errors import Error
 from ...failures import stacks
 from ...failures.evidence import Evidence
 from ...failures.failure import Failure
+from ...failures.findings import Explanation
 from ...failures.stacks import PYTHON, Frame
 from ...system import log
-from ...tensors.pycode import PyCode
-from ...tensors.pyframes import TracebackEntry
-from ..inferior import memory, python
-from . import evidence, mentions, out_of_memory
+from ..inferior import python
+from . import evidence, mentions, operators, out_of_memory
+
+
+def traceback_frames() -> list[Frame]:
+    """Those of the exception that has ended the program, innermost first."""
+    reader = python.frame_reader()
+    return [Frame(PYTHON, *reader.place_of_entry(entry)) for entry in python.last_traceback()]
 
 
 def add_line(failure: Failure) -> Evidence:
     """Give the failure its Python lines. The evidence has the tensors that the user's mentions."""
     gathered = Evidence(failure.kind, failure.type, failure.message)
     with log.expected(Error, gdb.error):
-        entries = python.last_traceback()
-        failure.python = stacks.python_frames(_frame(entry) for entry in entries)
+        failure.python = stacks.python_frames(traceback_frames())
         failure.python_source = [
             linecache.getline(frame.file, frame.line).strip() for frame in failure.python
         ]
-        gathered.variables = mentions.of_failure(failure, [entry.frame for entry in entries])
+        frames = [entry.frame for entry in python.last_traceback()]
+        gathered.variables = mentions.of_failure(failure, frames)
     return gathered
 
 
-def _frame(entry: TracebackEntry) -> Frame:
-    line = entry.line
-    if line < 0:
-        reader = python.objects()
-        line = (
-            PyCode(memory.objects, reader, reader.version[1]).place(entry.code, entry.offset).line
-        )
-    return Frame(PYTHON, entry.frame.function, entry.frame.file, line)
+def describe(name: str, message: str, of_import: dict[str, Explanation]) -> Failure:
+    """An exception that Python itself has raised, or whose throw in C++ is unknown."""
+    failure = Failure("python", name, message, time=time.time(), pid=gdb.selected_inferior().pid)
+    failure.explanations.update(of_import)
+    operators.present(failure, add_line(failure), with_statistics=True)
+    add_memory_holders(failure)
+    return failure
+
+
+def has_news(failure: Failure) -> bool:
+    """Whether there is anything to add to the traceback that Python has printed."""
+    return failure.kind != "python" or bool(failure.hints or failure.findings or failure.variables)
 
 
 def add_memory_holders(failure: Failure) -> None:

@@ -16,9 +16,8 @@ from ...failures.findings import Explanation
 from ...ipc.watch_hits import WatchHit
 from ...system import log
 from ...tensors.array import DEVICE
-from ..data import current_call
 from ..gdbapi import values
-from ..inferior import cuda, memory, process, symbols, x86_64
+from ..inferior import cuda, memory, process, python, symbols, x86_64
 from . import stacks, watch_hits
 
 FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGSYS")
@@ -34,6 +33,7 @@ class Kind(Enum):
     FATAL_SIGNAL = auto()
     HANG = auto()  # The program has made no progress for as long as --hang-after allows.
     INTERRUPTED_KERNEL = auto()  # Ctrl-C has found a kernel running.
+    PYTHON_ERROR = auto()  # Standby holds the program for an uncaught exception.
     THROW = auto()  # One that the user asked to catch.
     PYTHON_BREAKPOINT = auto()  # The program called gdb_torch.breakpoint().
     OTHER = auto()  # A breakpoint, a step, Ctrl-C and the like.
@@ -57,6 +57,8 @@ class Stop:
 
 def classify(caught: cxx.Thrown | None, failed_launch: str, stuck_for: float) -> Stop:
     """The arguments say whether gdb-torch itself has stopped the program, and for what."""
+    if python.is_at_final_exception:
+        return Stop(Kind.PYTHON_ERROR)
     if stuck_for:
         return Stop(Kind.HANG, meaning=f"no progress for {stuck_for:g} s")
     if caught:
@@ -173,11 +175,6 @@ def _with_kernel(failure: Failure) -> Failure:
         return failure
     block, thread = re.findall(r"\(.*?\)", focus)
     failure.cuda = {"kernel": stacks.compiled()[-1].function, "block": block, "thread": thread}
-    if process.is_live() and not current_call.is_host_at_launch():
-        failure.notes.append(
-            "launches are asynchronous, so the host may have moved on from the line that launched "
-            "this kernel; CUDA_LAUNCH_BLOCKING=1 holds it there"
-        )
     return failure
 
 

@@ -27,8 +27,6 @@ _FULL_RECORDS, _SECONDS_FOR_ANOTHER = 4, 5
 _PYTHONS_OWN = re.compile(
     r"(torch::)?python_error$|pybind11::(error_already_set|stop_iteration|(reference_)?cast_error)$"
 )
-# torch rewrites these names in a message on its way to Python.
-_TENSOR_TYPE = re.compile(r"(Variable\[)?(Sparse)?(CPU|CUDA)\w+Type\]?|torch(\.\w+)*\.\w+Tensor\]?")
 
 
 @dataclass
@@ -125,7 +123,7 @@ class ThrowLog:
     def _record(self, thrown: cxx.Thrown) -> Failure:
         failure = stops.describe_throw(thrown)
         self._diagnose(failure, self._may_record_in_full())
-        failure.rerun = self._command_that_stops_at(failure)
+        failure.rerun = self.command_that_stops_at(failure, self._count_alike(failure))
         self.records.append(Record(thrown.address, failure))
         self._on_record()
         self.released_at = time.time()
@@ -139,19 +137,22 @@ class ThrowLog:
         self._full_records_due = max(self._full_records_due, now) + _SECONDS_FOR_ANOTHER
         return True
 
-    def _command_that_stops_at(self, failure: Failure) -> str:
-        words = failure.message.partition("\n")[0][:_QUOTED]
-        if not words:
-            catch = f"--type {failure.type}"
-        elif words.startswith("-"):
-            catch = f"-- {words}"
-        else:
-            catch = words
-        key = (gdb.selected_thread().ptid[1], words or failure.type)
-        if self._seen[key]:
-            catch = f"--skip {self._seen[key]} {catch}"
+    def _count_alike(self, failure: Failure) -> int:
+        """Count this throw, and return how many like it the thread has made before."""
+        key = (gdb.selected_thread().ptid[1], _quoted(failure) or failure.type)
+        earlier = self._seen[key]
         if key in self._seen or len(self._seen) < _MOST_COUNTED:
             self._seen[key] += 1
+        return earlier
+
+    def command_that_stops_at(self, failure: Failure, skip: int = 0) -> str:
+        catch = _quoted(failure)
+        if not catch:
+            catch = f"--type {failure.type}"
+        elif catch.startswith("-"):
+            catch = f"-- {catch}"
+        if skip:
+            catch = f"--skip {skip} {catch}"
         return f"gdb-torch run --catch {shlex.quote(catch)} -- {self.command_line}"
 
     def trace_to_origin(self, aborted: Failure, thrown: cxx.Thrown) -> Failure:
@@ -183,6 +184,10 @@ class ThrowLog:
         return None
 
 
+def _quoted(failure: Failure) -> str:
+    return failure.message.partition("\n")[0][:_QUOTED]
+
+
 def _is_error(thrown: cxx.Thrown) -> bool:
     return "std::exception" in thrown.classes and not any(map(_PYTHONS_OWN.match, thrown.classes))
 
@@ -203,10 +208,5 @@ def recall(record: Failure, how: str) -> Failure:
 
 def behind_python_error(message: str, records: list[Failure]) -> Failure | None:
     """The throw whose message a Python exception repeats: the longest, and of those the latest."""
-    said = _TENSOR_TYPE.sub("", message)
-    fitting = [
-        record
-        for record in records
-        if len(record.message) > 3 and _TENSOR_TYPE.sub("", record.message) in said
-    ]
+    fitting = [record for record in records if cxx.is_quoted(record.message, message)]
     return max(fitting, key=lambda record: (len(record.message), record.time), default=None)

@@ -22,6 +22,9 @@ from . import calls, cuda, frames, memory, process, symbols, worker, x86_64
 _SET_PTRACER = 0x59616D61  # PR_SET_PTRACER, an operation of prctl.
 _MODULES_OWN_NAMES = 10  # Those that importing gives a module, such as `__file__`, come first.
 
+# Whether standby holds the program for an uncaught exception. Its traceback is then the stack.
+is_at_final_exception = False
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -125,6 +128,8 @@ def running_frames() -> list[PyFrame]:
     runtime = symbols.address_of("_PyRuntime")
     if runtime is None:
         return []
+    if is_at_final_exception:
+        return [entry.frame for entry in last_traceback()]
     running = frame_reader()
     found = running.thread_stack(runtime, pthread())
     if found:

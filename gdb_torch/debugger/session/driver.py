@@ -7,13 +7,17 @@ import shlex
 
 import gdb
 
+from ...failures import threads
+from ...ipc.holding import Reason
 from ...ipc.plan import Plan
 from ...system import log
+from ..diagnosis import stacks
 from ..gdbapi import hooks, output, parameters
-from ..inferior import cuda, plt_stubs, worker
+from ..inferior import cuda, kernels, plt_stubs, python, worker
 from .attaching import Attachment
+from .held import HeldJob
 from .job import FAILED, UNUSABLE, Job
-from .state import Session
+from .state import Session, guarded
 from .syscalls import SyscallLog
 
 _SETTINGS = (
@@ -84,7 +88,7 @@ def _give_up(job: Job, cause: str) -> None:
     if not job.has_lost_child():
         job.begin()
         output.note(f"cannot attach to {job.plan.attach}: {cause}")
-    job.status, job.is_over = UNUSABLE, job.plan.is_child
+    job.status, job.is_over = UNUSABLE, job.plan.is_child or bool(job.held)
     job.finish()
 
 
@@ -94,7 +98,7 @@ def _carry_out(job: Job) -> None:
         if _set_up(job) and _reach_first_stop(job):
             _run_commands(job)
         else:
-            job.status, job.is_over = UNUSABLE, job.plan.is_child
+            job.status, job.is_over = UNUSABLE, job.plan.is_child or bool(job.held)
     except KeyboardInterrupt:
         job.status = 130
     job.finish()
@@ -130,6 +134,8 @@ def _reach_first_stop(job: Job) -> bool:
         if not plan.commands:
             job.execute("torch-why", from_tty=not plan.batch)
         return True
+    if job.held:
+        return _reach_held_failure(job, job.held)
     if plan.attach and not plan.is_child:
         stop = session.classify()
         if stop.is_failure:
@@ -147,6 +153,31 @@ def _reach_first_stop(job: Job) -> bool:
     if could_run and has_no_outcome and cuda.is_cuda_gdb():
         output.note(_LOST_IN_A_KERNEL)
     return could_run
+
+
+def _reach_held_failure(job: Job, held: HeldJob) -> bool:
+    """Returns whether it is explained. If not, the attendant prints what it knows."""
+    session = Session.current()
+    if held.reason is Reason.SIGNAL:  # The signal now arrives again, as if for the first time.
+        held.release()
+        return job.execute("continue") and held.is_explained
+    python.is_at_final_exception = held.reason is Reason.EXCEPTION
+    if held.reason is Reason.HANG:
+        kernels.focus_on_any()
+    stop = session.classify()
+    if not stop.is_failure:
+        output.note("the debugger does not find the kernel's fault")
+        return False
+    job.status, job.has_stopped = FAILED, True
+    with guarded("explain this stop"):
+        session.report(stop)
+        if held.reason is Reason.EXCEPTION:
+            held.release()
+        if held.reason is Reason.HANG and session.latest_failure and not cuda.focus():
+            found = stacks.all_threads([])
+            held.on_failure(session.latest_failure, found)
+            gdb.write(f"\n{threads.text(found)}\n")
+    return held.is_explained
 
 
 def _run_commands(job: Job) -> None:

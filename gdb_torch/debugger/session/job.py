@@ -15,6 +15,7 @@ import gdb
 
 from ...failures import threads
 from ...failures.failure import Failure
+from ...ipc.holding import Reason
 from ...ipc.mailbox import Topic
 from ...system import log
 from ..diagnosis.stops import Kind, Stop
@@ -24,6 +25,7 @@ from . import attaching, forwarding, prompt_lock, signals
 from .child_server import ChildServer
 from .family import Family
 from .hangs import HangWatch, KernelProbe
+from .held import HeldJob
 from .internal_stops import InternalStops
 from .reporting import Reporter
 from .streams import Stream
@@ -45,6 +47,7 @@ class Job:
         self.attachment: attaching.Attachment | None = None
         self.syscalls: SyscallLog | None = None
         self.stdout: Stream | None = None
+        self.held = HeldJob(plan.hold) if plan.hold else None
         self._family, self._internal_stops = family, internal_stops
         self._ending_signal: int | None = None  # What ended the program, if that was no failure.
         self._is_told_to_end = False
@@ -84,6 +87,8 @@ class Job:
     @property
     def stuck_for(self) -> float:
         """The seconds without progress for which the program has been stopped, or else 0."""
+        if self.held and self.held.reason is Reason.HANG:
+            return self.plan.hang_after
         return self.plan.hang_after if self._hang_watch and self._hang_watch.is_stuck else 0
 
     def begin(self) -> None:
@@ -123,12 +128,14 @@ class Job:
             self._family.post(Topic.FAILURE, failure.to_json())
         if self._reporter:
             self._reporter.on_failure(failure)
+        if self.held:
+            self.held.on_failure(failure, [])
 
     def on_stop(self, event: gdb.StopEvent, stop: Stop) -> None:
         """Act on a stop that is for the user, once it has been reported."""
         if self.stdout and not self.plan.is_child:
             self.stdout.release()
-        if stop.kind is Kind.HANG:
+        if stop.kind is Kind.HANG and not self.held:
             self._report_threads()
         self.has_stopped = True
         if isinstance(event, gdb.SignalEvent) or stop.is_failure:
@@ -149,6 +156,8 @@ class Job:
 
     def take_prompt(self) -> None:
         """Wait until no other debugger of the program is at a stop."""
+        if self.held:
+            self.held.speak_up()
         if self.prompt.take() and self._server:
             self._server.on_prompt_taken()
 
@@ -164,7 +173,7 @@ class Job:
         if self.stdout and not self.stdout.is_quiet:
             self.stdout.release()
         self.status = 128 + self._ending_signal if self._ending_signal else code
-        if self.plan.is_child:
+        if self.plan.is_child or self.held:
             self.is_over = True
             return
         if self._forwarder and self._ending_signal in self._forwarder.sent_to_one:
@@ -213,6 +222,8 @@ class Job:
             for folder in self.plan.scratch:
                 shutil.rmtree(folder, ignore_errors=True)
         self._restore_terminal()
+        if self.held:
+            self.held.on_quit()
         if self._forwarder and self._ending_signal and code == self.status:
             signals.end_debugger_by(self._ending_signal)
 

@@ -45,7 +45,7 @@ class Policy:
         elif name in ("SIGQUIT", *stops.FATAL_SIGNALS):
             # A real fault is a failure even with a handler, since faulthandler installs one.
             is_sent = name == "SIGQUIT" or stops.signal_code() == _SENT_BY_KILL
-            if is_sent and procfs.handles(pid, signal.Signals[name]):
+            if is_sent and not self._plan.hold and procfs.handles(pid, signal.Signals[name]):
                 self._internal_stops.pass_signal(name)
 
     def _interrupted(self, pid: int) -> None:

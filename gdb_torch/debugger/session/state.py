@@ -19,7 +19,8 @@ from ...ipc.mailbox import Topic
 from ...ipc.plan import Plan
 from ...ipc.protocol import Highlight
 from ...system import log
-from ..diagnosis import evidence, imports, operators, python_errors, stops, throws
+from ..data import current_call
+from ..diagnosis import evidence, imports, kept_throws, operators, python_errors, stops, throws
 from ..diagnosis.build_hints import BuildHints
 from ..diagnosis.launches import LaunchWatcher
 from ..diagnosis.stops import Kind, Stop
@@ -87,7 +88,7 @@ class Session:
             lazy_symbols.on_stop()
             self._build_hints.on_stop()
             stop = Stop(Kind.OTHER)
-            with _guarded("explain this stop"):
+            with guarded("explain this stop"):
                 stop = self.classify()
                 if self._should_report(stop):
                     self.report(stop)
@@ -102,6 +103,8 @@ class Session:
 
     def diagnose(self, stop: Stop) -> Failure:
         """The stop with all that can be said about it."""
+        if stop.kind is Kind.PYTHON_ERROR:
+            return self._diagnose_held_exception()
         failure = stops.describe(stop)
         if stop.kind is Kind.WATCHED_CALL:  # The watch has explained it already.
             evidence.gather_callers(failure)
@@ -126,7 +129,7 @@ class Session:
             self.job.take_prompt()
         failure = self.diagnose(stop)
         if stop.is_failure:
-            self._announce(failure, is_silent)
+            self._announce(failure, is_silent or not python_errors.has_news(failure))
         else:
             self.show(failure)
         _select_own_frame(failure)
@@ -184,13 +187,23 @@ class Session:
             python_errors.add_memory_holders(failure)
             self._announce(failure)
         elif name != "KeyboardInterrupt":
-            failure = Failure("python", name, message, time=time.time(), pid=pid)
-            failure.explanations.update(of_import)
-            operators.present(failure, python_errors.add_line(failure), with_statistics=True)
-            python_errors.add_memory_holders(failure)
-            # Python has said the rest.
-            has_news = failure.hints or failure.findings or failure.variables
-            self._announce(failure, is_silent=not has_news)
+            failure = python_errors.describe(name, message, of_import)
+            self._announce(failure, is_silent=not python_errors.has_news(failure))
+
+    def _diagnose_held_exception(self) -> Failure:
+        """Under standby no debugger has seen the throw, but the agent has kept it."""
+        name, message = python.final_exception() or ("an exception", "")
+        of_import, throw = imports.explain(name, message), None
+        with log.expected(Error):
+            throw = current_call.final_throw()
+        if of_import or throw is None:
+            return python_errors.describe(name, message, of_import)
+        failure = kept_throws.describe(throw)
+        failure.how = f"it ended the program as {name}"
+        failure.stack += python_errors.traceback_frames()
+        self._investigate(failure)
+        failure.rerun = self.throws.command_that_stops_at(failure)
+        return failure
 
     def _explain_child_status(self, code: int | None) -> None:
         """multiprocessing prints a child's traceback itself, and ends the child with status 1."""
@@ -222,7 +235,7 @@ class Session:
         if event.inferior.num != 1:  # The user has had the debugger follow a fork.
             return
         code = getattr(event, "exit_code", None)
-        with _guarded("explain how the program ended"):
+        with guarded("explain how the program ended"):
             self._build_hints.on_exit()
             self._missed_breakpoints.on_exit(self.family, has_exited_by_itself=code is not None)
             self._explain_child_status(code)
@@ -263,7 +276,7 @@ class Session:
 
 
 @contextmanager
-def _guarded(purpose: str) -> Iterator[None]:
+def guarded(purpose: str) -> Iterator[None]:
     """Neither Ctrl-C nor an error in the block may keep the session from its next step."""
     try:
         yield

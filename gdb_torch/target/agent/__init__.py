@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from types import ModuleType
 
-from ..import_hooks import AfterImport
+from .. import import_hooks
 
 
 def start_with_torch() -> None:
@@ -14,11 +13,6 @@ def start_with_torch() -> None:
     def start(torch: ModuleType) -> None:
         from . import loading
 
-        hook.stop()
         loading.start(torch)
 
-    hook = AfterImport(lambda name: name == "torch", start)
-    if "torch" in sys.modules:  # A .pth file has imported it.
-        start(sys.modules["torch"])
-    else:
-        hook.start()
+    import_hooks.when_imported("torch", start)

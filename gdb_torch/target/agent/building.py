@@ -1,4 +1,7 @@
-"""Compiles the agent against the program's own torch, once for each build of torch."""
+"""Compiles the agent against the program's own torch, once for each build of torch.
+
+Its part for standby needs nothing of torch, and is a library of its own.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from ...errors import Error
 from ...system import elf, paths
 
-LIBRARY = "libgdb_torch_agent.so"
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 24 * 3600  # For this long a failed build is not tried again.
 
@@ -23,45 +25,56 @@ _RETRY_SECONDS = 24 * 3600  # For this long a failed build is not tried again.
 def library_for(torch: Any) -> Path:
     """The agent for this torch, from the cache or newly built. Raises Error if it cannot be."""
     root = Path(torch.__file__).parent
-    sources = paths.bundled("csrc") / "agent"
     identity = elf.identity(elf.file_reader(root / "lib/libc10.so"))
-    digest = hashlib.sha256(f"{identity} {torch.__version__}".encode())
+    return _library(
+        "agent",
+        f"{identity} {torch.__version__}",
+        f"for torch {torch.__version__}",
+        lambda: _options_for(torch, root),
+    )
+
+
+def standby_library() -> Path:
+    """From the cache or newly built. Raises Error if it cannot be."""
+    options = ["-std=c++17", "-pthread", "-ldl", "-Wl,-z,now"]  # A signal handler must not link.
+    return _library("standby", os.confstr("CS_GNU_LIBC_VERSION") or "", "for standby", options.copy)
+
+
+def _library(stem: str, identity: str, purpose: str, options: Callable[[], list[str]]) -> Path:
+    sources = paths.bundled("csrc") / "agent"
+    digest = hashlib.sha256(identity.encode())
     for file in sorted(sources.iterdir()):
         digest.update(file.read_bytes())
-    name = digest.hexdigest()[:16]
-    cached = paths.cache() / "agents" / name / LIBRARY
+    name = Path(digest.hexdigest()[:16], f"libgdb_torch_{stem}.so")
+    cached = paths.cache() / "agents" / name
     if cached.exists():
         return cached
-    command = _command(torch, root, sources / "agent.cpp")
-    library = paths.writable_cache("agents") / name / LIBRARY
+    command = [*_compiler(), str(sources / f"{stem}.cpp"), *options()]
+    library = paths.writable_cache("agents") / name
     library.parent.mkdir(exist_ok=True)
     with open(library.with_name("lock"), "w") as lock:
         _wait_for(lock.fileno())  # Another rank may be building it.
         if not library.exists():
-            _build(command, library, torch.__version__)
+            _build(command, library, purpose)
     return library
 
 
-def _command(torch: Any, root: Path, source: Path) -> list[str]:
+def _compiler() -> list[str]:
     compiler, *options = shlex.split(os.environ.get("CXX") or "c++")
     path = paths.executable(compiler)
     if path is None:
         raise Error(f"there is no C++ compiler ({compiler}) to build its agent with")
+    return [path, *options, "-shared", "-fPIC", "-O2", "-w", "-fvisibility=hidden"]
+
+
+def _options_for(torch: Any, root: Path) -> list[str]:
     release = tuple(int(part) for part in torch.__version__.split(".")[:2])
-    command = [path, *options, "-shared", "-fPIC", "-O2", "-w", "-fvisibility=hidden"]
-    command.append("-std=c++20" if release >= (2, 12) else "-std=c++17")
-    command.append("-DNDEBUG")  # As in the wheels. Without it RecordFunction has another layout.
-    command.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}")
+    options = ["-std=c++20" if release >= (2, 12) else "-std=c++17"]
+    options.append("-DNDEBUG")  # As in the wheels. Without it RecordFunction has another layout.
+    options.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}")
     if b"operator_schema(" not in _record_function_header(root):
-        command.append("-DGDB_TORCH_NEEDS_DISPATCHER")
-    return [
-        *command,
-        f"-isystem{root}/include",
-        str(source),
-        f"-L{root}/lib",
-        "-lc10",
-        "-ltorch_cpu",
-    ]
+        options.append("-DGDB_TORCH_NEEDS_DISPATCHER")
+    return [*options, f"-isystem{root}/include", f"-L{root}/lib", "-lc10", "-ltorch_cpu", "-ldl"]
 
 
 def _record_function_header(root: Path) -> bytes:
@@ -83,13 +96,11 @@ def _wait_for(lock: int) -> None:
             time.sleep(_POLL_SECONDS)
 
 
-def _build(command: list[str], library: Path, version: str) -> None:
+def _build(command: list[str], library: Path, purpose: str) -> None:
     key = hashlib.sha256(repr(command).encode()).hexdigest()[:8]
     failure = library.with_name(f"failed-{key}.log")
     if not failure.exists() or time.time() - failure.stat().st_mtime > _RETRY_SECONDS:
-        print(
-            f"gdb-torch: building its agent for torch {version}, once", file=sys.stderr, flush=True
-        )
+        print(f"gdb-torch: building its agent {purpose}, once", file=sys.stderr, flush=True)
         draft, messages = library.with_suffix(".draft"), library.with_name("build.log")
         with open(messages, "wb") as log:
             compiler = subprocess.Popen(
@@ -105,4 +116,4 @@ def _build(command: list[str], library: Path, version: str) -> None:
         if compiler.returncode < 0:
             raise Error("the build of its agent was interrupted")
         messages.replace(failure)
-    raise Error(f"its agent does not compile against this torch (see {failure})")
+    raise Error(f"its agent does not compile {purpose} (see {failure})")

@@ -18,31 +18,37 @@ from ...failures import calls
 from ...ipc.operator_log import signature
 from ...system import log
 from ...tensors import pyframes
-from ..import_hooks import AfterImport
+from .. import import_hooks
 from . import building
 
 # From the object whose method is called to the call's signature, and its ordinal or 0.
 Describe = Callable[[Any], "tuple[bytes, int]"]
 
-_TRITON = "triton.runtime.jit"
+# Triton's own launcher, and the one that torch.compile has in its place: a module and its class.
+_TRITON_LAUNCHERS = {
+    "triton.runtime.jit": "JITFunction",
+    "torch._inductor.runtime.triton_heuristics": "CachingAutotuner",
+}
 _WITHOUT_AGENT = (
     "so a failure's operator is taken from the stack, and its arguments are unavailable"
 )
 
 
-def start(torch: Any) -> None:
+def start(torch: Any) -> ctypes.PyDLL | None:
     """Nothing here may raise into the program, which runs just as well with no agent."""
     with _shielded():
         try:
             library = ctypes.PyDLL(str(building.library_for(torch)))
         except (Error, OSError) as error:
             print(f"gdb-torch: {error}, {_WITHOUT_AGENT}", file=sys.stderr, flush=True)
-            return
+            return None
         library.gdb_torch_start()
         if _share_python_layout(library, torch):
             _log_extension_functions(library)
             _log_cuda_graphs(library, torch)
             _log_triton_launches(library)
+        return library
+    return None
 
 
 @contextmanager
@@ -86,6 +92,9 @@ def _log_extension_functions(library: ctypes.PyDLL) -> None:
             log_functions(module)
 
     loader_class.exec_module = execute_and_log
+    for module in list(sys.modules.values()):  # `standby` may be called after other imports.
+        if type(module) is ModuleType and isinstance(vars(module).get("__loader__"), loader_class):
+            log_functions(module)
 
 
 def _tensor_functions(holder: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
@@ -148,15 +157,16 @@ def _log_cuda_graphs(library: ctypes.PyDLL, torch: Any) -> None:
 
 
 def _log_triton_launches(library: ctypes.PyDLL) -> None:
-    def describe(kernel: Any) -> tuple[bytes, int]:
-        name = getattr(getattr(kernel, "fn", None), "__name__", "a kernel")
+    def describe(launcher: Any) -> tuple[bytes, int]:
+        kernel = launcher if hasattr(launcher, "arg_names") else getattr(launcher, "fn", None)
+        name = getattr(kernel, "__name__", "a kernel")
         return signature(calls.TRITON, name, getattr(kernel, "arg_names", [])), 0
 
     def log_launches(module: Any) -> None:
-        with _shielded():
-            _log_method(library, module.JITFunction, "run", describe)
+        launcher = getattr(module, _TRITON_LAUNCHERS[module.__name__], None)
+        if launcher and hasattr(launcher, "run"):
+            with _shielded():
+                _log_method(library, launcher, "run", describe)
 
-    if _TRITON in sys.modules:
-        log_launches(sys.modules[_TRITON])
-    else:
-        AfterImport(lambda name: name == _TRITON, log_launches).start()
+    for name in _TRITON_LAUNCHERS:
+        import_hooks.when_imported(name, log_launches)

@@ -1,7 +1,7 @@
-"""Starts `run --watch`, and gives the program's Python children their own debuggers.
+"""Starts the agent, standby and the watch, and gives Python children their own debuggers.
 
 It runs at the start of the user's interpreter, where gdb-torch may not be installed, so it imports
-nothing of the package unless the watch is wanted.
+nothing of the package unless one of those three is wanted.
 """
 
 import os
@@ -13,6 +13,7 @@ _VARIABLES = (
     "GDB_TORCH_STARTUP",
     "GDB_TORCH_WATCH",
     "GDB_TORCH_AGENT",
+    "GDB_TORCH_STANDBY",
 )  # The launcher's.
 _OWN = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 _SHARED = _OWN.get("GDB_TORCH_SESSION", "")
@@ -32,12 +33,27 @@ def _allow_tracing(pid: int) -> None:
         ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(pid), 0, 0, 0)  # PR_SET_PTRACER
 
 
+def _arguments() -> "list[str]":
+    with open("/proc/self/cmdline", "rb") as file:
+        return os.fsdecode(file.read()).split("\0")[:-1]
+
+
+def _words(arguments: "list[str]") -> "list[str]":
+    """The interpreter's arguments, without its options other than "-c"."""
+    return [word for word in arguments[1:] if word in ("-c", "-") or not word.startswith("-")]
+
+
+def _is_a_tool(arguments: "list[str]") -> bool:
+    """Whether it is one of the helpers that a job starts, whose failures are not the job's."""
+    first = next(iter(_words(arguments)), "")
+    return os.path.basename(first) in _HELPERS or "compile_worker" in first
+
+
 def _may_use_torch(arguments: "list[str]") -> bool:
-    words = [word for word in arguments[1:] if word in ("-c", "-") or not word.startswith("-")]
+    words = _words(arguments)
     if words[:1] == ["-c"]:
         return len(words) > 1 and any(w in words[1] for w in ("torch", "spawn_main", "forkserver"))
-    is_helper = words and (os.path.basename(words[0]) in _HELPERS or "compile_worker" in words[0])
-    return bool(words and not is_helper)
+    return bool(words) and not _is_a_tool(arguments)
 
 
 def _command(role: str) -> "list[str]":
@@ -50,8 +66,7 @@ def _command(role: str) -> "list[str]":
 
 
 def _find_debugger() -> None:
-    with open("/proc/self/cmdline", "rb") as file:
-        arguments = os.fsdecode(file.read()).split("\0")[:-1]
+    arguments = _arguments()
     if _may_use_torch(arguments) and not _tracer():
         command = _command("restart")
         if command:  # Nothing of the program has run yet, so it can begin again.
@@ -71,15 +86,20 @@ def _attach(role: str, *arguments: str) -> None:
 
 
 def _hide_our_variables() -> None:
-    """Give the program its own environment back, while its children still get our variables."""
-    import functools
-    import subprocess
-
+    """Give the program its own environment back."""
     search = os.environ.pop("PYTHONPATH", _HERE).split(os.pathsep)
     if search != [_HERE]:
         os.environ["PYTHONPATH"] = os.pathsep.join(entry for entry in search if entry != _HERE)
     for name in _OWN:
         del os.environ[name]
+
+
+def pass_to_children(variables: "dict[str, str]") -> None:
+    """Have each Python child run this file with these variables, which the program does not see."""
+    import functools
+    import subprocess
+
+    _OWN.update(variables, GDB_TORCH_STARTUP=_HERE)
     for name, value in _leading_here(os.environ.get("PYTHONPATH")).items():
         os.putenv(name, value)
     start = subprocess.Popen.__init__
@@ -123,10 +143,15 @@ def _start() -> None:
 
             multiprocessing.util.register_after_fork(sys, lambda _: _attach("fork"))
     _hide_our_variables()
-    if sys.version_info >= (3, 8) and _OWN.keys() & {"GDB_TORCH_WATCH", "GDB_TORCH_AGENT"}:
+    wanted = _OWN.keys() & {"GDB_TORCH_WATCH", "GDB_TORCH_AGENT", "GDB_TORCH_STANDBY"}
+    if sys.version_info >= (3, 8) and wanted:
         _load_package()
         if "GDB_TORCH_AGENT" in _OWN:
             __import__("gdb_torch.target.agent", fromlist=["_"]).start_with_torch()
+        if "GDB_TORCH_STANDBY" in _OWN and not _is_a_tool(_arguments()):
+            standby = __import__("gdb_torch.target.standby", fromlist=["_"])
+            _OWN["GDB_TORCH_STANDBY"] = standby.start(_OWN["GDB_TORCH_STANDBY"])
+    pass_to_children({})
     if "GDB_TORCH_WATCH" in _OWN:
         watching = __import__("gdb_torch.target.rasterizers.watching", fromlist=["_"])
         watching.start_under_debugger(_OWN["GDB_TORCH_WATCH"])

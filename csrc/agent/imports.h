@@ -1,0 +1,85 @@
+// Redirects the calls that loaded libraries make to a function of another library.
+#pragma once
+
+#include <link.h>
+#include <sys/mman.h>
+
+#include <cstdint>
+#include <cstring>
+
+namespace gdb_torch {
+
+struct Redirection {
+  const char* library;  // A part of the file's name. With none, it is every library but ours.
+  const char* function;
+  void* replacement;
+  int count = 0;  // How many places have been changed.
+};
+
+inline bool write_slot(const dl_phdr_info& file, uintptr_t slot, void* value) {
+  constexpr uintptr_t kPage = 4096;
+  bool is_protected = false;
+  for (int at = 0; at < file.dlpi_phnum; ++at) {
+    const auto& part = file.dlpi_phdr[at];
+    const uintptr_t start = file.dlpi_addr + part.p_vaddr;
+    const uintptr_t end = (start + part.p_memsz) / kPage * kPage;
+    is_protected |= part.p_type == PT_GNU_RELRO && start <= slot && slot < end;
+  }
+  void* page = reinterpret_cast<void*>(slot / kPage * kPage);
+  if (is_protected && mprotect(page, kPage, PROT_READ | PROT_WRITE)) return false;
+  *reinterpret_cast<void**>(slot) = value;
+  if (is_protected) mprotect(page, kPage, PROT_READ);
+  return true;
+}
+
+inline uintptr_t dynamic_value(const dl_phdr_info& file, ElfW(Sxword) tag) {
+  for (int at = 0; at < file.dlpi_phnum; ++at) {
+    if (file.dlpi_phdr[at].p_type != PT_DYNAMIC) continue;
+    auto* entry = reinterpret_cast<const ElfW(Dyn)*>(file.dlpi_addr + file.dlpi_phdr[at].p_vaddr);
+    for (; entry->d_tag != DT_NULL; ++entry) {
+      if (entry->d_tag == tag) return entry->d_un.d_val;
+    }
+  }
+  return 0;
+}
+
+// The dynamic linker has added the library's base to these addresses, unless they are read-only.
+template <typename T>
+const T* dynamic_table(const dl_phdr_info& file, ElfW(Sxword) tag) {
+  const uintptr_t address = dynamic_value(file, tag);
+  return reinterpret_cast<const T*>(address < file.dlpi_addr ? address + file.dlpi_addr : address);
+}
+
+inline void redirect_among(
+    const dl_phdr_info& file, const ElfW(Rela)* entries, size_t from, size_t to, Redirection& wish) {
+  const auto* symbols = dynamic_table<ElfW(Sym)>(file, DT_SYMTAB);
+  const auto* names = dynamic_table<char>(file, DT_STRTAB);
+  for (size_t at = from; at < to; ++at) {
+    const auto type = ELF64_R_TYPE(entries[at].r_info);
+    if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
+    const ElfW(Sym)& symbol = symbols[ELF64_R_SYM(entries[at].r_info)];
+    if (symbol.st_shndx == SHN_UNDEF && !std::strcmp(names + symbol.st_name, wish.function)) {
+      wish.count += write_slot(file, file.dlpi_addr + entries[at].r_offset, wish.replacement);
+    }
+  }
+}
+
+// Returns whether any library imports the function.
+inline bool redirect(Redirection wish) {
+  const auto visit = [](dl_phdr_info* file, size_t, void* data) {
+    Redirection& wish = *static_cast<Redirection*>(data);
+    const bool is_wanted = wish.library ? std::strstr(file->dlpi_name, wish.library) != nullptr
+                                        : !std::strstr(file->dlpi_name, "/libgdb_torch_");
+    if (!is_wanted) return 0;
+    const size_t calls = dynamic_value(*file, DT_PLTRELSZ) / sizeof(ElfW(Rela));
+    const size_t others = dynamic_value(*file, DT_RELASZ) / sizeof(ElfW(Rela));
+    const size_t nameless = dynamic_value(*file, DT_RELACOUNT);  // These come first.
+    redirect_among(*file, dynamic_table<ElfW(Rela)>(*file, DT_JMPREL), 0, calls, wish);
+    redirect_among(*file, dynamic_table<ElfW(Rela)>(*file, DT_RELA), nameless, others, wish);
+    return 0;
+  };
+  dl_iterate_phdr(visit, &wish);
+  return wish.count > 0;
+}
+
+}  // namespace gdb_torch

@@ -1,0 +1,118 @@
+// The two failures that leave the process waiting: a kernel's fault, and a hang. A thread of ours
+// holds the process for each, and then ends it.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+
+#include "hold.h"
+#include "imports.h"
+
+namespace gdb_torch {
+
+constexpr char kWaitsVariable[] = "CUDA_DEVICE_WAITS_ON_EXCEPTION";
+constexpr char kDriversNotice[] = "device error and CUDA_DEVICE_WAITS_ON_EXCEPTION is set";
+
+inline void (*flush_python)() = nullptr;
+
+inline bool start_thread(void* (*work)(void*), void* argument, pthread_t& thread) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);  // The program's signals are not for it.
+  const bool has_started = !pthread_create(&thread, nullptr, work, argument);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return has_started;
+}
+
+// What the program has printed must not be lost. A stuck thread may hold the GIL, or a stream's lock.
+inline void flush_output() {
+  const auto flush = [](void*) -> void* {
+    std::fflush(stdout);
+    if (flush_python) flush_python();
+    return nullptr;
+  };
+  pthread_t thread;
+  timespec deadline;
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_sec += 1;
+  if (start_thread(flush, nullptr, thread)) pthread_timedjoin_np(thread, nullptr, &deadline);
+}
+
+[[noreturn]] inline void hold_and_end(Reason reason) {
+  wait_for_turn();
+  flush_output();
+  obey_signal_to_end(0);
+  hold.begin(reason);
+  hold.serve();
+  _exit(1);
+}
+
+// With its variable set, the driver freezes the GPU at a fault, and says so from its own thread.
+// That message is the only sign that the process gets.
+inline int drivers_fprintf(FILE* stream, const char* format, ...) {
+  if (std::strstr(format, kDriversNotice)) {
+    pthread_t thread;
+    if (start_thread([](void*) -> void* { hold_and_end(kDeviceFault); }, nullptr, thread)) return 0;
+    say("gdb-torch: a kernel has faulted, and no thread can be started to explain it\n");
+    _exit(1);
+  }
+  va_list arguments;
+  va_start(arguments, format);
+  const int count = std::vfprintf(stream, format, arguments);
+  va_end(arguments);
+  return count;
+}
+
+// The variable is not really set, because a child that inherited it would wait for ever.
+inline char* drivers_getenv(const char* name) {
+  static char yes[] = "1";
+  return std::strcmp(name, kWaitsVariable) ? std::getenv(name) : yes;
+}
+
+inline bool driver_gives_notice() {
+  const auto search = [](dl_phdr_info* file, size_t, void*) {
+    for (int at = file->dlpi_phnum; std::strstr(file->dlpi_name, "/libcuda.so") && at-- > 0;) {
+      const auto& part = file->dlpi_phdr[at];
+      const auto* start = reinterpret_cast<const void*>(file->dlpi_addr + part.p_vaddr);
+      const bool is_constant = part.p_type == PT_LOAD && !(part.p_flags & PF_W);
+      if (is_constant && memmem(start, part.p_filesz, kDriversNotice, sizeof kDriversNotice - 1)) {
+        return 1;
+      }
+    }
+    return 0;
+  };
+  return dl_iterate_phdr(search, nullptr);
+}
+
+// The driver is asked to wait only if its message will be heard.
+inline bool catch_device_faults() {
+  return dlopen("libcuda.so.1", RTLD_LAZY) && driver_gives_notice() &&
+      redirect({"/libcuda.so", "fprintf", reinterpret_cast<void*>(drivers_fprintf)}) &&
+      redirect({"/libcuda.so", "getenv", reinterpret_cast<void*>(drivers_getenv)});
+}
+
+// The hang watch leaves the family, so that the program's wait() never meets it. It sends its new
+// id, and later one byte if the program is stuck.
+inline void catch_hangs(char** command) {
+  static int socket;
+  const pid_t first = start_helper(command, socket);
+  if (first < 0) return say("gdb-torch: cannot start the hang watch\n");
+  waitpid(first, nullptr, 0);
+  const auto listen = [](void*) -> void* {
+    pid_t watch;
+    char alert;
+    if (recv(socket, &watch, sizeof watch, MSG_WAITALL) != sizeof watch) return nullptr;
+    prctl(PR_SET_PTRACER, watch, 0, 0, 0);
+    while (recv(socket, &alert, 1, 0) == 1) {
+      if (!holder && !is_traced()) hold_and_end(kHang);
+    }
+    return nullptr;
+  };
+  pthread_t thread;
+  start_thread(listen, nullptr, thread);
+}
+
+}  // namespace gdb_torch

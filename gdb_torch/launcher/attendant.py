@@ -1,0 +1,258 @@
+"""The process that a job under standby starts when it fails. It sees the failure explained.
+
+It first records what needs no debugger. Then it attaches one, and bounds the time that this takes.
+The held process waits until the attendant ends, however that comes about.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import select
+import signal
+import socket
+import sys
+import tempfile
+import termios
+import time
+from typing import Iterator, NoReturn
+
+from ..errors import Error, Unavailable
+from ..failures import hints, text
+from ..failures.failure import Failure
+from ..ipc.holding import AS_IT_WOULD, HeldProcess, Reason, Settings
+from ..ipc.plan import Hold, Plan
+from ..system import debuggers, log, procfs
+from . import program
+from .debugger import exec_debugger
+from .first_account import FirstAccount
+
+_FAILED = 1
+_POLL_SECONDS, _LEAVING_SECONDS = 0.05, 5
+_SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
+
+
+class _Attendant:
+    def __init__(self, settings: Settings, process: HeldProcess, pid: int) -> None:
+        self._settings, self._process, self._pid = settings, process, pid
+        self._since = time.time()
+        self._reason = Reason(process.notice.reason)
+        self._account = FirstAccount(process, pid)
+        self._rank_file = settings.rank_file()
+        self._is_interrupted = self._is_told_to_end = False
+
+    def run(self) -> None:
+        if self._reason is Reason.EXIT:
+            self._record_end(self._process.notice.status)
+        elif self._reason is Reason.TERMINATED:
+            self._record_end(None)
+        else:
+            self._see_explained(self._account.failure(self._since, self._settings.hang_after))
+
+    def on_signal(self, number: int, _frame: object) -> None:
+        self._is_interrupted |= number == signal.SIGINT
+        self._is_told_to_end |= number == signal.SIGTERM
+
+    def _see_explained(self, failure: Failure) -> None:
+        is_echo = hints.is_echo(failure.message)
+        self._record_failure(failure, is_final=is_echo)
+        self._let_first_rank_go_first()
+        if is_echo:
+            return
+        obstacle = "it was ended while the rank that failed first was being explained"
+        if not (self._is_told_to_end or self._is_interrupted):
+            obstacle = self._explain(failure)
+        if obstacle:
+            self._record_failure(failure, is_final=True)
+            _say(f"{self._name} could not be examined: {obstacle}\n\n{text.render(failure)}\n")
+            self._end_with(AS_IT_WOULD)
+
+    @property
+    def _name(self) -> str:
+        rank = f"rank {self._settings.rank[0]}, " if self._settings.rank else ""
+        return f"{rank}process {self._pid}{',' if rank else ''}"
+
+    def _let_first_rank_go_first(self) -> None:
+        """Were this rank to end, its launcher would kill that one. And debuggers are heavy."""
+        while self._settings.report and not (self._is_told_to_end or self._is_interrupted):
+            first = self._rank_file.first_being_explained(since=self._settings.leader_started)
+            if first is None or time.time() > self._since + self._settings.hold:
+                return
+            time.sleep(10 * _POLL_SECONDS)
+
+    def _explain(self, failure: Failure) -> str:
+        """Returns why no debugger has explained it, or nothing if one has."""
+        obstacle = ""
+        try:
+            for debugger in self._debuggers(failure):
+                _say(f"{self._name} is held, and {os.path.basename(debugger)} is attaching to it")
+                self._end_with(self._status)
+                obstacle = self._run(debugger)
+                is_out_of_time = time.time() > self._since + self._settings.hold
+                if not obstacle or self._is_interrupted or is_out_of_time:
+                    break
+        except Error as error:
+            return obstacle or str(error)
+        return obstacle
+
+    @property
+    def _status(self) -> int:
+        """A child dies of its signal, because its parent may look for that."""
+        return _FAILED if self._pid == self._settings.leader else AS_IT_WOULD
+
+    def _debuggers(self, failure: Failure) -> Iterator[str]:
+        """cuda-gdb calls malloc in the process as it attaches, so a corrupt heap is for gdb."""
+        is_device_usable = not hints.follows_a_fault(failure.message)
+        is_heap_sound = not self._process.notice.abort_message
+        uses_gpu = procfs.uses_cuda(self._pid) and is_device_usable and is_heap_sound
+        first = debuggers.choose(self._settings.debugger or None, may_use_gpu=uses_gpu)
+        yield first
+        if not self._settings.debugger and self._reason is not Reason.DEVICE_FAULT:
+            second = debuggers.choose(None, may_use_gpu=False)
+            if second != first:
+                yield second
+
+    def _terminal(self) -> int | None:
+        """The terminal for the debugger's prompt, if it is to have one."""
+        settings = self._settings
+        rank, world_size = settings.rank or (0, 1)
+        is_chosen = rank == settings.interactive_rank or world_size == 1
+        if settings.batch or not is_chosen or not os.isatty(1):
+            return None
+        with log.expected(OSError):
+            path = os.readlink(f"/proc/{self._pid}/fd/0")
+            if path.startswith(("/dev/pts/", "/dev/tty")) and os.tcgetpgrp(1) == os.getpgrp():
+                return os.open(path, os.O_RDWR | os.O_NOCTTY)
+        return None
+
+    def _run(self, debugger: str) -> str:
+        terminal = self._terminal()
+        modes = termios.tcgetattr(terminal) if terminal else None
+        heard, told = os.pipe()
+        with tempfile.TemporaryFile() as chatter:
+            child = os.fork()
+            if not child:
+                self._become_debugger(debugger, terminal, told, chatter.fileno())
+            os.close(told)
+            obstacle = self._supervise(child, heard, terminal)
+            chatter.seek(0)
+            last_words = chatter.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if terminal and modes:
+            with log.expected(termios.error):
+                termios.tcsetattr(terminal, termios.TCSANOW, modes)
+        if procfs.status(self._pid).get("State", "").startswith("T"):  # It left no orderly way.
+            os.kill(self._pid, signal.SIGCONT)
+        if obstacle is None:
+            return last_words.replace("gdb-torch: ", "") or "the debugger ended"
+        return obstacle
+
+    def _become_debugger(
+        self, debugger: str, terminal: int | None, told: int, chatter: int
+    ) -> NoReturn:
+        try:
+            ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+            settings, notice = self._settings, self._process.notice
+            streams = []
+            if terminal:
+                os.dup2(terminal, 0)
+            else:  # It is quiet until it has the failure, and signals for the job are not for it.
+                os.setsid()
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+                # A child's standard output may be data that its parent reads.
+                streams = [os.dup(1 if self._pid == settings.leader else 2), os.dup(2)]
+                os.dup2(chatter, 1)
+                os.dup2(chatter, 2)
+            for descriptor in (told, *streams):
+                os.set_inheritable(descriptor, True)
+            hold = Hold(
+                notice.reason, self._since, notice.release, told, streams, settings.to_json()
+            )
+            plan = Plan(
+                settings.python,
+                attach=self._pid,
+                command_line=settings.command_line,
+                hang_after=settings.hang_after,
+                commands=settings.commands,
+                batch=not terminal,
+                hold=hold,
+            )
+            python = program.Program([os.readlink(f"/proc/{self._pid}/exe")])
+            exec_debugger(debugger, plan, python, program.original_environment())
+        except OSError as error:
+            print(error, file=sys.stderr, flush=True)
+        finally:
+            os._exit(_FAILED)
+
+    def _supervise(self, child: int, heard: int, terminal: int | None) -> str | None:
+        """Wait for the debugger. Returns what `_explain` does, or None if it has given up."""
+        has_explained, active_at, limit = False, self._since, self._settings.hold
+        while True:
+            has_left = bool(os.waitpid(child, os.WNOHANG)[0])
+            if not has_explained and select.select([heard], [], [], 0)[0] and os.read(heard, 1):
+                has_explained, active_at = True, time.time()
+            if has_left:
+                return "" if has_explained else None
+            if terminal:
+                active_at = max(active_at, os.fstat(terminal).st_atime)
+            if time.time() > active_at + limit:
+                obstacle = f"the debugger did not finish within {limit:g} s"
+                if has_explained:
+                    _say(f"the job has been held idle for {limit:g} s, so it ends now")
+            elif self._is_interrupted and not terminal:  # At a prompt, Ctrl-C is the debugger's.
+                obstacle = "it was interrupted"
+            else:
+                time.sleep(_POLL_SECONDS)
+                continue
+            _end_debugger(child, politely=has_explained and bool(terminal))
+            return "" if has_explained else obstacle
+
+    def _end_with(self, status: int) -> None:
+        with log.expected(Unavailable):
+            self._process.end_with(status)
+
+    def _record_failure(self, failure: Failure, is_final: bool) -> None:
+        if self._settings.report:
+            threads = self._account.main_thread() if self._reason is Reason.HANG else []
+            status = self._status if self._reason is not Reason.EXCEPTION else AS_IT_WOULD
+            with self._rank_file.complaining():
+                self._rank_file.record_failure(failure, threads, is_final)
+                if not is_final and status == _FAILED:
+                    self._rank_file.record_end(status, [])
+
+    def _record_end(self, status: int | None) -> None:
+        with self._rank_file.complaining():
+            threads = self._account.main_thread() if status is None else []
+            self._rank_file.record_end(status, threads)
+
+
+def _end_debugger(child: int, politely: bool) -> None:
+    if politely:
+        os.kill(child, signal.SIGTERM)
+        deadline = time.monotonic() + _LEAVING_SECONDS
+        while not procfs.has_ended(child) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+    with log.expected(ProcessLookupError):  # Without a prompt it has a process group of its own.
+        os.killpg(child, signal.SIGKILL)
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+
+
+def _say(message: str) -> None:
+    with log.expected(OSError):
+        os.write(2, f"gdb-torch: {message}\n".encode(errors="replace"))
+
+
+def main() -> None:
+    """Its standard input is the socket to the held process, which is its parent."""
+    settings, pid = Settings.from_json(sys.argv[1]), os.getppid()
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # The program's connections must end with it.
+    connection = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with log.expected(Unavailable):  # The process has been killed meanwhile.
+        attendant = _Attendant(settings, HeldProcess(connection), pid)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, attendant.on_signal)
+        # A scheduler's warnings go to every process of a job, so they stay blocked.
+        signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGUSR1, signal.SIGUSR2])
+        attendant.run()

@@ -1,0 +1,43 @@
+"""Starts a program under standby. The launcher becomes the program, with the same id."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from ..errors import Error, Unavailable
+from ..ipc.holding import PRELOAD, SETTINGS, Settings
+from ..system import log
+from ..system.binaries import Binary
+from ..target import standby
+from ..target.agent import building
+from . import program
+
+
+def start(command: list[str], settings: Settings, variables: dict[str, str]) -> NoReturn:
+    """`variables` are added to the environment of each Python in the program."""
+    environment = program.original_environment()
+    started = program.resolve(command, environment)
+    if _is_libtorch_program(started):
+        environment.update(_preloading(settings, environment.get("LD_PRELOAD")))
+    else:
+        environment.update(program.startup_variables(environment))
+        environment.update({SETTINGS: settings.to_json(), **variables})
+    program.replace_process(started.argv, environment)
+
+
+def _is_libtorch_program(started: program.Program) -> bool:
+    with log.expected(Unavailable):
+        return not started.is_python and Binary(started.argv[0]).uses_torch
+    return False
+
+
+def _preloading(settings: Settings, others: str | None) -> dict[str, str]:
+    """The library takes these variables out again, before the program's own code runs."""
+    library = str(building.standby_library())
+    if " " in library or ":" in library:
+        raise Error(f"{library} cannot be preloaded; set GDB_TORCH_CACHE to a plainer path")
+    settings = standby.lead(settings)
+    return {
+        PRELOAD: settings.orders(True, standby.has_device_debugger(settings)),
+        "LD_PRELOAD": library if others is None else f"{library}:{others}",
+    }

@@ -1,0 +1,183 @@
+"""Makes this Python process stand by: it runs with no debugger, and gets one only if it fails."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import math
+import os
+import re
+import shlex
+import sys
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..errors import Error
+from ..ipc.holding import HOLD_SECONDS, SETTINGS, Settings
+from ..system import debuggers, log, procfs, ranks
+from . import import_hooks
+from .agent import building
+from .startup import sitecustomize
+
+_TORCHRUN = re.compile(r"(^|/)torchrun$|^torch\.distributed\.(run|launch)$")
+# These only report that a child has failed, and the child has been explained by then.
+_FROM_A_CHILD = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException")
+
+
+def standby(
+    report: str | os.PathLike[str] | None = None,
+    *,
+    hang_after: float | None = None,
+    log: bool = True,
+    batch: bool = False,
+    debugger: str | None = None,
+    hold: float = HOLD_SECONDS,
+) -> None:
+    """From here on, hold the program if it fails, attach a debugger, and explain the failure.
+
+    Call it at the top of a script, before CUDA is used. The arguments are the options of
+    "gdb-torch run --standby". It does nothing in a process that stands by already, or that a
+    debugger holds.
+    """
+    for name, seconds in (("hang_after", 1 if hang_after is None else hang_after), ("hold", hold)):
+        if not 0 < seconds < math.inf:
+            raise ValueError(f"{name} must be a positive number of seconds, not {seconds!r}")
+    if _Standby.current or procfs.is_debugger(procfs.tracer("self")):
+        return
+    settings = Settings(
+        python=sys.executable,
+        started=time.time(),
+        command_line=shlex.join([sys.executable, *sys.argv]),
+        report=os.path.abspath(report) if report else "",
+        hang_after=hang_after or 0,
+        hold=hold,
+        keeps_log=log,
+        debugger=debugger or "",
+        batch=batch,
+    )
+    sitecustomize.pass_to_children({SETTINGS: start(settings.to_json())})
+
+
+def start(settings_json: str) -> str:
+    """Stand by, and return the settings for this process's children. It never raises."""
+    settings = Settings.from_json(settings_json)
+    with open("/proc/self/cmdline", "rb") as file:
+        if any(map(_TORCHRUN.search, os.fsdecode(file.read()).split("\0")[1:4])):
+            return settings_json
+    try:
+        rank = list(ranks.current() or ())
+        is_leader = not settings.leader or bool(rank and rank != settings.rank)
+        library = ctypes.PyDLL(str(building.standby_library()))
+        if is_leader:
+            settings = lead(settings)
+        _Standby.current = _Standby(library, settings, is_leader)
+    except (Error, OSError) as error:
+        _say(f"{error}, so the program runs without standby")
+    except Exception as error:
+        log.unexpected(error)
+    return settings.to_json()
+
+
+def lead(settings: Settings) -> Settings:
+    """Make this process the leader of its rank, and begin the rank's report."""
+    rank = ranks.current()
+    settings = replace(
+        settings, leader=os.getpid(), leader_started=time.time(), rank=list(rank or ())
+    )
+    if settings.report:
+        try:
+            folder = ranks.report_folder(Path(settings.report))
+            settings = replace(settings, rank_folder=str(folder))
+            settings.rank_file().begin(settings.started)
+        except OSError as error:
+            _say(f"cannot write a report in {settings.report}: {error.strerror}")
+    return settings
+
+
+def has_device_debugger(settings: Settings) -> bool:
+    """Whether there is a GPU, and a debugger that could look at it."""
+    if not debuggers.has_gpu() or os.environ.get("CUDA_ENABLE_COREDUMP_ON_EXCEPTION") == "1":
+        return False
+    if settings.debugger:
+        return debuggers.is_cuda_gdb(settings.debugger)
+    return any(debuggers.cuda_debuggers())
+
+
+class _Standby:
+    current: _Standby | None = None
+
+    def __init__(self, library: ctypes.PyDLL, settings: Settings, is_leader: bool) -> None:
+        self._library, self._settings = library, settings
+        self._flush = ctypes.CFUNCTYPE(None)(_flush_streams)
+        orders = settings.orders(is_leader, catches_device_faults=False)
+        self._library.gdb_torch_stand_by(os.fsencode(orders), self._flush)
+        # This runs as soon as the traceback is printed, and before Python waits for its threads.
+        getattr(threading, "_register_atexit", atexit.register)(self._on_main_thread_end)
+        # Python may be about to free everything, which a hold that is under way still needs.
+        atexit.register(ctypes.CDLL(self._library._name).gdb_torch_on_python_exit)
+        import_hooks.when_imported("multiprocessing.process", self._watch_process_targets)
+        import_hooks.when_imported("torch", self._on_torch)
+
+    def _on_torch(self, torch: Any) -> None:
+        from .agent import loading
+
+        agent = loading.start(torch) if self._settings.keeps_log else None
+        operator_log = None
+        if agent:
+            agent.gdb_torch_serve_standby(self._library.gdb_torch_on_new_thread)
+            operator_log = ctypes.byref(ctypes.c_char.in_dll(agent, "gdb_torch_log"))
+        self._library.gdb_torch_on_torch(operator_log)
+        if not (torch.version.cuda and has_device_debugger(self._settings)):
+            return
+        self._library.gdb_torch_catch_device_faults.restype = ctypes.c_bool
+        if procfs.uses_cuda(os.getpid()):  # Even torch.cuda.is_available() starts it.
+            _say("CUDA had started before standby did, so a kernel's fault cannot be inspected")
+        elif not self._library.gdb_torch_catch_device_faults():
+            _say("this CUDA driver cannot hold a kernel's fault for a debugger")
+
+    def _on_main_thread_end(self) -> None:
+        """pytest also leaves an exception in `sys`, but not one from the outermost frame."""
+        trace = getattr(sys, "last_traceback", None)
+        is_uncaught = trace and trace.tb_frame.f_code.co_name in ("<module>", "_run_module_as_main")
+        if is_uncaught and not hasattr(sys, "ps1"):
+            self._hold_for(sys.last_value)
+
+    def _hold_for(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception) and type(error).__name__ not in _FROM_A_CHILD:
+            _flush_streams()
+            self._library.gdb_torch_hold_for_exception()
+
+    def _watch_process_targets(self, module: ModuleType) -> None:
+        """multiprocessing catches the exception that ends a child. torch's spawn exits over it."""
+        run = module.BaseProcess.run
+
+        @functools.wraps(run)
+        def run_and_explain(process: Any) -> None:
+            try:
+                run(process)
+            except BaseException as raised:
+                is_exit = isinstance(raised, SystemExit) and raised.code
+                error = raised.__context__ if is_exit else raised
+                if isinstance(error, Exception):
+                    sys.last_value, sys.last_traceback = error, error.__traceback__
+                    self._hold_for(error)
+                    del sys.last_value, sys.last_traceback
+                raise
+
+        module.BaseProcess.run = run_and_explain
+
+
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if stream:
+            with log.expected(OSError, ValueError):  # It may be closed.
+                stream.flush()
+
+
+def _say(text: str) -> None:
+    print(f"gdb-torch: {text}", file=sys.stderr, flush=True)
