@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Callable, ContextManager
+from typing import Callable, ContextManager, Iterator
 
 GDB_TORCH = [sys.executable, "-m", "gdb_torch"]
 
@@ -35,6 +36,24 @@ def paired(
         f"{name}: {after:,.2f} ms, baseline {before:,.2f} ms, ratio {after / before:.2f}",
         flush=True,
     )
+
+
+@contextmanager
+def taking_turns(*command: object, **variables: str) -> Iterator[Callable[[], list[str]]]:
+    """Starts a program that works for each line of its input, and then prints "DONE" and figures.
+
+    Two such programs live side by side and take turns, so that a busy machine slows both alike.
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 1, "text": True}
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
+    process = subprocess.Popen([*map(str, command)], env=environment, **pipes)
+
+    def turn() -> list[str]:
+        process.stdin.write("\n")
+        return next(line for line in process.stdout if "DONE" in line).split()[1:]
+
+    yield turn
+    process.communicate()
 
 
 def peak_megabytes(pid: int) -> int:

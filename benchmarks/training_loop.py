@@ -6,16 +6,13 @@ Usage: python benchmarks/training_loop.py [DEBUGGER [ROUNDS]]
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
-from contextlib import contextmanager
-from typing import Callable, Iterator
+from typing import Callable, ContextManager
 
-from measuring import GDB_TORCH, paired
+from measuring import GDB_TORCH, paired, taking_turns
 
 from gdb_torch.system import debuggers
 
-# Both loops live side by side and take turns, so that a busy machine slows both alike.
 PROGRAM = """
 import sys, torch
 device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -38,19 +35,8 @@ for _ in sys.stdin:
 """
 
 
-@contextmanager
-def started(model: str, *launcher: str) -> Iterator[Callable[[], None]]:
-    environment = {**os.environ, "CUDA_LAUNCH_BLOCKING": "1", "OMP_NUM_THREADS": "1"}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 1, "text": True}
-    command = [*launcher, sys.executable, "-c", PROGRAM, model]
-    process = subprocess.Popen(command, env=environment, **pipes)
-
-    def turn() -> None:
-        process.stdin.write("\n")
-        next(line for line in process.stdout if "DONE" in line)
-
-    yield turn
-    process.communicate()
+def started(model: str, *launcher: str) -> ContextManager[Callable[[], object]]:
+    return taking_turns(*launcher, sys.executable, "-c", PROGRAM, model, CUDA_LAUNCH_BLOCKING="1")
 
 
 def main(chosen: str | None = None, rounds: str = "300") -> None:

@@ -43,9 +43,9 @@ def gsplat(*parameters: Any) -> Callable[[], Any]:
     )[0]
 
 
-def main(name: str = "inria", count: str = "1000000") -> None:
+def scene(name: str, size: int) -> tuple[list[Any], Callable[[], Any]]:
+    """The parameters of random Gaussians, and a function that renders them."""
     torch.manual_seed(0)
-    size = int(count)
     with torch.device("cuda"):
         means = (torch.rand(size, 3) - 0.5) * torch.tensor([8, 4.5, 4]) + torch.tensor([0, 0, 6])
         quats = torch.nn.functional.normalize(torch.randn(size, 4))
@@ -53,7 +53,12 @@ def main(name: str = "inria", count: str = "1000000") -> None:
         parameters = [
             each.requires_grad_() for each in (means, quats, scales, torch.rand(size), sh)
         ]
-        render = {"inria": inria, "gsplat": gsplat}[name](*parameters)
+        return parameters, {"inria": inria, "gsplat": gsplat}[name](*parameters)
+
+
+def main(name: str = "inria", count: str = "1000000") -> None:
+    size = int(count)
+    parameters, render = scene(name, size)
 
     def steps(reads_loss: bool) -> None:
         for _ in range(STEPS):

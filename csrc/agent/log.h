@@ -6,6 +6,7 @@
 
 #include <c10/core/ScalarTypeToTypeMeta.h>
 #include <c10/core/TensorImpl.h>
+#include <emmintrin.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -39,6 +40,18 @@ enum Header {
 enum TensorWord { kImpl, kStorage, kData, kStorageBytes, kOffset, kTraits, kTensorWords };
 enum Tag : Word { kNone, kBool, kInt, kFloat, kText, kDevice, kTensor, kList, kOther, kKeyword };
 
+enum class Origin : uint8_t {
+  kTorch,      // One of torch's own operators.
+  kExtension,  // Any other operator, a pybind11 function, or a method such as Triton's launch.
+  kScope,      // A node of autograd, or anything else that torch names.
+};
+
+struct Signature {
+  const char* text;
+  Origin origin = Origin::kExtension;
+  bool computes_nothing = false;
+};
+
 struct ThreadLog {
   ThreadLog* next;
   Word pthread;  // It is 0 while this log waits for a new thread.
@@ -47,6 +60,9 @@ struct ThreadLog {
   Word* ring;    // The latest calls that had a CUDA tensor. Each record is followed by its size.
   Word written;  // How many words have ever gone into the ring.
   const void* owners[kDeepest];
+  Origin origins[kDeepest];
+  bool has_left_extension;
+  class Signatures* signatures;
 };
 
 struct Log {
@@ -123,12 +139,6 @@ void* data_of(Storage* storage, long) {
   return storage->data_ptr().get();
 }
 
-// Whether the call is one of torch's own operators.
-inline bool is_torchs(const Word* record) {
-  constexpr char kStart[] = "operator\taten::";
-  return !std::strncmp(reinterpret_cast<const char*>(record[kSignature]), kStart, sizeof kStart - 1);
-}
-
 // Calls `visit` with the words of each plain tensor among a record's arguments.
 template <typename Visitor>
 void for_each_tensor(const Word* record, Visitor visit) {
@@ -168,33 +178,41 @@ struct Span {
 // Writes the record of a call that is beginning. What does not fit in it is left out.
 class Recorder {
  public:
-  Recorder(const void* owner, const char* signature, Word ordinal = 0)
-      : log_(thread_log()), owner_(owner) {
+  Recorder(ThreadLog& log, const void* owner, Signature signature, Word ordinal = 0)
+      : log_(log), owner_(owner), signature_(signature) {
     if (gdb_torch_log.untouched_throw) gdb_torch_log.untouched_throw = 0;
     if (log_.depth >= kDeepest) return;
     words_ = log_.running + log_.depth * kRecordWords;
+    const Word* caller = log_.depth ? words_ - kRecordWords : nullptr;
     words_[kSequence] = 0;
-    words_[kSignature] = reinterpret_cast<Word>(signature);
+    words_[kSignature] = reinterpret_cast<Word>(signature.text);
     words_[kIsCaptured] = is_capturing.load(std::memory_order_relaxed);
     words_[kOrdinal] = ordinal;
     words_[kDepth] = log_.depth;
     words_[kStream] = 0;
-    words_[kCaller] = 0;
-    if (log_.depth) {
-      const Word* caller = words_ - kRecordWords;
-      words_[kCaller] = caller[kSequence] ? caller[kSequence] : caller[kCaller];
-    }
+    words_[kCaller] = !caller ? 0 : caller[kSequence] ? caller[kSequence] : caller[kCaller];
     size_ = kHeaderWords;
-    add_python_frames();
+    const void* frame = newest_python_frame();
+    is_step_ = caller && log_.origins[log_.depth - 1] == Origin::kTorch && is_at(frame, caller);
+    if (is_step_) {
+      const size_t count = wants_arguments() ? caller[kFrames] : std::min<Word>(caller[kFrames], 1);
+      for (size_t at = 0; at < 2 * count; ++at) put(caller[kHeaderWords + at]);
+    } else {
+      add_python_frames(frame);
+    }
     words_[kFrames] = (size_ - kHeaderWords) / 2;
   }
+
+  // A view that one of torch's own operators makes for itself has only its name.
+  bool wants_arguments() const { return !(is_step_ && signature_.computes_nothing); }
 
   // The call counts as running only once its record is whole.
   void finish() {
     if (words_) {
       words_[kSize] = size_;
       log_.owners[log_.depth] = owner_;
-      if (cuda_device_ != kNoDevice) keep();
+      log_.origins[log_.depth] = signature_.origin;
+      if (cuda_device_ != kNoDevice && !signature_.computes_nothing) keep();
     }
     std::atomic_signal_fence(std::memory_order_seq_cst);
     ++log_.depth;
@@ -264,13 +282,24 @@ class Recorder {
   void put(Word word) { words_[size_++] = word; }
 
   // This thread may not hold the GIL, but no other thread changes its frames.
-  void add_python_frames() {
-    if (!may_read_python.load(std::memory_order_relaxed)) return;
-    const PythonOffsets& at = python_offsets;
+  static const void* newest_python_frame() {
+    if (!may_read_python.load(std::memory_order_relaxed)) return nullptr;
     const void* frame = PyGILState_GetThisThreadState();
-    for (int64_t offset : at.to_frame) {
+    for (int64_t offset : python_offsets.to_frame) {
       if (frame && offset >= 0) frame = field<const void*>(frame, offset);
     }
+    return frame;
+  }
+
+  // Whether Python is still where it was when it made that call.
+  static bool is_at(const void* frame, const Word* record) {
+    if (!frame || !record[kFrames]) return !frame && !record[kFrames];
+    return record[kHeaderWords] == field<Word>(frame, python_offsets.code) &&
+        record[kHeaderWords + 1] == field<Word>(frame, python_offsets.instruction);
+  }
+
+  void add_python_frames(const void* frame) {
+    const PythonOffsets& at = python_offsets;
     for (size_t count = 0; frame && count < kPythonFrames; ++count) {
       put(field<Word>(frame, at.code));
       put(field<Word>(frame, at.instruction));
@@ -283,32 +312,38 @@ class Recorder {
     words_[kSequence] = ++sequence;
     if (!gdb_torch_log.launches_block && !words_[kIsCaptured]) words_[kStream] = stream_word();
     if (!log_.ring) log_.ring = new Word[kRingWords];
-    append(log_.ring, kRingWords, log_.written);
+    append<kRingWords>(log_.ring, log_.written);
     if (!words_[kIsCaptured]) return;
     std::lock_guard<std::mutex> guard(*shared_state);
     if (!gdb_torch_log.captured) gdb_torch_log.captured = new Word[kCapturedWords];
-    append(gdb_torch_log.captured, kCapturedWords, gdb_torch_log.captured_written);
+    append<kCapturedWords>(gdb_torch_log.captured, gdb_torch_log.captured_written);
   }
 
   // The steps inside one of torch's own operators are on its stream, and get no marks.
   Word stream_word() const {
-    const Word* caller = log_.depth ? words_ - kRecordWords : nullptr;
-    if (caller && caller[kStream] && is_torchs(caller)) return caller[kStream] & ~kIsMarked;
-    return note_launch(cuda_device_, words_[kSequence], !is_torchs(words_));
+    const Word callers = is_step_ ? (words_ - kRecordWords)[kStream] : 0;
+    if (callers) return callers & ~kIsMarked;
+    // An extension's kernels are the likeliest to fault, so its calls and their ends come first.
+    const bool is_urgent = signature_.origin == Origin::kExtension || log_.has_left_extension;
+    log_.has_left_extension = false;
+    return note_launch(cuda_device_, words_[kSequence], is_urgent);
   }
 
-  void append(Word* ring, size_t capacity, Word& written) const {
-    const size_t start = written % capacity;
-    const size_t before_end = std::min(size_, capacity - start);
-    std::copy_n(words_, before_end, ring + start);
-    std::copy_n(words_ + before_end, size_ - before_end, ring);
-    ring[(start + size_) % capacity] = size_;
+  // The ring is read only after a failure, so its words are kept out of the processor's caches.
+  template <size_t kCapacity>
+  void append(Word* ring, Word& written) const {
+    for (size_t at = 0; at <= size_; ++at) {
+      auto* place = reinterpret_cast<long long*>(ring + (written + at) % kCapacity);
+      _mm_stream_si64(place, at < size_ ? words_[at] : size_);
+    }
     std::atomic_signal_fence(std::memory_order_seq_cst);
     written += size_ + 1;
   }
 
   ThreadLog& log_;
   const void* owner_;
+  const Signature signature_;
+  bool is_step_ = false;  // Whether one of torch's own operators makes this call, with no Python between.
   Word* words_ = nullptr;
   size_t size_ = 0;
   bool is_full_ = false;
@@ -325,6 +360,7 @@ inline void end_call(const void* owner) {
   for (Word depth = log.depth; depth-- > 0;) {
     if (log.owners[depth] == owner) {
       log.depth = depth;
+      log.has_left_extension |= log.origins[depth] == Origin::kExtension;
       return;
     }
   }

@@ -59,15 +59,12 @@ inline const CudaStreams& cuda_streams() {
 class Marks {
  public:
   // Returns the address of the stream's word, with kIsMarked if this call has a mark, or else 0.
-  Word note(int device, Word sequence, bool is_extension) {
+  Word note(int device, Word sequence, bool is_urgent) {
     const c10::Stream stream = cuda_.current(device);
     std::lock_guard<std::mutex> guard(changing_);
     const size_t slot = slot_of(stream);
     if (slot == kMostStreams) return 0;
     const Word address = reinterpret_cast<Word>(words_ + slot);
-    // An extension's kernels are the likeliest to fault, so they and their ends get marks first.
-    const bool is_urgent = is_extension || follows_extension_;
-    follows_extension_ = is_extension;
     const bool wants_mark = !streams_[slot].has_mark || may_spend(is_urgent);
     if (!wants_mark || !write(stream, slot, sequence)) return address;
     streams_[slot].has_mark = true;
@@ -130,12 +127,12 @@ class Marks {
   Known streams_[kMostStreams];
   size_t count_ = 0;
   Clock::time_point paid_until_;
-  bool follows_extension_ = false, is_registered_ = false;
+  bool is_registered_ = false;
 };
 
-inline Word note_launch(int device, Word sequence, bool is_extension) {
+inline Word note_launch(int device, Word sequence, bool is_urgent) {
   static Marks* const marks = cuda_streams().is_found ? new Marks : nullptr;
-  return marks && may_mark ? marks->note(device, sequence, is_extension) : 0;
+  return marks && may_mark ? marks->note(device, sequence, is_urgent) : 0;
 }
 
 }  // namespace gdb_torch

@@ -1,61 +1,12 @@
 // Logs the dispatcher's operators and the nodes of autograd, through at::RecordFunction.
 #pragma once
 
-#include <ATen/core/function_schema.h>
 #include <ATen/record_function.h>
 
-#include <string_view>
-#include <utility>
-
 #include "log.h"
-
-#ifdef GDB_TORCH_NEEDS_DISPATCHER
-#include <ATen/core/dispatch/Dispatcher.h>
-#endif
+#include "signatures.h"
 
 namespace gdb_torch {
-
-// Older releases do not give a RecordFunction's schema, so there it is looked up by name.
-inline auto schema_of(const at::RecordFunction& call) {
-#ifdef GDB_TORCH_NEEDS_DISPATCHER
-  c10::optional<c10::FunctionSchema> schema;
-  if (const auto name = call.operator_name()) {
-    if (const auto found = c10::Dispatcher::singleton().findSchema(*name)) schema = found->schema();
-  }
-  return schema;
-#else
-  return call.operator_schema();
-#endif
-}
-
-inline const char* make_signature(const at::RecordFunction& call) {
-  const auto schema = schema_of(call);
-  if (!schema) {
-    const bool is_node = call.scope() == at::RecordScope::BACKWARD_FUNCTION;
-    return intern(std::string(is_node ? "autograd\t" : "scope\t") + call.name() + "\t\t");
-  }
-  std::string text = "operator\t" + schema->name() + "\t" + schema->overload_name() + "\t";
-  for (const c10::Argument& argument : schema->arguments()) text += argument.name() + ",";
-  return intern(text);
-}
-
-// Making a signature is slow, so each thread remembers them. An operator's overloads share a text,
-// but each keeps it at an address of its own. Other names come and go at the same few addresses.
-inline const char* signature_of(const at::RecordFunction& call) {
-  struct Known {
-    Word key;
-    const char* signature;
-  };
-  constexpr size_t kSets = 1021;
-  static thread_local Known cache[kSets][2];
-  const char* name = call.name();
-  const Word key = std::hash<std::string_view>()(name) + 31 * reinterpret_cast<Word>(name) +
-      static_cast<Word>(call.scope());
-  auto& [newer, older] = cache[key % kSets];
-  if (older.key == key) return older.signature;
-  if (newer.key != key) older = std::exchange(newer, Known{key, make_signature(call)});
-  return newer.signature;
-}
 
 inline void add_value(Recorder& record, const c10::IValue& value, bool is_item = false) {
   if (value.isTensor()) {
@@ -84,8 +35,12 @@ inline void add_value(Recorder& record, const c10::IValue& value, bool is_item =
 
 inline std::unique_ptr<at::ObserverContext> on_operator_start(const at::RecordFunction& call) {
   if (call.isAsync()) return nullptr;
-  Recorder record(&call, signature_of(call));
-  for (const c10::IValue& value : call.inputs()) add_value(record, value);
+  ThreadLog& log = thread_log();
+  if (!log.signatures) log.signatures = new Signatures();
+  Recorder record(log, &call, log.signatures->of(call));
+  if (record.wants_arguments()) {
+    for (const c10::IValue& value : call.inputs()) add_value(record, value);
+  }
   record.finish();
   return nullptr;
 }

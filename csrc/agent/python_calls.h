@@ -109,7 +109,7 @@ inline auto* const hooked = new std::unordered_map<PyObject*, Hooked>;
 inline PyObject* call_function(PyObject* self, PyObject* tuple, PyObject* keywords) {
   const Hooked hook = hooked->at(self);
   RunningCall call;
-  Recorder record(&call, hook.signature);
+  Recorder record(thread_log(), &call, {hook.signature});
   add_arguments(record, tuple, 0, keywords);
   record.finish();
   return reinterpret_cast<Function>(hook.original)(self, tuple, keywords);
@@ -118,7 +118,7 @@ inline PyObject* call_function(PyObject* self, PyObject* tuple, PyObject* keywor
 inline PyObject* call_fast(PyObject* self, PyObject* const* values, ssize_t count, PyObject* names) {
   const Hooked hook = hooked->at(self);
   RunningCall call;
-  Recorder record(&call, hook.signature);
+  Recorder record(thread_log(), &call, {hook.signature});
   for (ssize_t at = 0; at < count; ++at) add_object(record, values[at]);
   for (ssize_t at = 0; names && at < PyTuple_Size(names); ++at) {
     add_keyword(record, PyTuple_GetItem(names, at), values[count + at]);
@@ -148,7 +148,7 @@ inline PyObject* call_method(PyObject* pair, PyObject* tuple, PyObject* keywords
   const Word ordinal = PyLong_AsLongLongAndOverflow(PyTuple_GetItem(described, 1), &overflow);
   Py_DecRef(described);
   RunningCall call;
-  Recorder record(&call, signature, ordinal);
+  Recorder record(thread_log(), &call, {signature}, ordinal);
   if (ordinal) record.use_current_cuda_device();  // It is the replay of a CUDA graph.
   add_arguments(record, tuple, 1, keywords);
   record.finish();

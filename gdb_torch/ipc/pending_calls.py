@@ -10,13 +10,6 @@ from ..failures import calls
 from .operator_log import OperatorLog, Record
 
 _MOST_LISTED = 6
-# These only make a view, or an empty tensor, or ask about one.
-_LAUNCHES_NOTHING = re.compile(
-    r"aten::(_?(unsafe_)?view(_as|_as_real|_as_complex)?|as_strided_?|alias|detach_?|t|transpose"
-    r"|permute|expand(_as)?|(un)?squeeze_?|select|slice|narrow|split(_with_sizes)?|chunk|unbind"
-    r"|_reshape_alias|(new_)?empty(_like|_strided)?|resize_|set_|resolve_(conj|neg)|result_type"
-    r"|lift_fresh|record_stream|is_\w+|_has_\w+)"
-)
 _COPIES_TO_HOST = ("aten::item", "aten::_local_scalar_dense")
 
 
@@ -26,6 +19,7 @@ class Launcher(NamedTuple):
     chain: list[Record]
     suspects: list[Record]
     replays: list[Record]  # Those of CUDA graphs that may be under way.
+    by_parameters: bool = True  # Otherwise it is simply the call that the GPU had got to.
 
 
 class _Match(NamedTuple):
@@ -85,14 +79,18 @@ class PendingCalls:
         replays = [each for each in pending if each.signature()[0] == calls.GRAPH]
         records = [*pending, *self._captured] if replays or is_replaying else pending
         matches = [found for each in records if (found := _match(each, kernel, parameters))]
-        # torch's own kernels say so in their names. Another is an extension's, if any fits it.
-        of_extensions = [each for each in matches if not _is_torchs(each.record)]
-        if "at::native" in kernel:
+        if "at::native" in kernel:  # Only torch's own kernels have such a name.
             matches = [each for each in matches if _is_torchs(each.record)]
-        elif of_extensions:
-            matches = of_extensions
+        else:
+            owned = [each._replace(record=self._owner(each.record)) for each in matches]
+            matches = [each for each in owned if not _is_torchs(each.record)] or matches
         if not matches:
-            return Launcher([], [] if is_replaying else self.suspects(), replays)
+            suspects = [] if is_replaying else self.suspects()
+            # Such a kernel works on buffers that the extension has made for itself.
+            is_sole = len(suspects) == 1 and not replays and "at::native" not in kernel
+            if is_sole and not _is_torchs(suspects[0]):
+                return Launcher(self.chain(suspects[0]), [], replays, by_parameters=False)
+            return Launcher([], suspects, replays)
         best = max(matches, key=lambda each: (each[:3], each.record.header.depth))
         rivals = [each for each in matches if each[:2] == best[:2]]
         # A later call that only uses the kernel's result also has one of its parameters.
@@ -104,11 +102,17 @@ class PendingCalls:
             return Launcher([], places, replays)
         return Launcher(self.chain(best.record), [], replays)
 
+    def _owner(self, record: Record) -> Record:
+        """The innermost call of an extension that it is, or is inside. Failing that, itself."""
+        return next((each for each in reversed(self.chain(record)) if not _is_torchs(each)), record)
+
     def _one_for_each_place(self, records: Iterable[Record]) -> list[Record]:
-        """Each is given as the call that Python or autograd made."""
+        """Each is given as its extension's call, or as the one that Python or autograd made."""
         places: dict[object, Record] = {}
         for record in records:
-            top = next(each for each in self.chain(record) if each.frames() == record.frames())
+            owner = self._owner(record)
+            alike = (each for each in self.chain(record) if each.frames() == record.frames())
+            top = next(alike) if _is_torchs(owner) else owner
             places.setdefault((top.signature()[1], *top.frames()), top)
         return list(places.values())
 
@@ -136,8 +140,7 @@ def _is_torchs(record: Record) -> bool:
 
 
 def _may_launch(record: Record) -> bool:
-    name = record.signature()[1]
-    return not (_LAUNCHES_NOTHING.fullmatch(name) or name in _COPIES_TO_HOST)
+    return record.signature()[1] not in _COPIES_TO_HOST
 
 
 def _match(record: Record, kernel: str, parameters: set[int]) -> _Match | None:

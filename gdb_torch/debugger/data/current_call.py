@@ -92,6 +92,8 @@ def _by_parameters(source: OperatorLog, replay: list[Call]) -> Chain:
         running = {each.header.sequence for each in source.running(python.pthread())}
         has_returned = launcher.chain[-1].header.sequence not in running
         note = "it is the one recent call whose tensors are the kernel's parameters"
+        if not launcher.by_parameters:
+            note = "it is the call that the GPU had got to"
         return Chain(found, note, has_returned)
     note = "it was captured in a CUDA graph"
     numbers = [each.header.ordinal for each in launcher.replays]

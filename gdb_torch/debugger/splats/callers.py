@@ -1,10 +1,11 @@
-"""Finds a rasterizer call's inputs where no debug info names them: in registers, or in Python."""
+"""Finds a rasterizer call's inputs without debug info: in registers, Python or the log."""
 
 from __future__ import annotations
 
 import gdb
 
 from ...errors import Error, Unavailable
+from ...failures.calls import FUNCTION, Argument, Call
 from ...splats import calls, profiles, releases
 from ...splats.profiles import Profile
 from ...splats.scope import ABSENT, Problem, Scope, Variable
@@ -34,6 +35,22 @@ def from_registers(frame: gdb.Frame, known: dict[str, Profile]) -> Scope | None:
         ]
         return calls.label(frames.function_name(frame), arguments, known)
     return None
+
+
+def from_log(chain: list[Call], known: dict[str, Profile]) -> Scope | None:
+    """The rasterizer's call among these, which the operator log has kept."""
+    for call in reversed(chain):
+        if call.kind == FUNCTION and len(call.arguments) >= _FEWEST_ARGUMENTS:
+            return calls.label("Python", [_logged(each) for each in call.arguments], known)
+    return None
+
+
+def _logged(argument: Argument) -> Variable:
+    if argument.tensor:
+        return argument.array or Problem(argument.tensor.problem)
+    if argument.is_known and isinstance(argument.value, (int, float)):
+        return argument.value
+    return Problem("it is neither a tensor nor a number")
 
 
 def from_python(known: dict[str, Profile]) -> Scope | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import gdb
 
 from ...errors import Error
+from ...failures.calls import Call
 from ...failures.evidence import Evidence
 from ...splats import profiles, releases
 from ...splats.profiles import Profile
@@ -16,7 +17,7 @@ from ...system import binaries, log
 from ...tensors import slicing
 from ...tensors.array import HOST, Array
 from ...tensors.tensor import UndefinedTensor
-from ..data import numbers, operands, tensors
+from ..data import current_call, numbers, operands, tensors
 from ..gdbapi import values
 from ..inferior import cuda, frames, lazy_symbols, memory, process
 from . import callers
@@ -29,6 +30,10 @@ def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
     thread = _gpu_thread() if in_kernel else None
     with frames.selection_kept():
         found = _stack(frames.selected(), known, in_kernel)
+        launch = _earlier_launch() if in_kernel else None
+        if launch is not None:
+            logged = callers.from_log(launch, known)
+            return Stack([*found, logged] if logged else found, given, thread, True)
         is_on_host = not in_kernel or lazy_symbols.enter_host()
         if in_kernel and is_on_host:
             found += _stack(gdb.newest_frame(), known, in_kernel=False)
@@ -39,6 +44,14 @@ def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
     # Without cuda-gdb, the copy that reads device memory waits for the kernels.
     is_blocking = process.environment().get("CUDA_LAUNCH_BLOCKING") == "1"
     return Stack(found, given, thread, in_kernel or is_blocking or not cuda.can_read())
+
+
+def _earlier_launch() -> list[Call] | None:
+    """The calls that launched the kernel, if the host has left them. Otherwise None."""
+    with log.expected(Error):
+        chain = current_call.find()
+        return chain.calls if chain.has_host_moved_on else None
+    return None
 
 
 def as_evidence(_evidence: Evidence) -> dict[str, object] | None:

@@ -8,14 +8,15 @@ from gdb_torch.ipc.operator_log import LoggedTensor, OperatorLog
 from gdb_torch.tensors.objects import Objects
 
 ROOT, THREAD, SIGNATURE, RUNNING, RING = 0x100, 0x200, 0x300, 0x1000, 0x2000
-RECORD_WORDS, RING_WORDS, PTHREAD = 64, 512, 77
+RECORD_WORDS, RING_WORDS, PTHREAD = 64, 608, 77
 
 
 def record(number):
     """A call with a tensor of `number % 3` dimensions, and a list of two integers."""
     ndim = number % 3
-    tensor = [6, 0xA000, 0xB000, 0xC000 + number, 6, 1 << 16, ndim, *[2] * ndim, *[1] * ndim]
-    words = [0, number, SIGNATURE, 0, 0, 0, 0, *tensor, 7, 2 << 8 | 2, 2, number, 2, 2**64 - 1]
+    traits = 6 << 48 | 4 << 41 | 1 << 24 | ndim
+    tensor = [6, 0xA000, 0xB000, 0xC000, 512, number, traits, *[2] * ndim, *[1] * ndim]
+    words = [0, number, SIGNATURE, *[0] * 6, *tensor, 7, 2 << 8 | 2, 2, number, 2, 2**64 - 1]
     return [len(words), *words[1:]]
 
 
@@ -29,7 +30,7 @@ def memory_after(calls):
         for word in (*record(number), len(record(number))):
             put(RING + 8 * (written % RING_WORDS), word)
             written += 1
-    put(ROOT, 1, RECORD_WORDS, 4, RING_WORDS, 11, 0, THREAD, 0, 0, 0)
+    put(ROOT, 2, RECORD_WORDS, 4, RING_WORDS, 11, 0, THREAD, 0, 0, 0)
     put(THREAD, 0, PTHREAD, 1, RUNNING, RING, written)
     put(RUNNING, *record(calls))
     memory[SIGNATURE : SIGNATURE + 30] = b"operator\taten::f\tout\tself,dim,"
@@ -53,7 +54,9 @@ def test_the_latest_calls_are_read_at_every_fill_of_the_ring():
         assert len(numbers) >= min(calls, 17)
         for each, number in zip(recent, numbers):
             shape, strides = (2,) * (number % 3), (1,) * (number % 3)
-            tensor = LoggedTensor(0xA000, 0xB000, 0xC000 + number, 6, "cuda:0", shape, strides)
+            tensor = LoggedTensor(
+                0xA000, 0xB000, 0xC000, 512, 4 * number, 6, "cuda:0", shape, strides
+            )
             assert [value for _, value in each.arguments()] == [tensor, [number, -1]]
             assert each.signature() == ("operator", "aten::f", "out", ["self", "dim"])
 

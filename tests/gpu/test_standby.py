@@ -1,0 +1,165 @@
+"""Under standby a kernel's fault gets the cause that it gets under the debugger."""
+
+import json
+import sys
+
+import pytest
+
+from tests.gpu.test_addresses import ANSWERS, check, program  # noqa: F401
+from tests.gpu.test_causes import NAMES
+from tests.support.paths import PROGRAMS
+from tests.support.processes import run
+from tests.support.standing_by import stand_by, why
+from tests.support.value_causes import CRASHES, EXCEPTIONS, answer
+
+TRAINING = """\
+import sys, torch
+torch.manual_seed(0)
+table = torch.nn.Embedding(100, 64).cuda()
+layers = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(64, 4), 3).cuda()
+head = torch.nn.Linear(64, 100).cuda()
+optimiser = torch.optim.AdamW([*table.parameters(), *layers.parameters(), *head.parameters()])
+batches, answers = torch.randint(100, (2, 40, 16, 8), device="cuda")
+{mistake}
+def train():
+    for batch, wanted in zip(batches, answers):
+        scores = head(layers(table(batch))).flatten(0, 1)
+        loss = torch.nn.functional.cross_entropy(scores, wanted.flatten())
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    return loss
+print("started")
+{last_lines}
+"""
+
+
+def training(folder, mistake="", last_lines="print(train().item())"):
+    script = folder / "train.py"
+    script.write_text(TRAINING.format(mistake=mistake, last_lines=last_lines))
+    return script
+
+
+@pytest.mark.parametrize("case", ANSWERS)
+def test_the_cause_of_a_kernels_fault(program, case):  # noqa: F811
+    report = why(script=[*program, case])
+    check(report, case)
+    assert not any("torch.ones(3" in line for line in report["python_source"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_bad_value(name):
+    report = why(script=[sys.executable, PROGRAMS / "bad_values.py", "cuda", name])
+    assert answer(report) == {**EXCEPTIONS, **CRASHES}[name]
+
+
+@pytest.mark.parametrize(
+    "mistake, line, index",
+    [("batches[33, 5, 2] = 100", 11, [5, 2]), ("answers[33, 5, 2] = 100", 12, [42])],
+)
+def test_the_step_and_the_line_in_a_loop_that_never_waits(tmp_path, mistake, line, index):
+    report = why("--report", tmp_path, script=training(tmp_path, mistake))
+    assert report["operator"]["called_at"]["line"] == line
+    assert (report["findings"][0]["index"], report["findings"][0]["value"]) == (index, 100)
+    assert report["python"][-1]["line"] == line and "started\n" in report["text"]
+    saved = json.loads((tmp_path / "rank-0.json").read_text())
+    assert (saved["exit_status"], saved["failure"]["findings"][0]["index"]) == (1, index)
+
+
+def test_with_no_log_no_line_is_blamed(tmp_path):
+    report = why("--no-log", script=training(tmp_path, "batches[33, 5, 2] = 100"))
+    assert report["type"] == "device assert"
+    assert (report["operator"], report["python"]) == (None, [])
+
+
+def test_with_a_debugger_that_fails_the_suspects_are_listed(tmp_path):
+    script = training(tmp_path, "batches[33, 5, 2] = 100")
+    finished = stand_by("--hold", "0.01", script=script)
+    assert finished.returncode == 1 and "could not be examined" in finished.stdout
+    assert "aten::embedding at " in finished.stdout and "train.py:11" in finished.stdout
+
+
+def test_a_fault_while_profiling(tmp_path):
+    last_lines = "with torch.profiler.profile(): print(train().item())"
+    report = why(script=training(tmp_path, "batches[33, 5, 2] = 100", last_lines))
+    assert "aten::embedding" in report["text"] and "train.py:11" in report["text"]
+
+
+def test_a_fault_in_compiled_code(tmp_path):
+    script = tmp_path / "compiled.py"
+    script.write_text(
+        "import torch\n"
+        "pick = torch.compile(lambda table, picks: table[picks] * 2)\n"
+        "picked = pick(torch.ones(9, 4).cuda(), torch.tensor([1, 90]).cuda())\n"
+        "print((picked + 1).sum().item())\n"
+    )
+    report = why(script=script)
+    assert report["operator"]["kind"] == "triton"
+    assert any(each["statistics"] == "{1, 90}" for each in report["operator"]["arguments"])
+
+
+def test_a_stuck_kernel(program):  # noqa: F811
+    report = why("--hang-after", "5", script=[*program, "stuck"])
+    assert report["findings"][0]["message"].startswith("spin_kernel is still running")
+    assert report["operator"]["called_at"]["function"] == "stuck"
+    assert report["operator"]["arguments"][0]["statistics"] == "{0}"
+
+
+def test_a_crash_on_the_host_shows_device_tensors(tmp_path):
+    script = tmp_path / "crash.py"
+    script.write_text(
+        "import ctypes, torch\nt = torch.arange(3).cuda()\nctypes.string_at(t.data_ptr(), 8)\n"
+    )
+    report = why(script=script)
+    assert report["findings"][0]["rule"] == "device-pointer-on-the-host"
+    assert report["variables"][0]["statistics"] == "{0, 1, 2}"
+
+
+def test_running_out_of_memory(tmp_path):
+    script = tmp_path / "leak.py"
+    script.write_text(
+        "import torch\ntorch.cuda.set_per_process_memory_fraction(0.01)\nkept = []\n"
+        "while True: kept.append(torch.ones(1 << 22, device='cuda'))\n"
+    )
+    assert "kept" in why(script=script)["findings"][0]["message"]
+
+
+def test_a_rasterizers_fault(rasterizer):
+    code = (
+        "from tiny_rasterizer import *; from tiny_rasterizer import scenes\n"
+        "set_guarded(False); rasterize(scenes.broken('cuda'))\n"
+        "import torch; torch.cuda.synchronize()"
+    )
+    report = why(script=code, cwd=rasterizer)
+    assert "rasterize_gaussians" in report["operator"]["name"]
+    assert any(each["severity"] == "error" for each in report["splats"]["findings"])
+
+
+def test_from_inside_the_script(tmp_path):
+    script = training(tmp_path, "batches[33, 5, 2] = 100")
+    script.write_text(f"import gdb_torch; gdb_torch.standby(); {script.read_text()}")
+    finished = run(sys.executable, script)
+    assert finished.returncode == 1 and "cause: indices[5, 2] is 100" in finished.stdout
+
+
+def test_a_healthy_job_is_unchanged(tmp_path):
+    last_lines = """
+with torch.profiler.profile() as profile:
+    print(round(train().item(), 2))
+print(any(each.device_type.name == "CUDA" for each in profile.events()))
+side, graph, x = torch.cuda.Stream(), torch.cuda.CUDAGraph(), torch.ones(8, device="cuda")
+with torch.cuda.stream(side):
+    x.mul_(2)
+side.synchronize()
+with torch.cuda.graph(graph):
+    x.add_(1)
+compiled = torch.compile(lambda x: x.sin() * 2, mode="reduce-overhead")
+for batch in torch.utils.data.DataLoader(range(8), 2, num_workers=2, pin_memory=True):
+    graph.replay()
+    print(compiled(x).sum().item(), batch.cuda().sum().item())
+"""
+    script = training(tmp_path, last_lines=last_lines)
+    with open(tmp_path / "errors", "w") as errors:
+        plain = run(sys.executable, script, stderr=errors)
+        ours = stand_by(script=script, stderr=errors)
+    assert (ours.stdout, ours.returncode) == (plain.stdout, 0) and "True" in ours.stdout
