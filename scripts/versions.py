@@ -1,6 +1,6 @@
 """Runs the tensor and command tests on other releases of torch and gdb, and other compilers.
 
-Usage: python scripts/versions.py [--write] [CASE...]
+Usage: python scripts/versions.py [--write | --install-only] [CASE...]
 
 It installs what a case needs in .cache/versions, with pip and with micromamba, mamba or conda.
 All cases take about 25 GB, and need clang++. With --write it puts the results in docs/support.md.
@@ -150,6 +150,8 @@ def run(name: str) -> tuple[bool, str]:
         "GDB_TORCH_TEST_COMPILER": case.compiler,
         "GDB_TORCH_TEST_FLAGS": case.optimisation.replace("-O0", ""),
     }
+    # torch was installed without bytecode, and would otherwise be compiled at every import.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     print(f"==> Testing {name}", flush=True)
     tests = [f"tests/{test}" for test in SUITES[case.suite]]
     command = [python, "-m", "pytest", "-q", "--tb=short", *tests]
@@ -171,6 +173,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}")
     parser.add_argument("--write", action="store_true")
+    parser.add_argument("--install-only", action="store_true", help="run no tests")
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"there is no case {min(unknown)}")
@@ -180,6 +183,11 @@ def main() -> int:
             parser.error(
                 f"the case {name} needs {CASES[name].compiler}: install it, or name others"
             )
+    if options.install_only:
+        for name in names:
+            python_for(CASES[name].torch)
+            debugger_for(CASES[name].debugger)
+        return 0
     failures = 0
     for name in names:
         passed, row = run(name)
