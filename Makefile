@@ -14,11 +14,11 @@ check: lint
 
 # The package is compiled first, because the tests start it hundreds of times.
 # Files are handed out in the order of their folders, so the long ones in e2e start early and
-# the short ones in unit fill the end.
+# the short ones in unit fill the end. A third worker uses the two cores while a test waits.
 test: tools .venv/.dev
 	@sh scripts/install-cuda-gdb.sh
 	@$(BIN)/python -m compileall -q gdb_torch
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-gpu: tools .venv/.dev
 	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("the torch in .venv sees no GPU")'
