@@ -14,8 +14,13 @@ from tests.support.environment import GDB, GDB_TORCH
 from tests.support.processes import debug, ex_options, exits_soon, last_json, run
 
 PROGRAM = """
-import multiprocessing, os, subprocess, sys
+import ctypes, multiprocessing, os, subprocess, sys
 {failing}
+
+# A stop under the dispatcher makes the debugger read libtorch's symbols, which takes seconds.
+def check_directly(points):
+    check_rows = ctypes.CDLL(LIBRARY)._ZN6errors10check_rowsERKN2at6TensorEl
+    check_rows(ctypes.byref(ctypes.c_void_p(points._cdata)), ctypes.c_int64(2))
 
 def work(*_):
     {action}
@@ -69,7 +74,8 @@ def debugger(request):
 def test_a_breakpoint_in_a_child(program, debugger, way):
     stops = 2 if way == "DataLoader" else 1
     commands = ex_options(*["print points", "continue"] * stops)
-    script = program(way, "ops.check_rows(points, 2)")
+    action = "ops.check_rows(points, 2)" if way == "fork" else "check_directly(points)"
+    script = program(way, action)
     finished = debug("-b", "errors::check_rows", *commands, script=script, debugger=debugger)
     assert finished.stdout.count("= Tensor float32[2, 3] cpu {0, 1, 2, 3, 4, 5}") == stops
     assert "the parent has finished" in finished.stdout and "never" not in finished.stdout
@@ -236,7 +242,7 @@ def test_a_misspelt_breakpoint_is_explained_once(program, tmp_path):
 
 def test_stepping_stays_in_one_worker(program):
     commands = ex_options(*["print points", "next", "print points", "continue"] * 2)
-    script = program("DataLoader", "ops.check_rows(points + _[1], 2)")
+    script = program("DataLoader", "check_directly(points + _[1])")
     output = debug("-b", "errors::check_rows", *commands, script=script).stdout
     assert "".join(re.findall(r"\$\d = Tensor.*\{(\d)", output)) in ("0011", "1100")
 
@@ -259,7 +265,7 @@ def test_under_cuda_gdb_the_users_sitecustomize_and_path_stay(cuda_gdb_path, tmp
 
 @pytest.mark.parametrize("debugger", ["gdb", "cuda-gdb"], indirect=True)
 def test_at_a_terminal(program, debugger):
-    script = program("subprocess", "ops.check_rows(points, 2); ops.check_rows(points + 1, 2)")
+    script = program("subprocess", "check_directly(points); check_directly(points + 1)")
     options = ["run", "--debugger", shutil.which(debugger), "-b", "errors::check_rows", "--"]
     command = [*map(str, [*GDB_TORCH, *options, sys.executable, script])]
     env = {**os.environ, "TERM": "dumb"}
