@@ -46,7 +46,7 @@ def test_the_frames_of_each_python(python):
 
 
 def test_a_condition_with_a_quoted_operand(types_program):
-    place = 'step if $torch_has_nan("x[0]") || $torch_has_inf("x[1]")'
+    place = 'in_round if $torch_has_nan("x[0]") || $torch_has_inf("x[1]")'
     command = [
         *GDB_TORCH,
         "run",

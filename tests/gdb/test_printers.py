@@ -125,7 +125,7 @@ def test_a_mistaken_call_gets_a_message(types, call):
 
 def test_conditions(types_program):
     with Debugger(types_program) as gdb:
-        gdb("break step if $torch_has_inf(x) && $torch_size(x, 2) == 2")
+        gdb("break in_round if $torch_has_inf(x) && $torch_size(x, 2) == 2")
         gdb("run")
         assert gdb.print("round") == "2" and float(gdb.print("$torch_max(data, 12)")) == math.inf
         assert "exited normally" in gdb("continue")

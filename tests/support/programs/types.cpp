@@ -20,7 +20,8 @@ int rows = 2;
 
 extern "C" __attribute__((noinline)) void stop_here() { asm volatile(""); }
 
-void step(const at::Tensor& x, const float* data, int round) { stop_here(); }
+// A name that libtorch also has, such as "step", makes a breakpoint here read all its symbols.
+void in_round(const at::Tensor& x, const float* data, int round) { stop_here(); }
 
 int main() {
   const at::Tensor t = at::arange(24, at::kFloat).reshape({2, 3, 4});
@@ -70,6 +71,6 @@ int main() {
   }
   for (int round = 0; round < 4; ++round) {
     const at::Tensor x = t.slice(2, round).div(round - 2).contiguous();
-    step(x, static_cast<const float*>(x.data_ptr()), round);
+    in_round(x, static_cast<const float*>(x.data_ptr()), round);
   }
 }
