@@ -5,6 +5,7 @@
 #include "log.h"
 #include "operators.h"
 #include "python_calls.h"
+#include "shortcuts.h"
 #include "throws.h"
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -40,12 +41,19 @@ EXPORTED void gdb_torch_start() {
   pthread_key_create(&thread_end, on_thread_end);
   pthread_atfork([] { shared_state->lock(); }, [] { shared_state->unlock(); }, on_fork_in_child);
   log_operators();
+  leave_out_steps_of_leaves();
 }
 
 // With no debugger to see a throw, the agent keeps what it would have seen.
 EXPORTED void gdb_torch_serve_standby(void (*prepare_thread)()) {
   on_new_thread = prepare_thread;
   keep_throws();
+  leave_out_scopes_of_nodes();
+}
+
+EXPORTED void gdb_torch_limit_run_ahead(bool has_log) {
+  limits_run_ahead = true;
+  if (!has_log) count_launches();
 }
 
 EXPORTED void gdb_torch_read_python(const PythonOffsets* offsets, PyObject* tensors) {

@@ -6,7 +6,8 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-#include <cstdio>
+#include <cstdlib>
+#include <initializer_list>
 
 #include "hold.h"
 #include "imports.h"
@@ -26,11 +27,27 @@ inline bool is_fatal_signal(int number) {
   return false;
 }
 
-// Without this, the other threads would compute, print and perhaps exit while the debugger starts.
-// The CUDA driver's own must go on, because cuda-gdb talks to them.
+// cuda-gdb sends these to the process as it attaches, and waits for them to arrive.
+inline void let_debuggers_signals_in(sigset_t& blocked) {
+  for (int number : {SIGTRAP, SIGURG, SIGINT}) sigdelset(&blocked, number);
+}
+
+// It is true of the main thread, of Python's threads, and of those that call operators.
+inline bool is_programs_own_thread() {
+  stack_t stack;
+  const bool has_signal_stack = !sigaltstack(nullptr, &stack) && !(stack.ss_flags & SS_DISABLE);
+  return has_signal_stack || (standby.python_thread && standby.python_thread());
+}
+
+// Without this, the program would compute and print while the debugger starts. A library's threads
+// must go on: cuda-gdb talks to the driver's, and makes a fork at which OpenBLAS joins its own.
 inline void park_other_threads() {
   set_handler(kParkSignal, [](int) {
-    while (true) pause();
+    if (!is_programs_own_thread()) return;
+    sigset_t blocked;
+    sigfillset(&blocked);
+    let_debuggers_signals_in(blocked);
+    while (true) sigsuspend(&blocked);
   });
   const int tasks = open("/proc/self/task", O_RDONLY | O_CLOEXEC);
   alignas(dirent64) char entries[2048];
@@ -94,6 +111,7 @@ inline bool serve_on_a_large_stack() {
   getcontext(&server);
   server.uc_stack = {stack, 0, sizeof stack};
   server.uc_link = &handler;
+  let_debuggers_signals_in(server.uc_sigmask);
   makecontext(&server, [] { result = hold.serve(); }, 0);
   swapcontext(&handler, &server);
   return result;

@@ -46,6 +46,7 @@ struct Standby {
   pid_t reporting_pid;  // The process that keeps a rank's report, or 0.
   const void *log, *python_runtime, *python_version;
   void* const* abort_message;
+  void* (*python_thread)();  // It gives the calling thread's state, if it has one.
 };
 
 inline Standby standby;

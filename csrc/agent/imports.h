@@ -1,4 +1,4 @@
-// Redirects the calls that loaded libraries make to a function of another library.
+// Redirects the calls that loaded libraries make to a function through the dynamic linker.
 #pragma once
 
 #include <link.h>
@@ -58,7 +58,7 @@ inline void redirect_among(
     const auto type = ELF64_R_TYPE(entries[at].r_info);
     if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
     const ElfW(Sym)& symbol = symbols[ELF64_R_SYM(entries[at].r_info)];
-    if (symbol.st_shndx == SHN_UNDEF && !std::strcmp(names + symbol.st_name, wish.function)) {
+    if (!std::strcmp(names + symbol.st_name, wish.function)) {
       wish.count += write_slot(file, file.dlpi_addr + entries[at].r_offset, wish.replacement);
     }
   }

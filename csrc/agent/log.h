@@ -50,6 +50,7 @@ struct Signature {
   const char* text;
   Origin origin = Origin::kExtension;
   bool computes_nothing = false;
+  bool is_leaf = false;  // Whether the operators that it calls are of no interest.
 };
 
 struct ThreadLog {
@@ -60,7 +61,8 @@ struct ThreadLog {
   Word* ring;    // The latest calls that had a CUDA tensor. Each record is followed by its size.
   Word written;  // How many words have ever gone into the ring.
   const void* owners[kDeepest];
-  Origin origins[kDeepest];
+  Signature kinds[kDeepest];
+  bool is_only_listener;  // To at::RecordFunction, when that was last asked.
   bool has_left_extension;
   class Signatures* signatures;
 };
@@ -139,6 +141,23 @@ void* data_of(Storage* storage, long) {
   return storage->data_ptr().get();
 }
 
+// This thread may not hold the GIL, but no other thread changes its frames.
+inline const void* newest_python_frame() {
+  if (!may_read_python.load(std::memory_order_relaxed)) return nullptr;
+  const void* frame = PyGILState_GetThisThreadState();
+  for (int64_t offset : python_offsets.to_frame) {
+    if (frame && offset >= 0) frame = field<const void*>(frame, offset);
+  }
+  return frame;
+}
+
+// Whether Python is still where it was when it made that call.
+inline bool is_at(const void* frame, const Word* record) {
+  if (!frame || !record[kFrames]) return !frame && !record[kFrames];
+  return record[kHeaderWords] == field<Word>(frame, python_offsets.code) &&
+      record[kHeaderWords + 1] == field<Word>(frame, python_offsets.instruction);
+}
+
 // Calls `visit` with the words of each plain tensor among a record's arguments.
 template <typename Visitor>
 void for_each_tensor(const Word* record, Visitor visit) {
@@ -193,7 +212,7 @@ class Recorder {
     words_[kCaller] = !caller ? 0 : caller[kSequence] ? caller[kSequence] : caller[kCaller];
     size_ = kHeaderWords;
     const void* frame = newest_python_frame();
-    is_step_ = caller && log_.origins[log_.depth - 1] == Origin::kTorch && is_at(frame, caller);
+    is_step_ = caller && log_.kinds[log_.depth - 1].origin == Origin::kTorch && is_at(frame, caller);
     if (is_step_) {
       const size_t count = wants_arguments() ? caller[kFrames] : std::min<Word>(caller[kFrames], 1);
       for (size_t at = 0; at < 2 * count; ++at) put(caller[kHeaderWords + at]);
@@ -211,7 +230,7 @@ class Recorder {
     if (words_) {
       words_[kSize] = size_;
       log_.owners[log_.depth] = owner_;
-      log_.origins[log_.depth] = signature_.origin;
+      log_.kinds[log_.depth] = signature_;
       if (cuda_device_ != kNoDevice && !signature_.computes_nothing) keep();
     }
     std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -281,23 +300,6 @@ class Recorder {
 
   void put(Word word) { words_[size_++] = word; }
 
-  // This thread may not hold the GIL, but no other thread changes its frames.
-  static const void* newest_python_frame() {
-    if (!may_read_python.load(std::memory_order_relaxed)) return nullptr;
-    const void* frame = PyGILState_GetThisThreadState();
-    for (int64_t offset : python_offsets.to_frame) {
-      if (frame && offset >= 0) frame = field<const void*>(frame, offset);
-    }
-    return frame;
-  }
-
-  // Whether Python is still where it was when it made that call.
-  static bool is_at(const void* frame, const Word* record) {
-    if (!frame || !record[kFrames]) return !frame && !record[kFrames];
-    return record[kHeaderWords] == field<Word>(frame, python_offsets.code) &&
-        record[kHeaderWords + 1] == field<Word>(frame, python_offsets.instruction);
-  }
-
   void add_python_frames(const void* frame) {
     const PythonOffsets& at = python_offsets;
     for (size_t count = 0; frame && count < kPythonFrames; ++count) {
@@ -326,7 +328,7 @@ class Recorder {
     // An extension's kernels are the likeliest to fault, so its calls and their ends come first.
     const bool is_urgent = signature_.origin == Origin::kExtension || log_.has_left_extension;
     log_.has_left_extension = false;
-    return note_launch(cuda_device_, words_[kSequence], is_urgent);
+    return note_launch(cuda_device_, words_[kSequence], is_urgent ? Need::kUrgent : Need::kUsual);
   }
 
   // The ring is read only after a failure, so its words are kept out of the processor's caches.
@@ -360,7 +362,7 @@ inline void end_call(const void* owner) {
   for (Word depth = log.depth; depth-- > 0;) {
     if (log.owners[depth] == owner) {
       log.depth = depth;
-      log.has_left_extension |= log.origins[depth] == Origin::kExtension;
+      log.has_left_extension |= log.kinds[depth].origin == Origin::kExtension;
       return;
     }
   }

@@ -8,11 +8,14 @@
 #include <c10/core/Stream.h>
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <mutex>
+
+#include "imports.h"
 
 namespace gdb_torch {
 
@@ -23,6 +26,7 @@ constexpr Word kIsMarked = 1;  // It is added to the address of the stream's wor
 
 inline std::atomic<bool> is_capturing{false};  // Whether a CUDA graph is being captured.
 inline std::atomic<bool> may_mark{true};
+inline bool limits_run_ahead = false;
 
 template <typename Function>
 bool find_function(Function*& function, const char* library, const char* name) {
@@ -37,6 +41,7 @@ struct CudaStreams {
   void* (*handle)(const c10::Stream*);
   int (*context_device)(int*);
   int (*capture_status)(void*, int*);
+  int (*query)(void*);
   int (*register_memory)(void*, size_t, unsigned);
   int (*device_address)(Word*, void*, unsigned);
   int (*write_word)(void*, Word, Word, unsigned);
@@ -46,6 +51,7 @@ struct CudaStreams {
       find_function(handle, "libc10_cuda.so", "_ZNK3c104cuda10CUDAStream6streamEv") &&
       find_function(context_device, "libcuda.so.1", "cuCtxGetDevice") &&
       find_function(capture_status, "libcuda.so.1", "cuStreamIsCapturing") &&
+      find_function(query, "libcuda.so.1", "cuStreamQuery") &&
       find_function(register_memory, "libcuda.so.1", "cuMemHostRegister_v2") &&
       find_function(device_address, "libcuda.so.1", "cuMemHostGetDevicePointer_v2") &&
       find_function(write_word, "libcuda.so.1", "cuStreamWriteValue64_v2");
@@ -56,18 +62,27 @@ inline const CudaStreams& cuda_streams() {
   return functions;
 }
 
+enum class Need { kNone, kUsual, kUrgent };  // How much a call needs a mark of its own.
+
 class Marks {
  public:
   // Returns the address of the stream's word, with kIsMarked if this call has a mark, or else 0.
-  Word note(int device, Word sequence, bool is_urgent) {
+  Word note(int device, Word sequence, Need need) {
     const c10::Stream stream = cuda_.current(device);
-    std::lock_guard<std::mutex> guard(changing_);
+    std::unique_lock<std::mutex> guard(changing_);
     const size_t slot = slot_of(stream);
     if (slot == kMostStreams) return 0;
+    Known& known = streams_[slot];
     const Word address = reinterpret_cast<Word>(words_ + slot);
-    const bool wants_mark = !streams_[slot].has_mark || may_spend(is_urgent);
-    if (!wants_mark || !write(stream, slot, sequence)) return address;
-    streams_[slot].has_mark = true;
+    const uint16_t count = ++known.calls;
+    const bool is_due = !known.has_mark || uint16_t(count - known.calls_at_mark) >= kLongestGap;
+    if (!(is_due || may_spend(need))) return address;
+    if (!write(stream, slot, sequence << kCountBits | count)) return address;
+    const uint16_t gap = count - known.calls_at_mark;
+    known.has_mark = true;
+    known.calls_at_mark = count;
+    guard.unlock();
+    if (limits_run_ahead && gap <= kLongestGap) wait_for_room(stream, words_[slot], count);
     return address | kIsMarked;
   }
 
@@ -76,6 +91,19 @@ class Marks {
   static constexpr size_t kMostStreams = 512;
   static constexpr std::chrono::microseconds kPrice{400};  // So they take under 1% of the time.
   static constexpr int kSavedMarks = 64;
+
+  static constexpr int kCountBits = 16;  // A mark's low bits count its stream's calls.
+  static constexpr uint16_t kLongestGap = 32, kFurthestAhead = 384;
+
+  // When a stream's queue of about a thousand launches is full, the host waits inside the driver,
+  // and holds a lock that keeps cuda-gdb out. So it waits here, a little sooner.
+  void wait_for_room(c10::Stream stream, const volatile Word& word, uint16_t count) const {
+    constexpr int kNotReady = 600;
+    for (unsigned tries = 1; int16_t(count - word) > kFurthestAhead; ++tries) {
+      if (tries % 64 == 0 && cuda_.query(cuda_.handle(&stream)) != kNotReady) return;
+      usleep(tries < 256 ? 20 : 1000);
+    }
+  }
 
   size_t slot_of(c10::Stream stream) {
     size_t slot = 0;
@@ -89,15 +117,16 @@ class Marks {
   }
 
   // Unspent time is saved up, so each call of a short burst gets its mark.
-  bool may_spend(bool is_urgent) {
+  bool may_spend(Need need) {
+    if (need == Need::kNone) return false;
     const Clock::time_point now = Clock::now();
     paid_until_ = std::max(paid_until_, now - kSavedMarks * kPrice);
-    if (paid_until_ > (is_urgent ? now + kSavedMarks * kPrice : now)) return false;
+    if (paid_until_ > (need == Need::kUrgent ? now + kSavedMarks * kPrice : now)) return false;
     paid_until_ += kPrice;
     return true;
   }
 
-  bool write(c10::Stream stream, size_t slot, Word sequence) {
+  bool write(c10::Stream stream, size_t slot, Word mark) {
     int device = kNoDevice, is_captured = 1;
     // The default stream is that of the current device, which need not yet be the tensor's.
     if (cuda_.context_device(&device) || device != stream.device_index()) return false;
@@ -110,13 +139,14 @@ class Marks {
     }
     Word address;
     return may_mark && !cuda_.device_address(&address, words_ + slot, 0) &&
-        !cuda_.write_word(handle, address, sequence, 0);
+        !cuda_.write_word(handle, address, mark, 0);
   }
 
   struct Known {
     c10::StreamId id;
     int device;
     bool has_mark;
+    uint16_t calls, calls_at_mark;
   };
 
   const CudaStreams& cuda_ = cuda_streams();
@@ -130,9 +160,31 @@ class Marks {
   bool is_registered_ = false;
 };
 
-inline Word note_launch(int device, Word sequence, bool is_urgent) {
+inline Word note_launch(int device, Word sequence, Need need) {
   static Marks* const marks = cuda_streams().is_found ? new Marks : nullptr;
-  return marks && may_mark ? marks->note(device, sequence, is_urgent) : 0;
+  return marks && may_mark ? marks->note(device, sequence, need) : 0;
+}
+
+// With no log, torch's own launches are counted in place of its calls.
+struct Extent {
+  unsigned x, y, z;
+};
+
+inline int (*cuda_launch)(const void*, Extent, Extent, void**, size_t, void*);
+
+inline int counted_launch(
+    const void* kernel, Extent grid, Extent block, void** arguments, size_t shared, void* stream) {
+  note_launch(kCurrentDevice, 0, Need::kNone);
+  return cuda_launch(kernel, grid, block, arguments, shared, stream);
+}
+
+// From CUDA 13 a kernel's stub calls the first of these.
+inline void count_launches() {
+  for (const char* name : {"__cudaLaunchKernel", "cudaLaunchKernel"}) {
+    void* replacement = reinterpret_cast<void*>(counted_launch);
+    if (!find_function(cuda_launch, "libtorch_cuda.so", name)) continue;
+    if (redirect({"/libtorch_cuda.so", name, replacement})) return;
+  }
 }
 
 }  // namespace gdb_torch

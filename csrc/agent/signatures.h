@@ -28,6 +28,11 @@ inline auto schema_of(const at::RecordFunction& call) {
 #endif
 }
 
+// `names` has a space on each side of each name.
+inline bool is_among(const std::string& name, std::string_view names) {
+  return names.find(" " + name.substr(std::strlen("aten::")) + " ") != names.npos;
+}
+
 // These only make a view or an empty tensor, or ask about one. They are most of a program's calls.
 inline bool computes_nothing(const std::string& name) {
   constexpr std::string_view kNames =
@@ -36,7 +41,19 @@ inline bool computes_nothing(const std::string& name) {
       " narrow new_empty new_empty_strided permute record_stream resolve_conj resolve_neg"
       " result_type select slice split split_with_sizes squeeze squeeze_ t transpose unbind"
       " unflatten unsqueeze unsqueeze_ view view_as view_as_complex view_as_real ";
-  return kNames.find(" " + name.substr(std::strlen("aten::")) + " ") != kNames.npos;
+  return is_among(name, kNames);
+}
+
+// These are common, and take no indices. Their own arguments say all that there is to say.
+inline bool is_leaf(const std::string& name) {
+  constexpr std::string_view kNames =
+      " _to_copy add add_ addcdiv_ addcmul_ addmm batch_norm bmm clone contiguous conv1d conv2d"
+      " convolution_backward copy_ div div_ dropout exp fill_ flatten gelu item layer_norm lerp_"
+      " log_softmax mean mm mul mul_ native_dropout_backward native_layer_norm_backward neg"
+      " ones_like pow relu reshape rsqrt scaled_dot_product_attention select_backward silu"
+      " slice_backward softmax sqrt sub sum threshold_backward to zero_ zeros zeros_like ";
+  const bool is_family = name.rfind("aten::_foreach_", 0) == 0 || name.find("_attention_") != name.npos;
+  return is_family || is_among(name, kNames) || computes_nothing(name);
 }
 
 inline Signature make_signature(const at::RecordFunction& call) {
@@ -49,7 +66,7 @@ inline Signature make_signature(const at::RecordFunction& call) {
   std::string text = "operator\t" + schema->name() + "\t" + schema->overload_name() + "\t";
   for (const c10::Argument& argument : schema->arguments()) text += argument.name() + ",";
   if (schema->name().rfind("aten::", 0) != 0) return {intern(text), Origin::kExtension};
-  return {intern(text), Origin::kTorch, computes_nothing(schema->name())};
+  return {intern(text), Origin::kTorch, computes_nothing(schema->name()), is_leaf(schema->name())};
 }
 
 // Making a signature is slow, so each thread remembers them.

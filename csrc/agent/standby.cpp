@@ -57,6 +57,8 @@ void stand_by(const char* orders) {
   if (void* version = dlsym(RTLD_DEFAULT, "Py_GetVersion")) {
     standby.python_version = reinterpret_cast<const char* (*)()>(version)();
   }
+  void* python_thread = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+  standby.python_thread = reinterpret_cast<void* (*)()>(python_thread);
   standby.abort_message = static_cast<void* const*>(dlsym(RTLD_DEFAULT, "__abort_msg"));
   pthread_atfork(nullptr, nullptr, on_fork_in_child);
   on_exit(on_process_exit, nullptr);

@@ -28,6 +28,7 @@ SYMBOL = "gdb_torch_log"
 FORMAT = 2
 
 _TEXT_WORDS = 3
+_COUNT_BITS = 16  # Below its sequence number, a mark counts its stream's calls.
 _NATIVE_FRAMES, _MOST_COPIES, _MESSAGE_BYTES, _MOST_THROWS = 64, 32, 4096, 16
 _LONGEST_SIGNATURE = 4096
 _TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its code's address.
@@ -334,7 +335,7 @@ class OperatorLog:
 
     def reached_mark(self, stream: int) -> int:
         """The sequence number of the latest marked call that the stream has got to, or 0."""
-        return self._memory.pointer(stream)
+        return self._memory.pointer(stream) >> _COUNT_BITS
 
     def progress_on_gpu(self) -> list[int]:
         """Numbers that change with each call that has a CUDA tensor. Empty if none is running."""

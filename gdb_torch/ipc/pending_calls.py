@@ -144,10 +144,15 @@ def _may_launch(record: Record) -> bool:
 
 
 def _match(record: Record, kernel: str, parameters: set[int]) -> _Match | None:
-    addresses = {each.address for each in record.tensors() if each.device.startswith("cuda")}
-    count = len((addresses - {0}) & parameters)
+    # For a tensor whose storage has been freed, a kernel is given the offset alone.
+    addresses = {
+        each.data + each.offset
+        for each in record.tensors()
+        if each.device.startswith("cuda") and 0 not in each.shape
+    }
+    count = len(addresses & parameters)
     if not count or not _may_launch(record):
         return None
     name = record.signature()[1].rpartition("::")[2].rpartition(".")[2].strip("_")
     is_named = re.search(rf"(?<![a-zA-Z]){re.escape(name)}(?![a-z])", kernel) is not None
-    return _Match(is_named, count, addresses - {0} <= parameters, record)
+    return _Match(is_named, count, addresses <= parameters, record)

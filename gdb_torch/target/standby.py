@@ -139,6 +139,11 @@ class _Standby:
             _say("CUDA had started before standby did, so a kernel's fault cannot be inspected")
         elif not self._library.gdb_torch_catch_device_faults():
             _say("this CUDA driver cannot hold a kernel's fault for a debugger")
+        elif agent:
+            agent.gdb_torch_limit_run_ahead(True)
+        elif not self._settings.keeps_log:
+            with log.expected(Error, OSError):
+                ctypes.CDLL(str(building.library_for(torch))).gdb_torch_limit_run_ahead(False)
 
     def _on_main_thread_end(self) -> None:
         """pytest also leaves an exception in `sys`, but not one from the outermost frame."""

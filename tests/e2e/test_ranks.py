@@ -12,6 +12,7 @@ import pytest
 from tests.support.environment import GDB, GDB_TORCH
 from tests.support.paths import ROOT, STORED
 from tests.support.processes import debug, last_json, run, without_launcher
+from tests.support.standing_by import stand_by
 
 TRAIN = ROOT / "examples/ranks/train.py"
 STORED_REPORTS = STORED / "reports-1"
@@ -165,3 +166,22 @@ def test_watching_for_a_hang_prints_nothing_in_a_busy_program():
     """
     finished = debug("--hang-after", "2", script=script, stderr=subprocess.PIPE)
     assert finished.returncode == 0 and "Failed" not in finished.stderr + finished.stdout
+
+
+def test_standby_explains_the_first_rank_before_torchrun_ends_it(tmp_path):
+    job = [TORCHRUN, "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3", TRAIN, "shape"]
+    finished = run(*RUN, "--standby", "--report", tmp_path, "--", *job)
+    assert finished.returncode == 1 and finished.stdout.count("is attaching to it") == 1
+    status, text, job = report(tmp_path)
+    assert status == 1 and text.startswith("rank 1 of 3 failed first")
+    assert job["first_failure"]["operator"]["name"] == "aten::matmul" and job["odd_ranks"] == [1]
+    assert all(rank["state"] in ("failed", "terminated") for rank in job["ranks"])
+
+
+def test_standby_takes_its_rank_from_slurm(tmp_path):
+    for rank, script in enumerate(["pass", "raise KeyError('lost')"]):
+        variables = without_launcher(SLURM_PROCID=str(rank), SLURM_STEP_NUM_TASKS="2")
+        stand_by("--report", tmp_path, script=script, env=variables)
+    _, text, job = report(tmp_path)
+    assert text.startswith("rank 1 of 2 failed first")
+    assert [rank["state"] for rank in job["ranks"]] == ["exited", "failed"]

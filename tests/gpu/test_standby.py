@@ -79,10 +79,11 @@ def test_with_a_debugger_that_fails_the_suspects_are_listed(tmp_path):
     assert "aten::embedding at " in finished.stdout and "train.py:11" in finished.stdout
 
 
-def test_a_fault_while_profiling(tmp_path):
+def test_a_fault_while_profiling_lists_the_suspects(tmp_path):
     last_lines = "with torch.profiler.profile(): print(train().item())"
-    report = why(script=training(tmp_path, "batches[33, 5, 2] = 100", last_lines))
-    assert "aten::embedding" in report["text"] and "train.py:11" in report["text"]
+    finished = stand_by(script=training(tmp_path, "batches[33, 5, 2] = 100", last_lines))
+    assert finished.returncode == 1 and "while a profiler uses the GPU" in finished.stdout
+    assert "aten::embedding at " in finished.stdout and "train.py:11" in finished.stdout
 
 
 def test_a_fault_in_compiled_code(tmp_path):

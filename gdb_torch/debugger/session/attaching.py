@@ -88,6 +88,9 @@ class Attachment:
     def _give_up_in_time(self) -> None:
         if not self._is_concluded.wait(_PATIENCE_SECONDS):
             cause = "its CUDA driver does not answer; try --debugger gdb"
+            if self._plan.hold:  # It may be stuck where it takes no events, and the job is waiting.
+                os.write(2, f"\n{cause}\n".encode())
+                os._exit(1)
             gdb.post_event(lambda: self._fail(cause))
 
     def _succeed(self) -> None:

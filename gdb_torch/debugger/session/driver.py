@@ -158,6 +158,7 @@ def _reach_first_stop(job: Job) -> bool:
 def _reach_held_failure(job: Job, held: HeldJob) -> bool:
     """Returns whether it is explained. If not, the attendant prints what it knows."""
     session = Session.current()
+    gdb.execute("set confirm off")  # At "quit" gdb would say that it detaches, but the job ends.
     if held.reason is Reason.SIGNAL:  # The signal now arrives again, as if for the first time.
         held.release()
         return job.execute("continue") and held.is_explained
@@ -166,7 +167,7 @@ def _reach_held_failure(job: Job, held: HeldJob) -> bool:
         kernels.focus_on_any()
     stop = session.classify()
     if not stop.is_failure:
-        output.note("the debugger does not find the kernel's fault")
+        output.note("the debugger finds no fault; it cannot while a profiler uses the GPU")
         return False
     job.status, job.has_stopped = FAILED, True
     with guarded("explain this stop"):

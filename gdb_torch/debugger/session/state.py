@@ -129,7 +129,9 @@ class Session:
             self.job.take_prompt()
         failure = self.diagnose(stop)
         if stop.is_failure:
-            self._announce(failure, is_silent or not python_errors.has_news(failure))
+            is_awaited = bool(self.job and self.job.held)  # Standby has said that it is attaching.
+            is_worth_saying = is_awaited or python_errors.has_news(failure)
+            self._announce(failure, is_silent or not is_worth_saying)
         else:
             self.show(failure)
         _select_own_frame(failure)
