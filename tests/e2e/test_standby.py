@@ -49,7 +49,7 @@ def test_terminate_in_a_thread(failing):
         ("import os; os.abort()", "abort", "SIGABRT"),
         ("raise KeyError('lost')", "python", "error: KeyError"),
         (
-            "import sys; sys.setrecursionlimit(10**8)\nf = lambda: list(map(lambda _: f(), [0]))\nf()",
+            "import sys; sys.setrecursionlimit(10**8)\nf = lambda _: list(map(f, [0]))\nf(0)",
             "signal",
             "stack",
         ),

@@ -7,7 +7,7 @@ STREAM, TABLE, INDICES, RESULT = 0x7000, 0x1000, 0x2000, 0x3000
 
 
 class Log:
-    """Calls on one stream. Each is a name, a Python line, its tensors, and whether it has a mark."""
+    """Calls on one stream. Each is a name, a line, its tensors, and whether it has a mark."""
 
     def __init__(self, reached, *calls):
         self.reached, self.names, self.records = reached, {}, []
