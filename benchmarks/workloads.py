@@ -80,6 +80,8 @@ def main(name: str, steps: str = "1") -> None:
         for _ in range(int(steps)):
             loss = step()
         megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        if DEVICE == "cuda":
+            megabytes = torch.cuda.max_memory_reserved() / 2**20
         print("DONE", loss, megabytes, flush=True)
 
 

@@ -1,8 +1,10 @@
 // The agent: the one piece of gdb-torch's native code that runs inside a Python program. It keeps
-// the operator log, and explains nothing. gdb_torch/target/agent builds it and calls these.
+// the operator log and runs the checks, and explains nothing.
+// gdb_torch/target/agent builds it and calls these.
 #include <cstdlib>
 
 #include "log.h"
+#include "memory_check.h"
 #include "operators.h"
 #include "python_calls.h"
 #include "shortcuts.h"
@@ -27,6 +29,9 @@ void on_fork_in_child() {
   shared_state->unlock();
   may_mark = false;
 }
+
+void on_elements_read(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, true); }
+void on_address_taken(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, false); }
 
 }  // namespace
 
@@ -74,6 +79,47 @@ EXPORTED void gdb_torch_log_function(PyCFunction* function, const char* signatur
 
 EXPORTED PyObject* gdb_torch_logged_method(PyObject* pair, const char* name) {
   return logged_method(pair, name);
+}
+
+EXPORTED CheckedMemory gdb_torch_memory = {kMemoryFormat, sizeof(Block) / sizeof(Word)};
+
+// Call this before gdb_torch_start.
+EXPORTED void gdb_torch_check_memory(size_t budget, bool at_start) {
+  padding_budget = budget;
+  guards_start = at_start;
+  start_memory_check();
+}
+
+EXPORTED bool gdb_torch_check_gpu_memory() { return replace_gpu_allocator(); }
+
+EXPORTED void gdb_torch_listen_to_tensors(PyObject* tolist, PyObject* numpy, PyObject* data_ptr) {
+  listen_to_method<0, on_elements_read>(tolist);
+  listen_to_method<1, on_elements_read>(numpy);
+  listen_to_method<2, on_address_taken>(data_ptr);
+}
+
+EXPORTED void gdb_torch_count_pools(int change) { pools_in_use += change; }
+
+// `number` is a GPU's, or -1 for the host.
+EXPORTED void gdb_torch_memory_totals(int number, Totals* totals, bool resets_peaks) {
+  const HeapLock lock(*heap_lock);
+  const auto found = heaps->find(number);
+  if (found == heaps->end()) return;
+  Totals& own = found->second.totals;
+  if (resets_peaks) std::tie(own.peak_in_use, own.peak_held) = std::tie(own.in_use, own.held);
+  *totals = own;
+}
+
+EXPORTED void gdb_torch_empty_cache() {
+  const HeapLock lock(*heap_lock);
+  for (auto& [_, heap] : *heaps) heap.empty_cache(0);
+}
+
+// Returns the signature of a call whose NaN is suspicious, or null.
+EXPORTED const char* gdb_torch_finish_memory_check() {
+  const HeapLock lock(*heap_lock);
+  for (auto& [_, heap] : *heaps) heap.sweep();
+  return maker_of_nan;
 }
 
 }  // extern "C"

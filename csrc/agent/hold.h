@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -38,7 +39,25 @@ struct Notice {
   Word release;
 };
 
+// A copy of standard output or error as it was at first. pytest, for one, points them elsewhere.
+struct FirstStream {
+  int copy = -1;
+  struct stat file;
+
+  void keep(int number) {
+    constexpr int kOutOfTheWay = 200;
+    copy = fstat(number, &file) ? -1 : fcntl(number, F_DUPFD_CLOEXEC, kOutOfTheWay);
+  }
+
+  // The program may have closed the copy, and opened something else with its number.
+  void restore(int number) const {
+    struct stat now;
+    if (!fstat(copy, &now) && now.st_dev == file.st_dev && now.st_ino == file.st_ino) dup2(copy, number);
+  }
+};
+
 struct Standby {
+  FirstStream output, errors;
   char** attendant;    // Its command line.
   char** environment;  // For it, and for the hang watch.
   int hold_seconds;
@@ -95,6 +114,8 @@ inline pid_t start_helper(char** command, int& own_end) {
   if (helper == 0) {
     if (ends[1] == STDIN_FILENO) fcntl(STDIN_FILENO, F_SETFD, 0);
     dup2(ends[1], STDIN_FILENO);
+    standby.output.restore(STDOUT_FILENO);
+    standby.errors.restore(STDERR_FILENO);
     execve(command[0], command, standby.environment);
     _exit(127);
   }

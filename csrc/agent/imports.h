@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 namespace gdb_torch {
 
@@ -30,6 +31,23 @@ inline bool write_slot(const dl_phdr_info& file, uintptr_t slot, void* value) {
   *reinterpret_cast<void**>(slot) = value;
   if (is_protected) mprotect(page, kPage, PROT_READ);
   return true;
+}
+
+// Changes a pointer in a library's data, such as an entry of a class's virtual functions.
+inline void write_to_library(void** slot, void* value) {
+  std::pair<uintptr_t, void*> wish{reinterpret_cast<uintptr_t>(slot), value};
+  const auto visit = [](dl_phdr_info* file, size_t, void* data) {
+    const auto [slot, value] = *static_cast<std::pair<uintptr_t, void*>*>(data);
+    for (int at = 0; at < file->dlpi_phnum; ++at) {
+      const auto& part = file->dlpi_phdr[at];
+      if (part.p_type == PT_LOAD && slot - file->dlpi_addr - part.p_vaddr < part.p_memsz) {
+        write_slot(*file, slot, value);
+        return 1;
+      }
+    }
+    return 0;
+  };
+  dl_iterate_phdr(visit, &wish);
 }
 
 inline uintptr_t dynamic_value(const dl_phdr_info& file, ElfW(Sxword) tag) {

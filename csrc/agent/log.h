@@ -51,6 +51,7 @@ struct Signature {
   Origin origin = Origin::kExtension;
   bool computes_nothing = false;
   bool is_leaf = false;  // Whether the operators that it calls are of no interest.
+  Word written = 0;      // A bit for each argument that its schema lets it change.
 };
 
 struct ThreadLog {
@@ -65,6 +66,7 @@ struct ThreadLog {
   bool is_only_listener;  // To at::RecordFunction, when that was last asked.
   bool has_left_extension;
   class Signatures* signatures;
+  struct CheckedCalls* checked;
 };
 
 struct Log {
@@ -139,6 +141,12 @@ auto data_of(Storage* storage, int) -> decltype(storage->_mutable_data_ptr_no_ch
 template <typename Storage>
 void* data_of(Storage* storage, long) {
   return storage->data_ptr().get();
+}
+
+// Only a plain, dense tensor is looked into, because asking any other for its sizes can run code.
+inline bool is_plain(const c10::TensorImpl* impl) {
+  return typeid(*impl) == typeid(c10::TensorImpl) && impl->has_storage() && !impl->is_python_dispatch() &&
+      !impl->has_symbolic_sizes_strides() && static_cast<size_t>(impl->dim()) <= kMostDims;
 }
 
 // This thread may not hold the GIL, but no other thread changes its frames.
@@ -222,6 +230,8 @@ class Recorder {
     words_[kFrames] = (size_ - kHeaderWords) / 2;
   }
 
+  bool is_step() const { return is_step_; }
+
   // A view that one of torch's own operators makes for itself has only its name.
   bool wants_arguments() const { return !(is_step_ && signature_.computes_nothing); }
 
@@ -264,14 +274,11 @@ class Recorder {
     return kept;
   }
 
-  // Only a plain, dense tensor is described, because asking any other for its sizes can run code.
   void add_tensor(c10::TensorImpl* impl) {
-    const bool is_plain = typeid(*impl) == typeid(c10::TensorImpl) && impl->has_storage() &&
-        !impl->is_python_dispatch() && !impl->has_symbolic_sizes_strides() &&
-        static_cast<size_t>(impl->dim()) <= kMostDims;
-    if (!has_room(is_plain ? 1 + kTensorWords + 2 * impl->dim() : 3)) return;
+    const bool is_described = is_plain(impl);
+    if (!has_room(is_described ? 1 + kTensorWords + 2 * impl->dim() : 3)) return;
     add(kTensor, reinterpret_cast<Word>(impl));
-    if (!is_plain) return put(0);
+    if (!is_described) return put(0);
     c10::StorageImpl* storage = impl->unsafe_storage().unsafeGetStorageImpl();
     const c10::Device device = impl->device();
     const auto sizes = impl->sizes(), strides = impl->strides();

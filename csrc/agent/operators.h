@@ -3,6 +3,7 @@
 
 #include <ATen/record_function.h>
 
+#include "checked_calls.h"
 #include "log.h"
 #include "signatures.h"
 
@@ -33,6 +34,16 @@ inline void add_value(Recorder& record, const c10::IValue& value, bool is_item =
   }
 }
 
+inline void add_operands(CheckedCall& call, const c10::IValue& value, int argument) {
+  if (value.isTensor() && value.toTensor().defined()) {
+    call.add(value.toTensor().unsafeGetTensorImpl(), argument);
+  } else if (value.isDouble()) {
+    call.has_nan_number |= std::isnan(value.toDouble());
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) add_operands(call, item, argument);
+  }
+}
+
 inline std::unique_ptr<at::ObserverContext> on_operator_start(const at::RecordFunction& call) {
   if (call.isAsync()) return nullptr;
   ThreadLog& log = thread_log();
@@ -42,17 +53,26 @@ inline std::unique_ptr<at::ObserverContext> on_operator_start(const at::RecordFu
     for (const c10::IValue& value : call.inputs()) add_value(record, value);
   }
   record.finish();
+  begin_checks(record, [&](CheckedCall& checked) {
+    int position = 0;
+    for (const c10::IValue& value : call.inputs()) add_operands(checked, value, position++);
+  });
   return nullptr;
 }
 
 inline void on_operator_end(const at::RecordFunction& call, at::ObserverContext*) {
-  if (!call.isAsync()) end_call(&call);
+  if (call.isAsync()) return;
+  end_checks(&call, [&](CheckedCall& checked) {
+    for (const c10::IValue& value : call.outputs()) add_operands(checked, value, -1);
+  });
+  end_call(&call);
 }
 
 inline void log_operators() {
   at::addGlobalCallback(
       at::RecordFunctionCallback(on_operator_start, on_operator_end)
           .needsInputs(true)
+          .needsOutputs(!checks->empty())
           .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION}));
 }
 

@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "checked_calls.h"
 #include "log.h"
 
 namespace gdb_torch {
@@ -93,8 +94,38 @@ inline void add_arguments(Recorder& record, PyObject* tuple, ssize_t first, PyOb
   }
 }
 
+inline void add_operands(CheckedCall& call, PyObject* object, int argument, int depth = 0) {
+  constexpr int kDeepestList = 3;
+  PyObject* type = object->type;
+  const bool is_list = type == &PyList_Type;
+  if (type == &PyFloat_Type) {
+    call.has_nan_number |= std::isnan(PyFloat_AsDouble(object));
+  } else if (PyType_IsSubtype(type, tensor_class)) {
+    if (auto* impl = field<c10::TensorImpl*>(object, python_offsets.tensor_impl)) call.add(impl, argument);
+  } else if (depth < kDeepestList && (is_list || PyType_IsSubtype(type, &PyTuple_Type))) {
+    for (ssize_t at = 0; at < (is_list ? PyList_Size(object) : PyTuple_Size(object)); ++at) {
+      add_operands(call, is_list ? PyList_GetItem(object, at) : PyTuple_GetItem(object, at), argument, depth + 1);
+    }
+  }
+}
+
+inline void add_operands(CheckedCall& call, PyObject* tuple, ssize_t first, PyObject* keywords) {
+  int position = 0;
+  for (ssize_t at = first; at < PyTuple_Size(tuple); ++at) add_operands(call, PyTuple_GetItem(tuple, at), position++);
+  PyObject *name, *value;
+  for (ssize_t at = 0; keywords && PyDict_Next(keywords, &at, &name, &value);) add_operands(call, value, position++);
+}
+
 struct RunningCall {
   ~RunningCall() { end_call(this); }
+
+  // `result` is null if the call has raised an exception.
+  PyObject* give(PyObject* result) const {
+    end_checks(this, [&](CheckedCall& checked) {
+      if (result) add_operands(checked, result, -1);
+    });
+    return result;
+  }
 };
 
 // pybind11 gives each function a definition and a `self` of its own. Changing the definition leaves
@@ -112,7 +143,8 @@ inline PyObject* call_function(PyObject* self, PyObject* tuple, PyObject* keywor
   Recorder record(thread_log(), &call, {hook.signature});
   add_arguments(record, tuple, 0, keywords);
   record.finish();
-  return reinterpret_cast<Function>(hook.original)(self, tuple, keywords);
+  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, tuple, 0, keywords); });
+  return call.give(reinterpret_cast<Function>(hook.original)(self, tuple, keywords));
 }
 
 inline PyObject* call_fast(PyObject* self, PyObject* const* values, ssize_t count, PyObject* names) {
@@ -124,7 +156,11 @@ inline PyObject* call_fast(PyObject* self, PyObject* const* values, ssize_t coun
     add_keyword(record, PyTuple_GetItem(names, at), values[count + at]);
   }
   record.finish();
-  return reinterpret_cast<FastFunction>(hook.original)(self, values, count, names);
+  begin_checks(record, [&](CheckedCall& checked) {
+    const ssize_t all = count + (names ? PyTuple_Size(names) : 0);
+    for (ssize_t at = 0; at < all; ++at) add_operands(checked, values[at], at);
+  });
+  return call.give(reinterpret_cast<FastFunction>(hook.original)(self, values, count, names));
 }
 
 inline void log_function(PyCFunction* function, const char* signature) {
@@ -152,7 +188,22 @@ inline PyObject* call_method(PyObject* pair, PyObject* tuple, PyObject* keywords
   if (ordinal) record.use_current_cuda_device();  // It is the replay of a CUDA graph.
   add_arguments(record, tuple, 1, keywords);
   record.finish();
-  return PyObject_Call(method, tuple, keywords);
+  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, tuple, 1, keywords); });
+  return call.give(PyObject_Call(method, tuple, keywords));
+}
+
+// Has `kListener` called before one of torch.Tensor's native methods, which stays the same object.
+// Each `kNumber` is for one method.
+template <int kNumber, void (*kListener)(c10::TensorImpl*)>
+void listen_to_method(PyObject* descriptor) {
+  constexpr int64_t kDefinition = 40;  // In a PyMethodDescrObject.
+  static Function original;
+  const Function listening = [](PyObject* self, PyObject* tuple, PyObject* keywords) {
+    if (auto* impl = field<c10::TensorImpl*>(self, python_offsets.tensor_impl)) kListener(impl);
+    return original(self, tuple, keywords);
+  };
+  void*& function = field<PyMethodDef*>(descriptor, kDefinition)->function;
+  original = reinterpret_cast<Function>(std::exchange(function, reinterpret_cast<void*>(listening)));
 }
 
 // The stand-in is native, so that it adds no frame to a traceback and none for torch.compile.

@@ -64,9 +64,15 @@ inline Signature make_signature(const at::RecordFunction& call) {
     return {intern(text), Origin::kScope};
   }
   std::string text = "operator\t" + schema->name() + "\t" + schema->overload_name() + "\t";
-  for (const c10::Argument& argument : schema->arguments()) text += argument.name() + ",";
-  if (schema->name().rfind("aten::", 0) != 0) return {intern(text), Origin::kExtension};
-  return {intern(text), Origin::kTorch, computes_nothing(schema->name()), is_leaf(schema->name())};
+  Word written = 0, bit = 1;
+  for (const c10::Argument& argument : schema->arguments()) {
+    text += argument.name() + ",";
+    if (argument.alias_info() && argument.alias_info()->isWrite()) written |= bit;
+    bit <<= 1;
+  }
+  const std::string& name = schema->name();
+  if (name.rfind("aten::", 0) != 0) return {intern(text), Origin::kExtension, false, false, written};
+  return {intern(text), Origin::kTorch, computes_nothing(name), is_leaf(name), written};
 }
 
 // Making a signature is slow, so each thread remembers them.

@@ -52,6 +52,8 @@ void stand_by(const char* orders) {
   const bool has_device = std::atoi(*word++);
   standby.attendant = word;
   while (*word++) continue;
+  standby.output.keep(STDOUT_FILENO);
+  standby.errors.keep(STDERR_FILENO);
   standby.environment = copy_of_environment();
   standby.python_runtime = dlsym(RTLD_DEFAULT, "_PyRuntime");
   if (void* version = dlsym(RTLD_DEFAULT, "Py_GetVersion")) {

@@ -1,6 +1,7 @@
 """Start a program under the debugger. It runs until a breakpoint or a failure, and explains that.
 
 Example: gdb-torch run -b forward.cu:497 -- python train.py -s data
+         gdb-torch run --check memory -- pytest
          gdb-torch run --standby --report out -- torchrun --nproc-per-node 8 train.py
          gdb-torch run --report out --hang-after 300 -- torchrun --nproc-per-node 8 train.py
 
@@ -23,8 +24,8 @@ from typing import NoReturn
 
 from ..errors import Error
 from ..ipc.holding import HOLD_SECONDS, Settings
-from ..ipc.plan import WATCH
-from ..launcher import gpu_cores, launch, standby, torchrun
+from ..ipc.plan import CHECK_KINDS, CHECKS, GUARD_BUDGET_MB, WATCH, Checks
+from ..launcher import gpu_cores, launch, program, standby, torchrun
 from ..system import debuggers, ranks
 from .options import add_debugger_options, add_stop_options, plan_from
 
@@ -36,6 +37,7 @@ _FOR_DEBUGGER = (
     "hang_after",
     "syscalls",
     "watch",
+    "checks",
 )
 _NOT_FOR_STANDBY = {
     "breakpoints": "-b",
@@ -49,6 +51,19 @@ def _seconds(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise ValueError
     return float(text)
+
+
+def _kinds_of_check(text: str) -> list[str]:
+    for kind in text.split(","):
+        if kind not in CHECK_KINDS:
+            raise argparse.ArgumentTypeError(f"{kind!r} is not one of: {', '.join(CHECK_KINDS)}")
+    return text.split(",")
+
+
+def _megabytes(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 1 << 30):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of megabytes")
+    return int(text)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +83,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         f"(default: {HOLD_SECONDS})",
     )
     parser.add_argument(
+        "--check",
+        dest="checks",
+        metavar="KIND[,KIND]",
+        type=_kinds_of_check,
+        action="extend",
+        default=[],
+        help="stop at a silent mistake. memory: an overrun, a freed tensor, unwritten elements",
+    )
+    parser.add_argument(
+        "--guard",
+        choices=["end", "start"],
+        help="for --check memory, the side of a tensor where every access faults (default: end)",
+    )
+    parser.add_argument(
+        "--guard-budget",
+        metavar="MB",
+        type=_megabytes,
+        help=f"for --check memory, the memory that guards may waste (default: {GUARD_BUDGET_MB})",
+    )
+    parser.add_argument(
         "--async",
         dest="synchronous",
         action="store_false",
@@ -82,7 +117,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--no-log",
         dest="keeps_log",
         action="store_false",
-        help="load no agent into the program; a failure's arguments are then unavailable",
+        help="keep no log of operators; a failure's arguments are then unavailable",
     )
     parser.add_argument(
         "--children",
@@ -114,7 +149,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
-def _stand_by(command: list[str], options: argparse.Namespace) -> NoReturn:
+def _variables_for_checks(command: list[str], options: argparse.Namespace) -> dict[str, str]:
+    if "memory" not in options.checks and (options.guard or options.guard_budget is not None):
+        raise Error("--guard and --guard-budget are for --check memory")
+    if not options.checks:
+        return {}
+    if not options.keeps_log:
+        raise Error("--check needs the log of operators, so it takes no --no-log")
+    if standby.is_libtorch_program(program.resolve(command, program.original_environment())):
+        raise Error(f"--check is for Python programs, and {command[0]} is a LibTorch program")
+    budget = GUARD_BUDGET_MB if options.guard_budget is None else options.guard_budget
+    checks = Checks(options.checks, options.guard or "end", budget << 20, shlex.join(command))
+    return {CHECKS: checks.to_json()}
+
+
+def _stand_by(
+    command: list[str], options: argparse.Namespace, variables: dict[str, str]
+) -> NoReturn:
     for name, flag in _NOT_FOR_STANDBY.items():
         if getattr(options, name):
             raise Error(f"--standby has no debugger until the program fails, so it takes no {flag}")
@@ -135,7 +186,6 @@ def _stand_by(command: list[str], options: argparse.Namespace) -> NoReturn:
         batch=options.batch,
         interactive_rank=options.interactive_rank,
     )
-    variables = {}
     if options.watch:
         variables[WATCH] = json.dumps({"folder": "", "snapshots": report or os.getcwd()})
     standby.start(command, settings, variables)
@@ -145,8 +195,9 @@ def execute(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
+    variables = _variables_for_checks(command, options)
     if options.standby:
-        _stand_by(command, options)
+        _stand_by(command, options, variables)
     if options.hold:
         raise Error("--hold is for --standby")
     if options.gpu_core:
@@ -181,5 +232,12 @@ def execute(options: argparse.Namespace) -> int:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     synchronous = options.synchronous and not options.watch  # A watch stops before the fault.
     launch.launch(
-        debugger, command, plan, synchronous, options.children, options.watch, options.keeps_log
+        debugger,
+        command,
+        plan,
+        synchronous,
+        options.children,
+        options.watch,
+        options.keeps_log,
+        variables,
     )

@@ -6,7 +6,7 @@ import gdb
 
 from ..system import log
 from . import commands, printers
-from .diagnosis import evidence, faults, running_kernels
+from .diagnosis import evidence, faults, memory_mistakes, running_kernels
 from .diagnosis.out_of_memory import MemoryGatherer
 from .functions import convenience, xmethods
 from .gdbapi import caches, settings
@@ -16,6 +16,7 @@ from .splats import scopes
 # Each adds to the evidence of a failure, under this name.
 _GATHERERS: dict[str, evidence.Gatherer] = {
     "fault": faults.as_evidence,
+    "memory_check": memory_mistakes.as_evidence,
     "running_kernel": running_kernels.as_evidence,
     "memory": MemoryGatherer(),
     "rasterizer": scopes.as_evidence,

@@ -14,7 +14,7 @@ from ..system.wording import counted
 from ..tensors.array import DEVICE, HOST, Reader
 from ..tensors.summary import in_units
 
-ORDER = 2  # It says where the address is, and the others say how it came about.
+ORDER = 3  # It says where the address is, and the others say how it came about.
 
 _PAGE = 4096
 _FURTHEST = 1 << 32  # An address that is further than this from a tensor says nothing about it.

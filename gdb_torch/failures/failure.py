@@ -15,8 +15,8 @@ _SEVERITIES = ("error", "warning", "note")
 
 @dataclass
 class Failure:
-    # "exception", "python", "abort", "signal", "cuda", "launch", "watch", "hang" or "exit". What is
-    # no failure is a "stop" or, if Ctrl-C has found a kernel running, an "interrupt".
+    # "exception", "python", "abort", "signal", "cuda", "launch", "watch", "check", "hang" or
+    # "exit". What is no failure is a "stop" or, if Ctrl-C finds a kernel running, an "interrupt".
     kind: str
     type: str  # An exception's class, or a signal's name.
     message: str = ""
@@ -37,6 +37,7 @@ class Failure:
     explanations: dict[str, Explanation] = field(default_factory=dict)  # By the explainer's name.
     notes: list[str] = field(default_factory=list)
     rerun: str = ""  # The command that would stop where it happened.
+    test: str = ""  # The test that pytest was running.
 
     @property
     def frame(self) -> Frame | None:

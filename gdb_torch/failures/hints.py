@@ -48,6 +48,11 @@ _MEANINGS = {
         "this is an echo: the worker failed first. Killed by signal 9, it ran out of memory; "
         "by a bus error, out of /dev/shm"
     ),
+    r"\b(free|malloc|realloc|munmap_chunk|malloc_consolidate|sysmalloc)(\(\))?: |double free or"
+    r"|corrupted (size|double-linked|top size)|malloc assertion failure": (
+        "the heap was damaged earlier, and this only noticed it. If a kernel has overrun a tensor, "
+        '"gdb-torch run --check memory" names it'
+    ),
     _FROM_A_PEER.pattern: "this is an echo: another rank failed or fell out of step first",
 }
 

@@ -9,7 +9,7 @@ from typing import Callable
 from ..errors import escape_controls
 from ..system import terminal
 from ..tensors import summary
-from . import calls, stacks
+from . import calls, memory_mistakes, stacks
 from .calls import Operator, Shown
 from .failure import Failure
 from .findings import Explanation, Finding
@@ -57,6 +57,12 @@ def _opening(failure: Failure, paint: Painter | None) -> list[list[str]]:
     operator = failure.operator
     about_call = _escaped(_cause_lines(causes, operator) + _operator_lines(operator))
     headline, *details = _own_error(failure)
+    of_check = failure.explanations.get(memory_mistakes.KEY)
+    if causes and causes[0].severity == "error" and of_check and causes[0] in of_check.findings:
+        verdict = _verdict_of_check(label, causes, operator)
+        if failure.kind == "check":
+            return [verdict]
+        return [verdict, [f"original error: {headline}", *details]]
     if causes and causes[0].severity == "error":
         title = f"{_title(causes[0].rule)} {_place(operator)}".rstrip()
         verdict = [f"{label} {escape_controls(title)}", *about_call]
@@ -65,6 +71,17 @@ def _opening(failure: Failure, paint: Painter | None) -> list[list[str]]:
     if operator is None:
         return [[f"{label} {headline}", *details, *about_call]]
     return [[f"{label} {headline}", *details], [escape_controls(_place(operator)), *about_call]]
+
+
+def _verdict_of_check(label: str, causes: list[Finding], operator: Operator | None) -> list[str]:
+    """A check's finding is a whole account, whose first line is the headline."""
+    headline, *details = causes[0].message.splitlines()
+    if operator:
+        details.insert(0, _place(operator))
+    if causes[0].fix:
+        details.append(f"fix: {causes[0].fix}")
+    lines = [f"  {line}" for line in details] + _operator_lines(operator)
+    return [f"{label} {escape_controls(headline)}", *_escaped(lines)]
 
 
 def _title(rule: str) -> str:
@@ -229,6 +246,9 @@ def _python(failure: Failure, paint: Painter | None) -> list[str]:
 
 
 def _closing(failure: Failure) -> list[str]:
+    lines = list(failure.notes)
+    if failure.test:
+        lines.append(f"in the test {failure.test}")
     if failure.rerun:
-        return [*failure.notes, f"to stop there: {failure.rerun}"]
-    return failure.notes
+        lines.append(f"to stop there: {failure.rerun}")
+    return lines

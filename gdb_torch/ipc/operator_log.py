@@ -299,14 +299,9 @@ class OperatorLog:
         return found[0] if len(found) == 1 else []
 
     def _running(self, thread: _Thread | _Throw) -> list[Record]:
-        records = []
-        for depth in range(min(thread.depth, self._root.deepest)):
-            start = thread.running + 8 * depth * self._root.record_words
-            size = self._memory.pointer(start)
-            if not _HEADER_WORDS <= size <= self._root.record_words:
-                raise Unavailable("the operator log is damaged")
-            records.append(Record(self._memory, self._words(start, size)))
-        return records
+        depths = range(min(thread.depth, self._root.deepest))
+        size = 8 * self._root.record_words
+        return [self.record_at(thread.running + depth * size) for depth in depths]
 
     def throws(self) -> list[LoggedThrow]:
         """The latest C++ exceptions, oldest first. They are kept only under standby."""
@@ -352,9 +347,24 @@ class OperatorLog:
 
     def python_frames(self, record: Record) -> Iterator[Frame]:
         """The Python frames that made the call, innermost first."""
+        return self.frames_at(record.frames())
+
+    def name_in(self, signature: int) -> str:
+        """The name of the call that has its signature at this address."""
+        text = self._memory.text(signature, _LONGEST_SIGNATURE)
+        return text.partition("\t")[2].partition("\t")[0].replace("torch::autograd::", "")
+
+    def record_at(self, address: int) -> Record:
+        size = self._memory.pointer(address)
+        if not _HEADER_WORDS <= size <= self._root.record_words:
+            raise Unavailable("the operator log is damaged")
+        return Record(self._memory, self._words(address, size))
+
+    def frames_at(self, positions: list[tuple[int, int]]) -> Iterator[Frame]:
+        """Each position is a code object and an instruction in it."""
         objects = PyObjects(self._memory, (3, max(10, self.python_minor)))
         code = PyCode(self._memory, objects, self.python_minor)
-        for address, instruction in record.frames():
+        for address, instruction in positions:
             with log.expected(Unavailable):  # The interpreter has frames of its own, with no code.
                 place = code.place_of_frame(address & ~_TAG_BITS, instruction)
                 if place.file != "<shim>":

@@ -10,6 +10,27 @@ SHARED_FOLDER = "GDB_TORCH_SESSION"  # It tells children where their debuggers m
 STARTUP = "GDB_TORCH_STARTUP"  # gdb_torch.pth adds this folder to Python's path.
 AGENT = "GDB_TORCH_AGENT"  # It tells the program to load the agent when it imports torch.
 WATCH = "GDB_TORCH_WATCH"  # It tells the program to watch its rasterizer, as JSON.
+CHECKS = "GDB_TORCH_CHECKS"  # It has the `Checks`, as JSON.
+
+CHECK_KINDS = ("memory",)
+GUARD_BUDGET_MB = 768
+
+
+@dataclass(frozen=True)
+class Checks:
+    """What `--check` asks of the agent."""
+
+    kinds: list[str] = field(default_factory=list)
+    guard: str = "end"  # The side of each tensor that has its guard: "start" or "end".
+    budget: int = GUARD_BUDGET_MB << 20  # The bytes that guards may waste, on each device.
+    command_line: str = ""
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Checks:
+        return cls(**json.loads(text))
 
 
 @dataclass(frozen=True)

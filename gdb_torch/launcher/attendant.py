@@ -120,7 +120,8 @@ class _Attendant:
         if settings.batch or not is_chosen or not os.isatty(1):
             return None
         with log.expected(OSError):
-            path = os.readlink(f"/proc/{self._pid}/fd/0")
+            is_leader = self._pid == settings.leader  # It may have redirected its own input.
+            path = os.ttyname(1) if is_leader else os.readlink(f"/proc/{self._pid}/fd/0")
             if path.startswith(("/dev/pts/", "/dev/tty")) and os.tcgetpgrp(1) == os.getpgrp():
                 return os.open(path, os.O_RDWR | os.O_NOCTTY)
         return None

@@ -24,10 +24,12 @@ def launch(
     follow: str = "auto",
     watch: bool = False,
     keeps_log: bool = True,
+    variables: dict[str, str] | None = None,
 ) -> NoReturn:
     """Replace this process with the debugger, which starts the program.
 
-    `follow` says which children get debuggers of their own: "auto", "all" or "none".
+    `follow` says which children get debuggers of their own: "auto", "all" or "none". `variables`
+    are added to the environment of each Python in the program.
     """
     environment = program.original_environment()
     started = program.resolve(command, environment)
@@ -40,7 +42,7 @@ def launch(
             flush=True,
         )
     plan = replace(plan, command_line=shlex.join(command), wrapper=started.argv[0])
-    for_program: dict[str, str] = {}
+    for_program = dict(variables or {})
     if watch:
         folder = tempfile.mkdtemp(prefix="gdb-torch-")
         plan = replace(plan, scratch=[*plan.scratch, folder])

@@ -17,7 +17,7 @@ def start(command: list[str], settings: Settings, variables: dict[str, str]) -> 
     """`variables` are added to the environment of each Python in the program."""
     environment = program.original_environment()
     started = program.resolve(command, environment)
-    if _is_libtorch_program(started):
+    if is_libtorch_program(started):
         environment.update(_preloading(settings, environment.get("LD_PRELOAD")))
     else:
         environment.update(program.startup_variables(environment))
@@ -25,7 +25,7 @@ def start(command: list[str], settings: Settings, variables: dict[str, str]) -> 
     program.replace_process(started.argv, environment)
 
 
-def _is_libtorch_program(started: program.Program) -> bool:
+def is_libtorch_program(started: program.Program) -> bool:
     with log.expected(Unavailable):
         return not started.is_python and Binary(started.argv[0]).uses_torch
     return False

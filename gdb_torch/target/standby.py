@@ -77,6 +77,9 @@ def start(settings_json: str) -> str:
             settings = lead(settings)
         _Standby.current = _Standby(library, settings, is_leader)
     except (Error, OSError) as error:
+        from .agent import loading
+
+        loading.refuse_if_checks_are_wanted(str(error))
         _say(f"{error}, so the program runs without standby")
     except Exception as error:
         log.unexpected(error)

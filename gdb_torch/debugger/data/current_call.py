@@ -14,13 +14,14 @@ from ...ipc.pending_calls import PendingCalls
 from ...system import log
 from ..gdbapi import caches
 from ..inferior import cuda, frames, kernels, process, python
-from . import logged_calls
+from . import checked_memory, logged_calls
 
 
 class Chain(NamedTuple):
     calls: list[Call]  # Each is inside the one before.
     note: str = ""  # How they were found if they were not simply running, or why there are none.
     has_host_moved_on: bool = False  # Whether its stack is known to be of no use for the failure.
+    sequence: int = 0  # If it has, the innermost call's number in the log.
 
 
 def is_host_at_launch() -> bool:
@@ -42,6 +43,10 @@ def find() -> Chain:
         return Chain([], has_host_moved_on=stands_by and not is_host_at_launch())
     if python.is_at_final_exception:
         return _behind_final_exception(source)
+    mistake = checked_memory.mistake()
+    if mistake and mistake.record:
+        record = source.record_at(mistake.record)
+        return Chain(logged_calls.to_calls(source, [record], logged_calls.without_values))
     running = logged_calls.running()
     if not cuda.focus():
         return Chain(running)
@@ -94,7 +99,7 @@ def _by_parameters(source: OperatorLog, replay: list[Call]) -> Chain:
         note = "it is the one recent call whose tensors are the kernel's parameters"
         if not launcher.by_parameters:
             note = "it is the call that the GPU had got to"
-        return Chain(found, note, has_returned)
+        return Chain(found, note, has_returned, launcher.chain[-1].header.sequence)
     note = "it was captured in a CUDA graph"
     numbers = [each.header.ordinal for each in launcher.replays]
     if replay and (argument := replay[-1].argument("replay")):

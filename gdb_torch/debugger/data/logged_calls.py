@@ -169,3 +169,10 @@ def as_logged(logged: LoggedTensor) -> Tensor:
     if logged.is_lazy or not logged.device.startswith(("cpu", "cuda")):
         return replace(tensor, problem="its elements are not simply in its storage")
     return decode.in_storage(tensor, array, logged.data, logged.storage_bytes, logged.offset)
+
+
+def without_values(logged: LoggedTensor) -> Tensor:
+    """For a call that has returned long ago."""
+    return replace(
+        as_logged(logged), array=None, problem="its values may have changed since", needed_bytes=0
+    )

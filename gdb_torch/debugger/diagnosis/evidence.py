@@ -20,7 +20,7 @@ from ...tensors.summary import describe, summary
 from ...tensors.tensor import UnusableTensor
 from ..data import current_call, logged_calls, tensors
 from ..inferior import calls, cuda, frames, memory, process, worker
-from . import mentions, operators, stacks
+from . import mentions, operators, running_test, stacks
 
 # It gets the evidence so far, with the newest frame selected. It returns JSON for an explainer, or
 # None if this is not its kind of failure.
@@ -45,11 +45,14 @@ def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
     has_frames = not failure.stack
     if has_frames:
         failure.stack = stacks.whole(failure.notes)
+    if failure.kind == "check":  # The native frames are only those of the agent and its callers.
+        failure.stack = [frame for frame in failure.stack if frame.language == PYTHON]
     _add_python(failure)
     if chain.has_host_moved_on:
         _go_back_to_launch(failure, chain)
     elif process.is_live() and not (chain.calls or current_call.is_host_at_launch()):
         failure.notes.append(_MAY_HAVE_MOVED_ON)
+    failure.test = running_test.behind(failure, chain)
     _add_source(failure)
     if has_frames:
         _add_tensors(failure, with_values=True)

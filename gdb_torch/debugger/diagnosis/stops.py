@@ -16,6 +16,7 @@ from ...failures.findings import Explanation
 from ...ipc.watch_hits import WatchHit
 from ...system import log
 from ...tensors.array import DEVICE
+from ..data import checked_memory
 from ..gdbapi import values
 from ..inferior import cuda, memory, process, python, symbols, x86_64
 from . import stacks, watch_hits
@@ -29,6 +30,7 @@ class Kind(Enum):
     FAILED_LAUNCH = auto()
     WATCHED_CALL = auto()
     KERNEL_FAULT = auto()
+    FAILED_CHECK = auto()  # The agent has found a mistake for --check.
     ABORT = auto()
     FATAL_SIGNAL = auto()
     HANG = auto()  # The program has made no progress for as long as --hang-after allows.
@@ -73,6 +75,8 @@ def classify(caught: cxx.Thrown | None, failed_launch: str, stuck_for: float) ->
         return Stop(Kind.KERNEL_FAULT, name, meaning)
     if name == "SIGINT" and cuda.focus():
         return Stop(Kind.INTERRUPTED_KERNEL, name, meaning)
+    if name == "SIGABRT" and checked_memory.mistake():
+        return Stop(Kind.FAILED_CHECK, name, "the memory check has found a mistake")
     if name == "SIGABRT":
         return Stop(Kind.ABORT, name, meaning, thrown=_uncaught_exception())
     if name in FATAL_SIGNALS:
@@ -126,6 +130,8 @@ def describe(stop: Stop) -> Failure:
         return _describe_exception(stop.kind, stop.thrown)
     if stop.kind is Kind.FAILED_LAUNCH:
         return Failure("launch", "a kernel launch failed", stop.meaning)
+    if stop.kind is Kind.FAILED_CHECK:
+        return Failure("check", stop.meaning)
     if stop.kind is Kind.KERNEL_FAULT:
         return _describe_kernel_fault(stop)
     if stop.kind is Kind.HANG:

@@ -6,6 +6,7 @@ import atexit
 import ctypes
 import functools
 import importlib.machinery
+import os
 import re
 import sys
 import weakref
@@ -18,7 +19,7 @@ from ...failures import calls
 from ...ipc.operator_log import signature
 from ...system import log
 from ...tensors import pyframes
-from .. import import_hooks
+from .. import checks, import_hooks
 from . import building
 
 # From the object whose method is called to the call's signature, and its ordinal or 0.
@@ -40,15 +41,27 @@ def start(torch: Any) -> ctypes.PyDLL | None:
         try:
             library = ctypes.PyDLL(str(building.library_for(torch)))
         except (Error, OSError) as error:
+            refuse_if_checks_are_wanted(str(error))
             print(f"gdb-torch: {error}, {_WITHOUT_AGENT}", file=sys.stderr, flush=True)
             return None
+        can_read_python = _share_python_layout(library, torch)
+        if not can_read_python:
+            refuse_if_checks_are_wanted("the agent cannot read this release of Python")
+        checks.start(library, torch)
         library.gdb_torch_start()
-        if _share_python_layout(library, torch):
+        if can_read_python:
             _log_extension_functions(library)
             _log_cuda_graphs(library, torch)
             _log_triton_launches(library)
         return library
     return None
+
+
+def refuse_if_checks_are_wanted(obstacle: str) -> None:
+    """A program that ran on with no check would seem to have passed it."""
+    if checks.wanted.kinds:
+        print(f"gdb-torch: {obstacle}, so --check cannot run", file=sys.stderr, flush=True)
+        os._exit(2)
 
 
 @contextmanager

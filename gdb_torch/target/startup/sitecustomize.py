@@ -14,6 +14,7 @@ _VARIABLES = (
     "GDB_TORCH_WATCH",
     "GDB_TORCH_AGENT",
     "GDB_TORCH_STANDBY",
+    "GDB_TORCH_CHECKS",
 )  # The launcher's.
 _OWN = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 _SHARED = _OWN.get("GDB_TORCH_SESSION", "")
@@ -146,6 +147,8 @@ def _start() -> None:
     wanted = _OWN.keys() & {"GDB_TORCH_WATCH", "GDB_TORCH_AGENT", "GDB_TORCH_STANDBY"}
     if sys.version_info >= (3, 8) and wanted:
         _load_package()
+        if "GDB_TORCH_CHECKS" in _OWN and not _is_a_tool(_arguments()):
+            __import__("gdb_torch.target.checks", fromlist=["_"]).ask_for(_OWN["GDB_TORCH_CHECKS"])
         if "GDB_TORCH_AGENT" in _OWN:
             __import__("gdb_torch.target.agent", fromlist=["_"]).start_with_torch()
         if "GDB_TORCH_STANDBY" in _OWN and not _is_a_tool(_arguments()):

@@ -134,7 +134,7 @@ def run_each(functions):
             function()
         ended.release()
 
-    for number in (signal.SIGSEGV, signal.SIGFPE):
+    for number in (signal.SIGSEGV, signal.SIGFPE, signal.SIGABRT):
         ctypes.CDLL(None).signal(number, sleep_for_ever)
     for function in functions:
         threading.Thread(target=attempt, args=[function], daemon=True).start()

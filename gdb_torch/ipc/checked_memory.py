@@ -1,0 +1,169 @@
+"""The memory check's table of allocations and its account of a mistake, from the program's memory.
+
+csrc/agent/blocks.h writes both, as 64-bit words in the order in which they are taken here.
+"""
+
+from __future__ import annotations
+
+import struct
+from enum import IntEnum
+from typing import Iterable, Iterator, NamedTuple
+
+from ..errors import Unavailable
+from ..tensors.objects import Objects
+
+SYMBOL = "gdb_torch_memory"
+FORMAT = 1
+
+_MOST_DIMS, _PYTHON_FRAMES, _MOST_HOPS = 12, 10, 4
+_MOST_BLOCKS, _BLOCKS_IN_A_READ = 1 << 18, 4096
+_VIEW_WORDS, _SITE_WORDS = 4 + 2 * _MOST_DIMS, 3 + 2 * _PYTHON_FRAMES
+_ALLOCATION_WORDS = 9 + _VIEW_WORDS + 2 * _SITE_WORDS
+_MISTAKE_WORDS = 6 + _ALLOCATION_WORDS + _VIEW_WORDS + 5 + _MOST_HOPS
+_UNUSED, _LIVE = 0, 1
+
+# From a mistake's numbers to the words that the evidence has for them.
+_KINDS = {1: "write outside", 2: "read outside", 3: "unwritten", 4: "changed input"}
+
+
+class Sink(IntEnum):
+    NONE = 0
+    PYTHON = 1
+    GRADIENT = 2
+    LOSS = 3
+
+
+class View(NamedTuple):
+    address: int
+    dtype: int  # torch's number for it.
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Site(NamedTuple):
+    call: int  # This and the next are the addresses of signatures, or 0.
+    around: int
+    frames: list[tuple[int, int]]
+
+
+class Allocation(NamedTuple):
+    is_live: bool
+    address: int  # This and the next are the storage's own.
+    size: int
+    device: str
+    sequence: int
+    is_maker_running: bool
+    view: View | None
+    made: Site
+    freed: Site
+
+
+class Mistake(NamedTuple):
+    kind: str
+    is_by_running_call: bool
+    address: int
+    amount: int  # Of bytes outside a tensor, or else of elements.
+    argument: int  # Its position among the call's arguments, or -1.
+    is_result: bool
+    allocation: Allocation
+    view: View | None
+    record: int  # This and the rest are for unwritten elements.
+    was_input: bool
+    sink: Sink
+    sink_storage: int
+    hops: list[int]
+
+
+def _take(words: Iterator[int], count: int) -> list[int]:
+    return [next(words) for _ in range(count)]
+
+
+def _view(words: Iterator[int]) -> View | None:
+    address, dtype, _, dims = _take(words, 4)
+    shape, strides = _take(words, _MOST_DIMS), _take(words, _MOST_DIMS)
+    return View(address, dtype, tuple(shape[:dims]), tuple(strides[:dims])) if address else None
+
+
+def _site(words: Iterator[int]) -> Site:
+    call, around, count = _take(words, 3)
+    frames = _take(words, 2 * _PYTHON_FRAMES)[: 2 * count]
+    return Site(call, around, list(zip(frames[::2], frames[1::2])))
+
+
+def _allocation(words: Iterator[int]) -> Allocation:
+    state, _, _, _, address, size, gpu, sequence, is_maker_running = _take(words, 9)
+    device = "cpu" if gpu < 0 else f"cuda:{gpu}"
+    view, made, freed = _view(words), _site(words), _site(words)
+    return Allocation(
+        state == _LIVE, address, size, device, sequence, bool(is_maker_running), view, made, freed
+    )
+
+
+class CheckedMemory:
+    """Each method raises Unavailable if the table cannot be read, or is damaged."""
+
+    def __init__(self, memory: Objects, address: int) -> None:
+        self._memory = memory
+        version, self._block_words, self._count, self._blocks, self._mistake = self._words(
+            address, 5
+        )
+        if version != FORMAT or self._count > _MOST_BLOCKS:
+            raise Unavailable("the memory check's table is damaged, or of another release")
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._blocks)
+
+    def _words(self, address: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}q", self._memory.read(address, 8 * count))
+
+    def mistake(self) -> Mistake | None:
+        """What the check has stopped the program for, if it has."""
+        if not self._mistake:
+            return None
+        words = iter(self._words(self._mistake, _MISTAKE_WORDS))
+        kind, is_by_running_call, address, amount, argument, is_result = _take(words, 6)
+        allocation, view = _allocation(words), _view(words)
+        record, was_input, sink, sink_storage, hop_count = _take(words, 5)
+        if kind not in _KINDS or not 0 <= sink < len(Sink):
+            raise Unavailable("the memory check's account is damaged")
+        return Mistake(
+            _KINDS[kind],
+            bool(is_by_running_call),
+            address,
+            amount,
+            argument,
+            bool(is_result),
+            allocation,
+            view,
+            record,
+            bool(was_input),
+            Sink(sink),
+            sink_storage,
+            _take(words, _MOST_HOPS)[:hop_count],
+        )
+
+    def around(self, addresses: Iterable[int]) -> dict[int, Allocation]:
+        """For each address that has one, the allocation whose memory or guards hold it."""
+        found, wanted = {}, set(addresses)
+        for words in self._blocks_in_use():
+            _, start, size, guard = words[:4]
+            for address in wanted:
+                if start - guard <= address < start + size + guard:
+                    found[address] = _allocation(iter(words))
+        return found
+
+    def made_by_running_calls(self) -> list[Allocation]:
+        allocations = (_allocation(iter(words)) for words in self._blocks_in_use() if words[8])
+        return [each for each in allocations if each.is_live]
+
+    def _blocks_in_use(self) -> Iterator[tuple[int, ...]]:
+        layout = struct.Struct(f"<{_ALLOCATION_WORDS}q")
+        size = 8 * self._block_words
+        for first in range(0, self._count, _BLOCKS_IN_A_READ):
+            count = min(_BLOCKS_IN_A_READ, self._count - first)
+            content = self._memory.read(self._blocks + first * size, count * size)
+            for offset in range(0, len(content), size):
+                words = layout.unpack_from(content, offset)
+                if words[0] != _UNUSED:
+                    yield words

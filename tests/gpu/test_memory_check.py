@@ -1,0 +1,110 @@
+"""`--check memory` on a GPU, under cuda-gdb and under standby."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.gpu.test_addresses import report_of
+from tests.support.compiling import nvcc
+from tests.support.memory_mistakes import FAULTS, FOUND_BY_THE_AGENT, check
+from tests.support.paths import PROGRAMS
+from tests.support.processes import run, succeed
+from tests.support.standing_by import stand_by, why
+
+CHECK = ["--check", "memory"]
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    library = tmp_path_factory.mktemp("mistakes") / "mistakes.so"
+    flags = ["-shared", "-Xcompiler", "-fPIC", "-arch=native"]
+    succeed(nvcc(), *flags, "-o", library, PROGRAMS / "mistakes.cu")
+    return [sys.executable, PROGRAMS / "mistakes.py", library, "cuda"]
+
+
+@pytest.mark.parametrize("case", [*FAULTS, *FOUND_BY_THE_AGENT])
+def test_each_mistake_under_standby(program, case):
+    check(why(*CHECK, script=[*program, case]), case)
+
+
+@pytest.mark.parametrize("case", ["write_past_end", "read_past_end", "unwritten_in_a_sum"])
+def test_under_the_debugger(program, case):
+    check(report_of(*program, case, options=CHECK), case)
+
+
+def test_a_read_before_the_start_is_guessed_and_then_named(program):
+    finished = stand_by(*CHECK, script=[*program, "read_before_start"])
+    assert "guess: mistakes::double made NaN" in finished.stdout
+    report = why(*CHECK, "--guard", "start", script=[*program, "read_before_start"])
+    check(report, "read_before_start")
+
+
+def test_triton(tmp_path):
+    script = tmp_path / "unmasked.py"
+    script.write_text(
+        "import torch, triton, triton.language as tl\n"
+        "@triton.jit\n"
+        "def copy_kernel(source, target, BLOCK: tl.constexpr):\n"
+        "    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)\n"
+        "    tl.store(target + at, tl.load(source + at, mask=at < 1000))\n"
+        "x = torch.ones(1000, device='cuda')\n"
+        "copy_kernel[(4,)](x, torch.empty_like(x), BLOCK=256)\n"
+        "torch.cuda.synchronize()\n"
+    )
+    report = why(*CHECK, script=script)
+    assert report["findings"][0]["field"] == "target" and report["findings"][0]["index"][0] >= 1000
+
+
+def same_results(*command, options=()):
+    finished = stand_by(*CHECK, *options, script=list(command), stderr=subprocess.PIPE)
+    print(finished.stderr)
+    assert finished.returncode == 0 and "found no mistake" in finished.stderr
+    assert finished.stdout == run(*command, stderr=subprocess.DEVNULL).stdout
+
+
+@pytest.mark.parametrize("options", [[], ["--guard-budget", "0"]])
+def test_a_healthy_program_has_the_same_results(program, options):
+    same_results(*program, "healthy", options=options)
+
+
+def test_streams_graphs_and_statistics():
+    script = """
+import torch
+x = torch.ones(1000, 100, device="cuda")
+print(torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated())
+side, sums = torch.cuda.Stream(), []
+for number in range(20):
+    value = torch.full([1 << 20], float(number), device="cuda")
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(1_000_000)
+        sums.append(value.sum())
+    value.record_stream(side)
+torch.cuda.synchronize()
+print([each.item() for each in sums])
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    y = (x * 2).sum()
+x += 1
+graph.replay()
+print(y.item())
+torch.backends.cudnn.benchmark = True
+print(torch.conv2d(torch.ones(4, 3, 33, 33).cuda(), torch.ones(7, 3, 3, 3).cuda()).sum().item())
+torch.cuda.empty_cache()
+"""
+    same_results(sys.executable, "-c", script)
+
+
+def test_torch_compile():
+    script = """
+import torch
+x = torch.ones(999, device="cuda", requires_grad=True)
+for mode in ("default", "reduce-overhead"):
+    compiled = torch.compile(lambda x: (x.sin() * 2).sum(), mode=mode)
+    for _ in range(4):
+        x.grad = None
+        compiled(x).backward()
+    print(x.grad.sum().item())
+"""
+    same_results(sys.executable, "-c", script)
