@@ -60,6 +60,7 @@ struct Allocation {
 
 struct Block : Allocation {
   Device* device;
+  Bytes cushion;  // Memory that is mapped after its own, in place of a part of the guard.
   Word serial;  // It changes when the block is freed, and when it gets another tensor.
   void* stream;
   std::vector<void*> other_streams;  // Those that record_stream has named.
@@ -72,6 +73,11 @@ struct Block : Allocation {
 enum class MistakeKind : Word { kNone, kWriteOutside, kReadOutside, kUnwritten, kChangedInput };
 enum class Sink : Word { kNone, kPython, kGradient, kLoss };
 
+struct OnlyKernel {
+  const char* name;
+  Word grid[3], block[3];
+};
+
 struct Mistake {
   MistakeKind kind;
   Word is_by_running_call;  // Otherwise it happened at some time before.
@@ -81,6 +87,7 @@ struct Mistake {
   Word is_result;
   Allocation allocation;
   View view;
+  OnlyKernel kernel;
   // The rest are for unwritten elements.
   const Word* record;  // That of the call that left them, or that was given them.
   Word was_input;

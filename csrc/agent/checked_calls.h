@@ -18,6 +18,7 @@ struct Traits {
   bool is_operator;   // The dispatcher runs it, so it has a schema.
   bool is_scope;      // It only has other calls inside it.
   bool makes_empty;   // It gives memory that is yet to be written.
+  bool makes_output;  // It is one with which extensions make their outputs.
   bool uses_library;  // It may hand memory to one that expects torch's usual alignment.
   bool gives_to_python, accumulates_gradient, may_start_backward, sums;
 };
@@ -38,6 +39,7 @@ inline Traits traits_from(const char* signature) {
       is_scope("^(scope|autograd)\t"), is_custom_node("^autograd\t[^\t]*CppNode"),
       is_operator("^operator\t"),
       makes_empty("\taten::((new_)?empty(_like|_strided|_permuted)?|resize_)\t"),
+      makes_output("\taten::((new_)?(empty|zeros|full)(_like|_strided)?|resize_)\t"),
       uses_library(
           "^operator\t[^\t]*(conv|dnn|mkl|quantized|prepack|fft|linalg|mm\t|mm_|matmul|linear|attention"
           "|rnn|lstm|gru|sparse|batch_norm|ctc|svd|cholesky|solve|lu_|qr|eig)"),
@@ -50,6 +52,7 @@ inline Traits traits_from(const char* signature) {
       is_operator.is_in(signature),
       only_holds_calls,
       makes_empty.is_in(signature),
+      makes_output.is_in(signature),
       uses_library.is_in(signature),
       gives_to_python.is_in(signature),
       accumulates_gradient.is_in(signature),

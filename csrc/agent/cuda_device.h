@@ -94,7 +94,7 @@ class CudaDevice final : public Device {
     is_ready_ = GDB_TORCH_CUDA("cuDevicePrimaryCtxRetain", &context_, number) &&
         GDB_TORCH_CUDA("cuMemGetAllocationGranularity", &page, &properties_, 0) &&
         GDB_TORCH_CUDA("cuDeviceGetCount", &count);
-    guard = page;
+    guard = 2 * page;
     for (int peer = 0; peer < count; ++peer) {
       int has_access = peer == number;
       if (!has_access) GDB_TORCH_CUDA("cuDeviceCanAccessPeer", &has_access, peer, number);
@@ -132,20 +132,22 @@ class CudaDevice final : public Device {
   char* map(size_t size) override {
     const Current current(context_);
     char* whole = nullptr;
-    Word memory = 0;
-    const Word none = 0;
-    if (!GDB_TORCH_CUDA("cuMemAddressReserve", &whole, size + 2 * guard, page, none, none)) return nullptr;
-    char* start = whole + guard;
-    if (GDB_TORCH_CUDA("cuMemCreate", &memory, size, &properties_, none)) {
-      const bool is_mapped = GDB_TORCH_CUDA("cuMemMap", start, size, none, memory, none);
-      GDB_TORCH_CUDA("cuMemRelease", memory);  // It lasts as long as its mapping.
-      if (is_mapped && GDB_TORCH_CUDA("cuMemSetAccess", start, size, access_.data(), access_.size())) {
-        return start;
-      }
-      if (is_mapped) close({start, size});
-    }
-    forget({start, size});
+    if (!GDB_TORCH_CUDA("cuMemAddressReserve", &whole, size + 2 * guard, page, kNoFlags, kNoFlags)) return nullptr;
+    if (open({whole + guard, size})) return whole + guard;
+    forget({whole + guard, size});
     return nullptr;
+  }
+
+  bool open(Bytes mapping) override {
+    const Current current(context_);
+    Word memory = 0;
+    if (!GDB_TORCH_CUDA("cuMemCreate", &memory, mapping.size, &properties_, kNoFlags)) return false;
+    const bool is_mapped = GDB_TORCH_CUDA("cuMemMap", mapping.start, mapping.size, Word{0}, memory, kNoFlags);
+    GDB_TORCH_CUDA("cuMemRelease", memory);  // It lasts as long as its mapping.
+    if (!is_mapped) return false;
+    if (GDB_TORCH_CUDA("cuMemSetAccess", mapping.start, mapping.size, access_.data(), access_.size())) return true;
+    close(mapping);
+    return false;
   }
 
   void close(Bytes mapping) override {
@@ -219,6 +221,7 @@ class CudaDevice final : public Device {
 
  private:
   static constexpr size_t kScratchBytes = 1 << 18;
+  static constexpr Word kNoFlags = 0;
 
   struct Current {
     explicit Current(void* context) { GDB_TORCH_CUDA("cuCtxPushCurrent_v2", context); }

@@ -54,6 +54,7 @@ class Device {
 
   // `map` gives memory between two guards, or null. Once it is closed it is a guard itself.
   virtual char* map(size_t size) = 0;
+  virtual bool open(Bytes mapping) = 0;  // Puts memory in a part of a guard.
   virtual void close(Bytes mapping) = 0;
   virtual void forget(Bytes mapping) = 0;
   virtual char* allocate(size_t size) = 0;  // It has no guard.
@@ -85,10 +86,12 @@ class Host final : public Device {
     void* whole = mmap(nullptr, size + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (whole == MAP_FAILED) return nullptr;
     char* start = static_cast<char*>(whole) + guard;
-    if (!mprotect(start, size, PROT_READ | PROT_WRITE)) return start;
+    if (open({start, size})) return start;
     forget({start, size});
     return nullptr;
   }
+
+  bool open(Bytes mapping) override { return !mprotect(mapping.start, mapping.size, PROT_READ | PROT_WRITE); }
 
   void close(Bytes mapping) override {
     mmap(mapping.start, mapping.size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);

@@ -96,6 +96,23 @@ class GuardedHeap {
     cache_.emplace(key_of(block.guard, block.stream, block.memory.size, block.tensor.size), &block);
   }
 
+  // A GPU's write can fault after its warp has ended, and then no debugger can tell where it was. So
+  // a tensor that an extension is to write has a cushion, where that lands. A read needs the guard.
+  void set_cushion(Block& block, bool is_wanted) {
+    if (!device_.is_gpu() || !block.guard || guards_start || is_wanted == (block.cushion.size > 0)) return;
+    const Bytes cushion{block.memory.start + block.memory.size, device_.page};
+    if (!is_wanted) {
+      device_.wait_for_stream();
+      return remove_cushion(block);
+    }
+    if (padding_ > padding_budget || !device_.open(cushion)) return;
+    block.cushion = cushion;
+    padding_ += cushion.size;
+    totals.held += cushion.size;
+    device_.fill(cushion, kCushionWord);
+    Margins(block).write(device_);
+  }
+
   Block* find(const void* storage) const {
     const auto found = live_.find(storage);
     return found == live_.end() ? nullptr : found->second;
@@ -231,6 +248,7 @@ class GuardedHeap {
 
   // No kernel may still be using it. Its addresses stay out of use for a long while.
   void close(Block& block) {
+    remove_cushion(block);
     totals.held -= block.memory.size;
     padding_ -= padding_of(block);
     if (!block.guard) {
@@ -245,6 +263,14 @@ class GuardedHeap {
     device_.forget(closed_.front()->memory);
     recycle(*closed_.front());
     closed_.pop_front();
+  }
+
+  void remove_cushion(Block& block) {
+    if (!block.cushion.size) return;
+    device_.close(block.cushion);
+    padding_ -= block.cushion.size;
+    totals.held -= block.cushion.size;
+    block.cushion = {};
   }
 
   void recycle(Block& block) {

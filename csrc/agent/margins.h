@@ -9,6 +9,8 @@ namespace gdb_torch {
 constexpr size_t kMarginBytes = 256;
 constexpr uint32_t kMarginMark = 0x7ff90000;  // The low half has a block's number, and a word's.
 
+constexpr uint32_t kCushionWord = 0x7ff8c0de;
+
 inline uint32_t short_number(const Block& block) { return (&block - gdb_torch_memory.blocks) & 255; }
 
 // The pattern is laid out as if the tensor had been cut down to less than a word.
@@ -17,7 +19,7 @@ class Margins {
   explicit Margins(const Block& block) : number_(short_number(block)), odd_(block.tensor.size % 4) {
     char *start = block.tensor.start, *end = start + block.tensor.size;
     const size_t before = std::min<size_t>(kMarginBytes, start - block.memory.start);
-    const size_t after = block.memory.start + block.memory.size - end;
+    const size_t after = block.memory.start + block.memory.size + block.cushion.size - end;
     head = {start - before, before};
     tail = {end, std::min(kMarginBytes, after)};
   }
@@ -96,6 +98,15 @@ inline Damage find_damage(Device& device, const std::vector<Block*>& blocks) {
   if (!first_damage(device, blocks).block) return {};
   device.wait_for_all();
   return first_damage(device, blocks);
+}
+
+// This is for the part of the cushion that is further off than the margin.
+inline Damage find_damage_to_cushion(Block& block) {
+  if (!block.cushion.size) return {};
+  char* start = block.cushion.start + kMarginBytes;
+  const Test is_changed{0xffffffff, kCushionWord + 1, ~Word{0} - 1};
+  const Hits hits = block.device->scan(start, nullptr, (block.cushion.size - kMarginBytes) / 4, 4, is_changed);
+  return hits.count ? Damage{&block, {start + 4 * hits.first, 4 * hits.count}} : Damage{};
 }
 
 inline Mistake write_outside(const Damage& damage, bool is_by_running_call) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "allocators.h"
+#include "launches.h"
 #include "unwritten.h"
 
 namespace gdb_torch {
@@ -57,7 +58,6 @@ class MemoryCheck final : public Check {
     const CheckedCall* call = checked_calls().innermost();
     if (!call || call->traits.is_scope) return;
     block.is_maker_running = true;
-    block.is_exposed = extension_around(*call) != nullptr && call->traits.makes_empty;
     running(*call).made.emplace_back(&block);
   }
 
@@ -141,11 +141,17 @@ class MemoryCheck final : public Check {
       if (!made.get()) continue;
       if (around) {
         made.get()->is_exposed = true;
+        if (call.traits.makes_output) set_cushion(*made.get(), true);
         running(*around).made.push_back(made);
       } else {
         made.get()->is_maker_running = false;
       }
     }
+  }
+
+  static void set_cushion(Block& block, bool is_wanted) {
+    const HeapLock lock(*heap_lock);
+    if (block.device->is_usable()) heap_of(*block.device).set_cushion(block, is_wanted);
   }
 
   // On a GPU that takes a wait, so torch's own kernels are left to the sweeps.
@@ -159,9 +165,15 @@ class MemoryCheck final : public Check {
       for (const Tracked& tensor : tensors) {
         if (is_there(tensor) && tensor.block.get()) blocks.push_back(tensor.block.get());
       }
-      const Damage damage = find_damage(*device, blocks);
+      Damage damage = find_damage(*device, blocks);
+      for (Block* block : blocks) {
+        if (has_run && !damage.block) damage = find_damage_to_cushion(*block);
+      }
       for (const Tracked& tensor : tensors) {
-        if (damage.block && tensor.block.get() == damage.block) stop_at(about(tensor, write_outside(damage, has_run)));
+        if (!damage.block || tensor.block.get() != damage.block) continue;
+        Mistake mistake = about(tensor, write_outside(damage, has_run));
+        if (has_run && device->is_gpu()) mistake.kernel = only_kernel();
+        stop_at(mistake);
       }
     }
   }
@@ -175,6 +187,8 @@ class MemoryCheck final : public Check {
   }
 
   static void prepare_for_extension(const CheckedCall& call, Running& own) {
+    listen_to_new_extension(call);
+    launches.count = 0;
     for (Tracked& input : own.inputs) {
       Block* block = input.block.get();
       if (!block || !block->device->is_usable()) continue;
@@ -185,6 +199,22 @@ class MemoryCheck final : public Check {
       if (hits.count && !call.may_write(input.operand) && !taint_of(input)) note_gap(call, input, hits, true);
       if (must_stay_unchanged(call, input.operand)) keep_copy(own, input);
     }
+    // With no schema, only a tensor that is yet to be written is known to be an output.
+    const auto is_output = [&](const Tracked& input) {
+      return call.may_write(input.operand) && (call.traits.is_operator || input.unwritten == input.operand.view.count());
+    };
+    for (const Tracked& input : own.inputs) {
+      const auto is_same_output = [&](const Tracked& other) { return other.block.block == input.block.block && is_output(other); };
+      if (input.block.get()) set_cushion(*input.block.get(), std::any_of(own.inputs.begin(), own.inputs.end(), is_same_output));
+    }
+  }
+
+  static void listen_to_new_extension(const CheckedCall& call) {
+    static auto* const known = new std::unordered_set<const char*>;
+    std::unique_lock<std::recursive_mutex> lock(*heap_lock);
+    const bool is_new = known->insert(call.signature.text).second;
+    lock.unlock();
+    if (is_new && torchs_gpu_allocate) listen_to_launches();
   }
 
   static bool must_stay_unchanged(const CheckedCall& call, const Operand& input) {

@@ -45,6 +45,7 @@ inline void flush_output() {
   wait_for_turn();
   flush_output();
   obey_signal_to_end(0);
+  set_handler(SIGTRAP, [](int) { pause(); });  // A debugger that crashes leaves its breakpoints.
   hold.begin(reason);
   hold.serve();
   _exit(1);

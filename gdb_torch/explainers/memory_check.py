@@ -34,7 +34,8 @@ def explain(evidence: Evidence, read: Reader) -> Iterator[Finding]:
         yield _changed_input(mistake, subject, read)
     else:
         access = Access(mistake.address, "", mistake.kind == "write outside", mistake.amount)
-        yield _outside(access, subject, subject.operator if mistake.is_by_call else "")
+        finding = _outside(access, subject, subject.operator if mistake.is_by_call else "")
+        yield _with_kernel(finding, mistake) if mistake.kernel else finding
 
 
 class _Subject:
@@ -180,6 +181,17 @@ def _outside(access: Access, subject: _Subject, who: str) -> Finding:
     if array and subject.argument and not array.is_contiguous and not buffer.freed:
         return _with_strides(finding, array, subject.argument, access)
     return finding
+
+
+def _with_kernel(finding: Finding, mistake: MemoryMistake) -> Finding:
+    """The write did not fault, so its thread is unknown. Often it has the element's number."""
+    line = f"the call's only kernel was {mistake.kernel}"
+    is_flat = mistake.grid[1:] == mistake.block[1:] == [1, 1]
+    if finding.index and is_flat and 0 <= finding.index[0] < mistake.grid[0] * mistake.block[0]:
+        block, thread = divmod(finding.index[0], mistake.block[0])
+        line += f", in which thread {thread} of block {block} has that number"
+    lines = finding.message.splitlines()
+    return replace(finding, message="\n".join([*lines[:2], line, *lines[2:]]))
 
 
 def _counting(array: Array) -> str:

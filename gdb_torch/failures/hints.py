@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import re
 
+LATE_WRITE = (
+    "That happens when a kernel's last write faults after its warp has ended. If it is just "
+    'outside a tensor, "--check memory --guard-budget 0" names that'
+)
 _FROM_A_PEER = re.compile(
     r"Connection (closed|reset) by peer|Broken pipe|remote process exited|NCCL communicator was "
     r"aborted|Failed to (recv|send)|Timed out waiting \d+ms for (recv|send)"

@@ -44,6 +44,9 @@ class MemoryMistake:
     was_input: bool = False  # Whether the elements were unwritten before the call too.
     reached: str = ""  # Where unwritten elements have got to, such as "x.grad".
     hops: list[str] = field(default_factory=list)  # The latest calls on their way there.
+    kernel: str = ""  # The only kernel that the call has launched, if that is known.
+    grid: list[int] = field(default_factory=list)
+    block: list[int] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -19,7 +19,7 @@ _MOST_DIMS, _PYTHON_FRAMES, _MOST_HOPS = 12, 10, 4
 _MOST_BLOCKS, _BLOCKS_IN_A_READ = 1 << 18, 4096
 _VIEW_WORDS, _SITE_WORDS = 4 + 2 * _MOST_DIMS, 3 + 2 * _PYTHON_FRAMES
 _ALLOCATION_WORDS = 9 + _VIEW_WORDS + 2 * _SITE_WORDS
-_MISTAKE_WORDS = 6 + _ALLOCATION_WORDS + _VIEW_WORDS + 5 + _MOST_HOPS
+_MISTAKE_WORDS = 6 + _ALLOCATION_WORDS + _VIEW_WORDS + 7 + 5 + _MOST_HOPS
 _UNUSED, _LIVE = 0, 1
 
 # From a mistake's numbers to the words that the evidence has for them.
@@ -67,6 +67,9 @@ class Mistake(NamedTuple):
     is_result: bool
     allocation: Allocation
     view: View | None
+    kernel: int  # The address of the name of the call's only kernel, or 0.
+    grid: list[int]
+    block: list[int]
     record: int  # This and the rest are for unwritten elements.
     was_input: bool
     sink: Sink
@@ -124,6 +127,7 @@ class CheckedMemory:
         words = iter(self._words(self._mistake, _MISTAKE_WORDS))
         kind, is_by_running_call, address, amount, argument, is_result = _take(words, 6)
         allocation, view = _allocation(words), _view(words)
+        kernel, grid, block = next(words), _take(words, 3), _take(words, 3)
         record, was_input, sink, sink_storage, hop_count = _take(words, 5)
         if kind not in _KINDS or not 0 <= sink < len(Sink):
             raise Unavailable("the memory check's account is damaged")
@@ -136,6 +140,9 @@ class CheckedMemory:
             bool(is_result),
             allocation,
             view,
+            kernel,
+            grid,
+            block,
             record,
             bool(was_input),
             Sink(sink),

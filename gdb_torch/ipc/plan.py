@@ -13,7 +13,7 @@ WATCH = "GDB_TORCH_WATCH"  # It tells the program to watch its rasterizer, as JS
 CHECKS = "GDB_TORCH_CHECKS"  # It has the `Checks`, as JSON.
 
 CHECK_KINDS = ("memory",)
-GUARD_BUDGET_MB = 768
+GUARD_BUDGET_MB = 640
 
 
 @dataclass(frozen=True)

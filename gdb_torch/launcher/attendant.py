@@ -137,15 +137,18 @@ class _Attendant:
             os.close(told)
             obstacle = self._supervise(child, heard, terminal)
             chatter.seek(0)
-            last_words = chatter.read().decode(errors="replace").strip().rpartition("\n")[2]
+            said = chatter.read().decode(errors="replace").strip()
         if terminal and modes:
             with log.expected(termios.error):
                 termios.tcsetattr(terminal, termios.TCSANOW, modes)
         if procfs.status(self._pid).get("State", "").startswith("T"):  # It left no orderly way.
             os.kill(self._pid, signal.SIGCONT)
-        if obstacle is None:
-            return last_words.replace("gdb-torch: ", "") or "the debugger ended"
-        return obstacle
+        if obstacle is not None:
+            return obstacle
+        if "A problem internal to" in said or "This is a bug" in said:
+            is_on_device = self._reason is Reason.DEVICE_FAULT
+            return "the debugger crashed" + (f". {hints.LATE_WRITE}" if is_on_device else "")
+        return said.rpartition("\n")[2].replace("gdb-torch: ", "") or "the debugger ended"
 
     def _become_debugger(
         self, debugger: str, terminal: int | None, told: int, chatter: int

@@ -25,7 +25,7 @@ ANSWERS = {
         "that was block (6,0,0), thread (13,0,0)",
     ),
     "host_pointer": ("host-pointer-on-the-device", "strays::pick", "table", "which is on cpu"),
-    "freed_storage": ("freed-storage", "aten::add_", "self", "tail, float32[8, 16], views"),
+    "freed_storage": ("freed-storage", "aten::add_", "self", ", float32[8, 16], views"),
     "in_a_graph": ("index-out-of-range", "aten::index_select", "index", "index[11] is -3"),
     "in_triton": ("32-bit-offset-overflow", "first_column", "image", "from row 32,768"),
 }

@@ -18,7 +18,7 @@ CHECK = ["--check", "memory"]
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     library = tmp_path_factory.mktemp("mistakes") / "mistakes.so"
-    flags = ["-shared", "-Xcompiler", "-fPIC", "-arch=native"]
+    flags = ["-shared", "-Xcompiler", "-fPIC", "-arch=native", "--cudart=shared"]
     succeed(nvcc(), *flags, "-o", library, PROGRAMS / "mistakes.cu")
     return [sys.executable, PROGRAMS / "mistakes.py", library, "cuda"]
 
@@ -108,3 +108,8 @@ for mode in ("default", "reduce-overhead"):
     print(x.grad.sum().item())
 """
     same_results(sys.executable, "-c", script)
+
+
+def test_a_write_that_does_not_fault_has_its_kernel(program):
+    report = why(*CHECK, script=[*program, "write_past_end"])
+    assert "was double_kernel, in which thread" in report["findings"][0]["message"]

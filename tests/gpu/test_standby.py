@@ -44,6 +44,8 @@ def training(folder, mistake="", last_lines="print(train().item())"):
 def test_the_cause_of_a_kernels_fault(program, case):  # noqa: F811
     report = why(script=[*program, case])
     check(report, case)
+    on_host = [each for each in report["operator"]["arguments"] if each["name"] == "other"]
+    assert all("may have changed" in each["statistics"] for each in on_host)
     assert not any("torch.ones(3" in line for line in report["python_source"])
 
 

@@ -9,9 +9,10 @@ import gdb
 from ...errors import Unavailable
 from ...failures import calls, cxx, hints
 from ...failures.calls import Call
-from ...ipc.operator_log import LoggedThrow, OperatorLog
+from ...ipc.operator_log import LoggedTensor, LoggedThrow, OperatorLog
 from ...ipc.pending_calls import PendingCalls
 from ...system import log
+from ...tensors.tensor import Tensor
 from ..gdbapi import caches
 from ..inferior import cuda, frames, kernels, process, python
 from . import checked_memory, logged_calls
@@ -89,13 +90,21 @@ def _by_parameters(source: OperatorLog, replay: list[Call]) -> Chain:
     """
     *_, outermost = frames.outwards(gdb.newest_frame())
     pending = _pending_calls()
-    launcher = pending.launcher_of(outermost.name() or "", set(kernels.parameters()), bool(replay))
+    parameters = set(kernels.parameters())
+    launcher = pending.launcher_of(outermost.name() or "", parameters, bool(replay))
     if not launcher.chain:
         return Chain(replay, pending.describe(launcher.suspects), has_host_moved_on=not replay)
-    found = logged_calls.to_calls(source, launcher.chain, logged_calls.as_logged)
+    running = {each.header.sequence for each in source.running(python.pthread())}
+    has_returned = launcher.chain[-1].header.sequence not in running
+
+    def find_tensor(logged: LoggedTensor) -> Tensor:
+        """The stream's order does not protect a CPU tensor, which may have been freed since."""
+        if has_returned and logged.device == "cpu" and logged.address not in parameters:
+            return logged_calls.without_values(logged)
+        return logged_calls.as_logged(logged)
+
+    found = logged_calls.to_calls(source, launcher.chain, find_tensor)
     if not found[-1].is_captured:
-        running = {each.header.sequence for each in source.running(python.pthread())}
-        has_returned = launcher.chain[-1].header.sequence not in running
         note = "it is the one recent call whose tensors are the kernel's parameters"
         if not launcher.by_parameters:
             note = "it is the call that the GPU had got to"

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
+import gdb
+
 from ...errors import Unavailable
+from ...failures import stacks
 from ...failures.evidence import Evidence
 from ...failures.faults import Fault
 from ...failures.memory_mistakes import Buffer, MemoryMistake
@@ -14,9 +18,10 @@ from ...system import log
 from ...tensors import dtypes
 from ...tensors.array import DEVICE, HOST, Array
 from ..data import census, checked_memory, current_call, logged_calls
-from ..inferior import layouts
+from ..inferior import layouts, memory
 
 _SEARCH_SECONDS = 2
+_LONGEST_NAME = 4096
 _SINKS = {Sink.PYTHON: "Python", Sink.GRADIENT: "a gradient", Sink.LOSS: "the loss"}
 
 
@@ -47,7 +52,18 @@ def _from_account(mistake: Mistake, source: OperatorLog) -> MemoryMistake:
         mistake.was_input,
         _name_of_sink(mistake),
         [source.name_in(signature) for signature in mistake.hops],
+        _kernel_name(mistake.kernel) if mistake.kernel else "",
+        mistake.grid,
+        mistake.block,
     )
+
+
+def _kernel_name(address: int) -> str:
+    name = memory.objects.text(address, _LONGEST_NAME)
+    if re.fullmatch(r"_Z\w+", name):
+        with log.expected(gdb.error):
+            name = gdb.execute(f"demangle -l c++ {name}", to_string=True).strip()
+    return stacks.short_name(name)
 
 
 def _name_of_sink(mistake: Mistake) -> str:

@@ -8,29 +8,28 @@ import gdb
 
 from ...errors import Unavailable
 from ...failures.faults import Access
-from ...system import log
+from ...system import gpu_code, log
 from ...tensors.array import DEVICE
 from . import cuda, frames, kernels
 
 _INSTRUCTION_BYTES = 16
 _FURTHEST_AHEAD = 256  # A warp runs on for some instructions before its exception stops it.
+_FURTHEST_BACK = 64
 # For example: "@!P0 LDG.E.64 R2, desc[UR4][R4.64+0x10]" or "STG.E [R2.64], R5".
 _ACCESS = re.compile(
     r"(?:@(?P<guard>!?P\d) +)?(?P<opcode>LDG|STG|LD|ST|ATOMG|ATOM|REDG?)(?P<suffixes>\.\S+)? "
     r".*\[R(?P<register>\d+)(?:\.64)?(?:\+(?P<offset>-?0x\w+))?\]"
 )
-_WRITTEN = re.compile(r"(?:@\S+ +)?(?P<opcode>\S+) +(?:U?P\w, *)?R(?P<register>\d+)\b")
 _BITS = re.compile(r"\.[USF]?(8|16|32|64|128|256)\b")
 _BAD_ADDRESS = re.compile(r"Illegal Address|MMU Fault")
-_JUMP = re.compile(r"\b(BRA|BRX|JMP|JMX|CALL|RET)\b")
 
 
 def faulting_accesses() -> list[Access]:
     """The accesses of the focused warp's lanes, but for those that are known to have been valid.
 
     The device does not keep their addresses. Those are read from the lanes' registers, which the
-    instruction itself, or one after it, may have overwritten. With no disassembly, only the
-    lanes themselves are known.
+    instruction itself, or one after it, may have overwritten. Then the low half is worked out
+    again, if it can be. With no disassembly, only the lanes themselves are known.
     """
     with log.expected(gdb.error):
         return _read_accesses(int(gdb.parse_and_eval("$errorpc")))
@@ -57,9 +56,13 @@ def _read_accesses(pc: int) -> list[Access]:
             if found["guard"] and not _is_true(found["guard"]):
                 continue
             low, high = (int(gdb.parse_and_eval(f"$R{register + n}")) % 2**32 for n in (0, 1))
+            bits_of_lane = known_bits
+            if not known_bits:
+                with log.expected(Unavailable, gdb.error):
+                    low, bits_of_lane = _recomputed(register, pc, lane), 32
             address = ((high << 32 | low) + int(found["offset"] or "0", 16)) % 2**64
             if known_bits < 64 or address % size or not _is_mapped(address):
-                access = Access(address, DEVICE, is_write, size, block, lane.thread, known_bits)
+                access = Access(address, DEVICE, is_write, size, block, lane.thread, bits_of_lane)
                 accesses.append(access)
     return accesses
 
@@ -88,24 +91,39 @@ def _intact_bits(register: int, start: int, end: int) -> int:
     count = (end - start) // _INSTRUCTION_BYTES
     if not 0 <= count <= _FURTHEST_AHEAD:
         return 0
-    written: set[int] = set()
+    written: set[str] = set()
     # The instruction at `end` has not run, unless it is the one that faulted.
     for instruction in _disassemble(start, max(count, 1)):
-        if _JUMP.search(instruction):
+        if gpu_code.JUMP.search(instruction):
             return 0
-        written.update(_written_registers(instruction))
-    if register in written:
+        written.update(gpu_code.written_registers(instruction))
+    if f"R{register}" in written:
         return 0
-    return 32 if register + 1 in written else 64
+    return 32 if f"R{register + 1}" in written else 64
 
 
-def _written_registers(instruction: str) -> range:
-    found = _WRITTEN.match(instruction)
-    if found is None:
-        return range(0)
-    first, opcode = int(found["register"]), found["opcode"]
-    if re.search(r"\.256|MMA|LDSM|TEX|TLD", opcode):
-        return range(first, first + 8)
-    if ".128" in opcode:
-        return range(first, first + 4)
-    return range(first, first + (2 if re.search(r"64|WIDE|^D|CS2R", opcode) else 1))
+def _recomputed(register: int, pc: int, lane: kernels.Lane) -> int:
+    """The low half of the address, from the instructions that made it. The lane has the focus."""
+    found = re.search(r" \+ (\d+) in section", gdb.execute(f"info symbol {pc:#x}", to_string=True))
+    before = min(int(found.group(1)) // _INSTRUCTION_BYTES if found else 0, _FURTHEST_BACK)
+    after = max((lane.pc - pc) // _INSTRUCTION_BYTES, 1)
+    if not pc <= lane.pc <= pc + _FURTHEST_AHEAD * _INSTRUCTION_BYTES:
+        raise Unavailable("the warp has gone on")
+    code = _disassemble(pc - before * _INSTRUCTION_BYTES, before + after)
+    start = max((at + 1 for at, each in enumerate(code) if gpu_code.JUMP.search(each)), default=0)
+    if start > before:
+        raise Unavailable("the warp has gone on")
+    recomputer = gpu_code.Recomputer(code[start:], lambda operand: _look_up(operand, lane))
+    return recomputer.value(f"R{register}", before - start)
+
+
+def _look_up(operand: str, lane: kernels.Lane) -> int:
+    if re.fullmatch(r"U?R\d+", operand):
+        return int(gdb.parse_and_eval(f"${operand}"))
+    if found := re.fullmatch(r"SR_(TID|CTAID)\.([XYZ])", operand):
+        position = lane.thread if found.group(1) == "TID" else kernels.focused_block()
+        return position["XYZ".index(found.group(2))]
+    if found := re.fullmatch(r"c\[0x0\]\[(U?RZ|0x\w+)\]", operand):
+        offset = 0 if found.group(1).endswith("RZ") else int(found.group(1), 16)
+        return int.from_bytes(cuda.read(offset, 4, "parameter"), "little")
+    raise Unavailable(f"{operand} cannot be read")

@@ -7,7 +7,7 @@ import shlex
 
 import gdb
 
-from ...failures import threads
+from ...failures import hints, threads
 from ...ipc.holding import Reason
 from ...ipc.plan import Plan
 from ...system import log
@@ -29,8 +29,8 @@ _SETTINGS = (
 # torch makes dozens of driver calls that it expects to fail, and each would get a warning.
 _CUDA_SETTINGS = ("api_failures hide", "driver_logs off")
 _LOST_IN_A_KERNEL = (
-    "cuda-gdb has lost track of the program. That happens when a kernel's last "
-    'write faults after its warp has ended. With "--debugger gdb" the report names the operator'
+    f"cuda-gdb has lost track of the program. {hints.LATE_WRITE}. "
+    'With "--debugger gdb" the report names the operator'
 )
 
 
