@@ -18,7 +18,7 @@ from ...system import libraries, log
 from ...tensors import decode, dtypes, sparse
 from ...tensors.array import DEVICE, HOST, Array
 from ...tensors.tensor import DENSE, Tensor
-from ..inferior import cuda, frames, layouts, memory, python, symbols
+from ..inferior import cuda, frames, layouts, memory, process, python, symbols
 
 _THREAD_START = re.compile(r"/lib(c|pthread)[.-]|^$")
 _SCOPE = "scope"  # The log's kind for what is neither an operator nor a node of autograd.
@@ -30,7 +30,8 @@ TensorFinder = Callable[[LoggedTensor], Tensor]  # It raises Unavailable if it c
 
 def open_log() -> OperatorLog | None:
     """The log, or None if the program has no agent."""
-    address = symbols.address_of(operator_log.SYMBOL)
+    has_agent = process.library("libgdb_torch_agent.so")  # A search for a missing symbol is slow.
+    address = symbols.address_of(operator_log.SYMBOL) if has_agent else None
     return OperatorLog(memory.objects, address) if address else None
 
 

@@ -10,6 +10,7 @@ import sys
 from typing import Any, Callable
 
 from ...ipc.plan import Checks
+from ...system import debuggers
 from ...system.wording import counted
 
 _HOST = -1
@@ -48,7 +49,7 @@ def start(library: ctypes.PyDLL, torch: Any, checks: Checks) -> None:
     check = _MemoryCheck(library, torch, checks)
     if torch.version.cuda and library.gdb_torch_check_gpu_memory():
         check.stand_in_for_cuda_allocator()
-    elif torch.version.cuda:
+    elif torch.version.cuda and debuggers.has_gpu():
         _say("the memory check covers only CPU tensors, because this torch is older than 2.0")
     atexit.register(check.finish, os.getpid())
 
