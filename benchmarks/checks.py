@@ -19,6 +19,9 @@ LAUNCHERS = {
     "plain": [],
     "memory": [*RUN, "--standby", "--check", "memory", "--"],
     "memory-under-gdb": [*RUN, "--check", "memory", "--"],
+    "nan": [*RUN, "--standby", "--check", "nan", "--"],
+    "anomaly-mode": ["env", "WORKLOAD_MODE=anomaly"],
+    "dispatch-mode": ["env", "WORKLOAD_MODE=dispatch"],
     "compute-sanitizer": ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "compute-sanitizer"],
     "valgrind": ["valgrind", "--quiet", "--undef-value-errors=no", "--log-file=/dev/null"],
 }

@@ -5,12 +5,14 @@ Usage: python benchmarks/workloads.py NAME [STEPS IN A TURN]
 
 from __future__ import annotations
 
+import os
 import resource
 import sys
 from typing import Callable
 
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Step = Callable[[], float]
@@ -63,19 +65,53 @@ def gpt2() -> Step:
     return training(model, lambda: model(text, labels=text).loss)
 
 
-def splats() -> Step:
-    """It needs a GPU, and the `diff_gaussian_rasterization` package."""
+def splats(rasterizer: str = "inria") -> Step:
+    """It needs a GPU, and the package `diff_gaussian_rasterization` or `gsplat`."""
     from watch import scene
 
-    parameters, render = scene("inria", 1_000_000)
+    parameters, render = scene(rasterizer, 1_000_000)
     model = torch.nn.Module()
     model.parameters = lambda: parameters
     return training(model, lambda: (render() - 0.5).abs().mean(), rate=1e-6)
 
 
+def convolutions() -> Step:
+    """It needs the `torchvision` package."""
+    from torchvision.models import resnet18
+
+    model = resnet18()
+    images, labels = torch.randn(8, 3, 97, 97, device=DEVICE), torch.arange(8, device=DEVICE)
+    return training(model, lambda: F.cross_entropy(model(images), labels))
+
+
+WORKLOADS: dict[str, Callable[[], Step]] = {
+    "transformer": transformer,
+    "tiny": tiny,
+    "gpt2": gpt2,
+    "convolutions": convolutions,
+    "splats": splats,
+    "gsplat": lambda: splats("gsplat"),
+}
+
+
+class NanMode(TorchDispatchMode):
+    """The usual way to look for NaN in Python, as a baseline."""
+
+    def __torch_dispatch__(self, function, _types, arguments=(), options=None):
+        results = function(*arguments, **options or {})
+        for result in results if isinstance(results, tuple) else [results]:
+            is_computed = "empty" not in function.__name__ and not function.is_view
+            if is_computed and torch.is_tensor(result) and result.is_floating_point():
+                result.isnan().any().item()
+        return results
+
+
 def main(name: str, steps: str = "1") -> None:
     torch.manual_seed(0)
-    step = {"transformer": transformer, "tiny": tiny, "gpt2": gpt2, "splats": splats}[name]()
+    step = WORKLOADS[name]()
+    torch.set_anomaly_enabled(os.environ.get("WORKLOAD_MODE") == "anomaly")
+    if os.environ.get("WORKLOAD_MODE") == "dispatch":
+        NanMode().__enter__()
     for _ in sys.stdin:
         for _ in range(int(steps)):
             loss = step()

@@ -5,6 +5,7 @@
 
 #include "log.h"
 #include "memory_check.h"
+#include "nan_check.h"
 #include "operators.h"
 #include "python_calls.h"
 #include "shortcuts.h"
@@ -121,6 +122,16 @@ EXPORTED const char* gdb_torch_finish_memory_check() {
   for (auto& [_, heap] : *heaps) heap.sweep();
   return maker_of_nan;
 }
+
+EXPORTED const NanAccount* gdb_torch_nan = nullptr;
+
+// Call this before gdb_torch_start.
+EXPORTED void gdb_torch_check_nan() { start_nan_check(); }
+
+EXPORTED void gdb_torch_expect_scaler() { nan_check->expects_scaler = true; }
+
+// Waits for every search. `result` is the TensorImpl of a tensor that must be finite, or null.
+EXPORTED void gdb_torch_finish_nan_check(c10::TensorImpl* result) { nan_check->finish(result); }
 
 }  // extern "C"
 }  // namespace gdb_torch

@@ -71,7 +71,7 @@ struct Block : Allocation {
 };
 
 enum class MistakeKind : Word { kNone, kWriteOutside, kReadOutside, kUnwritten, kChangedInput };
-enum class Sink : Word { kNone, kPython, kGradient, kLoss };
+enum class Sink : Word { kNone, kPython, kGradient, kLoss, kWeight, kResult };
 
 struct OnlyKernel {
   const char* name;
@@ -107,10 +107,14 @@ extern "C" {
 extern CheckedMemory gdb_torch_memory;
 }
 
+[[noreturn]] inline void abort_for(const char* check) {
+  std::fprintf(stderr, "gdb-torch: the %s check has found a mistake\n", check);
+  std::abort();
+}
+
 [[noreturn]] inline void stop_at(const Mistake& mistake) {
   gdb_torch_memory.mistake = new Mistake(mistake);
-  std::fputs("gdb-torch: the memory check has found a mistake\n", stderr);
-  std::abort();
+  abort_for("memory");
 }
 
 }  // namespace gdb_torch

@@ -2,6 +2,7 @@
 // The steps inside one of torch's own operators are not handed on.
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <regex.h>
 #include <string_view>
@@ -12,17 +13,6 @@
 
 namespace gdb_torch {
 
-// What the checks need to know of a kind of call.
-struct Traits {
-  bool is_foreign;    // Its kernels are an extension's, and not torch's or torch.compile's.
-  bool is_operator;   // The dispatcher runs it, so it has a schema.
-  bool is_scope;      // It only has other calls inside it.
-  bool makes_empty;   // It gives memory that is yet to be written.
-  bool makes_output;  // It is one with which extensions make their outputs.
-  bool uses_library;  // It may hand memory to one that expects torch's usual alignment.
-  bool gives_to_python, accumulates_gradient, may_start_backward, sums;
-};
-
 class Pattern {
  public:
   explicit Pattern(const char* text) { regcomp(&compiled_, text, REG_EXTENDED | REG_NOSUB); }
@@ -32,33 +22,47 @@ class Pattern {
   regex_t compiled_;
 };
 
-inline Traits traits_from(const char* signature) {
-  static const Pattern is_torchs(
-      "^(scope|graph|triton\ttriton_|operator\t(aten|prims?|_?c10d[a-z_]*|_?quantized[a-z_]*|mkl(dnn)?"
-      "|mkldnn_prepacked|onednn|prepacked|sparse|inductor|profiler|fsdp|symm_mem|_dtensor)::)"),
-      is_scope("^(scope|autograd)\t"), is_custom_node("^autograd\t[^\t]*CppNode"),
-      is_operator("^operator\t"),
-      makes_empty("\taten::((new_)?empty(_like|_strided|_permuted)?|resize_)\t"),
-      makes_output("\taten::((new_)?(empty|zeros|full)(_like|_strided)?|resize_)\t"),
-      uses_library(
-          "^operator\t[^\t]*(conv|dnn|mkl|quantized|prepack|fft|linalg|mm\t|mm_|matmul|linear|attention"
-          "|rnn|lstm|gru|sparse|batch_norm|ctc|svd|cholesky|solve|lu_|qr|eig)"),
-      gives_to_python("\taten::(item|_local_scalar_dense|is_nonzero)\t"),
-      accumulates_gradient("^autograd\t[^\t]*AccumulateGrad\t"), may_start_backward("\taten::ones_like\t"),
-      sums("\taten::(sum|prod|mean)\t");
-  const bool only_holds_calls = is_scope.is_in(signature) && !is_custom_node.is_in(signature);
-  return {
-      !only_holds_calls && !is_torchs.is_in(signature),
-      is_operator.is_in(signature),
-      only_holds_calls,
-      makes_empty.is_in(signature),
-      makes_output.is_in(signature),
-      uses_library.is_in(signature),
-      gives_to_python.is_in(signature),
-      accumulates_gradient.is_in(signature),
-      may_start_backward.is_in(signature),
-      sums.is_in(signature)};
-}
+// Whether the signature has the pattern, which is compiled only once.
+#define GDB_TORCH_HAS(pattern) [](const char* text) { static const Pattern compiled(pattern); return compiled.is_in(text); }(signature)
+
+// What the checks need to know of a kind of call.
+struct Traits {
+  const char* signature = "";
+
+  bool is_operator = GDB_TORCH_HAS("^operator\t");  // The dispatcher runs it, so it has a schema.
+  bool is_node = GDB_TORCH_HAS("^autograd\t");
+  // It only has other calls inside it.
+  bool is_scope = GDB_TORCH_HAS("^(scope|autograd)\t") && !GDB_TORCH_HAS("^autograd\t[^\t]*CppNode");
+  bool is_generated = GDB_TORCH_HAS("^triton\ttriton_");  // It is a kernel of torch.compile's.
+  // Its kernels are an extension's, and not torch's own.
+  bool is_foreign = !is_scope && !is_generated && !GDB_TORCH_HAS(
+      "^(graph|operator\t(aten|prims?|_?c10d[a-z_]*|_?quantized[a-z_]*|mkl(dnn)?|mkldnn_prepacked|onednn"
+      "|prepacked|sparse|inductor|profiler|fsdp|symm_mem|_dtensor)::)");
+  // It may hand memory to a library that expects torch's usual alignment.
+  bool uses_library = is_operator && !is_foreign && GDB_TORCH_HAS(
+      "^operator\t[^\t]*(conv|dnn|mkl|quantized|prepack|fft|linalg|mm\t|mm_|matmul|linear|attention|rnn"
+      "|lstm|gru|sparse|batch_norm|ctc|svd|cholesky|solve|lu_|qr|eig)");
+
+  bool makes_empty = GDB_TORCH_HAS("\taten::((new_)?empty(_like|_strided|_permuted)?|resize_)\t");
+  bool makes_output = GDB_TORCH_HAS("\taten::((new_)?(empty|zeros|full)(_like|_strided)?|resize_)\t");
+  bool adopts_data = GDB_TORCH_HAS("\taten::(lift_fresh|set_)\t");  // No operator has written its values.
+  bool ignores_values = GDB_TORCH_HAS("\taten::(new_[a-z_]+|(zeros|full|rand[a-z]*)_like|zero_|fill_|normal_|uniform_)\t");
+  bool overwrites = ignores_values || GDB_TORCH_HAS("\taten::(_foreach_)?(copy_|zero_)\t|\taten::[^\t]*\t[^\t]*out\t");
+  bool only_copies = GDB_TORCH_HAS(
+      "\taten::(clone|contiguous|reshape|flatten|cat|stack|neg|(new_)?(zeros|ones)|zeros_like|randn?(_like)?"
+      "|(_foreach_)?zero_|select_backward|slice_backward)\t");
+  bool is_for_each = GDB_TORCH_HAS("\taten::_f(oreach|used)_");
+  bool is_elementwise = GDB_TORCH_HAS(
+      "\taten::(_foreach_)?(add|r?sub|mul|div|true_divide|reciprocal|r?sqrt|log(2|10|1p|it)?|exp(2|m1)?|pow|square"
+      "|a?(sin|cos|tan)h?|atan2|xlogy|fmod|remainder|addcdiv|addcmul|lerp|lgamma|digamma|erfinv|to|_to_copy|copy"
+      "|where|masked_fill|clamp|abs|(sigmoid|tanh)_backward)_?\t");
+  bool sums = GDB_TORCH_HAS("\taten::(sum|prod|mean)\t");
+
+  bool gives_to_python = GDB_TORCH_HAS("\taten::(item|_local_scalar_dense|is_nonzero)\t");
+  bool may_start_backward = GDB_TORCH_HAS("\taten::ones_like\t");
+  bool accumulates_gradient = GDB_TORCH_HAS("^autograd\t[^\t]*AccumulateGrad\t");
+  bool updates_scale = GDB_TORCH_HAS("\taten::_amp_update_scale_\t");
+};
 
 struct CheckedCall {
   const void* owner;
@@ -67,15 +71,26 @@ struct CheckedCall {
   size_t depth;  // Its place among the thread's running calls.
   Word* record;
   std::vector<Operand> inputs, results;
-  bool has_nan_number;  // Whether NaN is one of its arguments.
+  bool has_nan_number, has_infinite_number;  // Whether that is one of its arguments.
+  uint64_t node_number, forward_thread;      // These identify a node of autograd.
 
   // A call with no schema may write to any of its arguments.
   bool may_write(const Operand& input) const {
     return !traits.is_operator || input.argument >= 64 || signature.written >> input.argument & 1;
   }
 
-  void add(c10::TensorImpl* impl, int argument) {
-    if (const auto operand = operand_of(impl, argument)) (argument < 0 ? results : inputs).push_back(*operand);
+  // `item` is its position in a list, or else -1.
+  void add(c10::TensorImpl* impl, int argument, int item) {
+    std::optional<Operand> operand = operand_of(impl, argument);
+    if (!operand) return;
+    operand->is_item = item >= 0;
+    operand->item = item;
+    (argument < 0 ? results : inputs).push_back(*operand);
+  }
+
+  void add_number(double value) {
+    has_nan_number |= std::isnan(value);
+    has_infinite_number |= std::isinf(value);
   }
 };
 
@@ -92,7 +107,7 @@ struct CheckedCalls {
   CheckedCall calls[kDeepest];
   size_t count = 0;
   std::unordered_map<const char*, Traits> traits;
-  void* of_memory_check = nullptr;  // What that keeps for each of them.
+  void *of_memory_check = nullptr, *of_nan_check = nullptr, *of_watch = nullptr;  // What they keep for each.
 
   CheckedCall* innermost() { return count ? &calls[count - 1] : nullptr; }
   size_t position_of(const CheckedCall& call) const { return &call - calls; }
@@ -118,14 +133,14 @@ void begin_checks(const Recorder& record, AddInputs add_inputs) {
   call.signature = own_log->kinds[depth];
   auto known = own.traits.find(call.signature.text);
   if (known == own.traits.end()) {
-    known = own.traits.emplace(call.signature.text, traits_from(call.signature.text)).first;
+    known = own.traits.emplace(call.signature.text, Traits{call.signature.text}).first;
   }
   call.traits = known->second;
   call.depth = depth;
   call.record = own_log->running + depth * kRecordWords;
   call.inputs.clear();
   call.results.clear();
-  call.has_nan_number = false;
+  call.has_nan_number = call.has_infinite_number = false;
   add_inputs(call);
   for (Check* check : *checks) check->begin(call);
 }

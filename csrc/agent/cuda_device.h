@@ -102,6 +102,24 @@ class CudaDevice final : public Device {
     }
   }
 
+  // Makes a context the thread's own for a while, which it nearly always is already.
+  class Current {
+   public:
+    explicit Current(void* context) {
+      GDB_TORCH_CUDA("cuCtxGetCurrent", &before_);
+      is_other_ = before_ != context && GDB_TORCH_CUDA("cuCtxPushCurrent_v2", context);
+    }
+    ~Current() {
+      if (is_other_) GDB_TORCH_CUDA("cuCtxPopCurrent_v2", &before_);
+    }
+
+   private:
+    void* before_ = nullptr;
+    bool is_other_;
+  };
+
+  void* context() const { return context_; }
+
   bool is_usable() override {
     if (!is_ready_ || is_forked || is_capturing) return false;
     void* current = stream();
@@ -222,14 +240,6 @@ class CudaDevice final : public Device {
  private:
   static constexpr size_t kScratchBytes = 1 << 18;
   static constexpr Word kNoFlags = 0;
-
-  struct Current {
-    explicit Current(void* context) { GDB_TORCH_CUDA("cuCtxPushCurrent_v2", context); }
-    ~Current() {
-      void* context;
-      GDB_TORCH_CUDA("cuCtxPopCurrent_v2", &context);
-    }
-  };
 
   bool prepare() {
     if (!scratch_) scratch_ = allocate(kScratchBytes);

@@ -26,6 +26,7 @@ constexpr Test kIsNotZero{~Word{0}, 1, ~Word{0} - 1};
 struct Hits {
   Word count = 0;
   Word first = 0;  // The position of the first.
+  Word last = 0;   // Only the host gives this.
 };
 
 struct Bytes {
@@ -135,7 +136,9 @@ class Host final : public Device {
         if (!has_any) continue;
       }
       for (size_t at = start; at < std::min(count, start + kRun); ++at) {
-        if (test.passes(other ? mine[at] ^ theirs[at] : mine[at]) && !hits.count++) hits.first = at;
+        if (!test.passes(other ? mine[at] ^ theirs[at] : mine[at])) continue;
+        if (!hits.count++) hits.first = at;
+        hits.last = at;
       }
     }
     return hits;

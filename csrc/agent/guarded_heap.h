@@ -35,17 +35,19 @@ class TimeRation {
  public:
   using Seconds = std::chrono::duration<double>;
 
-  bool has_left(bool is_important) {
+  // The tensors that no extension has had get one allowance, which is enough for a short program.
+  bool has_left(bool is_exposed) {
+    if (!is_exposed) return allowance_ > 0;
     const auto now = std::chrono::steady_clock::now();
     saved_ = std::min(kMostSaved, saved_ + kShare * Seconds(now - std::exchange(updated_, now)).count());
-    return saved_ > (is_important ? 0 : kMostSaved / 2);
+    return saved_ > 0;
   }
 
-  void spend(double seconds) { saved_ -= seconds; }
+  void spend(double seconds, bool is_exposed) { (is_exposed ? saved_ : allowance_) -= seconds; }
 
  private:
-  static constexpr double kMostSaved = 2, kShare = 0.1;
-  double saved_ = kMostSaved;
+  static constexpr double kMostSaved = 1, kShare = 0.1;
+  double saved_ = kMostSaved, allowance_ = 0.5;
   std::chrono::steady_clock::time_point updated_ = std::chrono::steady_clock::now();
 };
 
@@ -238,12 +240,12 @@ class GuardedHeap {
 
   // The next tensor pays as much again for a new mapping, and on the host for each page it touches.
   void close_and_pay(Block& block) {
-    constexpr double kSecondsForAPage = 1e-6;
+    constexpr double kSecondsForAPage = 2e-6;
     const auto start = std::chrono::steady_clock::now();
     device_.wait_for_all();
     close(block);
     const TimeRation::Seconds taken = std::chrono::steady_clock::now() - start;
-    ration_.spend(2 * taken.count() + kSecondsForAPage * (block.memory.size / device_.page));
+    ration_.spend(2 * taken.count() + kSecondsForAPage * (block.memory.size / device_.page), block.is_exposed);
   }
 
   // No kernel may still be using it. Its addresses stay out of use for a long while.

@@ -34,13 +34,13 @@ inline void add_value(Recorder& record, const c10::IValue& value, bool is_item =
   }
 }
 
-inline void add_operands(CheckedCall& call, const c10::IValue& value, int argument) {
+inline void add_operands(CheckedCall& call, const c10::IValue& value, int argument, int item = -1) {
   if (value.isTensor() && value.toTensor().defined()) {
-    call.add(value.toTensor().unsafeGetTensorImpl(), argument);
+    call.add(value.toTensor().unsafeGetTensorImpl(), argument, item);
   } else if (value.isDouble()) {
-    call.has_nan_number |= std::isnan(value.toDouble());
+    call.add_number(value.toDouble());
   } else if (value.isList()) {
-    for (const c10::IValue& item : value.toListRef()) add_operands(call, item, argument);
+    for (const c10::IValue& each : value.toListRef()) add_operands(call, each, argument, ++item);
   }
 }
 
@@ -54,6 +54,8 @@ inline std::unique_ptr<at::ObserverContext> on_operator_start(const at::RecordFu
   }
   record.finish();
   begin_checks(record, [&](CheckedCall& checked) {
+    checked.node_number = call.seqNr();
+    checked.forward_thread = call.forwardThreadId();
     int position = 0;
     for (const c10::IValue& value : call.inputs()) add_operands(checked, value, position++);
   });

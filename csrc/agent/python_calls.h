@@ -99,9 +99,9 @@ inline void add_operands(CheckedCall& call, PyObject* object, int argument, int 
   PyObject* type = object->type;
   const bool is_list = type == &PyList_Type;
   if (type == &PyFloat_Type) {
-    call.has_nan_number |= std::isnan(PyFloat_AsDouble(object));
+    call.add_number(PyFloat_AsDouble(object));
   } else if (PyType_IsSubtype(type, tensor_class)) {
-    if (auto* impl = field<c10::TensorImpl*>(object, python_offsets.tensor_impl)) call.add(impl, argument);
+    if (auto* impl = field<c10::TensorImpl*>(object, python_offsets.tensor_impl)) call.add(impl, argument, -1);
   } else if (depth < kDeepestList && (is_list || PyType_IsSubtype(type, &PyTuple_Type))) {
     for (ssize_t at = 0; at < (is_list ? PyList_Size(object) : PyTuple_Size(object)); ++at) {
       add_operands(call, is_list ? PyList_GetItem(object, at) : PyTuple_GetItem(object, at), argument, depth + 1);

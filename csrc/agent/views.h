@@ -1,6 +1,7 @@
 // A tensor's elements as a check sees them. A view is a plain copy, so it keeps nothing alive.
 #pragma once
 
+#include <c10/core/GradMode.h>
 #include <c10/core/TensorImpl.h>
 
 #include <optional>
@@ -59,6 +60,16 @@ struct Operand {
   void* storage;  // Where its storage's bytes begin.
   bool requires_grad;
   int argument;  // Its position among the arguments, or -1 for a result.
+  c10::StorageImpl* owner;
+  size_t storage_bytes;
+  bool is_weight;  // Whether it requires a gradient that is not being recorded, as in an optimiser.
+  bool is_item;    // Whether it is in a list. Then `item` is its position there.
+  int item;
+
+  bool is_whole() const { return view.bytes().size == storage_bytes && view.has_no_gaps(); }
+
+  // Whether its storage has the memory that it had, which a call may resize. It must still exist.
+  bool is_unmoved() const { return data_of(owner, 0) == storage; }
 };
 
 // There is none for a tensor that is empty, is not plain and dense, or overruns its storage.
@@ -77,7 +88,8 @@ inline std::optional<Operand> operand_of(c10::TensorImpl* impl, int argument) {
   if (!data || (impl->storage_offset() + view.extent()) * view.width > storage->nbytes()) return {};
   view.start = data + impl->storage_offset() * view.width;
   Device& where = device.is_cpu() ? host() : gpu(device.index());
-  return Operand{view, &where, data, impl->requires_grad(), argument};
+  const bool is_weight = impl->requires_grad() && !c10::GradMode::is_enabled();
+  return Operand{view, &where, data, impl->requires_grad(), argument, storage, storage->nbytes(), is_weight};
 }
 
 // The bits of infinity in a floating-point type, or 0 for any other type.

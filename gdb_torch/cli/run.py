@@ -89,7 +89,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=_kinds_of_check,
         action="extend",
         default=[],
-        help="stop at a silent mistake. memory: an overrun, a freed tensor, unwritten elements",
+        help="stop at a silent mistake: memory, for overruns, freed tensors and unwritten "
+        "elements, or nan, for the first NaN or Inf that matters",
     )
     parser.add_argument(
         "--guard",

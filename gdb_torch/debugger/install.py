@@ -6,7 +6,7 @@ import gdb
 
 from ..system import log
 from . import commands, printers
-from .diagnosis import evidence, faults, memory_mistakes, running_kernels
+from .diagnosis import evidence, faults, first_nan, memory_mistakes, running_kernels
 from .diagnosis.out_of_memory import MemoryGatherer
 from .functions import convenience, xmethods
 from .gdbapi import caches, settings
@@ -17,6 +17,7 @@ from .splats import scopes
 _GATHERERS: dict[str, evidence.Gatherer] = {
     "fault": faults.as_evidence,
     "memory_check": memory_mistakes.as_evidence,
+    "first_nan": first_nan.as_evidence,
     "running_kernel": running_kernels.as_evidence,
     "memory": MemoryGatherer(),
     "rasterizer": scopes.as_evidence,

@@ -86,12 +86,7 @@ class _Subject:
     def index_at(self, address: int) -> list[int]:
         """The index of the element that is at this address."""
         assert self.array
-        shape, strides = self.array.shape, self.array.strides
-        index, rest = [0] * len(shape), self.element_at(address)
-        for axis in sorted(range(len(shape)), key=lambda axis: -strides[axis]):
-            if shape[axis] > 1 and strides[axis]:
-                index[axis], rest = divmod(rest, strides[axis])
-        return index
+        return self.array.index_of(self.element_at(address))
 
     def history(self) -> list[str]:
         lines = [f"the tensor was made {self.buffer.made}"] if self.buffer.made else []

@@ -17,9 +17,9 @@ FORMAT = 1
 
 _MOST_DIMS, _PYTHON_FRAMES, _MOST_HOPS = 12, 10, 4
 _MOST_BLOCKS, _BLOCKS_IN_A_READ = 1 << 18, 4096
-_VIEW_WORDS, _SITE_WORDS = 4 + 2 * _MOST_DIMS, 3 + 2 * _PYTHON_FRAMES
-_ALLOCATION_WORDS = 9 + _VIEW_WORDS + 2 * _SITE_WORDS
-_MISTAKE_WORDS = 6 + _ALLOCATION_WORDS + _VIEW_WORDS + 7 + 5 + _MOST_HOPS
+VIEW_WORDS, SITE_WORDS = 4 + 2 * _MOST_DIMS, 3 + 2 * _PYTHON_FRAMES
+_ALLOCATION_WORDS = 9 + VIEW_WORDS + 2 * SITE_WORDS
+_MISTAKE_WORDS = 6 + _ALLOCATION_WORDS + VIEW_WORDS + 7 + 5 + _MOST_HOPS
 _UNUSED, _LIVE = 0, 1
 
 # From a mistake's numbers to the words that the evidence has for them.
@@ -31,6 +31,8 @@ class Sink(IntEnum):
     PYTHON = 1
     GRADIENT = 2
     LOSS = 3
+    WEIGHT = 4
+    RESULT = 5  # That of a call which is being replayed.
 
 
 class View(NamedTuple):
@@ -77,26 +79,26 @@ class Mistake(NamedTuple):
     hops: list[int]
 
 
-def _take(words: Iterator[int], count: int) -> list[int]:
+def take(words: Iterator[int], count: int) -> list[int]:
     return [next(words) for _ in range(count)]
 
 
-def _view(words: Iterator[int]) -> View | None:
-    address, dtype, _, dims = _take(words, 4)
-    shape, strides = _take(words, _MOST_DIMS), _take(words, _MOST_DIMS)
+def take_view(words: Iterator[int]) -> View | None:
+    address, dtype, _, dims = take(words, 4)
+    shape, strides = take(words, _MOST_DIMS), take(words, _MOST_DIMS)
     return View(address, dtype, tuple(shape[:dims]), tuple(strides[:dims])) if address else None
 
 
-def _site(words: Iterator[int]) -> Site:
-    call, around, count = _take(words, 3)
-    frames = _take(words, 2 * _PYTHON_FRAMES)[: 2 * count]
+def take_site(words: Iterator[int]) -> Site:
+    call, around, count = take(words, 3)
+    frames = take(words, 2 * _PYTHON_FRAMES)[: 2 * count]
     return Site(call, around, list(zip(frames[::2], frames[1::2])))
 
 
 def _allocation(words: Iterator[int]) -> Allocation:
-    state, _, _, _, address, size, gpu, sequence, is_maker_running = _take(words, 9)
+    state, _, _, _, address, size, gpu, sequence, is_maker_running = take(words, 9)
     device = "cpu" if gpu < 0 else f"cuda:{gpu}"
-    view, made, freed = _view(words), _site(words), _site(words)
+    view, made, freed = take_view(words), take_site(words), take_site(words)
     return Allocation(
         state == _LIVE, address, size, device, sequence, bool(is_maker_running), view, made, freed
     )
@@ -125,10 +127,10 @@ class CheckedMemory:
         if not self._mistake:
             return None
         words = iter(self._words(self._mistake, _MISTAKE_WORDS))
-        kind, is_by_running_call, address, amount, argument, is_result = _take(words, 6)
-        allocation, view = _allocation(words), _view(words)
-        kernel, grid, block = next(words), _take(words, 3), _take(words, 3)
-        record, was_input, sink, sink_storage, hop_count = _take(words, 5)
+        kind, is_by_running_call, address, amount, argument, is_result = take(words, 6)
+        allocation, view = _allocation(words), take_view(words)
+        kernel, grid, block = next(words), take(words, 3), take(words, 3)
+        record, was_input, sink, sink_storage, hop_count = take(words, 5)
         if kind not in _KINDS or not 0 <= sink < len(Sink):
             raise Unavailable("the memory check's account is damaged")
         return Mistake(
@@ -147,7 +149,7 @@ class CheckedMemory:
             bool(was_input),
             Sink(sink),
             sink_storage,
-            _take(words, _MOST_HOPS)[:hop_count],
+            take(words, _MOST_HOPS)[:hop_count],
         )
 
     def around(self, addresses: Iterable[int]) -> dict[int, Allocation]:

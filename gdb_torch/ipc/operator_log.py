@@ -196,6 +196,16 @@ class Record:
                 yield keyword, self._value(tag, word, words)
                 keyword = ""
 
+    def named_arguments(self) -> list[tuple[str, Any]]:
+        """Each argument's name and value. One with no name of its own is "arg0" and so on."""
+        parameters, named = self.signature()[3], []
+        for position, (keyword, value) in enumerate(self.arguments()):
+            is_named = position < len(parameters) and parameters[position] != f"_{position}"
+            named.append(
+                (keyword or (parameters[position] if is_named else f"arg{position}"), value)
+            )
+        return named
+
     def _value(self, tag: int, word: int, words: Iterator[int]) -> Any:
         if tag == _Tag.NONE:
             return None

@@ -12,7 +12,7 @@ AGENT = "GDB_TORCH_AGENT"  # It tells the program to load the agent when it impo
 WATCH = "GDB_TORCH_WATCH"  # It tells the program to watch its rasterizer, as JSON.
 CHECKS = "GDB_TORCH_CHECKS"  # It has the `Checks`, as JSON.
 
-CHECK_KINDS = ("memory",)
+CHECK_KINDS = ("memory", "nan")
 GUARD_BUDGET_MB = 640
 
 

@@ -97,6 +97,14 @@ class Array:
             offset += index * stride
         return offset
 
+    def index_of(self, offset: int) -> list[int]:
+        """The index of the element at this element offset. No stride may be negative."""
+        index = [0] * len(self.shape)
+        for axis in sorted(range(len(index)), key=lambda axis: -self.strides[axis]):
+            if self.shape[axis] > 1 and self.strides[axis]:
+                index[axis], offset = divmod(offset, self.strides[axis])
+        return index
+
     def fetch(self, read: Reader, first: int, count: int) -> bytes:
         """The bytes of `count` neighbouring elements of memory from offset `first`."""
         size = self.dtype.size

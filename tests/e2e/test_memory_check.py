@@ -9,10 +9,10 @@ import sys
 import pytest
 
 from tests.support.compiling import built
-from tests.support.environment import GDB, GDB_TORCH
+from tests.support.environment import GDB_TORCH
 from tests.support.memory_mistakes import ANSWERS, check
 from tests.support.paths import PROGRAMS
-from tests.support.processes import debug, ex_options, run
+from tests.support.processes import debug, reports_of_cases, run
 from tests.support.standing_by import stand_by, why
 
 CHECK = ["--check", "memory"]
@@ -31,13 +31,7 @@ def program():
 
 @pytest.fixture(scope="module")
 def reports(program):
-    """All the cases happen in one run."""
-    commands = ex_options(*["torch-why --json", "continue"] * len(CASES))[:-2]
-    options = ["--debugger", GDB, "--batch", *CHECK, *commands]
-    finished = run(*GDB_TORCH, "run", *options, "--", *program, *CASES, stderr=subprocess.PIPE)
-    found = [json.loads(line) for line in finished.stdout.splitlines() if line.startswith("{")]
-    assert finished.returncode == 1 and len(found) == len(CASES), finished.stdout + finished.stderr
-    return dict(zip(CASES, found))
+    return reports_of_cases(program, CASES, *CHECK)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -42,6 +42,27 @@ def debug(*options, script, debugger=GDB, python=sys.executable, **more):
     return finished
 
 
+def reports_of_cases(program, cases, *options, debugger=GDB):
+    """The JSON report of each case of a program that goes on after each, in one run."""
+    commands = ex_options(*["torch-why --json", "continue"] * len(cases))[:-2]
+    command = [
+        "run",
+        "--debugger",
+        debugger,
+        "--batch",
+        *options,
+        *commands,
+        "--",
+        *program,
+        *cases,
+    ]
+    finished = run(*GDB_TORCH, *command, stderr=subprocess.PIPE)  # A warning could split a line.
+    output = finished.stdout + finished.stderr
+    found = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+    assert len(found) == len(cases) and "internal error" not in output, output
+    return dict(zip(cases, found))
+
+
 def ex_options(*commands):
     """The -ex options that make a debugger run these commands in order."""
     return [word for command in commands for word in ("-ex", command)]

@@ -1,12 +1,10 @@
 """The right answer to each failure of programs/bad_values.py, and a way to get the real answers."""
 
-import json
-import subprocess
 import sys
 
-from tests.support.environment import GDB, GDB_TORCH
+from tests.support.environment import GDB
 from tests.support.paths import PROGRAMS
-from tests.support.processes import ex_options, run
+from tests.support.processes import reports_of_cases
 
 INDEX, LABEL = "index-out-of-range", "label-out-of-range"
 SPARSE, PROBABILITY = "invalid-sparse-tensor", "invalid-probability"
@@ -45,14 +43,8 @@ RULES = {rule for rule, *_ in [*EXCEPTIONS.values(), *CRASHES.values()]}
 
 def reports(device, names, *options, debugger=GDB):
     """The JSON report of each of these failures, which all happen in one run."""
-    commands = ex_options(*["torch-why --json", "continue"] * len(names))[:-2]
-    program = [sys.executable, PROGRAMS / "bad_values.py", device, *names]
-    command = ["run", "--debugger", debugger, "--batch", *options, *commands, "--", *program]
-    finished = run(*GDB_TORCH, *command, stderr=subprocess.PIPE)  # A warning could split a line.
-    output = finished.stdout + finished.stderr
-    found = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-    assert len(found) == len(names) and "internal error" not in output, output
-    return dict(zip(names, found))
+    program = [sys.executable, PROGRAMS / "bad_values.py", device]
+    return reports_of_cases(program, names, *options, debugger=debugger)
 
 
 def answer(report):

@@ -9,13 +9,14 @@ import gdb
 from ...errors import Unavailable
 from ...failures import calls, cxx, hints
 from ...failures.calls import Call
+from ...ipc.nan_account import NanAccount
 from ...ipc.operator_log import LoggedTensor, LoggedThrow, OperatorLog
 from ...ipc.pending_calls import PendingCalls
 from ...system import log
 from ...tensors.tensor import Tensor
 from ..gdbapi import caches
 from ..inferior import cuda, frames, kernels, process, python
-from . import checked_memory, logged_calls
+from . import checks, logged_calls
 
 
 class Chain(NamedTuple):
@@ -23,6 +24,7 @@ class Chain(NamedTuple):
     note: str = ""  # How they were found if they were not simply running, or why there are none.
     has_host_moved_on: bool = False  # Whether its stack is known to be of no use for the failure.
     sequence: int = 0  # If it has, the innermost call's number in the log.
+    is_long_past: bool = False  # Whether the stop's own stack has nothing to do with them.
 
 
 def is_host_at_launch() -> bool:
@@ -44,10 +46,12 @@ def find() -> Chain:
         return Chain([], has_host_moved_on=stands_by and not is_host_at_launch())
     if python.is_at_final_exception:
         return _behind_final_exception(source)
-    mistake = checked_memory.mistake()
+    mistake = checks.mistake()
     if mistake and mistake.record:
         record = source.record_at(mistake.record)
         return Chain(logged_calls.to_calls(source, [record], logged_calls.without_values))
+    if account := checks.first_nan():
+        return _behind_nan(source, account)
     running = logged_calls.running()
     if not cuda.focus():
         return Chain(running)
@@ -56,6 +60,18 @@ def find() -> Chain:
     if running and running[-1].kind == calls.GRAPH:
         return _by_parameters(source, running)
     return Chain(running)
+
+
+def _behind_nan(source: OperatorLog, account: NanAccount) -> Chain:
+    """In the backward pass, the node has the Python frames of the line that made it."""
+    sighting = account.in_backward or account.origin
+    record = source.record_at(sighting.record)
+    found = logged_calls.to_calls(source, [record], logged_calls.without_values)
+    if sighting.node:
+        found[-1].python = found[-1].python or list(source.frames_at(sighting.backward.frames))
+        forward = list(source.frames_at(sighting.forward.frames))
+        found.insert(0, Call(source.name_in(sighting.node), calls.AUTOGRAD, python=forward))
+    return Chain(found, is_long_past=True)
 
 
 def final_throw() -> LoggedThrow | None:

@@ -75,7 +75,7 @@ def _is_openmp_worker() -> bool:
 
 
 def _to_call(source: OperatorLog, record: Record, find: TensorFinder) -> Call:
-    kind, name, overload, parameters = record.signature()
+    kind, name, overload, _ = record.signature()
     if kind == _SCOPE:
         is_engines = name.startswith(_ENGINE)
         kind, name = (calls.AUTOGRAD, name[len(_ENGINE) :]) if is_engines else (calls.SCOPE, name)
@@ -86,12 +86,11 @@ def _to_call(source: OperatorLog, record: Record, find: TensorFinder) -> Call:
         python=list(source.python_frames(record)),
         is_captured=bool(record.header.is_captured),
     )
-    for position, (keyword, value) in enumerate(record.arguments()):
-        if kind == calls.TRITON and keyword in _TRITONS_OWN_KEYWORDS:
+    for position, (label, value) in enumerate(record.named_arguments()):
+        if kind == calls.TRITON and label in _TRITONS_OWN_KEYWORDS:
             continue
-        unnamed = f"grads[{position}]" if kind == calls.AUTOGRAD else f"arg{position}"
-        is_named = position < len(parameters) and parameters[position] != f"_{position}"
-        label = keyword or (parameters[position] if is_named else unnamed)
+        if kind == calls.AUTOGRAD:
+            label = f"grads[{position}]"
         call.arguments += _arguments(label, value, find)
     if record.header.ordinal:
         call.arguments.append(Argument("replay", value=record.header.ordinal))

@@ -47,6 +47,8 @@ def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
         failure.stack = stacks.whole(failure.notes)
     if failure.kind == "check":  # The native frames are only those of the agent and its callers.
         failure.stack = [frame for frame in failure.stack if frame.language == PYTHON]
+    if chain.is_long_past:
+        failure.stack = [*chain.calls[-1].python]
     _add_python(failure)
     if chain.has_host_moved_on:
         _go_back_to_launch(failure, chain)
@@ -59,7 +61,8 @@ def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
     evidence = Evidence(failure.kind, failure.type, failure.message, chain.calls, chain.note)
     evidence.variables = mentions.of_failure(failure)
     operators.name_arguments(failure, evidence)
-    if chain.has_host_moved_on or not (chain.calls or current_call.is_host_at_launch()):
+    is_elsewhere = chain.has_host_moved_on or chain.is_long_past
+    if is_elsewhere or not (chain.calls or current_call.is_host_at_launch()):
         evidence.variables = []  # The names may stand for other tensors by now.
     for name, gatherer in gatherers.items():
         with log.expected(Error, gdb.error), frames.selection_kept():

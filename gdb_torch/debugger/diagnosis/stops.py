@@ -16,7 +16,7 @@ from ...failures.findings import Explanation
 from ...ipc.watch_hits import WatchHit
 from ...system import log
 from ...tensors.array import DEVICE
-from ..data import checked_memory
+from ..data import checks
 from ..gdbapi import values
 from ..inferior import cuda, memory, process, python, symbols, x86_64
 from . import stacks, watch_hits
@@ -75,8 +75,8 @@ def classify(caught: cxx.Thrown | None, failed_launch: str, stuck_for: float) ->
         return Stop(Kind.KERNEL_FAULT, name, meaning)
     if name == "SIGINT" and cuda.focus():
         return Stop(Kind.INTERRUPTED_KERNEL, name, meaning)
-    if name == "SIGABRT" and checked_memory.mistake():
-        return Stop(Kind.FAILED_CHECK, name, "the memory check has found a mistake")
+    if name == "SIGABRT" and (check := checks.failed_check()):
+        return Stop(Kind.FAILED_CHECK, name, f"the {check} check has found a mistake")
     if name == "SIGABRT":
         return Stop(Kind.ABORT, name, meaning, thrown=_uncaught_exception())
     if name in FATAL_SIGNALS:

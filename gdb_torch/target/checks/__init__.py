@@ -16,6 +16,10 @@ def start(library: ctypes.PyDLL, torch: Any) -> None:
         from . import memory
 
         memory.start(library, torch, wanted)
+    if "nan" in wanted.kinds:
+        from . import nan
+
+        nan.start(library, torch)
 
 
 def ask_for(checks_json: str) -> None:

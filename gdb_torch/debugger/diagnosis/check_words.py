@@ -1,0 +1,70 @@
+"""Puts the parts that the checks' accounts share into the terms of a report."""
+
+from __future__ import annotations
+
+from ...errors import Unavailable
+from ...ipc.checked_memory import Sink, Site, View
+from ...ipc.operator_log import OperatorLog
+from ...system import log
+from ...tensors import dtypes
+from ...tensors.array import DEVICE, HOST, Array
+from ...tensors.storages import Storage
+from ..data import census
+from ..gdbapi import caches
+from ..inferior import layouts
+
+_SEARCH_SECONDS = 2
+_SINKS = {
+    Sink.PYTHON: "Python",
+    Sink.GRADIENT: "a gradient",
+    Sink.LOSS: "the loss",
+    Sink.WEIGHT: "a weight",
+    Sink.RESULT: "the call's result",
+}
+
+
+@caches.per_stop
+def named_storages() -> dict[int, Storage]:
+    """Those that Python's variables lead to, by the address of their bytes."""
+    with log.expected(Unavailable):
+        found = census.from_variables(_SEARCH_SECONDS).storages.by_size()
+        return {each.address: each for each in found if each.places}
+    return {}
+
+
+def name_of_sink(sink: Sink, storage: int) -> str:
+    """A parameter's first gradient is the very tensor that autograd was given."""
+    named = named_storages().get(storage) if sink in (Sink.GRADIENT, Sink.WEIGHT) else None
+    for place in named.places if named else ():
+        if place.path.endswith(".grad") == (sink is Sink.GRADIENT):
+            return place.path
+    return _SINKS.get(sink, "")
+
+
+def to_array(view: View | None, device: str) -> Array | None:
+    dtype = layouts.current().dtypes.get(view.dtype) if view else None
+    if view is None or dtype is None:
+        return None
+    space = HOST if device == "cpu" else DEVICE
+    return Array(view.address, space, dtypes.named(dtype), view.shape, view.strides, device)
+
+
+def line_of(frames: list[tuple[int, int]], source: OperatorLog) -> str:
+    """The user's own line if there is one among the frames, such as "train.py:7"."""
+    found = list(source.frames_at(frames))
+    line = next((frame for frame in found if frame.is_users), found[0] if found else None)
+    return line.place if line else ""
+
+
+def describe(
+    site: Site, source: OperatorLog, is_in_same_call: bool = False, preposition: str = "by"
+) -> str:
+    """Such as "by aten::empty, in my::scale, at train.py:7"."""
+    parts = [f"{preposition} {source.name_in(site.call)}"] if site.call else []
+    if is_in_same_call:
+        return ", ".join([*parts, "in the same call"])
+    if site.around:
+        parts.append(f"in {source.name_in(site.around)}")
+    if line := line_of(site.frames, source):
+        parts.append(f"at {line}")
+    return ", ".join(parts) or "outside any operator and any Python"

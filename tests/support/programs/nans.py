@@ -1,0 +1,112 @@
+"""NaN and Inf that matter, and some that do not: python nans.py DEVICE CASE..."""
+
+import sys
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from bad_values import run_each
+
+device = sys.argv[1]
+
+
+def weights(*shape):
+    return torch.ones(*shape, device=device).requires_grad_()
+
+
+def log_of_a_negative():
+    depth = torch.ones(20, 50, device=device)
+    depth[3, 7] = -2
+    (depth.log() * weights(50)).t().contiguous().mean().backward()
+
+
+def zero_by_zero():
+    totals, counts = torch.ones(6, 4, device=device), torch.ones(6, 1, device=device)
+    totals[2], counts[2] = 0, 0
+    print((totals / counts).sum().item())
+
+
+def overflow_in_half():
+    logits = torch.full([8], 3.0, device=device, dtype=torch.float16)
+    logits[5] = 12
+    scores = logits.exp()
+    (scores / scores.sum() * weights(8)).sum().backward()
+
+
+def masked_root():
+    x = torch.ones(1000, device=device)
+    x[[7, 500]] = -1
+    x.requires_grad_()
+    torch.where(x > 0, x.sqrt(), 0).sum().backward()
+    x.grad.sum().item()
+
+
+def root_of_zero():
+    x = torch.arange(5.0, device=device).requires_grad_()
+    x.sqrt().sum().backward()
+    x.grad.sum().item()
+
+
+def in_the_data():
+    rows = np.ones((4, 3), np.float32)
+    rows[1, 2] = np.nan
+    batch = torch.from_numpy(rows)
+    F.linear(batch.to(device), weights(2, 3)).sum().backward()
+
+
+def row_with_no_keys():
+    hidden = torch.ones(4, 4, device=device).triu().bool()
+    scores = weights(4, 4).masked_fill(hidden, -torch.inf)
+    scores.softmax(-1).square().sum().backward()
+
+
+def after_a_harmless_one():
+    x = torch.tensor([1.0, -1.0, 4.0], device=device)
+    kept = torch.where(x > 0, x.sqrt(), 3)
+    print((kept - 2.5).acos().sum().item())
+
+
+def optimiser_with_no_epsilon():
+    table = weights(3)
+    optimiser = torch.optim.Adam([table], eps=0, foreach=True)
+    table[:2].sum().backward()
+    optimiser.step()
+    table.sum().item()
+
+
+def scaler_that_never_recovers():
+    x, scaler = torch.zeros(3, device=device).requires_grad_(), torch.amp.GradScaler(device)
+    optimiser = torch.optim.SGD([x], 0.1)
+    for _ in range(40):
+        optimiser.zero_grad()
+        scaler.scale(x.sqrt().sum()).backward()
+        scaler.step(optimiser)
+        scaler.update()
+
+
+def healthy():
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(16, 2).to(device)
+    mask = torch.nn.Transformer.generate_square_subsequent_mask(5).to(device)
+    junk = torch.full([5, 3, 16], torch.nan, device=device)
+    del junk
+    x = torch.empty(5, 3, 16, device=device)
+    x[:2], x[2:] = 1, torch.randn(3, 3, 16, device=device)
+    logs = x.log()
+    loss = layer(x, mask).square().mean() + logs[x > 0].mean() + logs.nan_to_num(0).mean()
+    loss.backward()
+    print(f"{loss.item():.4f}", logs[0, 0, 0].item(), torch.tensor(torch.inf).item())
+    scaler = torch.amp.GradScaler(device, init_scale=2.0**24)
+    optimiser = torch.optim.SGD(layer.parameters(), 0.1)
+    for _ in range(20):
+        optimiser.zero_grad()
+        scaler.scale(layer(x, mask)[..., 0].half().sum().float()).backward()
+        scaler.step(optimiser)
+        scaler.update()
+    print(scaler.get_scale() < 2**20)
+
+
+if len(sys.argv) > 3:
+    run_each([globals()[name] for name in sys.argv[2:]])
+else:
+    globals()[sys.argv[2]]()
