@@ -39,6 +39,10 @@ def main(workload: str, rounds: str, *ways: str) -> None:
                 started = time.perf_counter()
                 latest[way] = turn()
                 times[way].append(time.perf_counter() - started)
+        report(workload, times, latest)
+
+
+def report(workload: str, times: dict[str, list[float]], latest: dict[str, list[str]]) -> None:
     for way, seconds in times.items():
         pairs = list(zip(seconds, times["plain"]))[WARM_UP:]
         ratio = statistics.median(ours / plain for ours, plain in pairs)

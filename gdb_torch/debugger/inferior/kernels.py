@@ -10,10 +10,12 @@ import gdb
 
 from ...errors import Unavailable
 from ...system import log
+from ..gdbapi import caches
 from . import cuda, frames
 
 # Where the parameters begin in their bank, from each of these architectures on.
 _PARAMETER_STARTS = ((100, 0x380), (90, 0x210), (70, 0x160), (0, 0x140))
+_DIMENSION_STARTS = {0x380: 0x360, 0x210: 0, 0x160: 0}  # Those of the block, and then the grid.
 _MOST_PARAMETER_BYTES = 4096
 _SCALAR_CODES = {"int": "i", "unsigned int": "I", "long": "q", "unsigned long": "Q", "bool": "B"}
 _COORDINATES = r"\((\d+),(\d+),(\d+)\)"
@@ -68,15 +70,32 @@ def _struct_codes(function: str) -> str:
     return "".join(codes) if all(codes) else ""
 
 
+@caches.per_stop
+def _parameter_start() -> int:
+    found = re.search(r"^\*.* sm_(\d+)", _ask("info cuda devices"), re.MULTILINE)
+    if found is None:
+        raise Unavailable("the device's architecture is unknown")
+    return next(start for oldest, start in _PARAMETER_STARTS if int(found.group(1)) >= oldest)
+
+
+def constant_word(offset: int) -> int:
+    """32 bits of the bank that has the parameters. Before those, only the dimensions are known."""
+    start = _parameter_start()
+    if offset >= start:
+        return int.from_bytes(cuda.read(offset, 4, "parameter"), "little")
+    position = (offset - _DIMENSION_STARTS.get(start, start)) // 4
+    if not 0 <= position < 6:
+        raise Unavailable(f"the constant at {offset:#x} is unknown")
+    grid, block = dimensions()
+    return [*block, *grid][position]
+
+
 def _parameter_bytes() -> bytes:
     """A core refuses a read past their end, which is found by bisection.
 
     A live device allows it, and gives whatever the debugger read from it last.
     """
-    found = re.search(r"^\*.* sm_(\d+)", _ask("info cuda devices"), re.MULTILINE)
-    if found is None:
-        raise Unavailable("the device's architecture is unknown")
-    start = next(start for oldest, start in _PARAMETER_STARTS if int(found.group(1)) >= oldest)
+    start = _parameter_start()
     content, readable, unreadable = b"", 0, _MOST_PARAMETER_BYTES // 4 + 1
     while unreadable - readable > 1:
         count = (readable + unreadable) // 2

@@ -10,6 +10,7 @@ from ...errors import Unavailable
 from ...failures.faults import Access
 from ...system import gpu_code, log
 from ...tensors.array import DEVICE
+from ..gdbapi import caches
 from . import cuda, frames, kernels
 
 _INSTRUCTION_BYTES = 16
@@ -102,19 +103,33 @@ def _intact_bits(register: int, start: int, end: int) -> int:
     return 32 if f"R{register + 1}" in written else 64
 
 
-def _recomputed(register: int, pc: int, lane: kernels.Lane) -> int:
-    """The low half of the address, from the instructions that made it. The lane has the focus."""
-    found = re.search(r" \+ (\d+) in section", gdb.execute(f"info symbol {pc:#x}", to_string=True))
+@caches.per_stop
+def _straight_runs() -> dict[tuple[int, int], tuple[list[str], int]]:
+    """Disassembly takes a second, and the lanes of a warp share their code."""
+    return {}
+
+
+def _straight_run(pc: int, now: int) -> tuple[list[str], int]:
+    """The instructions around `pc` that have run with no jump, and its position among them."""
+    if not pc <= now <= pc + _FURTHEST_AHEAD * _INSTRUCTION_BYTES:
+        return [], -1
+    found = re.search(r" \+ (\d+)\b", gdb.execute(f"info symbol {pc:#x}", to_string=True))
     before = min(int(found.group(1)) // _INSTRUCTION_BYTES if found else 0, _FURTHEST_BACK)
-    after = max((lane.pc - pc) // _INSTRUCTION_BYTES, 1)
-    if not pc <= lane.pc <= pc + _FURTHEST_AHEAD * _INSTRUCTION_BYTES:
-        raise Unavailable("the warp has gone on")
+    after = max((now - pc) // _INSTRUCTION_BYTES, 1)
     code = _disassemble(pc - before * _INSTRUCTION_BYTES, before + after)
     start = max((at + 1 for at, each in enumerate(code) if gpu_code.JUMP.search(each)), default=0)
-    if start > before:
+    return code[start:], before - start
+
+
+def _recomputed(register: int, pc: int, lane: kernels.Lane) -> int:
+    """The low half of the address, from the instructions that made it. The lane has the focus."""
+    if (pc, lane.pc) not in _straight_runs():
+        _straight_runs()[pc, lane.pc] = _straight_run(pc, lane.pc)
+    code, position = _straight_runs()[pc, lane.pc]
+    if position < 0:
         raise Unavailable("the warp has gone on")
-    recomputer = gpu_code.Recomputer(code[start:], lambda operand: _look_up(operand, lane))
-    return recomputer.value(f"R{register}", before - start)
+    recomputer = gpu_code.Recomputer(code, lambda operand: _look_up(operand, lane))
+    return recomputer.value(f"R{register}", position)
 
 
 def _look_up(operand: str, lane: kernels.Lane) -> int:
@@ -125,5 +140,5 @@ def _look_up(operand: str, lane: kernels.Lane) -> int:
         return position["XYZ".index(found.group(2))]
     if found := re.fullmatch(r"c\[0x0\]\[(U?RZ|0x\w+)\]", operand):
         offset = 0 if found.group(1).endswith("RZ") else int(found.group(1), 16)
-        return int.from_bytes(cuda.read(offset, 4, "parameter"), "little")
+        return kernels.constant_word(offset)
     raise Unavailable(f"{operand} cannot be read")
