@@ -11,6 +11,7 @@ __all__ = [
     "BadCall",
     "allow_debugger",
     "breakpoint",
+    "gradcheck",
     "is_debugged",
     "standby",
     "wait_for_debugger",
@@ -20,10 +21,12 @@ _MODULES = {
     "BadCall": "rasterizers.watching",
     "watch": "rasterizers.watching",
     "standby": "standby",
+    "gradcheck": "gradients",
 }
 
 if TYPE_CHECKING:
     from .target.debugging import allow_debugger, breakpoint, is_debugged, wait_for_debugger
+    from .target.gradients import gradcheck
     from .target.rasterizers.watching import BadCall, watch
     from .target.standby import standby
 

@@ -3,6 +3,7 @@
 // gdb_torch/target/agent builds it and calls these.
 #include <cstdlib>
 
+#include "call_watch.h"
 #include "log.h"
 #include "memory_check.h"
 #include "nan_check.h"
@@ -125,13 +126,41 @@ EXPORTED const char* gdb_torch_finish_memory_check() {
 
 EXPORTED const NanAccount* gdb_torch_nan = nullptr;
 
-// Call this before gdb_torch_start.
-EXPORTED void gdb_torch_check_nan() { start_nan_check(); }
+EXPORTED std::atomic<void*> gdb_torch_exception{nullptr};
+
+// With no `on_stop`, the check stops the program.
+EXPORTED void gdb_torch_check_nan(void (*on_stop)()) {
+  start_nan_check();
+  nan_check->switch_on(on_stop);
+  log_operators();
+}
+
+EXPORTED void gdb_torch_stop_checking_nan() { nan_check->switch_off(); }
 
 EXPORTED void gdb_torch_expect_scaler() { nan_check->expects_scaler = true; }
 
 // Waits for every search. `result` is the TensorImpl of a tensor that must be finite, or null.
 EXPORTED void gdb_torch_finish_nan_check(c10::TensorImpl* result) { nan_check->finish(result); }
+
+// With no pattern, the watch ends.
+EXPORTED void gdb_torch_watch_calls(const char* pattern, CallWatch::Listener on_bad_call) {
+  call_watch().watch(pattern, on_bad_call);
+  if (pattern) log_operators();
+}
+
+EXPORTED Word gdb_torch_watched_calls() { return call_watch().count; }
+
+// Reads the process's own memory, and returns false for a bad address.
+EXPORTED bool gdb_torch_read(bool is_on_gpu, char* start, size_t size, char* to) {
+  constexpr int kDeviceOrdinal = 9;
+  int number = 0;
+  if (!size) return true;
+  if (is_on_gpu) {
+    return GDB_TORCH_CUDA("cuPointerGetAttribute", &number, kDeviceOrdinal, start) && gpu(number).read({{start, size}}, to);
+  }
+  const iovec from{start, size}, into{to, size};
+  return process_vm_readv(getpid(), &into, 1, &from, 1, 0) == static_cast<ssize_t>(size);
+}
 
 }  // extern "C"
 }  // namespace gdb_torch

@@ -69,9 +69,11 @@ struct CheckedCall {
   Signature signature;
   Traits traits;
   size_t depth;  // Its place among the thread's running calls.
+  size_t check_count;  // How many checks there were when it began.
   Word* record;
   std::vector<Operand> inputs, results;
   bool has_nan_number, has_infinite_number;  // Whether that is one of its arguments.
+  bool has_raised;                           // Whether it has ended with a Python exception.
   uint64_t node_number, forward_thread;      // These identify a node of autograd.
 
   // A call with no schema may write to any of its arguments.
@@ -101,6 +103,12 @@ class Check {
 };
 
 inline auto* const checks = new std::vector<Check*>;
+
+// Other threads may be inside calls, so the list must never move.
+inline void add_check(Check* check) {
+  checks->reserve(8);
+  checks->push_back(check);
+}
 
 // One thread's running calls, outermost first.
 struct CheckedCalls {
@@ -140,9 +148,9 @@ void begin_checks(const Recorder& record, AddInputs add_inputs) {
   call.record = own_log->running + depth * kRecordWords;
   call.inputs.clear();
   call.results.clear();
-  call.has_nan_number = call.has_infinite_number = false;
+  call.has_raised = call.has_nan_number = call.has_infinite_number = false;
   add_inputs(call);
-  for (Check* check : *checks) check->begin(call);
+  for (call.check_count = 0; call.check_count < checks->size();) (*checks)[call.check_count++]->begin(call);
 }
 
 // Call this while the call is still in the log.
@@ -153,7 +161,7 @@ void end_checks(const void* owner, AddResults add_results) {
   CheckedCall* call = own.innermost();
   if (!call || call->owner != owner) return;
   add_results(*call);
-  for (Check* check : *checks) check->end(*call);
+  for (size_t at = 0; at < call->check_count; ++at) (*checks)[at]->end(*call);
   --own.count;
 }
 

@@ -318,7 +318,7 @@ inline void start_memory_check() {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   gdb_torch_memory.blocks = static_cast<Block*>(mmap(nullptr, kMostBlocks * sizeof(Block), PROT_READ | PROT_WRITE, flags, -1, 0));
   on_new_block = MemoryCheck::on_new_block;
-  checks->push_back(new MemoryCheck);
+  add_check(new MemoryCheck);
   const auto in_child = [] {
     new (heap_lock) std::recursive_mutex;  // Its owner was a thread of the parent.
     is_forked = true;

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "nan_causes.h"
+#include "python_calls.h"
 
 namespace gdb_torch {
 
@@ -21,12 +22,23 @@ class NanCheck final : public Check {
   std::mutex changing;
   bool expects_scaler = false;  // Whether the program has a GradScaler, for which overflows are normal.
 
+  // With no `on_stop`, the check stops the program itself.
+  void switch_on(void (*on_stop)()) {
+    const std::lock_guard<std::mutex> guard(changing);
+    storages_.clear();
+    on_stop_ = on_stop;
+    is_on_ = true;
+  }
+
+  void switch_off() { is_on_ = false; }
+
   void begin(const CheckedCall& call) override {
     Running& own = running(call);
     own.inputs.clear();
     own.first_node = at::sequence_number::peek();
     own.node_run = 0;
-    if (call.signature.computes_nothing || (call.traits.is_scope && !call.traits.is_node)) return;
+    own.is_checked = is_on_;
+    if (!is_on_ || call.signature.computes_nothing || (call.traits.is_scope && !call.traits.is_node)) return;
     const std::lock_guard<std::mutex> guard(changing);
     if (call.traits.is_node) own.node_run = ++node_runs_;
     if (call.traits.is_scope && !call.traits.accumulates_gradient) return;
@@ -47,9 +59,10 @@ class NanCheck final : public Check {
 
   void end(const CheckedCall& call) override {
     Running& own = running(call);
+    if (!own.is_checked) return;
     const bool has_made_nodes = own.first_node != at::sequence_number::peek();
     if (call.signature.computes_nothing && !has_made_nodes && !call.traits.makes_empty && !call.traits.adopts_data) return;
-    const std::lock_guard<std::mutex> guard(changing);
+    std::unique_lock<std::mutex> guard(changing);
     if (has_made_nodes) note_nodes(own);
     if (call.traits.makes_empty && !call.signature.written) {
       for (const Operand& result : call.results) remember(result, nullptr);
@@ -60,15 +73,17 @@ class NanCheck final : public Check {
     }
     launch();
     settle(call.traits.gives_to_python ? Patience::kAsk : Patience::kNone);
+    if (!call.has_raised) report(guard);
   }
 
   // The program is ending, or wants to know now. `result` may be null.
   void finish(c10::TensorImpl* result) {
-    const std::lock_guard<std::mutex> guard(changing);
+    std::unique_lock<std::mutex> guard(changing);
     const auto operand = result ? operand_of(result, -1) : std::nullopt;
     if (operand && is_float(operand->view)) add_sink(*operand, Sink::kResult);
     launch();
     settle(Patience::kWait);
+    report(guard);
   }
 
  private:
@@ -79,6 +94,7 @@ class NanCheck final : public Check {
     std::shared_ptr<PastCall> past;
     uint64_t first_node;
     Word node_run;
+    bool is_checked;
   };
 
   struct Pending {
@@ -217,8 +233,7 @@ class NanCheck final : public Check {
     }
     const Known* before = result.is_whole() ? nullptr : find(result);
     if (before) step.rest = before->verdict;
-    const bool is_partly_empty = !result.is_whole() && result.argument >= 0 && !step.rest;
-    if (!is_partly_empty || before) remember(result, step.verdict);
+    remember(result, step.verdict);
     if (!(call.traits.only_copies && are_inputs_whole)) start_search(step);
   }
 
@@ -254,7 +269,7 @@ class NanCheck final : public Check {
 
   // For a part of a storage, a search of its own tells whether the storage's verdict applies.
   void add_sink(const Operand& operand, Sink sink, const Input& input) {
-    if (!input.verdict || !operand.view.has_no_gaps() || !operand.device->is_usable()) return;
+    if (!input.verdict || !operand.device->is_usable()) return;
     Step& step = add_step(nullptr, operand);
     step.inputs.push_back(input);
     steps_.back().sink = sink;
@@ -332,18 +347,30 @@ class NanCheck final : public Check {
     overflow_ = nullptr;
   }
 
-  [[noreturn]] void stop(const std::shared_ptr<const Cause>& cause, Sink sink, const void* storage) {
-    auto* kept = new Cause(*cause);
-    kept->account.format = kNanFormat;
-    kept->account.sink = sink;
-    kept->account.sink_storage = storage;
-    kept->account.skipped_steps = sink == Sink::kGradient ? skipped_steps_ : 0;
-    gdb_torch_nan = &kept->account;
-    steps_.clear();
-    changing.unlock();  // A handler of the signal may call operators.
-    abort_for("NaN");
+  void stop(const std::shared_ptr<const Cause>& cause, Sink sink, const void* storage) {
+    if (found_) return;
+    found_ = new Cause(*cause);
+    found_->account.format = kNanFormat;
+    found_->account.sink = sink;
+    found_->account.sink_storage = storage;
+    found_->account.skipped_steps = sink == Sink::kGradient ? skipped_steps_ : 0;
   }
 
+  // The lock is let go first, because a signal's handler or the listener may call operators.
+  void report(std::unique_lock<std::mutex>& guard) {
+    if (!found_) return;
+    settle(Patience::kWait);  // What follows from the same cause is not reported again.
+    gdb_torch_nan = &std::exchange(found_, nullptr)->account;
+    if (on_stop_) is_on_ = false;
+    guard.unlock();
+    if (!on_stop_) abort_for("NaN");
+    on_stop_();
+    raise_soon();
+  }
+
+  std::atomic<bool> is_on_{false};
+  void (*on_stop_)() = nullptr;
+  Cause* found_ = nullptr;
   std::unordered_map<c10::StorageImpl*, Known> storages_;
   size_t purge_at_ = 1024;
   std::deque<Pending> steps_;
@@ -358,7 +385,8 @@ class NanCheck final : public Check {
 inline NanCheck* nan_check = nullptr;
 
 inline void start_nan_check() {
-  checks->push_back(nan_check = new NanCheck);
+  if (nan_check) return;
+  add_check(nan_check = new NanCheck);
   const auto in_child = [] {
     nan_check->changing.unlock();
     is_forked = true;

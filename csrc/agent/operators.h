@@ -70,8 +70,11 @@ inline void on_operator_end(const at::RecordFunction& call, at::ObserverContext*
   end_call(&call);
 }
 
+// Call it again after adding the first check, which needs the results too.
 inline void log_operators() {
-  at::addGlobalCallback(
+  static at::CallbackHandle handle = 0;
+  if (handle) at::removeCallback(handle);
+  handle = at::addGlobalCallback(
       at::RecordFunctionCallback(on_operator_start, on_operator_end)
           .needsInputs(true)
           .needsOutputs(!checks->empty())

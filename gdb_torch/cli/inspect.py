@@ -1,4 +1,4 @@
-"""Check a snapshot, a snapshot_fw.dump, a checkpoint or a PLY, with no GPU, debugger or torch.
+"""Check a saved call, a snapshot_fw.dump, a checkpoint or a PLY, with no GPU, debugger or torch.
 
 Example: gdb-torch inspect snapshot_fw.dump --id 33
 
@@ -57,13 +57,29 @@ def execute(options: argparse.Namespace) -> int:
     asked = {flag: value for flag, value in given.items() if value is not None}
     serve = partial(service.serve, None, progress, subject=options.file, options=asked)
     try:
-        answer = _answer(options, serve)
+        answer = _list_call(options) or _answer(options, serve)
     finally:
         progress("")  # This clears the line.
     print(answer.get("picture", ""), end="")
     print(json.dumps(answer["json"], allow_nan=False) if options.json else answer["text"])
     findings = answer["json"].get("findings", ())
     return 1 if any(finding["severity"] == "error" for finding in findings) else 0
+
+
+def _list_call(options: argparse.Namespace) -> dict[str, Any] | None:
+    """None unless the file is a saved call of something other than a known rasterizer."""
+    from ..analysis import call_listing
+    from ..formats import opening, saved_call
+
+    with opening.opened(options.file) as source:
+        saved = saved_call.read_from(source)
+        if saved is None:
+            return None
+        flags = [*(flag for flag, _, _ in QUERIES), "--show", "--save"]
+        for flag in flags:
+            if getattr(options, flag[2:]) is not None:
+                raise Error(f"{flag} is for Gaussians, and this is a call of {saved.name}")
+        return call_listing.describe(saved, source.reader())
 
 
 def _answer(options: argparse.Namespace, serve: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
+import re
 import signal
 import sys
 from typing import Sequence
@@ -12,6 +13,7 @@ from typing import Sequence
 from .. import __version__
 from ..errors import Error
 from ..system import paths
+from .options import WATCH_NAME
 
 SUBCOMMANDS = (
     "demo",
@@ -69,7 +71,9 @@ def main() -> None:
     _fill_standard_streams()
     # Importing only the one that was asked for keeps the way to the first breakpoint short.
     whole = parser([name for name in sys.argv[1:2] if name in SUBCOMMANDS] or SUBCOMMANDS)
-    options = whole.parse_args()
+    options = whole.parse_args(
+        [re.sub(r"^--watch=", f"{WATCH_NAME}=", word) for word in sys.argv[1:]]
+    )
     if options.place:
         print(options.place)
         return

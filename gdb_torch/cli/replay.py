@@ -1,48 +1,99 @@
-"""Run a saved call through the installed rasterizer, under the debugger.
+"""Make a saved call again by itself, under the debugger.
 
 Example: gdb-torch replay snapshot_fw.dump -b forward.cu:497
+         gdb-torch replay scale-300.snapshot --module my_ops --check memory
+         gdb-torch replay div-12.snapshot --script reproduce.py
 """
 
 from __future__ import annotations
 
 import argparse
+import os
+import shlex
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ..launcher import launch
+from ..errors import Error, escape_controls
+from ..ipc.plan import CHECK_KINDS, CHECKS, Checks
+from ..launcher import launch, program
 from ..system import debuggers, paths, pythons
-from .options import add_debugger_options, add_stop_options, plan_from
+from .options import add_check_option, add_debugger_options, add_stop_options, plan_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="a snapshot, snapshot_fw.dump or snapshot_bw.dump"
+        "file",
+        metavar="FILE",
+        nargs="?",
+        help="a saved call, a snapshot, snapshot_fw.dump or snapshot_bw.dump",
     )
     add_stop_options(parser)
     add_debugger_options(parser)
+    add_check_option(parser, (*CHECK_KINDS, "grad"))
     parser.add_argument(
         "--module",
         metavar="NAME",
         default="",
-        help="the rasterizer's package, if not the usual one",
+        help="the module, .so or .py file that has the call. torch's own operators and known "
+        "rasterizers need none",
     )
+    parser.add_argument(
+        "--script",
+        metavar="FILE.py",
+        nargs="?",
+        const="-",
+        help="only write a Python script that makes the call; with no name, to standard output",
+    )
+    parser.add_argument("--force", action="store_true", help="replace that file if it exists")
     pythons.add_option(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
-    from ..formats import opening, snapshot
+    from ..formats import opening, reproduction, saved_call, snapshot
     from ..splats import files
 
-    debugger, python = debuggers.choose(options.debugger), pythons.choose(options)
-    plan, file = plan_from(options), Path(options.file).absolute()
+    if options.file is None and options.script not in (None, "-"):
+        options.file, options.script = options.script, "-"
+    if options.file is None:
+        raise Error("name a saved call, as in: gdb-torch replay forward-30.snapshot")
+    if options.script:
+        return _write_script(options)
+    python, plan, file = pythons.choose(options), plan_from(options), Path(options.file).absolute()
     with opening.opened(options.file) as source:
-        found, is_snapshot = files.saved_call(source)
-        if not is_snapshot:  # The program is given only our own format, so it meets no pickle.
-            plan = replace(plan, scratch=[tempfile.mkdtemp(prefix="gdb-torch-")])
-            file = Path(plan.scratch[0], "call.snapshot")
-            snapshot.write(file, found, source.reader())
-    command = [python, str(paths.LOADER), "target.replay", str(file)]
-    if options.module:
-        command.append(options.module)
-    launch.launch(debugger, command, plan)
+        if saved := saved_call.read_from(source):
+            reproduction.check_module(saved, options.module)
+        else:
+            found, is_snapshot = files.saved_call(source)
+            if not is_snapshot:  # The program is given only our own format, so it meets no pickle.
+                plan = replace(plan, scratch=[tempfile.mkdtemp(prefix="gdb-torch-")])
+                file = Path(plan.scratch[0], "call.snapshot")
+                snapshot.write(file, found, source.reader())
+    command = [python, str(paths.LOADER), "target.replay", str(file), options.module]
+    kinds = [kind for kind in options.checks if kind != "grad"]
+    if "grad" in options.checks:
+        command.append("grad")
+        if not (kinds or plan.breakpoints or plan.catches or plan.commands or plan.scratch):
+            program.replace_process(
+                command, program.original_environment()
+            )  # It needs no debugger.
+    variables = {CHECKS: Checks(kinds, command_line=shlex.join(command)).to_json()} if kinds else {}
+    launch.launch(debuggers.choose(options.debugger), command, plan, variables=variables)
+
+
+def _write_script(options: argparse.Namespace) -> int:
+    from ..formats import opening, reproduction, saved_call
+    from ..splats import files
+
+    with opening.opened(options.file) as source:
+        saved, module = saved_call.read_from(source), options.module
+        if saved is None:
+            saved, module = files.as_saved_call(source, module)
+        text = reproduction.script(saved, module, options.file, source.reader())
+    if options.script == "-":
+        print(text, end="")
+        return 0
+    with paths.saving(options.script, options.force) as draft:
+        draft.write_text(text, encoding="utf-8")
+    print(escape_controls(f"wrote {os.path.abspath(options.script)}"))
+    return 0

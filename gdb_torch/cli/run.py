@@ -12,7 +12,6 @@ breakpoint, and 1 if it ends at a failure.
 from __future__ import annotations
 
 import argparse
-import json
 import math
 import os
 import shlex
@@ -27,7 +26,7 @@ from ..ipc.holding import HOLD_SECONDS, Settings
 from ..ipc.plan import CHECK_KINDS, CHECKS, GUARD_BUDGET_MB, WATCH, Checks
 from ..launcher import gpu_cores, launch, program, standby, torchrun
 from ..system import debuggers, ranks
-from .options import add_debugger_options, add_stop_options, plan_from
+from .options import WATCH_NAME, add_check_option, add_debugger_options, add_stop_options, plan_from
 
 _FOR_DEBUGGER = (
     "breakpoints",
@@ -53,13 +52,6 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def _kinds_of_check(text: str) -> list[str]:
-    for kind in text.split(","):
-        if kind not in CHECK_KINDS:
-            raise argparse.ArgumentTypeError(f"{kind!r} is not one of: {', '.join(CHECK_KINDS)}")
-    return text.split(",")
-
-
 def _megabytes(text: str) -> int:
     if not (text.isdecimal() and int(text) < 1 << 30):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of megabytes")
@@ -82,16 +74,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"under --standby, the longest wait for the debugger, or at its idle prompt "
         f"(default: {HOLD_SECONDS})",
     )
-    parser.add_argument(
-        "--check",
-        dest="checks",
-        metavar="KIND[,KIND]",
-        type=_kinds_of_check,
-        action="extend",
-        default=[],
-        help="stop at a silent mistake: memory, for overruns, freed tensors and unwritten "
-        "elements, or nan, for the first NaN or Inf that matters",
-    )
+    add_check_option(parser, CHECK_KINDS)
     parser.add_argument(
         "--guard",
         choices=["end", "start"],
@@ -112,8 +95,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--watch",
         action="store_true",
-        help="check each call of a known rasterizer; stop at the first bad one, and save it",
+        help="check each call of a known rasterizer; stop at the first bad one, and save it. "
+        "--watch=NAME does so for the operators or functions that fit that pattern",
     )
+    parser.add_argument(WATCH_NAME, dest="watch", default=False, help=argparse.SUPPRESS)
     parser.add_argument(
         "--no-log",
         dest="keeps_log",
@@ -188,14 +173,17 @@ def _stand_by(
         interactive_rank=options.interactive_rank,
     )
     if options.watch:
-        variables[WATCH] = json.dumps({"folder": "", "snapshots": report or os.getcwd()})
+        variables[WATCH] = launch.watch_settings("", report, options.watch)
     standby.start(command, settings, variables)
 
 
 def execute(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    command = [word.replace(f"{WATCH_NAME}=", "--watch=", 1) for word in command]
     if not command:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
+    if options.watch == "" or (isinstance(options.watch, str) and not options.keeps_log):
+        raise Error("--watch=NAME needs a name, and the log of operators")
     variables = _variables_for_checks(command, options)
     if options.standby:
         _stand_by(command, options, variables)
@@ -231,7 +219,9 @@ def execute(options: argparse.Namespace) -> int:
     if options.interactive_rank not in (None, rank.number if rank else 0):
         plan = replace(plan, batch=True, breakpoints=[], catches=[], commands=[])
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    synchronous = options.synchronous and not options.watch  # A watch stops before the fault.
+    synchronous = (
+        options.synchronous and options.watch is not True
+    )  # That watch stops before the fault.
     launch.launch(
         debugger,
         command,

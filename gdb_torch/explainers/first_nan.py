@@ -26,9 +26,11 @@ _MASKED_FIX = (
 
 
 def explain(evidence: Evidence, _read: Reader) -> Iterator[Finding]:
-    if KEY not in evidence.extras:
-        return
-    found = FirstNan.from_json(evidence.extras[KEY])
+    if KEY in evidence.extras:
+        yield finding_of(FirstNan.from_json(evidence.extras[KEY]))
+
+
+def finding_of(found: FirstNan) -> Finding:
     origin, shown = found.origin, found.in_backward or found.origin
     fix = ""
     if origin.making == "in the data":
@@ -50,7 +52,7 @@ def explain(evidence: Evidence, _read: Reader) -> Iterator[Finding]:
     severity = "error" if found.is_certain else "warning"
     operator = shown.node or shown.operator
     message = "\n".join(lines)
-    yield Finding(
+    return Finding(
         rule, severity, field, message, fix, shown.count, operator=operator, index=shown.index
     )
 

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import struct
 from enum import IntEnum
-from typing import Iterable, Iterator, NamedTuple
+from typing import Iterable, Iterator, Mapping, NamedTuple
 
 from ..errors import Unavailable
+from ..tensors import dtypes
+from ..tensors.array import DEVICE, HOST, Array
 from ..tensors.objects import Objects
 
 SYMBOL = "gdb_torch_memory"
@@ -34,12 +36,22 @@ class Sink(IntEnum):
     WEIGHT = 4
     RESULT = 5  # That of a call which is being replayed.
 
+    @property
+    def description(self) -> str:
+        return ("", "Python", "a gradient", "the loss", "a weight", "the call's result")[self]
+
 
 class View(NamedTuple):
     address: int
     dtype: int  # torch's number for it.
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+
+    def to_array(self, dtype_names: Mapping[int, str], device: str = "cpu") -> Array | None:
+        if self.dtype not in dtype_names:
+            return None
+        space, dtype = HOST if device == "cpu" else DEVICE, dtypes.named(dtype_names[self.dtype])
+        return Array(self.address, space, dtype, self.shape, self.strides, device)
 
 
 class Site(NamedTuple):

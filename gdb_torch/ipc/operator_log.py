@@ -27,7 +27,7 @@ from ..tensors.pyobjects import PyObjects
 SYMBOL = "gdb_torch_log"
 FORMAT = 2
 
-_TEXT_WORDS = 3
+_TEXT_WORDS, _RECORD_WORDS, _LARGEST_ARGUMENT_WORDS = 3, 512, 31
 _COUNT_BITS = 16  # Below its sequence number, a mark counts its stream's calls.
 _NATIVE_FRAMES, _MOST_COPIES, _MESSAGE_BYTES, _MOST_THROWS = 64, 32, 4096, 16
 _LONGEST_SIGNATURE = 4096
@@ -164,6 +164,11 @@ class Record:
     def stream(self) -> int:
         """What stands for its CUDA stream, or 0 if that is not known."""
         return self.header.stream & ~1
+
+    @property
+    def may_be_cut_short(self) -> bool:
+        """Whether it is so full that another argument may not have fitted."""
+        return self.header.size > _RECORD_WORDS - _LARGEST_ARGUMENT_WORDS
 
     @property
     def is_marked(self) -> bool:
@@ -363,6 +368,12 @@ class OperatorLog:
         """The name of the call that has its signature at this address."""
         text = self._memory.text(signature, _LONGEST_SIGNATURE)
         return text.partition("\t")[2].partition("\t")[0].replace("torch::autograd::", "")
+
+    def line_of(self, positions: list[tuple[int, int]]) -> str:
+        """The user's own line if there is one among those frames, such as "train.py:7"."""
+        found = list(self.frames_at(positions))
+        line = next((frame for frame in found if frame.is_users), found[0] if found else None)
+        return line.place if line else ""
 
     def record_at(self, address: int) -> Record:
         size = self._memory.pointer(address)

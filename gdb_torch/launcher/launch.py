@@ -16,20 +16,27 @@ from . import children, program
 from .debugger import exec_debugger
 
 
+def watch_settings(folder: str, report: str, watch: bool | str) -> str:
+    """`folder` is where the program tells its debugger of a bad call."""
+    name = watch if isinstance(watch, str) else ""
+    return json.dumps({"folder": folder, "snapshots": report or os.getcwd(), "name": name})
+
+
 def launch(
     debugger: str,
     command: list[str],
     plan: Plan,
     synchronous: bool = True,
     follow: str = "auto",
-    watch: bool = False,
+    watch: bool | str = False,
     keeps_log: bool = True,
     variables: dict[str, str] | None = None,
 ) -> NoReturn:
     """Replace this process with the debugger, which starts the program.
 
-    `follow` says which children get debuggers of their own: "auto", "all" or "none". `variables`
-    are added to the environment of each Python in the program.
+    `follow` says which children get debuggers of their own: "auto", "all" or "none". `watch` is
+    True for rasterizers, or a pattern of names. `variables` are added to the environment of each
+    Python in the program.
     """
     environment = program.original_environment()
     started = program.resolve(command, environment)
@@ -46,7 +53,7 @@ def launch(
     if watch:
         folder = tempfile.mkdtemp(prefix="gdb-torch-")
         plan = replace(plan, scratch=[*plan.scratch, folder])
-        for_program[WATCH] = json.dumps({"folder": folder, "snapshots": plan.report or os.getcwd()})
+        for_program[WATCH] = watch_settings(folder, plan.report, watch)
     if follow != "none":
         plan = children.prepare(debugger, plan, environment, follows_forks=follow == "all")
         for_program[SHARED_FOLDER] = plan.shared

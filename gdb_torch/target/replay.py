@@ -1,4 +1,4 @@
-"""Makes a saved call again: `replay SNAPSHOT [MODULE]`."""
+"""Makes a saved call again: `replay FILE [MODULE [grad]]`."""
 
 from __future__ import annotations
 
@@ -7,14 +7,17 @@ import importlib.util
 import os
 import re
 import sys
-from typing import Any
+from typing import Any, Callable
 
 from ..errors import Error
-from ..formats import opening, snapshot
+from ..formats import opening, saved_call, snapshot
+from ..formats.saved_call import SavedCall
 from ..formats.snapshot import Snapshot
 from ..splats import profiles
 from ..splats.roles import GSPLAT_DIFFERENTIABLE, GSPLAT_INCOMING
-from ..tensors.array import Array
+from ..tensors.array import Array, Reader
+from . import checks
+from .checks import nan
 
 
 def _entry_point(package: Any, backward: bool) -> Any:
@@ -92,11 +95,9 @@ def _say(text: str) -> None:
     print(f"gdb-torch: {text}", flush=True)
 
 
-def _gsplat(
+def _gsplats_keywords(
     package: Any, found: Snapshot, named: dict[str, Any], profile: profiles.Profile
-) -> list[Any]:
-    import torch
-
+) -> dict[str, Any]:
     from .rasterizers import keywords
 
     if not hasattr(package, "rasterization"):
@@ -108,6 +109,15 @@ def _gsplat(
     if given.get("distributed"):
         _say("the call was distributed; only this rank's Gaussians and cameras are replayed")
         given["distributed"] = False
+    return given
+
+
+def _gsplat(
+    package: Any, found: Snapshot, named: dict[str, Any], profile: profiles.Profile
+) -> list[Any]:
+    import torch
+
+    given = _gsplats_keywords(package, found, named, profile)
     inputs = (given.get(name) for name in GSPLAT_DIFFERENTIABLE)
     leaves = [tensor.requires_grad_(found.backward) for tensor in inputs if tensor is not None]
     outputs = list(package.rasterization(**given)[:2])
@@ -122,13 +132,96 @@ def _gsplat(
     return list(torch.autograd.grad(roots, leaves, incoming, allow_unused=True))
 
 
-def _replay(path: str, module: str) -> None:
+def _check_gradients(function: Callable[..., Any], inputs: dict[str, Any]) -> int:
+    from .gradients import gradcheck
+
+    try:
+        report = gradcheck(function, inputs)
+    except ValueError as error:
+        raise Error(
+            f"{error}. Give the function that joins its forward and backward calls to "
+            "gdb_torch.gradcheck"
+        ) from None
+    print(report)
+    return 0 if report.ok else 1
+
+
+def _check_rasterizer(
+    package: Any, found: Snapshot, named: dict[str, Any], known: dict[str, profiles.Profile]
+) -> int:
+    from .replay_gradients import differentiable
+
+    if found.profile == "gsplat":
+        given = _gsplats_keywords(package, found, named, known["gsplat"])
+        inputs = {
+            name: given[name] for name in GSPLAT_DIFFERENTIABLE if given.get(name) is not None
+        }
+        return _check_gradients(lambda **new: package.rasterization(**{**given, **new})[:2], inputs)
+    profile, forward, backward = (
+        known.get(found.profile),
+        *(_entry_point(package, b) for b in (False, True)),
+    )
+    if found.backward or not (forward and backward and profile and len(profile.calls) == 2):
+        raise Error("the check of gradients needs a forward call of a known rasterizer")
+    names = list(profiles.parameters(profile.calls[1]))
+    function, inputs = differentiable(
+        lambda given: forward(*_positional(found, forward, given, known)),
+        lambda given: backward(*(given[name] for name in names)),
+        named,
+        profile.results,
+        [name for name in names if name.startswith("dL_dout_") and name != "dL_dout_color"],
+    )
+    return _check_gradients(function, inputs)
+
+
+def _replay_call(saved: SavedCall, module: str, read: Reader, checks_gradients: bool) -> int:
+    from . import replay_call
+
+    function = replay_call.find_function(saved, module)
+    tensors = replay_call.make_tensors(saved, read)
+    device = "GPU" if any(each.is_cuda for each in tensors.values()) else "CPU"
+    _say(f"replaying the call of {saved.name}, on the {device}")
+    if checks_gradients:
+        views = {name: view for name, view in saved.views()}
+
+        def call_with(**given: Any) -> Any:
+            replaced = {views[name]: tensor for name, tensor in given.items()}
+            return replay_call.call(saved, function, {**tensors, **replaced})
+
+        first_names = {view: name for name, view in reversed(views.items())}
+        return _check_gradients(call_with, {first_names[view]: tensors[view] for view in tensors})
+    results = replay_call.call(saved, function, tensors)
+    listed = list(results) if isinstance(results, (tuple, list)) else [results]
+    _say_result(
+        [each for each in listed if hasattr(each, "is_floating_point")] or list(tensors.values())
+    )
+    return 0
+
+
+def _say_result(results: Any, more: str = "") -> None:
+    import torch
+
+    floats = [
+        each for each in results if isinstance(each, torch.Tensor) and each.is_floating_point()
+    ]
+    for tensor in floats:
+        nan.expect_finite(tensor)
+    bad = sum(int((~tensor.to_dense().isfinite()).sum()) for tensor in floats)
+    _say(f"the call returned{more}; {bad:,} of its results' values are not finite")
+    if "memory" in checks.wanted.kinds:  # Nothing else would use elements that are unwritten.
+        for tensor in floats:
+            tensor.to_dense().sum().item()
+
+
+def _replay(path: str, module: str, checks_gradients: bool) -> int:
     import torch
 
     from .bridge import to_tensor
 
     known = profiles.load()
     with opening.opened(path) as source:
+        if saved := saved_call.read_from(source):
+            return _replay_call(saved, module, source.reader(), checks_gradients)
         found = snapshot.parse(opening.load(source))
         package, has_gpu = _package(found, module, known), torch.cuda.is_available()
         arrays = {
@@ -145,6 +238,8 @@ def _replay(path: str, module: str) -> None:
     direction = "backward" if found.backward else "forward"
     device = "GPU" if has_gpu else "CPU"
     _say(f"replaying the {direction} call with {package.__name__}, on the {device}")
+    if checks_gradients:
+        return _check_rasterizer(package, found, named, known)
     if found.profile == "gsplat":
         results = _gsplat(package, found, named, known["gsplat"])
     else:
@@ -152,18 +247,16 @@ def _replay(path: str, module: str) -> None:
         if function is None:
             raise Error(f"{package.__name__} has no entry point for a {direction} call")
         results = function(*_positional(found, function, named, known))
-    floats = [
-        each for each in results if isinstance(each, torch.Tensor) and each.is_floating_point()
-    ]
-    bad = sum(int((~tensor.to_dense().isfinite()).sum()) for tensor in floats)
-    counted = f" with {results[0]:,} intersections" if isinstance(results[0], int) else ""
-    print(f"gdb-torch: the call returned{counted}; {bad:,} of its results' values are not finite")
+    _say_result(
+        results, f" with {results[0]:,} intersections" if isinstance(results[0], int) else ""
+    )
+    return 0
 
 
 def main() -> None:
     sys.path.insert(0, os.getcwd())  # As for a script here, so that an in-place build is found.
     try:
-        _replay(sys.argv[1], "".join(sys.argv[2:]))
+        sys.exit(_replay(sys.argv[1], "".join(sys.argv[2:3]), sys.argv[3:] == ["grad"]))
     except Error as error:
         print(f"gdb-torch: {error}", file=sys.stderr)
         sys.exit(2)

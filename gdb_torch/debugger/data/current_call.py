@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 import gdb
 
@@ -10,7 +10,7 @@ from ...errors import Unavailable
 from ...failures import calls, cxx, hints
 from ...failures.calls import Call
 from ...ipc.nan_account import NanAccount
-from ...ipc.operator_log import LoggedTensor, LoggedThrow, OperatorLog
+from ...ipc.operator_log import LoggedTensor, LoggedThrow, OperatorLog, Record
 from ...ipc.pending_calls import PendingCalls
 from ...system import log
 from ...tensors.tensor import Tensor
@@ -25,6 +25,7 @@ class Chain(NamedTuple):
     has_host_moved_on: bool = False  # Whether its stack is known to be of no use for the failure.
     sequence: int = 0  # If it has, the innermost call's number in the log.
     is_long_past: bool = False  # Whether the stop's own stack has nothing to do with them.
+    records: Sequence[Record] = ()  # The log's own, if their tensors are still in memory.
 
 
 def is_host_at_launch() -> bool:
@@ -52,14 +53,14 @@ def find() -> Chain:
         return Chain(logged_calls.to_calls(source, [record], logged_calls.without_values))
     if account := checks.first_nan():
         return _behind_nan(source, account)
-    running = logged_calls.running()
+    running, records = logged_calls.running(), logged_calls.running_records(source)
     if not cuda.focus():
-        return Chain(running)
+        return Chain(running, records=records)
     if not is_host_at_launch():
         return _by_parameters(source, [])
     if running and running[-1].kind == calls.GRAPH:
         return _by_parameters(source, running)
-    return Chain(running)
+    return Chain(running, records=records)
 
 
 def _behind_nan(source: OperatorLog, account: NanAccount) -> Chain:
@@ -124,7 +125,10 @@ def _by_parameters(source: OperatorLog, replay: list[Call]) -> Chain:
         note = "it is the one recent call whose tensors are the kernel's parameters"
         if not launcher.by_parameters:
             note = "it is the call that the GPU had got to"
-        return Chain(found, note, has_returned, launcher.chain[-1].header.sequence)
+        on_host = any(each.device == "cpu" for each in launcher.chain[-1].tensors())
+        records = [] if has_returned and on_host else launcher.chain
+        sequence = launcher.chain[-1].header.sequence
+        return Chain(found, note, has_returned, sequence, records=records)
     note = "it was captured in a CUDA graph"
     numbers = [each.header.ordinal for each in launcher.replays]
     if replay and (argument := replay[-1].argument("replay")):

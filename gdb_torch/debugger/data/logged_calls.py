@@ -38,13 +38,15 @@ def open_log() -> OperatorLog | None:
 def running() -> list[Call]:
     """The calls that the selected thread, or a kernel's launcher, is inside, outermost first."""
     found = open_log()
-    if found is None:
-        return []
+    return to_calls(found, running_records(found), _as_it_is) if found else []
+
+
+def running_records(source: OperatorLog) -> list[Record]:
     pthread = python.pthread()
-    records = found.running(pthread)
+    records = source.running(pthread)
     if _is_openmp_worker():
-        records = found.running_from_python(other_than=pthread) + records
-    return to_calls(found, records, _as_it_is)
+        return source.running_from_python(other_than=pthread) + records
+    return records
 
 
 def of_throw(source: OperatorLog, throw: LoggedThrow) -> list[Call]:

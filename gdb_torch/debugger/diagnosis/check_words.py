@@ -6,21 +6,13 @@ from ...errors import Unavailable
 from ...ipc.checked_memory import Sink, Site, View
 from ...ipc.operator_log import OperatorLog
 from ...system import log
-from ...tensors import dtypes
-from ...tensors.array import DEVICE, HOST, Array
+from ...tensors.array import Array
 from ...tensors.storages import Storage
 from ..data import census
 from ..gdbapi import caches
 from ..inferior import layouts
 
 _SEARCH_SECONDS = 2
-_SINKS = {
-    Sink.PYTHON: "Python",
-    Sink.GRADIENT: "a gradient",
-    Sink.LOSS: "the loss",
-    Sink.WEIGHT: "a weight",
-    Sink.RESULT: "the call's result",
-}
 
 
 @caches.per_stop
@@ -38,22 +30,11 @@ def name_of_sink(sink: Sink, storage: int) -> str:
     for place in named.places if named else ():
         if place.path.endswith(".grad") == (sink is Sink.GRADIENT):
             return place.path
-    return _SINKS.get(sink, "")
+    return sink.description
 
 
 def to_array(view: View | None, device: str) -> Array | None:
-    dtype = layouts.current().dtypes.get(view.dtype) if view else None
-    if view is None or dtype is None:
-        return None
-    space = HOST if device == "cpu" else DEVICE
-    return Array(view.address, space, dtypes.named(dtype), view.shape, view.strides, device)
-
-
-def line_of(frames: list[tuple[int, int]], source: OperatorLog) -> str:
-    """The user's own line if there is one among the frames, such as "train.py:7"."""
-    found = list(source.frames_at(frames))
-    line = next((frame for frame in found if frame.is_users), found[0] if found else None)
-    return line.place if line else ""
+    return view.to_array(layouts.current().dtypes, device) if view else None
 
 
 def describe(
@@ -65,6 +46,6 @@ def describe(
         return ", ".join([*parts, "in the same call"])
     if site.around:
         parts.append(f"in {source.name_in(site.around)}")
-    if line := line_of(site.frames, source):
+    if line := source.line_of(site.frames):
         parts.append(f"at {line}")
     return ", ".join(parts) or "outside any operator and any Python"

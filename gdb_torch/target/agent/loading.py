@@ -35,6 +35,14 @@ _WITHOUT_AGENT = (
 )
 
 
+_modules: dict[str, ModuleType] = {}  # The extensions that have logged functions, by those names.
+
+
+def module_with(function: str) -> ModuleType | None:
+    return _modules.get(function)
+
+
+@functools.lru_cache(maxsize=None)  # It is loaded once.
 def start(torch: Any) -> ctypes.PyDLL | None:
     """Nothing here may raise into the program, which runs just as well with no agent."""
     with _shielded():
@@ -95,6 +103,7 @@ def _log_extension_functions(library: ctypes.PyDLL) -> None:
         if module.__name__.partition(".")[0] not in ("torch", "functorch"):
             with _shielded():
                 for name, function in _tensor_functions(module, module.__name__, set()):
+                    _modules[name] = module
                     text = signature(calls.FUNCTION, name, _parameters(function))
                     library.gdb_torch_log_function(ctypes.py_object(function), text)
 

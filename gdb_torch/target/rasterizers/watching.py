@@ -1,8 +1,9 @@
-"""Watches a rasterizer from inside the program: `gdb_torch.watch()` and `run --watch`."""
+"""Watches calls from inside the program: `gdb_torch.watch()` and `run --watch`."""
 
 from __future__ import annotations
 
 import atexit
+import importlib
 import json
 import multiprocessing
 import os
@@ -14,6 +15,7 @@ from ...errors import Error
 from ...failures import splat_reports
 from ...ipc.watch_hits import WatchHit
 from ...system import log, paths, ranks
+from .. import import_hooks
 from .notices import BadCall, Notices, first_line, log_failure, say
 from .patching import Patcher
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from ...formats.snapshot import Snapshot
     from ...splats.inspection import Inspection
     from ...tensors.array import Reader
+    from ..call_watch import CallWatch
     from .guard import Call, Guard
 
 __all__ = ["BadCall", "start_under_debugger", "watch"]
@@ -44,25 +47,43 @@ _CAN_BE_CLEARED = (*_NEED_PROOF, "inputs", "outputs", "gradients")
 class watch:
     """A context in which the first bad call of a known rasterizer is saved, and raises BadCall.
 
-    It raises nothing else. A failure of its own is one line on standard error.
+    With `name`, it watches the operators and functions that fit that pattern instead.
+    With `check="nan"`, it raises BadCall for the first NaN or Inf that matters, in any call.
+    Once it has begun it raises nothing else. A failure of its own is one line on standard error.
     """
 
-    def __init__(self, folder: str | os.PathLike[str] = ".") -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str] = ".", *, name: str = "", check: str = ""
+    ) -> None:
+        if check not in ("", "nan"):
+            raise ValueError(f'check must be "nan", not {check!r}')
         self._folder = Path(folder).absolute()
         self._guard: Guard | None = None
         self._notices = Notices()
         self._patcher = Patcher(self._wrap, self._notices)
+        self._by_agent: CallWatch | None = None
+        if name or check:
+            from .. import call_watch
+
+            self._by_agent = call_watch.CallWatch(name, bool(check), self._write, self._alarm)
 
     @property
     def calls(self) -> int:
-        """The forward calls so far."""
+        """The forward calls so far, or those that have fitted the name."""
+        if self._by_agent:
+            return self._by_agent.calls
         return self._guard.counts[False] if self._guard else 0
 
     def __enter__(self) -> watch:
-        self._patcher.start()
+        if self._by_agent:
+            self._by_agent.start(sys.modules.get("torch") or importlib.import_module("torch"))
+        else:
+            self._patcher.start()
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
+        if self._by_agent:
+            self._by_agent.stop(has_failed=kind is not None)
         self._patcher.stop()
         if self._guard and kind is None:
             self._notices.shielded(self._guard.flush)
@@ -117,6 +138,9 @@ class watch:
     def _save(self, found: Snapshot, read: Reader, name: str, notes: list[str]) -> str | None:
         from ...formats import snapshot
 
+        return self._write(lambda draft: snapshot.write(draft, found, read), name, notes)
+
+    def _write(self, write: Callable[[Path], None], name: str, notes: list[str]) -> str | None:
         rank = None
         with log.expected(Error):  # If the rank is not a number, the file's name goes without it.
             rank = ranks.current()
@@ -127,7 +151,7 @@ class watch:
             self._folder.mkdir(parents=True, exist_ok=True)
             file = _claim(self._folder / f"{name}.snapshot")
             with paths.replacing(file) as draft:
-                snapshot.write(draft, found, read)
+                write(draft)
         except Exception as error:  # Whatever it is, the bad call must still be reported.
             log_failure(error)
             notes.append(f"it could not be saved: {first_line(error)}")
@@ -171,7 +195,8 @@ class _UnderDebugger(watch):
     """The watch of `run --watch`, which stops in the debugger instead of raising."""
 
     def __init__(self, wanted: dict[str, str]) -> None:
-        super().__init__(wanted["snapshots"])
+        self._name = wanted.get("name", "")
+        super().__init__(wanted["snapshots"], name=self._name)
         self._session_folder = wanted["folder"]
 
     def _alarm(self, error: BadCall, message: str, notes: list[str]) -> None:
@@ -180,7 +205,7 @@ class _UnderDebugger(watch):
         if not debugging.is_debugged():
             raise error
         explanations = {}
-        if error.report:
+        if error.report and not self._name:
             explanations[splat_reports.KEY] = splat_reports.to_explanation(error.report).to_json()
         hit = WatchHit(message, notes, error.snapshot, explanations)
         try:
@@ -191,6 +216,13 @@ class _UnderDebugger(watch):
         with log.expected(OSError):
             WatchHit.file(self._session_folder, os.getpid()).unlink()
 
+    def start_or_end(self) -> None:
+        try:
+            self.__enter__()
+        except Error as error:
+            say(str(error))
+            os._exit(2)
+
     def finish(self) -> None:
         if self._guard:
             try:
@@ -198,13 +230,17 @@ class _UnderDebugger(watch):
             except BadCall as error:  # The program has ended, so nothing could catch it.
                 say(str(error))
         if self.calls:
-            say(f"watched {self.calls:,} calls of the rasterizer")
+            say(f"watched {self.calls:,} calls of {self._name or 'the rasterizer'}")
         elif "torch" in sys.modules and multiprocessing.parent_process() is None:
-            say("--watch saw no call of a known rasterizer")
+            say(f"--watch saw no call of {self._name or 'a known rasterizer'}")
 
 
 def start_under_debugger(wanted: str) -> None:
     """Watch until the program exits. `wanted` is the JSON that the launcher put in its variable."""
-    watcher = _UnderDebugger(json.loads(wanted))
-    watcher.__enter__()
+    settings = json.loads(wanted)
+    watcher = _UnderDebugger(settings)
+    if settings.get("name"):
+        import_hooks.when_imported("torch", lambda _: watcher.start_or_end())
+    else:
+        watcher.__enter__()
     atexit.register(watcher.finish)

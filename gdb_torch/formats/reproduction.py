@@ -1,0 +1,143 @@
+"""Writes a saved call as a Python script that needs only torch and the call's own extension."""
+
+from __future__ import annotations
+
+import base64
+import keyword
+import math
+import os
+import textwrap
+import zlib
+from typing import Any
+
+from ..errors import Error
+from ..failures import calls
+from ..tensors.array import Array, Reader
+from .saved_call import SavedCall, View
+
+_LARGEST_EMBEDDED = 4 << 20
+# These of torch's operators touch files.
+_REFUSED_OPERATORS = ("aten::from_file", "aten::save", "aten::load")
+
+_HELPERS = '''
+def storage(content, device):
+    if not content:
+        return torch.empty(0, dtype=torch.uint8, device=device)
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8).to(device, copy=True)
+
+
+def view(bytes_, dtype, offset, shape, strides):
+    """Views of one storage share its memory, as they did in the call."""
+    width = torch.empty(0, dtype=dtype).element_size()
+    if 0 in shape:
+        return torch.empty(shape, dtype=dtype, device=bytes_.device)
+    elements = bytes_[: len(bytes_) // width * width].view(dtype)
+    return elements.as_strided(shape, strides, offset // width)
+'''
+_UNPACKING = """
+def unpack(text):
+    return zlib.decompress(base64.b64decode(text))
+"""
+_READING = """
+def read(start, size):
+    with open({path!r}, "rb") as file:
+        file.seek(start)
+        return file.read(size)
+"""
+
+
+def check_module(saved: SavedCall, module: str) -> None:
+    """A file never chooses code to run. Raises Error unless the user's `module` has the call."""
+    if saved.name in _REFUSED_OPERATORS or (
+        saved.kind == calls.OPERATOR and "::" not in saved.name
+    ):
+        raise Error(f"{saved.name} is never replayed")
+    if saved.kind == calls.OPERATOR and saved.name.startswith("aten::"):
+        return
+    if not module:
+        raise Error(
+            f"{saved.name} is not one of torch's own operators; name the module or the library "
+            "that has it with --module"
+        )
+    if saved.kind != calls.OPERATOR and "__" in saved.name.replace("._", "."):
+        raise Error(f"{saved.name} is never replayed")
+    if (
+        saved.kind == calls.FUNCTION
+        and not is_path(module)
+        and not saved.name.startswith(f"{module}.")
+    ):
+        raise Error(f"{saved.name} is not in the module {module}")
+
+
+def is_path(module: str) -> bool:
+    return module.endswith((".so", ".py"))
+
+
+def script(saved: SavedCall, module: str, path: str, read: Reader) -> str:
+    """Large tensors are not put in it, but read from the file at `path`."""
+    check_module(saved, module)
+    if not (is_path(module) or all(map(str.isidentifier, (module or "torch").split(".")))):
+        raise Error(f"{module} is neither a module's name nor a .so or .py file")
+    is_embedded = sum(storage.numel for storage in saved.storages) <= _LARGEST_EMBEDDED
+    imports, loading, function = _finding(saved, module)
+    imports = ["import base64", "import zlib", "", *imports] if is_embedded else imports
+    lines = [f'"""Makes one call of {saved.name} again."""', "", *imports, "", _HELPERS]
+    lines.append(_UNPACKING if is_embedded else _READING.format(path=os.path.abspath(path)))
+    lines += ["", *loading]
+    for number, storage in enumerate(saved.storages):
+        content = (
+            _packed(storage, read) if is_embedded else f"read({storage.address}, {storage.numel})"
+        )
+        lines.append(f"storage_{number} = storage({content}, {storage.device!r})")
+    lines.append(f"result = {function}(")
+    for position, (name, value, is_keyword) in enumerate(saved.arguments):
+        is_positional = position == 0 if saved.kind == calls.OPERATOR else not is_keyword
+        if is_positional:
+            lines.append(f"    {_literal(value)},  # {name}")
+        elif keyword.iskeyword(name):
+            lines.append(f"    **{{{name!r}: {_literal(value)}}},")
+        else:
+            lines.append(f"    {name}={_literal(value)},")
+    return "\n".join([*lines, ")", "print(result)", ""])
+
+
+def _finding(saved: SavedCall, module: str) -> tuple[list[str], list[str], str]:
+    """The script's imports, its lines that load the extension, and its name for the function."""
+    imports, loading = ["import torch"], []
+    holder, path = module, os.path.abspath(module)
+    inside = saved.name[len(module) + 1 :] if saved.kind == calls.FUNCTION else saved.name
+    if saved.kind == calls.OPERATOR and module.endswith(".so"):
+        loading = [f"torch.ops.load_library({path!r})"]
+    elif is_path(module):
+        stem = os.path.basename(module).partition(".")[0]
+        holder, inside = "extension", saved.name.rpartition(f"{stem}.")[2]
+        imports.insert(0, "import importlib.util")
+        loading = [
+            f"spec = importlib.util.spec_from_file_location({stem!r}, {path!r})",
+            "extension = importlib.util.module_from_spec(spec)",
+            "spec.loader.exec_module(extension)",
+        ]
+    elif module:
+        imports.append(f"import {module}")
+    if saved.kind == calls.OPERATOR:
+        function = f"torch.ops.{saved.name.replace('::', '.')}.{saved.overload or 'default'}"
+    else:
+        function = f"{holder}.{inside}" + (".run" if saved.kind == calls.TRITON else "")
+    return imports, loading, function
+
+
+def _packed(storage: Array, read: Reader) -> str:
+    text = base64.b64encode(zlib.compress(storage.fetch(read, 0, storage.numel))).decode()
+    lines = [f'    "{line}"' for line in textwrap.wrap(text, 88)]
+    return "\n".join(["unpack(", *lines, ")"])
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, View):
+        place = f"{value.offset}, {list(value.shape)}, {list(value.strides)}"
+        return f"view(storage_{value.storage}, torch.{value.dtype}, {place})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    return repr(value)

@@ -1,0 +1,226 @@
+"""Any one call, saved with its arguments: a safetensors file. docs/files.md has the format."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Iterator, Mapping, NamedTuple
+
+from ..errors import Unavailable
+from ..failures import calls
+from ..ipc.operator_log import LoggedTensor, Opaque, Record
+from ..system import log
+from ..tensors import dtypes
+from ..tensors.array import DEVICE, HOST, Array, Reader, dense
+from . import safetensors
+from .source import Damaged, Source, checked_array
+
+FORMAT, VERSION = "gdb-torch-call", 1
+KINDS = (calls.OPERATOR, calls.FUNCTION, calls.TRITON)
+
+_BYTE = dtypes.named("uint8")
+_CHUNK = 16 << 20
+_LARGEST_UNUSED = 64 << 20  # Of a storage's bytes that no argument views.
+_ALIGNMENT = 256
+_LONGEST_TEXT = 24  # The log keeps only so many bytes of a string.
+_NAME = re.compile(r"[A-Za-z_]\w{0,127}", re.ASCII)
+_CALL_NAME = re.compile(r"[A-Za-z_]\w*((\.|::)[A-Za-z_]\w*){0,16}", re.ASCII)
+_DEVICE = re.compile(r"cpu|cuda(:\d{1,3})?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor among the arguments. Those that have the same storage share its memory."""
+
+    storage: int  # Its position in `SavedCall.storages`.
+    offset: int  # In bytes.
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Argument(NamedTuple):
+    name: str
+    value: Any  # None, a number, a string, a View, or a list of those.
+    is_keyword: bool = False
+
+
+@dataclass
+class SavedCall:
+    kind: str
+    name: str
+    overload: str = ""
+    arguments: list[Argument] = field(default_factory=list)
+    storages: list[Array] = field(default_factory=list)  # Each is an array of bytes.
+    number: int | None = None  # Its number among the calls of its name, in a watched run.
+    line: str = ""  # The Python line that made it.
+
+    def array_of(self, view: View) -> Array:
+        storage = self.storages[view.storage]
+        address, dtype = storage.address + view.offset, dtypes.named(view.dtype)
+        return Array(address, storage.space, dtype, view.shape, view.strides, storage.device)
+
+    def views(self) -> Iterator[tuple[str, View]]:
+        """Each tensor with its name. An item of a list is "tensors[1]"."""
+        for name, value, _ in self.arguments:
+            if isinstance(value, View):
+                yield name, value
+            for position, item in enumerate(value if isinstance(value, list) else ()):
+                if isinstance(item, View):
+                    yield f"{name}[{position}]", item
+
+
+def from_record(record: Record, dtype_names: Mapping[int, str]) -> SavedCall:
+    """Its storages are in the program's memory. Raises Unavailable if it cannot be saved."""
+    kind, name, overload, parameters = record.signature()
+    if kind not in KINDS:
+        raise Unavailable(
+            f"{name} is no operator, no function of an extension and no Triton kernel"
+        )
+    named = record.named_arguments()
+    if record.may_be_cut_short:
+        raise Unavailable(f"{name} has more arguments than the log keeps")
+    saved = SavedCall(kind, name, overload)
+    places = _add_storages(saved, [each for each in record.tensors() if each.storage], dtype_names)
+
+    def convert(label: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [convert(label, item) for item in value]
+        if isinstance(value, Opaque):
+            raise Unavailable(f"its argument {label} cannot be saved ({value.description})")
+        if isinstance(value, str) and len(value.encode()) > _LONGEST_TEXT:
+            raise Unavailable(f"its argument {label} is too long a string")
+        if not isinstance(value, LoggedTensor):
+            return value
+        if value not in places:
+            raise Unavailable(f"its argument {label} is not a plain, dense tensor with its memory")
+        return places[value]
+
+    for (label, value), (keyword, _) in zip(named, record.arguments()):
+        is_keyword = bool(keyword)
+        if kind == calls.OPERATOR:
+            label = parameters[len(saved.arguments)]
+        saved.arguments.append(Argument(label, convert(label, value), is_keyword))
+    return saved
+
+
+def _add_storages(
+    saved: SavedCall, tensors: list[LoggedTensor], dtype_names: Mapping[int, str]
+) -> dict[LoggedTensor, View]:
+    """A storage is saved whole, so that an overrun happens again, unless much is unused."""
+    spans: dict[int, dict[LoggedTensor, int]] = {}
+    for each in tensors:
+        if each.dtype in dtype_names and _DEVICE.fullmatch(each.device) and not each.is_lazy:
+            dtype = dtypes.named(dtype_names[each.dtype])
+            span = Array(0, HOST, dtype, each.shape, each.strides).span
+            if not span or (each.data and each.offset + span <= each.storage_bytes):
+                spans.setdefault(each.storage, {})[each] = span
+    views = {}
+    for sharing in spans.values():
+        first = next(iter(sharing))
+        start = min(each.offset for each in sharing) // _ALIGNMENT * _ALIGNMENT
+        end = min(first.storage_bytes, max(each.offset + span for each, span in sharing.items()))
+        if first.storage_bytes - max(end - start, 0) <= _LARGEST_UNUSED:
+            start, end = 0, first.storage_bytes
+        space, size = HOST if first.device == "cpu" else DEVICE, max(end - start, 0)
+        for each, span in sharing.items():
+            offset = each.offset - start if span else 0
+            dtype_name = dtype_names[each.dtype]
+            views[each] = View(len(saved.storages), offset, dtype_name, each.shape, each.strides)
+        stored = dense(first.data + start, space, _BYTE, [size if first.data else 0], first.device)
+        saved.storages.append(stored)
+    return views
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_encode(item) for item in value]
+    if isinstance(value, View):
+        return vars(value)
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no NaN or infinity.
+        return {"float": str(value)}
+    return value
+
+
+def write(path: Path, saved: SavedCall, read: Reader) -> None:
+    """Save the call, with its storages' bytes as `read` gives them."""
+    call = {
+        **{key: getattr(saved, key) for key in ("kind", "name", "overload", "number", "line")},
+        "arguments": [
+            {"name": name, "value": _encode(value), "is_keyword": is_keyword}
+            for name, value, is_keyword in saved.arguments
+        ],
+        "devices": [storage.device for storage in saved.storages],
+    }
+    arrays = {f"storage_{number}": storage for number, storage in enumerate(saved.storages)}
+    metadata = {"format": FORMAT, "version": str(VERSION), "call": json.dumps(call)}
+    with open(path, "wb") as file:
+        file.write(safetensors.header(arrays, metadata))
+        for storage in saved.storages:
+            for first in range(0, storage.numel, _CHUNK):
+                file.write(storage.fetch(read, first, min(_CHUNK, storage.numel - first)))
+
+
+def read_from(source: Source) -> SavedCall | None:
+    """None if the file is of another format. Raises Damaged if its description is not sound."""
+    if not (safetensors.READER.recognises(source) and safetensors.READER.load):
+        return None
+    contents = safetensors.READER.load(source)
+    if contents.metadata.get("format") != FORMAT:
+        return None
+    if contents.metadata.get("version") != str(VERSION):
+        found = str(contents.metadata.get("version"))[:20]
+        raise Damaged(f"it is a saved call of version {found}, and this gdb-torch reads {VERSION}")
+    try:
+        return _parse(json.loads(contents.metadata["call"]), contents.root)
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        # Damaged JSON can have a value of any type anywhere, so these are the file's fault.
+        log.logger.debug("a saved call's description was refused", exc_info=error)
+        raise Damaged(f"its description of the call is damaged ({str(error)[:60]})") from None
+
+
+def _matching(pattern: re.Pattern[str], text: str) -> str:
+    if not pattern.fullmatch(text):
+        raise ValueError("a name")
+    return text
+
+
+def _parse(call: dict[str, Any], arrays: dict[str, Any]) -> SavedCall:
+    if call["kind"] not in KINDS:
+        raise ValueError("its kind")
+    saved = SavedCall(call["kind"], _matching(_CALL_NAME, call["name"]))
+    saved.overload = _matching(_NAME, call["overload"]) if call["overload"] != "" else ""
+    saved.number = None if call["number"] is None else int(call["number"])
+    saved.line = str(call["line"])[:400]
+    for number, device in enumerate(call["devices"]):
+        stored = arrays[f"storage_{number}"]
+        if not (isinstance(stored, Array) and stored.dtype == _BYTE and len(stored.shape) == 1):
+            raise ValueError("a storage")
+        saved.storages.append(replace(stored, device=_matching(_DEVICE, device)))
+    for entry in call["arguments"]:
+        value = entry["value"]
+        decoded = (
+            [_decode(i, saved) for i in value] if isinstance(value, list) else _decode(value, saved)
+        )
+        name = _matching(_NAME, entry["name"])
+        saved.arguments.append(Argument(name, decoded, entry["is_keyword"] is True))
+    return saved
+
+
+def _decode(value: Any, saved: SavedCall) -> Any:
+    if value is None or isinstance(value, (int, float, str)):
+        return value
+    if "float" in value:
+        return float(value["float"])
+    number, offset = value["storage"], value["offset"]
+    if not (type(number) is type(offset) is int and number >= 0 and offset >= 0):
+        raise ValueError("a tensor's place")
+    storage, dtype = saved.storages[number], dtypes.named(_matching(_NAME, value["dtype"]))
+    if offset % dtype.size or offset > storage.numel:
+        raise ValueError("a tensor's place")
+    room = storage.numel - offset
+    array = checked_array(storage.space, 0, room, dtype, value["shape"], value["strides"])
+    return View(number, offset, dtype.name, array.shape, array.strides)

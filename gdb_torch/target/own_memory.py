@@ -1,0 +1,37 @@
+"""Lets the program read what its own agent keeps, as a debugger would."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from ..errors import Unavailable
+from ..ipc import operator_log
+from ..ipc.operator_log import OperatorLog
+from ..tensors.array import HOST
+from ..tensors.objects import Objects
+
+_SCALAR_TYPE = 16  # Where a torch.dtype has its number.
+
+
+class OwnMemory:
+    def __init__(self, library: ctypes.PyDLL, torch: Any) -> None:
+        self._library = library
+        library.gdb_torch_read.restype = ctypes.c_bool
+        self.objects = Objects(lambda address, size: self.read(HOST, address, size))
+        self.log = OperatorLog(self.objects, self.address_of(operator_log.SYMBOL))
+        self.dtype_names = {
+            ctypes.c_int8.from_address(id(each) + _SCALAR_TYPE).value: str(each).rpartition(".")[2]
+            for each in vars(torch).values()
+            if type(each) is torch.dtype
+        }
+
+    def address_of(self, symbol: str) -> int:
+        return ctypes.addressof(ctypes.c_char.in_dll(self._library, symbol))
+
+    def read(self, space: str, address: int, size: int) -> bytes:
+        content = ctypes.create_string_buffer(size)
+        place = ctypes.c_void_p(address), ctypes.c_size_t(size)
+        if not self._library.gdb_torch_read(space != HOST, *place, content):
+            raise Unavailable(f"cannot read the memory at {address:#x}")
+        return content.raw

@@ -1,0 +1,101 @@
+"""Makes a saved call of any operator, function or Triton kernel again."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+from types import BuiltinFunctionType
+from typing import Any, Callable
+
+import torch
+
+from ..errors import Error
+from ..failures import calls
+from ..formats import reproduction
+from ..formats.saved_call import SavedCall, View
+from ..tensors.array import Reader
+
+
+def _load(saved: SavedCall, module: str) -> Any:
+    try:
+        if saved.kind == calls.OPERATOR and module.endswith(".so"):
+            return torch.ops.load_library(module)
+        if not reproduction.is_path(module):
+            return importlib.import_module(module)
+        stem = os.path.basename(module).partition(".")[0]
+        spec = importlib.util.spec_from_file_location(stem, module)
+        assert spec and spec.loader
+        loaded = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(loaded)
+        return loaded
+    except (ImportError, OSError) as error:
+        raise Error(f"cannot load {module}: {error}") from None
+
+
+def find_function(saved: SavedCall, module: str) -> Callable[..., Any]:
+    """It is only ever an operator, a pybind11 function that takes tensors, or a Triton kernel."""
+    reproduction.check_module(saved, module)
+    holder: Any = _load(saved, module) if module else None
+    if saved.kind == calls.OPERATOR:
+        try:
+            torch._C._dispatch_find_schema_or_throw(saved.name, saved.overload)
+        except RuntimeError:
+            raise Error(f"there is no operator {saved.name} in {module or 'this torch'}") from None
+        holder, path = torch.ops, [*saved.name.split("::"), saved.overload or "default"]
+    elif saved.kind == calls.TRITON:
+        path = [saved.name]
+    else:
+        path = saved.name.rpartition(f"{holder.__name__}.")[2].split(".")
+    for name in path:
+        holder = getattr(holder, name, None)
+    if saved.kind == calls.TRITON:
+        while hasattr(holder, "fn") and type(holder).__name__ != "JITFunction":
+            holder = holder.fn  # An autotuner's choices are among the saved arguments.
+        holder = holder.run if type(holder).__name__ == "JITFunction" else None
+    elif saved.kind == calls.FUNCTION:
+        is_pybind = type(holder) is BuiltinFunctionType and "Tensor" in (holder.__doc__ or "")
+        holder = holder if is_pybind else None
+    if holder is None:
+        raise Error(f"{module} has no {saved.kind} {saved.name}")
+    return holder  # type: ignore[no-any-return]
+
+
+def make_tensors(saved: SavedCall, read: Reader) -> dict[View, Any]:
+    """With no GPU, they are all on the CPU."""
+    storages = []
+    for stored in saved.storages:
+        has_gpu = stored.device != "cpu" and torch.cuda.is_available()
+        content = bytearray(stored.fetch(read, 0, stored.numel))
+        on_host = torch.frombuffer(content, dtype=torch.uint8) if content else torch.ByteTensor()
+        storages.append(on_host.to("cuda" if has_gpu else "cpu", copy=True))
+    tensors = {}
+    for name, view in saved.views():
+        dtype, bytes_ = getattr(torch, view.dtype, None), storages[view.storage]
+        if not isinstance(dtype, torch.dtype):
+            raise Error(f"its {name} is {view.dtype}, which this torch lacks")
+        tensor = torch.empty(
+            view.shape if 0 in view.shape else 0, dtype=dtype, device=bytes_.device
+        )
+        if 0 not in view.shape:
+            storage = getattr(bytes_, "untyped_storage", None) or bytes_.storage().untyped
+            tensor.set_(storage(), view.offset // tensor.element_size(), view.shape, view.strides)
+        tensors[view] = tensor
+    return tensors
+
+
+def call(saved: SavedCall, function: Callable[..., Any], tensors: dict[View, Any]) -> Any:
+    def restore(value: Any) -> Any:
+        if isinstance(value, list):
+            return [restore(item) for item in value]
+        return tensors[value] if isinstance(value, View) else value
+
+    positional, keywords = [], {}
+    schema = getattr(function, "_schema", None)
+    by_keyword = {each.name for each in schema.arguments if each.kwarg_only} if schema else set()
+    for name, value, is_keyword in saved.arguments:
+        if is_keyword or name in by_keyword:
+            keywords[name] = restore(value)
+        else:
+            positional.append(restore(value))
+    return function(*positional, **keywords)
