@@ -16,7 +16,8 @@ from measuring import paired
 import gdb_torch
 
 WIDTH, HEIGHT, FOCAL = 1920, 1080, 1600.0
-STEPS, ROUNDS = 10, 31
+STEPS, ROUNDS = 10, 11
+LOOPS = ("that read their loss", "that never wait", "that only call an optimiser")
 
 
 def inria(means: Any, quats: Any, scales: Any, opacities: Any, sh: Any) -> Callable[[], Any]:
@@ -60,22 +61,26 @@ def main(name: str = "inria", count: str = "1000000") -> None:
     size = int(count)
     parameters, render = scene(name, size)
 
-    def steps(reads_loss: bool) -> None:
+    optimiser = torch.optim.SGD(parameters, lr=0)
+
+    def steps(loop: str) -> None:
         for _ in range(STEPS):
             loss = render().mean()
-            for parameter in parameters:
-                parameter.grad = None
+            optimiser.zero_grad()
             loss.backward()
-            if reads_loss:  # As gaussian-splatting and gsplat do, for their progress bars.
+            if loop == "that read their loss":  # As gaussian-splatting's and gsplat's trainers do.
                 loss.item()
+            if loop == "that only call an optimiser":
+                optimiser.step()
         torch.cuda.synchronize()
 
-    watching = gdb_torch.watch()
-    for reads_loss, kind in ((True, "that read their loss"), (False, "that never wait")):
-        title = f"{STEPS} steps {kind}, {name}, {size:,} Gaussians"
-        action = partial(steps, reads_loss)
-        paired(title, action, action, ROUNDS, around_ours=lambda: watching)
-    assert watching.calls == 2 * STEPS * (ROUNDS + 1)
+    for late in (False, True):
+        watching = gdb_torch.watch(late=late)
+        for loop in LOOPS:
+            title = f"{STEPS} steps {loop}, {name}, {size:,} Gaussians, {late=}"
+            action = partial(steps, loop)
+            paired(title, action, action, ROUNDS, around_ours=partial(lambda it: it, watching))
+        assert watching.calls == len(LOOPS) * STEPS * (ROUNDS + 1)
 
 
 if __name__ == "__main__":

@@ -98,6 +98,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="check each call of a known rasterizer; stop at the first bad one, and save it. "
         "--watch=NAME does so for the operators or functions that fit that pattern",
     )
+    parser.add_argument(
+        "--late",
+        action="store_true",
+        help="make --watch faster, by letting the rasterizer have its inputs before the verdict",
+    )
     parser.add_argument(WATCH_NAME, dest="watch", default=False, help=argparse.SUPPRESS)
     parser.add_argument(
         "--no-log",
@@ -173,7 +178,7 @@ def _stand_by(
         interactive_rank=options.interactive_rank,
     )
     if options.watch:
-        variables[WATCH] = launch.watch_settings("", report, options.watch)
+        variables[WATCH] = launch.watch_settings("", report, options.watch, options.late)
     standby.start(command, settings, variables)
 
 
@@ -184,6 +189,8 @@ def execute(options: argparse.Namespace) -> int:
         raise Error("name a program to run, as in: gdb-torch run -- python train.py")
     if options.watch == "" or (isinstance(options.watch, str) and not options.keeps_log):
         raise Error("--watch=NAME needs a name, and the log of operators")
+    if options.late and options.watch is not True:
+        raise Error("--late is for --watch, with no name")
     variables = _variables_for_checks(command, options)
     if options.standby:
         _stand_by(command, options, variables)
@@ -231,4 +238,5 @@ def execute(options: argparse.Namespace) -> int:
         options.watch,
         options.keeps_log,
         variables,
+        options.late,
     )

@@ -16,10 +16,11 @@ from . import children, program
 from .debugger import exec_debugger
 
 
-def watch_settings(folder: str, report: str, watch: bool | str) -> str:
+def watch_settings(folder: str, report: str, watch: bool | str, is_late: bool) -> str:
     """`folder` is where the program tells its debugger of a bad call."""
     name = watch if isinstance(watch, str) else ""
-    return json.dumps({"folder": folder, "snapshots": report or os.getcwd(), "name": name})
+    snapshots = report or os.getcwd()
+    return json.dumps({"folder": folder, "snapshots": snapshots, "name": name, "late": is_late})
 
 
 def launch(
@@ -31,6 +32,7 @@ def launch(
     watch: bool | str = False,
     keeps_log: bool = True,
     variables: dict[str, str] | None = None,
+    watches_late: bool = False,
 ) -> NoReturn:
     """Replace this process with the debugger, which starts the program.
 
@@ -53,7 +55,7 @@ def launch(
     if watch:
         folder = tempfile.mkdtemp(prefix="gdb-torch-")
         plan = replace(plan, scratch=[*plan.scratch, folder])
-        for_program[WATCH] = watch_settings(folder, plan.report, watch)
+        for_program[WATCH] = watch_settings(folder, plan.report, watch, watches_late)
     if follow != "none":
         plan = children.prepare(debugger, plan, environment, follows_forks=follow == "all")
         for_program[SHARED_FOLDER] = plan.shared

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import math
 import re
@@ -23,6 +24,8 @@ from .notices import Notices
 from .patching import ENGINE
 from .recognising import Recogniser
 from .tapping import Named, Taps
+
+_FIRST_CAMERAS, _CAMERA_PERIOD = 10, 100  # The calls whose cameras a late watch reads.
 
 
 @dataclass
@@ -66,20 +69,44 @@ class Guard:
 
     `on_suspicion` takes a call and what is in doubt about it, as a key of watching.DOUBTS. The
     rasterizer is called outside `Notices.shielded`, and all of our own code inside it.
+
+    If it `is_late`, inputs are screened after the call, while the device is busy. Every verdict is
+    then read at the optimiser's next step, or after the next forward call.
     """
 
-    def __init__(self, on_suspicion: Callable[[Call, str], None], notices: Notices) -> None:
+    def __init__(
+        self, on_suspicion: Callable[[Call, str], None], notices: Notices, is_late: bool = False
+    ) -> None:
         self._on_suspicion, self._notices = on_suspicion, notices
         self._shielded = notices.shielded
         self.known, problems = profiles.load_usable()
         for problem in problems:
             notices.say_once(f"{problem}; the watch goes on without it")
         self._lock = threading.Lock()
-        self._pending: list[tuple[Call, screening.Screen, list[int]]] = []
+        self._pending: list[tuple[Call, screening.Screen, list[int], str]] = []
+        self._wants_late, self._is_late = is_late, False
+        self._hook: Any = None
         self._passes = 0  # How many passes of the autograd engine are under way.
         self.counts = {False: 0, True: 0}  # The calls so far, by whether they were backward.
 
+    def _listen_to_optimisers(self) -> None:
+        """Before release 2.0 torch cannot tell of their steps, and then the watch is never late."""
+        optimisers = importlib.import_module("torch.optim.optimizer")
+        if hasattr(optimisers, "register_optimizer_step_pre_hook"):
+            self._hook = optimisers.register_optimizer_step_pre_hook(self._before_optimiser)
+            self._is_late = True
+
+    def stop_listening(self) -> None:
+        if self._hook:
+            self._hook.remove()
+            self._hook = None
+
+    def _before_optimiser(self, *_: object) -> None:
+        self._shielded(self._flush_unless_capturing)
+
     def wrap(self, module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        if self._wants_late and not self._hook:
+            self._listen_to_optimisers()
         guarded: Callable[..., Any]
         if name == ENGINE:
             guarded = functools.partial(self._engine, function)
@@ -100,11 +127,26 @@ class Guard:
             return Call(self.counts[backward], backward, self.known[profile], named, module)
 
     def _forward(self, function: Any, recogniser: Recogniser, arguments: Any, more: Any) -> Any:
+        if self._is_late:
+            return self._forward_first(function, recogniser, arguments, more)
         call = self._shielded(self._before_forward, recogniser, arguments, more)
         if call is None:
             return function(*arguments, **more)
         results = self._run(call, function, arguments, more)
         self._shielded(self._after_forward, call, results)
+        return results
+
+    def _forward_first(
+        self, function: Any, recogniser: Recogniser, arguments: Any, more: Any
+    ) -> Any:
+        try:
+            results = function(*arguments, **more)
+        except RuntimeError as error:
+            if call := self._shielded(self._before_forward, recogniser, arguments, more):
+                self._on_error(call, error)
+            raise
+        if call := self._shielded(self._before_forward, recogniser, arguments, more):
+            self._shielded(self._after_forward, call, results)
         return results
 
     def _before_forward(self, recogniser: Recogniser, arguments: Any, more: Any) -> Call | None:
@@ -185,7 +227,7 @@ class Guard:
     ) -> tuple[Call, Taps] | None:
         if _is_capturing() or len(arguments) > len(defaults):
             return None
-        screen = screening.for_non_finite((*arguments, *more.values()))
+        screen = None if self._is_late else screening.for_non_finite((*arguments, *more.values()))
         given = {**defaults, **dict(zip(defaults, arguments)), **more}
         call = self._begin(False, "gsplat", dict(given), "gsplat")
         call.defaults = defaults
@@ -197,10 +239,14 @@ class Guard:
             self._defer(back, gradients, *incoming.values())
 
         taps = Taps(given, functools.partial(self._shielded, passed_back))
-        self._judge_inputs(call, screen, call.named["covars"])
+        if screen:
+            self._judge_inputs(call, screen, call.named["covars"])
         return call, taps
 
     def _after_gsplat(self, call: Call, taps: Taps, results: Any) -> None:
+        if self._is_late:
+            screen = screening.for_non_finite(call.named.values())
+            self._judge_inputs(call, screen, call.named["covars"])
         taps.add_outputs(results)
         self._defer(call, {"the_image": results[0], "the_alphas": results[1]})
 
@@ -208,9 +254,12 @@ class Guard:
         try:
             return function(*arguments, **more)
         except RuntimeError as error:
-            is_memory = isinstance(error, torch.cuda.OutOfMemoryError)
-            self._shielded(self._on_suspicion, call, "memory" if is_memory else "error")
+            self._on_error(call, error)
             raise
+
+    def _on_error(self, call: Call, error: RuntimeError) -> None:
+        is_memory = isinstance(error, torch.cuda.OutOfMemoryError)
+        self._shielded(self._on_suspicion, call, "memory" if is_memory else "error")
 
     def _engine(self, function: Any, arguments: Any, more: Any) -> Any:
         with self._lock:
@@ -220,10 +269,11 @@ class Guard:
         finally:
             with self._lock:
                 self._passes -= 1
-        self._shielded(self._after_engine)
+        if not self._is_late:
+            self._shielded(self._flush_unless_capturing)
         return results
 
-    def _after_engine(self) -> None:
+    def _flush_unless_capturing(self) -> None:
         if not _is_capturing():
             self.flush()
 
@@ -233,6 +283,15 @@ class Guard:
         second = screening.for_indefinite(covariances)
         if self._pending:
             self.flush()
+        # Reading the camera waits for the device, and a wrong convention shows from the start.
+        has_camera_turn = call.number <= _FIRST_CAMERAS or call.number % _CAMERA_PERIOD == 0
+        if self._is_late and not (is_odd or has_camera_turn):
+            versions = _versions(call)
+            with self._lock:
+                self._pending += [
+                    (call, each, versions, "inputs") for each in (screen, second) if each
+                ]
+            return
         is_odd = _has_odd_camera(call, self._notices) or is_odd  # This waits for the screens too.
         is_indefinite = bool(second and second.is_bad())
         is_non_finite = screen.is_bad() and self._has_non_finite_input(call)
@@ -267,9 +326,10 @@ class Guard:
         }
         screen = screening.for_non_finite([*call.results.values(), *more])
         with self._lock:
-            self._pending.append((call, screen, _versions(call)))
+            doubt = "gradients" if call.backward else "outputs"
+            self._pending.append((call, screen, _versions(call), doubt))
         can_wait = self._passes > 0 if call.backward else screen.is_on_device
-        if not can_wait:
+        if not (can_wait or self._is_late):
             self.flush()
 
     def flush(self) -> None:
@@ -277,10 +337,9 @@ class Guard:
         with self._lock:
             pending, self._pending = self._pending, []
         while pending:  # Each is freed before the wait for the next, while the device is busy.
-            call, screen, versions = pending.pop(0)
+            call, screen, versions, doubt = pending.pop(0)
             if screen.is_bad():
-                doubt = "gradients" if call.backward else "outputs"
-                if versions != _versions(call):
+                if versions != _versions(call)[: len(versions)]:
                     doubt += ", since changed"
                 self._on_suspicion(call, doubt)
 

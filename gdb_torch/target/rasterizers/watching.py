@@ -30,6 +30,7 @@ __all__ = ["BadCall", "start_under_debugger", "watch"]
 
 DOUBTS = {
     "inputs": "has bad inputs",
+    "inputs, since changed": "had bad inputs; its tensors then changed",
     "oddity": "has bad inputs",
     "outputs": "gave an image that is not finite",
     "outputs, since changed": "gave an image that was not finite; its tensors then changed",
@@ -49,15 +50,22 @@ class watch:
 
     With `name`, it watches the operators and functions that fit that pattern instead.
     With `check="nan"`, it raises BadCall for the first NaN or Inf that matters, in any call.
+    With `late` it is faster, but a rasterizer gets its inputs before they have been checked.
     Once it has begun it raises nothing else. A failure of its own is one line on standard error.
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str] = ".", *, name: str = "", check: str = ""
+        self,
+        folder: str | os.PathLike[str] = ".",
+        *,
+        name: str = "",
+        check: str = "",
+        late: bool = False,
     ) -> None:
         if check not in ("", "nan"):
             raise ValueError(f'check must be "nan", not {check!r}')
         self._folder = Path(folder).absolute()
+        self._is_late = late
         self._guard: Guard | None = None
         self._notices = Notices()
         self._patcher = Patcher(self._wrap, self._notices)
@@ -85,13 +93,15 @@ class watch:
         if self._by_agent:
             self._by_agent.stop(has_failed=kind is not None)
         self._patcher.stop()
+        if self._guard:
+            self._guard.stop_listening()
         if self._guard and kind is None:
             self._notices.shielded(self._guard.flush)
 
     def _wrap(self, module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         from .guard import Guard  # Not before the program has imported torch itself.
 
-        self._guard = self._guard or Guard(self._examine, self._notices)
+        self._guard = self._guard or Guard(self._examine, self._notices, self._is_late)
         return self._guard.wrap(module, name, function)
 
     def _examine(self, call: Call, doubt: str) -> None:
@@ -196,7 +206,7 @@ class _UnderDebugger(watch):
 
     def __init__(self, wanted: dict[str, str]) -> None:
         self._name = wanted.get("name", "")
-        super().__init__(wanted["snapshots"], name=self._name)
+        super().__init__(wanted["snapshots"], name=self._name, late=bool(wanted.get("late")))
         self._session_folder = wanted["folder"]
 
     def _alarm(self, error: BadCall, message: str, notes: list[str]) -> None:
