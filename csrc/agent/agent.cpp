@@ -39,8 +39,8 @@ void on_address_taken(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, 
 
 extern "C" {
 
-EXPORTED Log gdb_torch_log = {
-    kFormat, kRecordWords, kDeepest, kRingWords, 0, 0, nullptr, nullptr, 0, kCapturedWords};
+EXPORTED Log gdb_torch_log = {kFormat, kRecordWords, kDeepest, kRingWords, 0,
+                              0,       nullptr,      nullptr,  0,          kCapturedWords};
 
 EXPORTED void gdb_torch_start() {
   const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
@@ -156,7 +156,8 @@ EXPORTED bool gdb_torch_read(bool is_on_gpu, char* start, size_t size, char* to)
   int number = 0;
   if (!size) return true;
   if (is_on_gpu) {
-    return GDB_TORCH_CUDA("cuPointerGetAttribute", &number, kDeviceOrdinal, start) && gpu(number).read({{start, size}}, to);
+    return GDB_TORCH_CUDA("cuPointerGetAttribute", &number, kDeviceOrdinal, start) &&
+        gpu(number).read({{start, size}}, to);
   }
   const iovec from{start, size}, into{to, size};
   return process_vm_readv(getpid(), &into, 1, &from, 1, 0) == static_cast<ssize_t>(size);

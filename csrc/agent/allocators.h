@@ -17,7 +17,8 @@ using RecordStream = void (*)(c10::Allocator*, const c10::DataPtr&, c10::Stream)
 inline Allocate torchs_host_allocate, torchs_gpu_allocate;
 inline c10::DeleterFnPtr torchs_host_free;
 inline RecordStream torchs_record_stream;
-inline std::atomic<int> pools_in_use{0};  // While the program directs memory to a pool, it is torch's.
+inline std::atomic<int> pools_in_use{
+    0};  // While the program directs memory to a pool, it is torch's.
 inline void (*on_new_block)(Block&);
 
 inline void free_block(void* data) {
@@ -40,7 +41,8 @@ inline void free_block(void* data) {
 inline void* allocate_block(Device& device, size_t size) {
   constexpr size_t kLeastAlignment = 16, kLargest = size_t{1} << 46;
   const CheckedCall* call = checked_calls().innermost();
-  const bool is_raw = call && call->traits.is_foreign;  // It is no tensor's, or an operator would run.
+  const bool is_raw =
+      call && call->traits.is_foreign;  // It is no tensor's, or an operator would run.
   Request request{size, kLeastAlignment, call && call->traits.makes_empty};
   if (is_raw || (call && call->traits.uses_library)) request.alignment = device.is_gpu() ? 256 : 64;
   // A GPU's raw memory goes back to torch's allocator without passing through here.
@@ -108,7 +110,8 @@ inline size_t slot_of_record_stream(c10::Allocator* allocator) {
   auto table = probes(std::make_index_sequence<128>());
   void** real = std::exchange(table_of(allocator), reinterpret_cast<void**>(table.data()));
   const c10::Stream stream(c10::Stream::DEFAULT, c10::Device(c10::DeviceType::CUDA, 0));
-  c10::impl::getDeviceGuardImpl(c10::DeviceType::CUDA)->recordDataPtrOnStream(c10::DataPtr(), stream);
+  c10::impl::getDeviceGuardImpl(c10::DeviceType::CUDA)
+      ->recordDataPtrOnStream(c10::DataPtr(), stream);
   table_of(allocator) = real;
   return probed_slot;
 }
@@ -118,15 +121,18 @@ inline void replace_host_allocator() {
   torchs_host_free = allocator->raw_deleter();
   c10::DeleterFnPtr (*our_deleter)() = []() -> c10::DeleterFnPtr { return free_block; };
   replace_virtual(allocator, slot_of(&c10::Allocator::raw_deleter), our_deleter);
-  torchs_host_allocate = replace_virtual(allocator, slot_of(&c10::Allocator::allocate), allocate_on_host);
+  torchs_host_allocate =
+      replace_virtual(allocator, slot_of(&c10::Allocator::allocate), allocate_on_host);
 }
 
 // Returns false if this torch does not show its allocator, as before release 2.0.
 inline bool replace_gpu_allocator() {
   c10::Allocator** current = nullptr;
-  if (!find_function(current, "libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE")) return false;
+  if (!find_function(current, "libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE"))
+    return false;
   torchs_record_stream = replace_virtual(*current, slot_of_record_stream(*current), record_stream);
-  torchs_gpu_allocate = replace_virtual(*current, slot_of(&c10::Allocator::allocate), allocate_on_gpu);
+  torchs_gpu_allocate =
+      replace_virtual(*current, slot_of(&c10::Allocator::allocate), allocate_on_gpu);
   return true;
 }
 

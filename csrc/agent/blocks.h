@@ -1,5 +1,5 @@
-// The memory check's table of allocations, and its account of a mistake. Both are plain memory, which
-// gdb_torch/ipc/checked_memory.py reads. Change kMemoryFormat with them.
+// The memory check's table of allocations, and its account of a mistake. Both are plain memory,
+// which gdb_torch/ipc/checked_memory.py reads. Change kMemoryFormat with them.
 #pragma once
 
 #include <signal.h>
@@ -27,10 +27,12 @@ struct Site {
     around = nullptr;
     for (size_t at = 0; at + 1 < own.count; ++at) {
       const CheckedCall& outer = own.calls[at];
-      if (outer.traits.is_foreign || (!around && outer.traits.is_scope)) around = outer.signature.text;
+      if (outer.traits.is_foreign || (!around && outer.traits.is_scope))
+        around = outer.signature.text;
     }
     frame_count = 0;
-    for (const void* frame = newest_python_frame(); frame && frame_count < kPythonFrames; ++frame_count) {
+    for (const void* frame = newest_python_frame(); frame && frame_count < kPythonFrames;
+         ++frame_count) {
       frames[2 * frame_count] = field<Word>(frame, python_offsets.code);
       frames[2 * frame_count + 1] = field<Word>(frame, python_offsets.instruction);
       frame = field<const void*>(frame, python_offsets.caller);
@@ -48,10 +50,10 @@ enum class BlockState : Word {
 // The part of a block that the debugger reads.
 struct Allocation {
   BlockState state;
-  Bytes memory;  // All that is mapped for it.
-  Word guard;    // How many unmapped bytes lie on each side of that, or 0.
-  Bytes tensor;  // The storage's own bytes.
-  int64_t gpu;   // Its number, or -1 for the host.
+  Bytes memory;           // All that is mapped for it.
+  Word guard;             // How many unmapped bytes lie on each side of that, or 0.
+  Bytes tensor;           // The storage's own bytes.
+  int64_t gpu;            // Its number, or -1 for the host.
   Word sequence;          // The log's, when it was made.
   Word is_maker_running;  // Whether the extension's call, or the operator, that made it still runs.
   View view;              // The first tensor that was seen in it.
@@ -61,7 +63,7 @@ struct Allocation {
 struct Block : Allocation {
   Device* device;
   Bytes cushion;  // Memory that is mapped after its own, in place of a part of the guard.
-  Word serial;  // It changes when the block is freed, and when it gets another tensor.
+  Word serial;    // It changes when the block is freed, and when it gets another tensor.
   void* stream;
   std::vector<void*> other_streams;  // Those that record_stream has named.
   bool is_exposed;                   // Whether an extension or Python has had its address.

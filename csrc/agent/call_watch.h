@@ -1,5 +1,5 @@
-// Watches the calls whose names match a pattern. One that makes NaN or Inf is handed to Python, which
-// saves it. This waits for the device, so that the call's tensors are still as it left them.
+// Watches the calls whose names match a pattern. One that makes NaN or Inf is handed to Python,
+// which saves it. This waits for the device, so that the call's tensors are still as it left them.
 #pragma once
 
 #include <fnmatch.h>
@@ -19,8 +19,8 @@ struct InputCopy {
 
 struct BadCall {
   const Word* record;
-  Word number;        // Among the calls of the same name, from 1.
-  int64_t argument;   // The position of the argument that it has written, or -1 for a result.
+  Word number;       // Among the calls of the same name, from 1.
+  int64_t argument;  // The position of the argument that it has written, or -1 for a result.
   Word is_nan, count;
   const InputCopy* copies;  // Of the inputs that it may have changed, as they were.
   Word copy_count;
@@ -92,7 +92,9 @@ class CallWatch final : public Check {
   bool matches(const char* signature) const {
     const char* start = std::strchr(signature, '\t') + 1;
     const std::string name(start, std::strchr(start, '\t'));
-    const auto fits = [&](const std::string& pattern) { return !fnmatch(pattern.c_str(), name.c_str(), 0); };
+    const auto fits = [&](const std::string& pattern) {
+      return !fnmatch(pattern.c_str(), name.c_str(), 0);
+    };
     return fits(pattern_) || fits("*[.:]" + pattern_);
   }
 
@@ -101,7 +103,8 @@ class CallWatch final : public Check {
     const std::lock_guard<std::mutex> guard(changing_);
     if (pattern_.empty()) return 0;
     auto known = counts_.find(call.signature.text);
-    if (known == counts_.end()) known = counts_.emplace(call.signature.text, matches(call.signature.text) ? 0 : -1).first;
+    if (known == counts_.end())
+      known = counts_.emplace(call.signature.text, matches(call.signature.text) ? 0 : -1).first;
     return known->second < 0 ? 0 : ++known->second;
   }
 
@@ -127,7 +130,8 @@ class CallWatch final : public Check {
 
   static Operand as_it_was(const Running& own, Operand input) {
     for (const InputCopy& copy : own.copies) {
-      if (copy.original == input.view.start && copy.size == input.view.bytes().size) input.view.start = copy.copy;
+      if (copy.original == input.view.start && copy.size == input.view.bytes().size)
+        input.view.start = copy.copy;
     }
     return input;
   }
@@ -148,14 +152,18 @@ class CallWatch final : public Check {
       bad.count = now > before ? now : 0;
       bad.argument = input->argument;
     }
-    const auto had_any = [&](const Operand& input) { return count_in(as_it_was(own, input), false) > 0; };
-    return bad.count && (wants_nan || std::none_of(call.inputs.begin(), call.inputs.end(), had_any));
+    const auto had_any = [&](const Operand& input) {
+      return count_in(as_it_was(own, input), false) > 0;
+    };
+    return bad.count &&
+        (wants_nan || std::none_of(call.inputs.begin(), call.inputs.end(), had_any));
   }
 
   std::mutex changing_;
   std::string pattern_;
   Listener on_bad_call_ = nullptr;
-  std::unordered_map<const char*, int64_t> counts_;  // By signature. It is -1 for one that does not match.
+  std::unordered_map<const char*, int64_t>
+      counts_;  // By signature. It is -1 for one that does not match.
 };
 
 inline CallWatch& call_watch() {

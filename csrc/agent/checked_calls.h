@@ -23,7 +23,11 @@ class Pattern {
 };
 
 // Whether the signature has the pattern, which is compiled only once.
-#define GDB_TORCH_HAS(pattern) [](const char* text) { static const Pattern compiled(pattern); return compiled.is_in(text); }(signature)
+#define GDB_TORCH_HAS(pattern)              \
+  [](const char* text) {                    \
+    static const Pattern compiled(pattern); \
+    return compiled.is_in(text);            \
+  }(signature)
 
 // What the checks need to know of a kind of call.
 struct Traits {
@@ -32,29 +36,40 @@ struct Traits {
   bool is_operator = GDB_TORCH_HAS("^operator\t");  // The dispatcher runs it, so it has a schema.
   bool is_node = GDB_TORCH_HAS("^autograd\t");
   // It only has other calls inside it.
-  bool is_scope = GDB_TORCH_HAS("^(scope|autograd)\t") && !GDB_TORCH_HAS("^autograd\t[^\t]*CppNode");
+  bool is_scope =
+      GDB_TORCH_HAS("^(scope|autograd)\t") && !GDB_TORCH_HAS("^autograd\t[^\t]*CppNode");
   bool is_generated = GDB_TORCH_HAS("^triton\ttriton_");  // It is a kernel of torch.compile's.
   // Its kernels are an extension's, and not torch's own.
-  bool is_foreign = !is_scope && !is_generated && !GDB_TORCH_HAS(
-      "^(graph|operator\t(aten|prims?|_?c10d[a-z_]*|_?quantized[a-z_]*|mkl(dnn)?|mkldnn_prepacked|onednn"
-      "|prepacked|sparse|inductor|profiler|fsdp|symm_mem|_dtensor)::)");
+  bool is_foreign = !is_scope && !is_generated &&
+      !GDB_TORCH_HAS(
+          "^(graph|operator\t(aten|prims?|_?c10d[a-z_]*|_?quantized[a-z_]*|mkl(dnn)?|mkldnn_"
+          "prepacked|onednn"
+          "|prepacked|sparse|inductor|profiler|fsdp|symm_mem|_dtensor)::)");
   // It may hand memory to a library that expects torch's usual alignment.
-  bool uses_library = is_operator && !is_foreign && GDB_TORCH_HAS(
-      "^operator\t[^\t]*(conv|dnn|mkl|quantized|prepack|fft|linalg|mm\t|mm_|matmul|linear|attention|rnn"
-      "|lstm|gru|sparse|batch_norm|ctc|svd|cholesky|solve|lu_|qr|eig)");
+  bool uses_library = is_operator && !is_foreign &&
+      GDB_TORCH_HAS("^operator\t[^\t]*(conv|dnn|mkl|quantized|prepack|fft|linalg|mm\t|mm_|matmul|"
+                    "linear|attention|rnn"
+                    "|lstm|gru|sparse|batch_norm|ctc|svd|cholesky|solve|lu_|qr|eig)");
 
   bool makes_empty = GDB_TORCH_HAS("\taten::((new_)?empty(_like|_strided|_permuted)?|resize_)\t");
-  bool makes_output = GDB_TORCH_HAS("\taten::((new_)?(empty|zeros|full)(_like|_strided)?|resize_)\t");
-  bool adopts_data = GDB_TORCH_HAS("\taten::(lift_fresh|set_)\t");  // No operator has written its values.
-  bool ignores_values = GDB_TORCH_HAS("\taten::(new_[a-z_]+|(zeros|full|rand[a-z]*)_like|zero_|fill_|normal_|uniform_)\t");
-  bool overwrites = ignores_values || GDB_TORCH_HAS("\taten::(_foreach_)?(copy_|zero_)\t|\taten::[^\t]*\t[^\t]*out\t");
+  bool makes_output =
+      GDB_TORCH_HAS("\taten::((new_)?(empty|zeros|full)(_like|_strided)?|resize_)\t");
+  bool adopts_data =
+      GDB_TORCH_HAS("\taten::(lift_fresh|set_)\t");  // No operator has written its values.
+  bool ignores_values = GDB_TORCH_HAS(
+      "\taten::(new_[a-z_]+|(zeros|full|rand[a-z]*)_like|zero_|fill_|normal_|uniform_)\t");
+  bool overwrites = ignores_values ||
+      GDB_TORCH_HAS("\taten::(_foreach_)?(copy_|zero_)\t|\taten::[^\t]*\t[^\t]*out\t");
   bool only_copies = GDB_TORCH_HAS(
-      "\taten::(clone|contiguous|reshape|flatten|cat|stack|neg|(new_)?(zeros|ones)|zeros_like|randn?(_like)?"
+      "\taten::(clone|contiguous|reshape|flatten|cat|stack|neg|(new_)?(zeros|ones)|zeros_like|"
+      "randn?(_like)?"
       "|(_foreach_)?zero_|select_backward|slice_backward)\t");
   bool is_for_each = GDB_TORCH_HAS("\taten::_f(oreach|used)_");
   bool is_elementwise = GDB_TORCH_HAS(
-      "\taten::(_foreach_)?(add|r?sub|mul|div|true_divide|reciprocal|r?sqrt|log(2|10|1p|it)?|exp(2|m1)?|pow|square"
-      "|a?(sin|cos|tan)h?|atan2|xlogy|fmod|remainder|addcdiv|addcmul|lerp|lgamma|digamma|erfinv|to|_to_copy|copy"
+      "\taten::(_foreach_)?(add|r?sub|mul|div|true_divide|reciprocal|r?sqrt|log(2|10|1p|it)?|exp(2|"
+      "m1)?|pow|square"
+      "|a?(sin|cos|tan)h?|atan2|xlogy|fmod|remainder|addcdiv|addcmul|lerp|lgamma|digamma|erfinv|to|"
+      "_to_copy|copy"
       "|where|masked_fill|clamp|abs|(sigmoid|tanh)_backward)_?\t");
   bool sums = GDB_TORCH_HAS("\taten::(sum|prod|mean)\t");
 
@@ -68,7 +83,7 @@ struct CheckedCall {
   const void* owner;
   Signature signature;
   Traits traits;
-  size_t depth;  // Its place among the thread's running calls.
+  size_t depth;        // Its place among the thread's running calls.
   size_t check_count;  // How many checks there were when it began.
   Word* record;
   std::vector<Operand> inputs, results;
@@ -115,7 +130,8 @@ struct CheckedCalls {
   CheckedCall calls[kDeepest];
   size_t count = 0;
   std::unordered_map<const char*, Traits> traits;
-  void *of_memory_check = nullptr, *of_nan_check = nullptr, *of_watch = nullptr;  // What they keep for each.
+  void *of_memory_check = nullptr, *of_nan_check = nullptr,
+       *of_watch = nullptr;  // What they keep for each.
 
   CheckedCall* innermost() { return count ? &calls[count - 1] : nullptr; }
   size_t position_of(const CheckedCall& call) const { return &call - calls; }
@@ -150,7 +166,8 @@ void begin_checks(const Recorder& record, AddInputs add_inputs) {
   call.results.clear();
   call.has_raised = call.has_nan_number = call.has_infinite_number = false;
   add_inputs(call);
-  for (call.check_count = 0; call.check_count < checks->size();) (*checks)[call.check_count++]->begin(call);
+  for (call.check_count = 0; call.check_count < checks->size();)
+    (*checks)[call.check_count++]->begin(call);
 }
 
 // Call this while the call is still in the log.

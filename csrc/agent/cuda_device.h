@@ -76,11 +76,11 @@ struct CudaAccess {  // CUmemAccessDesc
 };
 
 // Calls a function of the driver, which has only integers and pointers as its parameters.
-#define GDB_TORCH_CUDA(name, ...)                                           \
-  ([](auto... arguments) {                                                  \
-    static int (*function)(decltype(arguments)...);                         \
+#define GDB_TORCH_CUDA(name, ...)                                                  \
+  ([](auto... arguments) {                                                         \
+    static int (*function)(decltype(arguments)...);                                \
     if (!function && !find_function(function, "libcuda.so.1", name)) return false; \
-    return function(arguments...) == 0;                                     \
+    return function(arguments...) == 0;                                            \
   }(__VA_ARGS__))
 
 inline std::atomic<bool> is_forked{false};
@@ -150,7 +150,8 @@ class CudaDevice final : public Device {
   char* map(size_t size) override {
     const Current current(context_);
     char* whole = nullptr;
-    if (!GDB_TORCH_CUDA("cuMemAddressReserve", &whole, size + 2 * guard, page, kNoFlags, kNoFlags)) return nullptr;
+    if (!GDB_TORCH_CUDA("cuMemAddressReserve", &whole, size + 2 * guard, page, kNoFlags, kNoFlags))
+      return nullptr;
     if (open({whole + guard, size})) return whole + guard;
     forget({whole + guard, size});
     return nullptr;
@@ -160,10 +161,13 @@ class CudaDevice final : public Device {
     const Current current(context_);
     Word memory = 0;
     if (!GDB_TORCH_CUDA("cuMemCreate", &memory, mapping.size, &properties_, kNoFlags)) return false;
-    const bool is_mapped = GDB_TORCH_CUDA("cuMemMap", mapping.start, mapping.size, Word{0}, memory, kNoFlags);
+    const bool is_mapped =
+        GDB_TORCH_CUDA("cuMemMap", mapping.start, mapping.size, Word{0}, memory, kNoFlags);
     GDB_TORCH_CUDA("cuMemRelease", memory);  // It lasts as long as its mapping.
     if (!is_mapped) return false;
-    if (GDB_TORCH_CUDA("cuMemSetAccess", mapping.start, mapping.size, access_.data(), access_.size())) return true;
+    if (GDB_TORCH_CUDA(
+            "cuMemSetAccess", mapping.start, mapping.size, access_.data(), access_.size()))
+      return true;
     close(mapping);
     return false;
   }
@@ -229,7 +233,8 @@ class CudaDevice final : public Device {
     if (!count || !prepare()) return {};
     Word result[2] = {};
     fill({scratch_, sizeof result}, 0);
-    void* arguments[] = {&data, &other, &count, &width, &test.mask, &test.low, &test.range, &scratch_};
+    void* arguments[] = {&data,      &other,    &count,      &width,
+                         &test.mask, &test.low, &test.range, &scratch_};
     const unsigned blocks = std::min<size_t>(kMostBlocks, (count + kThreads - 1) / kThreads);
     const bool is_launched = GDB_TORCH_CUDA(
         "cuLaunchKernel", scan_, blocks, 1, 1, kThreads, 1, 1, 0, stream(), &arguments[0], nullptr);
@@ -252,7 +257,8 @@ class CudaDevice final : public Device {
 
   bool fetch(Bytes from, void* to) {
     void* current = stream();
-    return (!from.size || GDB_TORCH_CUDA("cuMemcpyDtoHAsync_v2", to, from.start, from.size, current)) &&
+    return (!from.size ||
+            GDB_TORCH_CUDA("cuMemcpyDtoHAsync_v2", to, from.start, from.size, current)) &&
         GDB_TORCH_CUDA("cuStreamSynchronize", current);
   }
 

@@ -1,4 +1,5 @@
-// What the checks do to memory, whether it is the host's or a GPU's. cuda_device.h has the GPU's way.
+// What the checks do to memory, whether it is the host's or a GPU's. cuda_device.h has the GPU's
+// way.
 #pragma once
 
 #include <sys/mman.h>
@@ -92,7 +93,9 @@ class Host final : public Device {
     return nullptr;
   }
 
-  bool open(Bytes mapping) override { return !mprotect(mapping.start, mapping.size, PROT_READ | PROT_WRITE); }
+  bool open(Bytes mapping) override {
+    return !mprotect(mapping.start, mapping.size, PROT_READ | PROT_WRITE);
+  }
 
   void close(Bytes mapping) override {
     mmap(mapping.start, mapping.size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
@@ -126,13 +129,16 @@ class Host final : public Device {
   template <typename Bits>
   static Hits scan_as(const char* data, const char* other, size_t count, Test test) {
     constexpr size_t kRun = 256;  // The compiler vectorises a loop of a fixed length.
-    const Bits *mine = reinterpret_cast<const Bits*>(data), *theirs = reinterpret_cast<const Bits*>(other);
-    const Bits mask = test.mask, low = test.low, range = std::min<Word>(test.range, Bits(~Bits{0} - low));
+    const Bits *mine = reinterpret_cast<const Bits*>(data),
+               *theirs = reinterpret_cast<const Bits*>(other);
+    const Bits mask = test.mask, low = test.low,
+               range = std::min<Word>(test.range, Bits(~Bits{0} - low));
     Hits hits;
     for (size_t start = 0; start < count; start += kRun) {
       if (!other && count - start >= kRun) {
         Bits has_any = 0;
-        for (size_t at = 0; at < kRun; ++at) has_any |= Bits((mine[start + at] & mask) - low) <= range;
+        for (size_t at = 0; at < kRun; ++at)
+          has_any |= Bits((mine[start + at] & mask) - low) <= range;
         if (!has_any) continue;
       }
       for (size_t at = start; at < std::min(count, start + kRun); ++at) {

@@ -1,5 +1,5 @@
-// Holds the process at a fatal signal. The program's own handlers, such as faulthandler's, still run
-// first: its calls of sigaction are noted here, and ours stays installed.
+// Holds the process at a fatal signal. The program's own handlers, such as faulthandler's, still
+// run first: its calls of sigaction are noted here, and ours stays installed.
 #pragma once
 
 #include <dirent.h>
@@ -191,7 +191,7 @@ inline void note_programs_handlers() {
 }
 
 inline void catch_signals() {
-  struct sigaction ours {};
+  struct sigaction ours{};
   ours.sa_sigaction = on_fatal_signal;
   ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
   sigfillset(&ours.sa_mask);

@@ -11,7 +11,8 @@
 
 namespace gdb_torch {
 
-inline auto* const heap_lock = new std::recursive_mutex;  // For every heap, and for the blocks' table.
+inline auto* const heap_lock =
+    new std::recursive_mutex;  // For every heap, and for the blocks' table.
 using HeapLock = std::lock_guard<std::recursive_mutex>;
 
 inline bool guards_start = false;  // Whether a tensor begins where its mapping does instead.
@@ -20,9 +21,10 @@ inline size_t padding_budget = 0;  // How many bytes the mappings of smaller ten
 // The Python side reads these as they are.
 struct Totals {
   Word guarded, unguarded, unchecked;  // How many tensors there have been of each kind.
-  Word left_open;                      // How many exposed ones were not closed when they were freed.
-  Word in_use, peak_in_use;            // Their bytes, rounded as torch's own allocator does.
-  Word held, peak_held;                // All the memory of the blocks.
+  Word left_open;            // How many exposed ones were not closed when they were freed.
+  Word left_cushioned;       // How often an input has kept its cushion.
+  Word in_use, peak_in_use;  // Their bytes, rounded as torch's own allocator does.
+  Word held, peak_held;      // All the memory of the blocks.
 };
 
 struct Request {
@@ -30,7 +32,7 @@ struct Request {
   bool is_for_extension = false, is_scratch = false;
 };
 
-// Closing a freed tensor's memory is slow, so it may take only a share of the program's time.
+// Unmapping memory is slow, so it may take only a share of the program's time.
 class TimeRation {
  public:
   using Seconds = std::chrono::duration<double>;
@@ -39,8 +41,13 @@ class TimeRation {
   bool has_left(bool is_exposed) {
     if (!is_exposed) return allowance_ > 0;
     const auto now = std::chrono::steady_clock::now();
-    saved_ = std::min(kMostSaved, saved_ + kShare * Seconds(now - std::exchange(updated_, now)).count());
+    saved_ =
+        std::min(kMostSaved, saved_ + kShare * Seconds(now - std::exchange(updated_, now)).count());
     return saved_ > 0;
+  }
+
+  static double since(std::chrono::steady_clock::time_point start) {
+    return Seconds(std::chrono::steady_clock::now() - start).count();
   }
 
   void spend(double seconds, bool is_exposed) { (is_exposed ? saved_ : allowance_) -= seconds; }
@@ -98,14 +105,19 @@ class GuardedHeap {
     cache_.emplace(key_of(block.guard, block.stream, block.memory.size, block.tensor.size), &block);
   }
 
-  // A GPU's write can fault after its warp has ended, and then no debugger can tell where it was. So
-  // a tensor that an extension is to write has a cushion, where that lands. A read needs the guard.
+  // A GPU's write can fault after its warp has ended, and then no debugger can tell where it was.
+  // So a tensor that an extension is to write has a cushion, where that lands. A read needs the
+  // guard.
   void set_cushion(Block& block, bool is_wanted) {
-    if (!device_.is_gpu() || !block.guard || guards_start || is_wanted == (block.cushion.size > 0)) return;
+    if (!device_.is_gpu() || !block.guard || guards_start || is_wanted == (block.cushion.size > 0))
+      return;
     const Bytes cushion{block.memory.start + block.memory.size, device_.page};
     if (!is_wanted) {
+      if (!ration_.has_left(true)) return void(++totals.left_cushioned);
       device_.wait_for_stream();
-      return remove_cushion(block);
+      const auto start = std::chrono::steady_clock::now();
+      remove_cushion(block);
+      return ration_.spend(kPriceOfUnmapping * TimeRation::since(start), true);
     }
     if (padding_ > padding_budget || !device_.open(cushion)) return;
     block.cushion = cushion;
@@ -142,7 +154,8 @@ class GuardedHeap {
     std::vector<Block*> blocks;
     for (const auto& entry : live_) blocks.push_back(entry.second);
     for (const auto& entry : cache_) blocks.push_back(entry.second);
-    if (const Damage damage = find_damage(device_, blocks); damage.block) stop_at(write_outside(damage, false));
+    if (const Damage damage = find_damage(device_, blocks); damage.block)
+      stop_at(write_outside(damage, false));
   }
 
  private:
@@ -150,6 +163,8 @@ class GuardedHeap {
   using Cache = std::multimap<Key, Block*>;
 
   static constexpr size_t kTorchsUnit = 512, kMostClosed = 4096, kSpareBytes = 64 << 20;
+  static constexpr double kPriceOfUnmapping =
+      4;  // Times its own time, since a new mapping follows.
 
   static Key key_of(bool is_guarded, void* stream, size_t capacity, size_t size) {
     return {is_guarded, stream, capacity, size};
@@ -174,18 +189,23 @@ class GuardedHeap {
   }
 
   // That of a large tensor is small beside it, and is free.
-  static size_t charged_padding(size_t mapped, size_t size) { return mapped - size > size / 4 ? mapped - size : 0; }
+  static size_t charged_padding(size_t mapped, size_t size) {
+    return mapped - size > size / 4 ? mapped - size : 0;
+  }
 
   // A block that had a tensor of the same size already has its margins in place.
   Block* from_cache(bool is_guarded, size_t capacity, size_t size) {
     void* stream = device_.stream();
     const Key largest = key_of(is_guarded, stream, capacity + capacity / 8, SIZE_MAX);
     const Key same = key_of(is_guarded, stream, capacity, size);
-    for (const auto& [from, to] : {std::pair(same, same), std::pair(key_of(is_guarded, stream, capacity, 0), largest)}) {
-      for (auto entry = cache_.lower_bound(from); entry != cache_.end() && entry->first <= to; ++entry) {
+    for (const auto& [from, to] :
+         {std::pair(same, same), std::pair(key_of(is_guarded, stream, capacity, 0), largest)}) {
+      for (auto entry = cache_.lower_bound(from); entry != cache_.end() && entry->first <= to;
+           ++entry) {
         Block* block = entry->second;
         const auto is_idle = [&](void* other) { return device_.is_idle(other); };
-        if (!std::all_of(block->other_streams.begin(), block->other_streams.end(), is_idle)) continue;
+        if (!std::all_of(block->other_streams.begin(), block->other_streams.end(), is_idle))
+          continue;
         block->other_streams.clear();
         cache_.erase(entry);
         return block;
@@ -196,11 +216,13 @@ class GuardedHeap {
 
   Block* make(bool is_guarded, size_t capacity, size_t size) {
     const size_t needed = std::max(peak_live_bytes_, live_bytes_ + capacity);
-    if (totals.held + capacity > needed + needed / 4 + kSpareBytes) empty_cache(needed + needed / 8 - capacity);
+    if (totals.held + capacity > needed + needed / 4 + kSpareBytes)
+      empty_cache(needed + needed / 8 - capacity);
     if (unused_.empty() && gdb_torch_memory.block_count == kMostBlocks) return nullptr;
     char* start = is_guarded ? device_.map(capacity) : device_.allocate(capacity);
     if (!start) return nullptr;
-    if (unused_.empty()) unused_.push_back(new (gdb_torch_memory.blocks + gdb_torch_memory.block_count++) Block());
+    if (unused_.empty())
+      unused_.push_back(new (gdb_torch_memory.blocks + gdb_torch_memory.block_count++) Block());
     Block* block = unused_.back();
     unused_.pop_back();
     block->memory = {start, capacity};
@@ -223,7 +245,8 @@ class GuardedHeap {
 
   void place_tensor(Block& block, const Request& request) {
     size_t offset = kMarginBytes;
-    if (block.guard) offset = guards_start ? 0 : block.memory.size - round_up(request.size, request.alignment);
+    if (block.guard)
+      offset = guards_start ? 0 : block.memory.size - round_up(request.size, request.alignment);
     const Bytes tensor{block.memory.start + offset, request.size};
     if (tensor.start == block.tensor.start && tensor.size == block.tensor.size) return;
     padding_ -= padding_of(block);
@@ -238,14 +261,16 @@ class GuardedHeap {
     return ration_.has_left(block.is_exposed) && device_.is_usable();
   }
 
-  // The next tensor pays as much again for a new mapping, and on the host for each page it touches.
+  // On the host, the next tensor also pays for each page that it touches.
   void close_and_pay(Block& block) {
     constexpr double kSecondsForAPage = 2e-6;
-    const auto start = std::chrono::steady_clock::now();
     device_.wait_for_all();
+    const auto start = std::chrono::steady_clock::now();
     close(block);
-    const TimeRation::Seconds taken = std::chrono::steady_clock::now() - start;
-    ration_.spend(2 * taken.count() + kSecondsForAPage * (block.memory.size / device_.page), block.is_exposed);
+    ration_.spend(
+        kPriceOfUnmapping * TimeRation::since(start) +
+            kSecondsForAPage * (block.memory.size / device_.page),
+        block.is_exposed);
   }
 
   // No kernel may still be using it. Its addresses stay out of use for a long while.
@@ -292,7 +317,9 @@ class GuardedHeap {
 
 inline auto* const heaps = new std::map<int, GuardedHeap>;  // By the GPU's number, or -1.
 
-inline GuardedHeap& heap_of(Device& device) { return heaps->try_emplace(device.index, device).first->second; }
+inline GuardedHeap& heap_of(Device& device) {
+  return heaps->try_emplace(device.index, device).first->second;
+}
 
 inline Block* live_block(const void* storage) {
   const HeapLock lock(*heap_lock);

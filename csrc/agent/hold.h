@@ -1,5 +1,5 @@
-// Holds a process that has failed, while the attendant (gdb_torch/launcher/attendant.py) explains it.
-// gdb_torch/ipc/holding.py describes their messages.
+// Holds a process that has failed, while the attendant (gdb_torch/launcher/attendant.py) explains
+// it. gdb_torch/ipc/holding.py describes their messages.
 //
 // A hold can begin in a signal handler, over a corrupt heap, so this takes no lock and no memory.
 #pragma once
@@ -28,9 +28,10 @@ using Word = uint64_t;
 enum Reason : Word { kSignal = 1, kException, kDeviceFault, kHang, kTerminated, kExit };
 enum Request : Word { kRead = 1, kEndWith };
 
-constexpr int kAsItWould = -1;  // In place of an exit status.
+constexpr int kAsItWould = -1;                    // In place of an exit status.
 constexpr int kParkSignal = 60, kEndSignal = 61;  // Real-time signals, used only in a hold.
-constexpr int kSpareSeconds = 30;  // The attendant keeps the limit, and this is in case it is stuck.
+constexpr int kSpareSeconds =
+    30;  // The attendant keeps the limit, and this is in case it is stuck.
 
 struct Notice {
   Word reason, signal, address, status;
@@ -52,7 +53,8 @@ struct FirstStream {
   // The program may have closed the copy, and opened something else with its number.
   void restore(int number) const {
     struct stat now;
-    if (!fstat(copy, &now) && now.st_dev == file.st_dev && now.st_ino == file.st_ino) dup2(copy, number);
+    if (!fstat(copy, &now) && now.st_dev == file.st_dev && now.st_ino == file.st_ino)
+      dup2(copy, number);
   }
 };
 
@@ -69,7 +71,7 @@ struct Standby {
 };
 
 inline Standby standby;
-inline std::atomic<pid_t> holder{0};  // The thread that holds the process.
+inline std::atomic<pid_t> holder{0};   // The thread that holds the process.
 inline volatile Word is_released = 0;  // The debugger sets it.
 
 inline pid_t own_tid() { return syscall(SYS_gettid); }
@@ -129,7 +131,8 @@ inline pid_t start_helper(char** command, int& own_end) {
 // Only one failure is dealt with at a time. The first usually ends the process.
 inline void wait_for_turn() {
   const pid_t tid = own_tid();
-  for (pid_t nobody = 0; holder != tid && !holder.compare_exchange_strong(nobody, tid); nobody = 0) {
+  for (pid_t nobody = 0; holder != tid && !holder.compare_exchange_strong(nobody, tid);
+       nobody = 0) {
     nap();
   }
 }
@@ -187,9 +190,10 @@ class Hold {
   static constexpr int kIgnoredCount = 2;
   static constexpr int kIgnored[kIgnoredCount] = {SIGTERM, SIGINT};
 
-  // torchrun sends SIGTERM as soon as any other rank has ended. The attendant decides what it means.
+  // torchrun sends SIGTERM as soon as any other rank has ended. The attendant decides what it
+  // means.
   void ignore_requests_to_end() {
-    struct sigaction ignore {};
+    struct sigaction ignore{};
     ignore.sa_handler = SIG_IGN;
     for (int at = 0; at < kIgnoredCount; ++at) sigaction(kIgnored[at], &ignore, &before_[at]);
   }
@@ -239,7 +243,7 @@ inline void hold_and_go_on(Reason reason, int exit_status = 0) {
 }
 
 inline void set_handler(int number, void (*handler)(int)) {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = handler;
   sigfillset(&action.sa_mask);
   sigaction(number, &action, nullptr);

@@ -69,13 +69,14 @@ const T* dynamic_table(const dl_phdr_info& file, ElfW(Sxword) tag) {
 }
 
 inline void redirect_among(
-    const dl_phdr_info& file, const ElfW(Rela)* entries, size_t from, size_t to, Redirection& wish) {
+    const dl_phdr_info& file, const ElfW(Rela) * entries, size_t from, size_t to,
+    Redirection& wish) {
   const auto* symbols = dynamic_table<ElfW(Sym)>(file, DT_SYMTAB);
   const auto* names = dynamic_table<char>(file, DT_STRTAB);
   for (size_t at = from; at < to; ++at) {
     const auto type = ELF64_R_TYPE(entries[at].r_info);
     if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
-    const ElfW(Sym)& symbol = symbols[ELF64_R_SYM(entries[at].r_info)];
+    const ElfW(Sym) & symbol = symbols[ELF64_R_SYM(entries[at].r_info)];
     if (!std::strcmp(names + symbol.st_name, wish.function)) {
       wish.count += write_slot(file, file.dlpi_addr + entries[at].r_offset, wish.replacement);
     }

@@ -1,5 +1,5 @@
-// Notes the kernels that an extension launches. A write that lands in a margin does not fault, so no
-// debugger sees its kernel. An extension that has a CUDA runtime of its own is not heard.
+// Notes the kernels that an extension launches. A write that lands in a margin does not fault, so
+// no debugger sees its kernel. An extension that has a CUDA runtime of its own is not heard.
 #pragma once
 
 #include <string>

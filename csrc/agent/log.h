@@ -33,7 +33,15 @@ constexpr size_t kMostDims = 12;
 constexpr size_t kTextWords = 3;
 
 enum Header {
-  kSize, kSequence, kSignature, kIsCaptured, kOrdinal, kDepth, kFrames, kStream, kCaller,
+  kSize,
+  kSequence,
+  kSignature,
+  kIsCaptured,
+  kOrdinal,
+  kDepth,
+  kFrames,
+  kStream,
+  kCaller,
   kHeaderWords
 };
 // The words of a plain tensor, after its tag. Its sizes and strides follow.
@@ -145,8 +153,9 @@ void* data_of(Storage* storage, long) {
 
 // Only a plain, dense tensor is looked into, because asking any other for its sizes can run code.
 inline bool is_plain(const c10::TensorImpl* impl) {
-  return typeid(*impl) == typeid(c10::TensorImpl) && impl->has_storage() && !impl->is_python_dispatch() &&
-      !impl->has_symbolic_sizes_strides() && static_cast<size_t>(impl->dim()) <= kMostDims;
+  return typeid(*impl) == typeid(c10::TensorImpl) && impl->has_storage() &&
+      !impl->is_python_dispatch() && !impl->has_symbolic_sizes_strides() &&
+      static_cast<size_t>(impl->dim()) <= kMostDims;
 }
 
 // This thread may not hold the GIL, but no other thread changes its frames.
@@ -181,13 +190,15 @@ void for_each_tensor(const Word* record, Visitor visit) {
   }
 }
 
-// The bytes from a logged tensor's first element to its last. There are none if it overruns its storage.
+// The bytes from a logged tensor's first element to its last. There are none if it overruns its
+// storage.
 struct Span {
   char* start = nullptr;
   size_t size = 0;
   c10::DeviceType device;
 
-  explicit Span(const Word* tensor) : device(static_cast<c10::DeviceType>(tensor[kTraits] >> 24 & 255)) {
+  explicit Span(const Word* tensor)
+      : device(static_cast<c10::DeviceType>(tensor[kTraits] >> 24 & 255)) {
     const size_t width = tensor[kTraits] >> 41 & 127;
     const size_t dims = tensor[kTraits] & 255;
     const Word *sizes = tensor + kTensorWords, *strides = sizes + dims;
@@ -220,7 +231,8 @@ class Recorder {
     words_[kCaller] = !caller ? 0 : caller[kSequence] ? caller[kSequence] : caller[kCaller];
     size_ = kHeaderWords;
     const void* frame = newest_python_frame();
-    is_step_ = caller && log_.kinds[log_.depth - 1].origin == Origin::kTorch && is_at(frame, caller);
+    is_step_ =
+        caller && log_.kinds[log_.depth - 1].origin == Origin::kTorch && is_at(frame, caller);
     if (is_step_) {
       const size_t count = wants_arguments() ? caller[kFrames] : std::min<Word>(caller[kFrames], 1);
       for (size_t at = 0; at < 2 * count; ++at) put(caller[kHeaderWords + at]);
@@ -352,7 +364,8 @@ class Recorder {
   ThreadLog& log_;
   const void* owner_;
   const Signature signature_;
-  bool is_step_ = false;  // Whether one of torch's own operators makes this call, with no Python between.
+  bool is_step_ =
+      false;  // Whether one of torch's own operators makes this call, with no Python between.
   Word* words_ = nullptr;
   size_t size_ = 0;
   bool is_full_ = false;

@@ -1,5 +1,6 @@
-// The mapped bytes just outside a tensor hold a pattern, so that a write there can be seen. Each word
-// of it is a NaN that says where it is, so that a read shows too if the value gets into a result.
+// The mapped bytes just outside a tensor hold a pattern, so that a write there can be seen. Each
+// word of it is a NaN that says where it is, so that a read shows too if the value gets into a
+// result.
 #pragma once
 
 #include "blocks.h"
@@ -11,7 +12,9 @@ constexpr uint32_t kMarginMark = 0x7ff90000;  // The low half has a block's numb
 
 constexpr uint32_t kCushionWord = 0x7ff8c0de;
 
-inline uint32_t short_number(const Block& block) { return (&block - gdb_torch_memory.blocks) & 255; }
+inline uint32_t short_number(const Block& block) {
+  return (&block - gdb_torch_memory.blocks) & 255;
+}
 
 // The pattern is laid out as if the tensor had been cut down to less than a word.
 class Margins {
@@ -55,7 +58,8 @@ class Margins {
 
   Words pattern() const {
     Words words;
-    for (uint32_t at = 0; at < std::size(words.all); ++at) words.all[at] = kMarginMark | number_ << 8 | at;
+    for (uint32_t at = 0; at < std::size(words.all); ++at)
+      words.all[at] = kMarginMark | number_ << 8 | at;
     return words;
   }
 
@@ -93,7 +97,8 @@ inline Damage first_damage(Device& device, const std::vector<Block*>& blocks) {
   return {};
 }
 
-// Another stream may be yet to write a pattern, so damage counts only if it is still there afterwards.
+// Another stream may be yet to write a pattern, so damage counts only if it is still there
+// afterwards.
 inline Damage find_damage(Device& device, const std::vector<Block*>& blocks) {
   if (!first_damage(device, blocks).block) return {};
   device.wait_for_all();
@@ -105,12 +110,14 @@ inline Damage find_damage_to_cushion(Block& block) {
   if (!block.cushion.size) return {};
   char* start = block.cushion.start + kMarginBytes;
   const Test is_changed{0xffffffff, kCushionWord + 1, ~Word{0} - 1};
-  const Hits hits = block.device->scan(start, nullptr, (block.cushion.size - kMarginBytes) / 4, 4, is_changed);
+  const Hits hits =
+      block.device->scan(start, nullptr, (block.cushion.size - kMarginBytes) / 4, 4, is_changed);
   return hits.count ? Damage{&block, {start + 4 * hits.first, 4 * hits.count}} : Damage{};
 }
 
 inline Mistake write_outside(const Damage& damage, bool is_by_running_call) {
-  Mistake mistake{MistakeKind::kWriteOutside, is_by_running_call, damage.bytes.start, damage.bytes.size, -1};
+  Mistake mistake{
+      MistakeKind::kWriteOutside, is_by_running_call, damage.bytes.start, damage.bytes.size, -1};
   mistake.allocation = *damage.block;
   return mistake;
 }

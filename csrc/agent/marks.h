@@ -1,6 +1,6 @@
-// Tells how far each CUDA stream has got. Before some calls, the stream is asked to write the call's
-// sequence number to a word of host memory. After a fault, the kernel's call lies between the mark
-// that was written and the next one.
+// Tells how far each CUDA stream has got. Before some calls, the stream is asked to write the
+// call's sequence number to a word of host memory. After a fault, the kernel's call lies between
+// the mark that was written and the next one.
 //
 // A mark costs the host about 2.5 microseconds, so they are rationed by time.
 #pragma once
@@ -152,7 +152,8 @@ class Marks {
   const CudaStreams& cuda_ = cuda_streams();
   // It is shared memory so that a fork does not move it from under the device.
   Word* const words_ = static_cast<Word*>(mmap(
-      nullptr, kMostStreams * sizeof(Word), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+      nullptr, kMostStreams * sizeof(Word), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+      0));
   std::mutex changing_;
   Known streams_[kMostStreams];
   size_t count_ = 0;

@@ -7,8 +7,8 @@
 
 namespace gdb_torch {
 
-// The first extension's call on a GPU that made NaN from finite inputs. A GPU's arithmetic loses the
-// pattern of a NaN, so that may have been a read of a margin, or of an unwritten element.
+// The first extension's call on a GPU that made NaN from finite inputs. A GPU's arithmetic loses
+// the pattern of a NaN, so that may have been a read of a margin, or of an unwritten element.
 inline std::atomic<const char*> maker_of_nan{nullptr};
 
 class MemoryCheck final : public Check {
@@ -18,7 +18,8 @@ class MemoryCheck final : public Check {
     own.clear();
     if (call.traits.is_scope && !call.traits.accumulates_gradient) return;
     if (call.signature.computes_nothing) return;
-    for (const Operand& input : call.inputs) own.inputs.push_back({input, BlockRef(live_block(input.storage))});
+    for (const Operand& input : call.inputs)
+      own.inputs.push_back({input, BlockRef(live_block(input.storage))});
     check_margins(call, own.inputs, false);
     if (call.traits.is_foreign) prepare_for_extension(call, own);
     own.inflow = inflow_of(call, own.inputs);
@@ -64,7 +65,8 @@ class MemoryCheck final : public Check {
   // Python is about to read the tensor's elements, or only its address.
   static void on_python_use(c10::TensorImpl* impl, bool reads_elements) {
     const auto operand = operand_of(impl, 0);
-    const Tracked tensor{operand.value_or(Operand{}), BlockRef(operand ? live_block(operand->storage) : nullptr)};
+    const Tracked tensor{
+        operand.value_or(Operand{}), BlockRef(operand ? live_block(operand->storage) : nullptr)};
     if (!tensor.block.get()) return;
     if (!reads_elements) {
       tensor.block.get()->is_exposed = true;
@@ -81,7 +83,8 @@ class MemoryCheck final : public Check {
 
   struct Running {
     std::vector<Tracked> inputs;
-    std::vector<Tracked> tensors;  // At its end: the inputs that are left, and all that it has made.
+    std::vector<Tracked>
+        tensors;  // At its end: the inputs that are left, and all that it has made.
     std::vector<BlockRef> made;
     std::vector<Copy> copies;
     Inflow inflow;
@@ -155,7 +158,8 @@ class MemoryCheck final : public Check {
   }
 
   // On a GPU that takes a wait, so torch's own kernels are left to the sweeps.
-  static void check_margins(const CheckedCall& call, const std::vector<Tracked>& tensors, bool has_run) {
+  static void check_margins(
+      const CheckedCall& call, const std::vector<Tracked>& tensors, bool has_run) {
     for (auto first = tensors.begin(); first != tensors.end(); ++first) {
       Device* device = first->operand.device;
       const auto is_there = [&](const Tracked& tensor) { return tensor.operand.device == device; };
@@ -196,16 +200,22 @@ class MemoryCheck final : public Check {
       const Hits hits = find_filler(input.operand, block->filler);
       input.unwritten = hits.count;
       if (!hits.count && is_whole(input.operand.view, *block)) block->filler = 0;
-      if (hits.count && !call.may_write(input.operand) && !taint_of(input)) note_gap(call, input, hits, true);
+      if (hits.count && !call.may_write(input.operand) && !taint_of(input))
+        note_gap(call, input, hits, true);
       if (must_stay_unchanged(call, input.operand)) keep_copy(own, input);
     }
     // With no schema, only a tensor that is yet to be written is known to be an output.
     const auto is_output = [&](const Tracked& input) {
-      return call.may_write(input.operand) && (call.traits.is_operator || input.unwritten == input.operand.view.count());
+      return call.may_write(input.operand) &&
+          (call.traits.is_operator || input.unwritten == input.operand.view.count());
     };
     for (const Tracked& input : own.inputs) {
-      const auto is_same_output = [&](const Tracked& other) { return other.block.block == input.block.block && is_output(other); };
-      if (input.block.get()) set_cushion(*input.block.get(), std::any_of(own.inputs.begin(), own.inputs.end(), is_same_output));
+      const auto is_same_output = [&](const Tracked& other) {
+        return other.block.block == input.block.block && is_output(other);
+      };
+      if (input.block.get())
+        set_cushion(
+            *input.block.get(), std::any_of(own.inputs.begin(), own.inputs.end(), is_same_output));
     }
   }
 
@@ -240,10 +250,12 @@ class MemoryCheck final : public Check {
       const View& view = input.operand.view;
       if (!input.block.get() || !copy->device->is_usable()) continue;
       const size_t width = std::min<size_t>(view.width, 8);
-      const Hits hits = copy->device->scan(view.start, copy->tensor.start, copy->tensor.size / width, width, kIsNotZero);
+      const Hits hits = copy->device->scan(
+          view.start, copy->tensor.start, copy->tensor.size / width, width, kIsNotZero);
       if (!hits.count) continue;
       const Word count = round_up(hits.count * width, view.width) / view.width;
-      stop_at(about(input, {MistakeKind::kChangedInput, true, view.start + hits.first * width, count}));
+      stop_at(
+          about(input, {MistakeKind::kChangedInput, true, view.start + hits.first * width, count}));
     }
   }
 
@@ -254,7 +266,8 @@ class MemoryCheck final : public Check {
     const bool is_new = operand.argument < 0;
     if (!(is_new || tensor.unwritten || own.inflow.taint) || !block.device->is_usable()) return;
     const Word nan_count = is_float(operand.view) ? scan(operand, is_nan(operand.view)).count : 0;
-    const Hits left = nan_count || !is_float(operand.view) ? find_filler(operand, block.filler) : Hits{};
+    const Hits left =
+        nan_count || !is_float(operand.view) ? find_filler(operand, block.filler) : Hits{};
     if (!left.count && is_whole(operand.view, block)) block.filler = 0;
     if (left.count && (is_new || left.count < tensor.unwritten)) {
       note_gap(call, tensor, left, false);
@@ -263,8 +276,10 @@ class MemoryCheck final : public Check {
     }
     const bool is_fresh = is_new || tensor.unwritten;
     if (is_fresh && nan_count > left.count) look_for_margins(own, operand);
-    const bool is_carried = !left.count && (is_fresh || !taint_of(tensor)) && pass_on(call, own.inflow, tensor);
-    if (is_fresh && nan_count > left.count && !is_carried && block.device->is_gpu()) note_maker_of_nan(call, own);
+    const bool is_carried =
+        !left.count && (is_fresh || !taint_of(tensor)) && pass_on(call, own.inflow, tensor);
+    if (is_fresh && nan_count > left.count && !is_carried && block.device->is_gpu())
+      note_maker_of_nan(call, own);
   }
 
   static void look_for_margins(const Running& own, const Operand& written) {
@@ -274,21 +289,27 @@ class MemoryCheck final : public Check {
     const Hits hits = scan(written, {Word{0x7fff0000} << shift, Word{kMarginMark} << shift, 0});
     uint32_t word = 0;
     char* place = view.start + hits.first * view.width;
-    if (!hits.count || !written.device->read({{place, sizeof word}}, reinterpret_cast<char*>(&word))) return;
+    if (!hits.count ||
+        !written.device->read({{place, sizeof word}}, reinterpret_cast<char*>(&word)))
+      return;
     for (const Tracked& tensor : own.tensors) {
       const Block* block = tensor.block.get();
-      if (!block || short_number(*block) != (word >> 8 & 255) || (word & 0x7fff0000) != kMarginMark) continue;
-      stop_at(about(tensor, {MistakeKind::kReadOutside, true, Margins(*block).place_of(word), view.width}));
+      if (!block || short_number(*block) != (word >> 8 & 255) || (word & 0x7fff0000) != kMarginMark)
+        continue;
+      stop_at(about(
+          tensor, {MistakeKind::kReadOutside, true, Margins(*block).place_of(word), view.width}));
     }
   }
 
   static void note_maker_of_nan(const CheckedCall& call, const Running& own) {
     const auto has_its_own = [](const Tracked& input) {
       const bool is_readable = input.block.get() && is_float(input.operand.view);
-      return is_readable && !input.unwritten && scan(input.operand, is_not_finite(input.operand.view)).count;
+      return is_readable && !input.unwritten &&
+          scan(input.operand, is_not_finite(input.operand.view)).count;
     };
     if (maker_of_nan || call.has_nan_number) return;
-    if (std::none_of(own.inputs.begin(), own.inputs.end(), has_its_own)) maker_of_nan = call.signature.text;
+    if (std::none_of(own.inputs.begin(), own.inputs.end(), has_its_own))
+      maker_of_nan = call.signature.text;
   }
 
   // A tensor that resize_ has grown keeps its old elements.
@@ -310,13 +331,15 @@ class MemoryCheck final : public Check {
     }
     const Clock::time_point start = Clock::now();
     for (auto& [_, heap] : *heaps) heap.sweep();
-    due = Clock::now() + std::max<Clock::duration>(std::chrono::seconds(1), 50 * (Clock::now() - start));
+    due = Clock::now() +
+        std::max<Clock::duration>(std::chrono::seconds(1), 50 * (Clock::now() - start));
   }
 };
 
 inline void start_memory_check() {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  gdb_torch_memory.blocks = static_cast<Block*>(mmap(nullptr, kMostBlocks * sizeof(Block), PROT_READ | PROT_WRITE, flags, -1, 0));
+  gdb_torch_memory.blocks = static_cast<Block*>(
+      mmap(nullptr, kMostBlocks * sizeof(Block), PROT_READ | PROT_WRITE, flags, -1, 0));
   on_new_block = MemoryCheck::on_new_block;
   add_check(new MemoryCheck);
   const auto in_child = [] {

@@ -87,8 +87,15 @@ struct Step {
 
 inline Sighting sighting_of(const Step& step, Making making) {
   const PastCall& call = *step.call;
-  Sighting sighting{call.record.data(), call.node, call.forward, call.backward, making, step.operand.argument,
-                    step.operand.storage, step.operand.view, step.found};
+  Sighting sighting{call.record.data(),
+                    call.node,
+                    call.forward,
+                    call.backward,
+                    making,
+                    step.operand.argument,
+                    step.operand.storage,
+                    step.operand.view,
+                    step.found};
   for (size_t at = 0; at < kMostCaptured; ++at) {
     sighting.source_arguments[at] = step.search.sources[at].start ? step.source_arguments[at] : -1;
     sighting.source_dtypes[at] = step.source_dtypes[at];
@@ -103,7 +110,8 @@ inline bool was_made_from_finite_values(const Step& step) {
   for (size_t at = 0; at < kMostCaptured; ++at) {
     Word infinity = infinity_of(static_cast<c10::ScalarType>(step.source_dtypes[at]));
     if (infinity >> 32) infinity >>= 32;
-    if (step.search.sources[at].start && (~step.found.sources[at] & infinity) == infinity) return false;
+    if (step.search.sources[at].start && (~step.found.sources[at] & infinity) == infinity)
+      return false;
   }
   return step.has_every_source;
 }
@@ -127,11 +135,17 @@ Inheritance inherit(const Step& step, Pick pick) {
 
 // The step has found NaN or Inf. A NaN comes from a NaN, or from an Inf that nobody meant.
 inline std::shared_ptr<const Cause> cause_of(const Step& step) {
-  const auto is_computed = [](const auto& cause) { return cause && cause->account.origin.making == Making::kComputed; };
+  const auto is_computed = [](const auto& cause) {
+    return cause && cause->account.origin.making == Making::kComputed;
+  };
   Inheritance from, mask;
   if (!was_made_from_finite_values(step)) {
-    if (step.found.nan_count) from = inherit(step, [](const Verdict& verdict) { return verdict.nan; });
-    if (!from.cause) from = inherit(step, [&](const Verdict& verdict) { return is_computed(verdict.inf) ? verdict.inf : nullptr; });
+    if (step.found.nan_count)
+      from = inherit(step, [](const Verdict& verdict) { return verdict.nan; });
+    if (!from.cause)
+      from = inherit(step, [&](const Verdict& verdict) {
+        return is_computed(verdict.inf) ? verdict.inf : nullptr;
+      });
     mask = inherit(step, [](const Verdict& verdict) { return verdict.inf; });
     if (!from.cause && !step.found.nan_count) from = mask;
   }
@@ -141,7 +155,9 @@ inline std::shared_ptr<const Cause> cause_of(const Step& step) {
   if (from.cause && !takes_it_up && (from.is_whole || step.has_every_source)) return from.cause;
   const auto cause = from.cause ? std::make_shared<Cause>(*from.cause) : std::make_shared<Cause>();
   if (!from.cause) {
-    const Making making = step.is_data ? Making::kInTheData : step.call->has_special_number ? Making::kFromAConstant : Making::kComputed;
+    const Making making = step.is_data  ? Making::kInTheData
+        : step.call->has_special_number ? Making::kFromAConstant
+                                        : Making::kComputed;
     if (mask.cause) *cause = {{}, 0, 0, mask.cause->calls};
     if (mask.cause) cause->account.mask = mask.cause->account.origin;
     cause->account.is_certain = true;

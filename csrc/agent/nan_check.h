@@ -1,5 +1,6 @@
-// The NaN check. It searches what each call writes, and judges the results in order as they come in.
-// It stops the program only when NaN or Inf gets to a loss, a gradient or a weight, or NaN to item().
+// The NaN check. It searches what each call writes, and judges the results in order as they come
+// in. It stops the program only when NaN or Inf gets to a loss, a gradient or a weight, or NaN to
+// item().
 #pragma once
 
 #include <ATen/SequenceNumber.h>
@@ -20,7 +21,8 @@ extern const NanAccount* gdb_torch_nan;
 class NanCheck final : public Check {
  public:
   std::mutex changing;
-  bool expects_scaler = false;  // Whether the program has a GradScaler, for which overflows are normal.
+  bool expects_scaler =
+      false;  // Whether the program has a GradScaler, for which overflows are normal.
 
   // With no `on_stop`, the check stops the program itself.
   void switch_on(void (*on_stop)()) {
@@ -38,7 +40,9 @@ class NanCheck final : public Check {
     own.first_node = at::sequence_number::peek();
     own.node_run = 0;
     own.is_checked = is_on_;
-    if (!is_on_ || call.signature.computes_nothing || (call.traits.is_scope && !call.traits.is_node)) return;
+    if (!is_on_ || call.signature.computes_nothing ||
+        (call.traits.is_scope && !call.traits.is_node))
+      return;
     const std::lock_guard<std::mutex> guard(changing);
     if (call.traits.is_node) own.node_run = ++node_runs_;
     if (call.traits.is_scope && !call.traits.accumulates_gradient) return;
@@ -61,7 +65,9 @@ class NanCheck final : public Check {
     Running& own = running(call);
     if (!own.is_checked) return;
     const bool has_made_nodes = own.first_node != at::sequence_number::peek();
-    if (call.signature.computes_nothing && !has_made_nodes && !call.traits.makes_empty && !call.traits.adopts_data) return;
+    if (call.signature.computes_nothing && !has_made_nodes && !call.traits.makes_empty &&
+        !call.traits.adopts_data)
+      return;
     std::unique_lock<std::mutex> guard(changing);
     if (has_made_nodes) note_nodes(own);
     if (call.traits.makes_empty && !call.signature.written) {
@@ -104,7 +110,8 @@ class NanCheck final : public Check {
   };
 
   struct Known {
-    c10::weak_intrusive_ptr<c10::StorageImpl> owner;  // It keeps another storage from having its address.
+    c10::weak_intrusive_ptr<c10::StorageImpl>
+        owner;  // It keeps another storage from having its address.
     void* data;
     std::shared_ptr<const Verdict> verdict;  // It is null while the storage is yet to be written.
   };
@@ -125,10 +132,12 @@ class NanCheck final : public Check {
 
   // An inner call has already taken those that it made.
   void note_nodes(const Running& own) {
-    const uint64_t thread = at::RecordFunction::currentThreadId(), end = at::sequence_number::peek();
+    const uint64_t thread = at::RecordFunction::currentThreadId(),
+                   end = at::sequence_number::peek();
     Site site;
     site.note();
-    for (uint64_t number = std::max(own.first_node, end - std::min(end, kKeptNodes)); number < end; ++number) {
+    for (uint64_t number = std::max(own.first_node, end - std::min(end, kKeptNodes)); number < end;
+         ++number) {
       Node& node = nodes_[number % kKeptNodes];
       if (node.number != number || node.thread != thread) node = {number, thread, site};
     }
@@ -148,14 +157,16 @@ class NanCheck final : public Check {
       past.node_run = running(outer).node_run;
       past.backward = backward_;
       const Node& node = nodes_[outer.node_number % kKeptNodes];
-      if (node.number == outer.node_number && node.thread == outer.forward_thread) past.forward = node.made;
+      if (node.number == outer.node_number && node.thread == outer.forward_thread)
+        past.forward = node.made;
     }
     return own.past;
   }
 
   Known* find(const Operand& operand) {
     const auto found = storages_.find(operand.owner);
-    return found != storages_.end() && found->second.data == operand.storage ? &found->second : nullptr;
+    return found != storages_.end() && found->second.data == operand.storage ? &found->second
+                                                                             : nullptr;
   }
 
   void remember(const Operand& operand, std::shared_ptr<const Verdict> verdict) {
@@ -172,7 +183,10 @@ class NanCheck final : public Check {
       purge_at_ = 2 * storages_.size() + 1024;
     }
     const auto owner = c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(operand.owner);
-    storages_.emplace(operand.owner, Known{c10::weak_intrusive_ptr<c10::StorageImpl>(owner), operand.storage, std::move(verdict)});
+    storages_.emplace(
+        operand.owner,
+        Known{
+            c10::weak_intrusive_ptr<c10::StorageImpl>(owner), operand.storage, std::move(verdict)});
   }
 
   // An input that no call is known to have written is searched first. On the host that is done each
@@ -203,10 +217,13 @@ class NanCheck final : public Check {
     for (size_t at = 0; at < call.inputs.size(); ++at) {
       const Operand& input = call.inputs[at];
       // With no schema, a call that gives results is taken to write only to what is still empty.
-      const bool is_kept = !call.traits.is_operator && !call.results.empty() && own.inputs[at].verdict;
-      if (!is_float(input.view) || !call.may_write(input) || is_kept || !input.is_unmoved()) continue;
+      const bool is_kept =
+          !call.traits.is_operator && !call.results.empty() && own.inputs[at].verdict;
+      if (!is_float(input.view) || !call.may_write(input) || is_kept || !input.is_unmoved())
+        continue;
       add_result(call, own, input);
-      if (input.is_weight && !call.depth && !call.traits.is_foreign && call.traits.is_operator) add_sink(input, Sink::kWeight);
+      if (input.is_weight && !call.depth && !call.traits.is_foreign && call.traits.is_operator)
+        add_sink(input, Sink::kWeight);
     }
   }
 
@@ -221,7 +238,8 @@ class NanCheck final : public Check {
       const bool is_itself = input.owner == result.owner;
       if (call.traits.is_for_each && input.is_item && input.item != result.item) continue;
       if (!is_float(input.view) || (is_itself && call.traits.overwrites)) continue;
-      are_inputs_whole &= own.inputs[at].verdict && own.inputs[at].is_whole && input.view.dtype == result.view.dtype;
+      are_inputs_whole &= own.inputs[at].verdict && own.inputs[at].is_whole &&
+          input.view.dtype == result.view.dtype;
       if (own.inputs[at].verdict) step.inputs.push_back(own.inputs[at]);
       const bool may_capture = call.traits.is_elementwise && !is_itself && captured < kMostCaptured;
       if (may_capture && (step.search.sources[captured] = source_of(input, result)).start) {
@@ -240,14 +258,17 @@ class NanCheck final : public Check {
   // There is one if the input is laid out as the result is, or is a run of its dimensions.
   static Source source_of(const Operand& input, const Operand& result) {
     const View &from = input.view, &to = result.view;
-    if (input.device != result.device || from.dims > to.dims || to.extent() != to.count()) return {};
+    if (input.device != result.device || from.dims > to.dims || to.extent() != to.count())
+      return {};
     if (from.extent() == 1) return {from.start, 1, 1, from.width};
     Word repeats = 0, count = 1;
     for (size_t dim = 0; dim < from.dims; ++dim) {
       if (from.sizes[dim] == 1 || !from.strides[dim]) continue;
       const int64_t stride = to.strides[dim + to.dims - from.dims];
       const bool is_same_size = from.sizes[dim] == to.sizes[dim + to.dims - from.dims];
-      if (!is_same_size || stride % from.strides[dim] || (repeats && repeats != stride / from.strides[dim])) return {};
+      if (!is_same_size || stride % from.strides[dim] ||
+          (repeats && repeats != stride / from.strides[dim]))
+        return {};
       repeats = stride / from.strides[dim];
       count *= from.sizes[dim];
     }
@@ -264,7 +285,8 @@ class NanCheck final : public Check {
   }
 
   void add_sink(const Operand& operand, Sink sink) {
-    if (const Known* known = find(operand)) add_sink(operand, sink, {known->verdict, operand.is_whole()});
+    if (const Known* known = find(operand))
+      add_sink(operand, sink, {known->verdict, operand.is_whole()});
   }
 
   // For a part of a storage, a search of its own tells whether the storage's verdict applies.
@@ -285,9 +307,13 @@ class NanCheck final : public Check {
       return;
     }
     const int number = step.operand.device->index;
-    GpuSearches& searches = gpus_.try_emplace(number, static_cast<CudaDevice&>(*step.operand.device)).first->second;
+    GpuSearches& searches =
+        gpus_.try_emplace(number, static_cast<CudaDevice&>(*step.operand.device)).first->second;
     if (!searches.is_ready) return;
-    if (!unlaunched_.empty() && (unlaunched_[0]->searches != &searches || unlaunched_.size() == GpuSearches::kMostInALaunch)) launch();
+    if (!unlaunched_.empty() &&
+        (unlaunched_[0]->searches != &searches ||
+         unlaunched_.size() == GpuSearches::kMostInALaunch))
+      launch();
     step.searches = &searches;
     unlaunched_.push_back(&step);
   }
@@ -311,7 +337,9 @@ class NanCheck final : public Check {
       if (before_ticket != UINT64_MAX && steps_.size() <= GpuSearches::kSlots / 4) return;
       if (step.searches && !is_forked) {
         if (!step.searches->is_known_to_be_done(step.ticket)) {
-          if (patience == Patience::kNone || (patience == Patience::kAsk && !step.searches->is_done(step.ticket))) return;
+          if (patience == Patience::kNone ||
+              (patience == Patience::kAsk && !step.searches->is_done(step.ticket)))
+            return;
           step.searches->wait_for(step.ticket);
         }
         if (is_capturing && step.searches->has_found_any(step.ticket)) return;
@@ -330,8 +358,10 @@ class NanCheck final : public Check {
   void judge_sink(const Step& step, Sink sink) {
     const Verdict& verdict = *step.inputs[0].verdict;
     const bool is_searched = step.search.start != nullptr;
-    std::shared_ptr<const Cause> cause = !is_searched || step.found.nan_count ? verdict.nan : nullptr;
-    if (!cause && sink != Sink::kPython && (!is_searched || step.found.inf_count)) cause = verdict.inf;
+    std::shared_ptr<const Cause> cause =
+        !is_searched || step.found.nan_count ? verdict.nan : nullptr;
+    if (!cause && sink != Sink::kPython && (!is_searched || step.found.inf_count))
+      cause = verdict.inf;
     if (!cause) return;
     // A program may well print a NaN of its own choosing, or keep a mask among its weights.
     const bool is_meant = cause->account.origin.making == Making::kFromAConstant;
@@ -391,7 +421,8 @@ inline void start_nan_check() {
     nan_check->changing.unlock();
     is_forked = true;
   };
-  pthread_atfork([] { nan_check->changing.lock(); }, [] { nan_check->changing.unlock(); }, in_child);
+  pthread_atfork(
+      [] { nan_check->changing.lock(); }, [] { nan_check->changing.unlock(); }, in_child);
 }
 
 }  // namespace gdb_torch

@@ -1,5 +1,5 @@
-// Searches tensors for NaN and Inf. On a GPU the host does not wait: a kernel leaves what it finds in
-// a slot, with the input values that made it, since by the time that is read they may be gone.
+// Searches tensors for NaN and Inf. On a GPU the host does not wait: a kernel leaves what it finds
+// in a slot, with the input values that made it, since by the time that is read they may be gone.
 #pragma once
 
 #include <string>
@@ -38,7 +38,8 @@ struct Search {  // The kernel reads these words.
 inline Search search_of(const View& view) {
   const Word infinity = infinity_of(view.type());
   const Word each = view.width == 2 ? 0x0001000100010001 : view.width == 4 ? 0x100000001 : 1;
-  return {view.start, view.start + view.bytes().size, view.width, infinity, infinity * each, (infinity & -infinity) * each};
+  return {view.start,      view.start + view.bytes().size, view.width, infinity,
+          infinity * each, (infinity & -infinity) * each};
 }
 
 inline Word upper_half(const char* element, size_t width) {
@@ -48,7 +49,8 @@ inline Word upper_half(const char* element, size_t width) {
 }
 
 inline Found search_on_host(const View& view, const Search& search) {
-  const Hits either = host().scan(view.start, nullptr, view.extent(), view.width, is_not_finite(view));
+  const Hits either =
+      host().scan(view.start, nullptr, view.extent(), view.width, is_not_finite(view));
   if (!either.count) return {};
   const Hits nans = host().scan(view.start, nullptr, view.extent(), view.width, is_nan(view));
   const Word first = nans.count ? nans.first : either.first;
@@ -58,13 +60,17 @@ inline Found search_on_host(const View& view, const Search& search) {
   for (size_t at = 0; at < kMostCaptured; ++at) {
     const Source& source = search.sources[at];
     if (!source.start) continue;
-    found.sources[at] = ~(place | upper_half(source.start + first / source.repeats % source.count * source.width, source.width));
+    found.sources[at] =
+        ~(place |
+          upper_half(
+              source.start + first / source.repeats % source.count * source.width, source.width));
   }
   return found;
 }
 
-// Its parameters are a word of the host's, a number to put there, and a Search for each row of blocks.
-// It reads aligned pieces of 16 bytes, and looks closely only at one that has a full exponent.
+// Its parameters are a word of the host's, a number to put there, and a Search for each row of
+// blocks. It reads aligned pieces of 16 bytes, and looks closely only at one that has a full
+// exponent.
 constexpr char kSearchSource[] = R"(
 .visible .entry NAME(.param .u64 p_progress, .param .u64 p_number, .param .align 8 .b8 p_searches[SIZE]) {
   .reg .u64 search, start, end, width, infinity, exponents, lowest, piece, stride, a, b, at, stop;
@@ -177,7 +183,8 @@ class GpuSearches {
     std::string source = ".version 5.0\n.target sm_60\n.address_size 64\n";
     for (const size_t count : {size_t{1}, kMostInALaunch}) {
       std::string entry = kSearchSource;
-      entry.replace(entry.find("NAME"), 4, count == 1 ? "gdb_torch_search" : "gdb_torch_search_many");
+      entry.replace(
+          entry.find("NAME"), 4, count == 1 ? "gdb_torch_search" : "gdb_torch_search_many");
       source += entry.replace(entry.find("SIZE"), 4, std::to_string(count * sizeof(Search)));
     }
     constexpr unsigned kPortableAndMapped = 3, kDoesNotBlock = 1;
@@ -198,7 +205,8 @@ class GpuSearches {
     size_t stream;  // Its place among those that have been used.
   };
 
-  // Fewer than kSlots may be unread. They have numbers in a row, and this is the first one's ticket.
+  // Fewer than kSlots may be unread. They have numbers in a row, and this is the first one's
+  // ticket.
   Ticket start(Search* searches, size_t count) {
     constexpr size_t kThreads = 256, kBytesForABlock = 4 * 16 * kThreads, kMostBlocks = 2048;
     void* stream = device_.stream();
@@ -215,8 +223,9 @@ class GpuSearches {
     void* arguments[] = {&progress, &ticket.number, searches};
     const unsigned blocks = std::min(kMostBlocks / count, largest / kBytesForABlock + 1);
     const CudaDevice::Current current(device_.context());
-    GDB_TORCH_CUDA("cuLaunchKernel", count == 1 ? for_one_ : for_many_, blocks, unsigned(count), 1,
-                   unsigned(kThreads), 1, 1, 0, stream, &arguments[0], nullptr);
+    GDB_TORCH_CUDA(
+        "cuLaunchKernel", count == 1 ? for_one_ : for_many_, blocks, unsigned(count), 1,
+        unsigned(kThreads), 1, 1, 0, stream, &arguments[0], nullptr);
     return ticket;
   }
 

@@ -1,5 +1,5 @@
-// Logs the calls that bypass the dispatcher: pybind11 functions, and methods such as Triton's launch.
-// Everything here runs with the GIL held.
+// Logs the calls that bypass the dispatcher: pybind11 functions, and methods such as Triton's
+// launch. Everything here runs with the GIL held.
 #pragma once
 
 #include <unordered_map>
@@ -103,19 +103,24 @@ inline void add_operands(CheckedCall& call, PyObject* object, int argument, int 
   if (type == &PyFloat_Type) {
     call.add_number(PyFloat_AsDouble(object));
   } else if (PyType_IsSubtype(type, tensor_class)) {
-    if (auto* impl = field<c10::TensorImpl*>(object, python_offsets.tensor_impl)) call.add(impl, argument, -1);
+    if (auto* impl = field<c10::TensorImpl*>(object, python_offsets.tensor_impl))
+      call.add(impl, argument, -1);
   } else if (depth < kDeepestList && (is_list || PyType_IsSubtype(type, &PyTuple_Type))) {
     for (ssize_t at = 0; at < (is_list ? PyList_Size(object) : PyTuple_Size(object)); ++at) {
-      add_operands(call, is_list ? PyList_GetItem(object, at) : PyTuple_GetItem(object, at), argument, depth + 1);
+      add_operands(
+          call, is_list ? PyList_GetItem(object, at) : PyTuple_GetItem(object, at), argument,
+          depth + 1);
     }
   }
 }
 
 inline void add_operands(CheckedCall& call, PyObject* tuple, ssize_t first, PyObject* keywords) {
   int position = 0;
-  for (ssize_t at = first; at < PyTuple_Size(tuple); ++at) add_operands(call, PyTuple_GetItem(tuple, at), position++);
+  for (ssize_t at = first; at < PyTuple_Size(tuple); ++at)
+    add_operands(call, PyTuple_GetItem(tuple, at), position++);
   PyObject *name, *value;
-  for (ssize_t at = 0; keywords && PyDict_Next(keywords, &at, &name, &value);) add_operands(call, value, position++);
+  for (ssize_t at = 0; keywords && PyDict_Next(keywords, &at, &name, &value);)
+    add_operands(call, value, position++);
 }
 
 struct RunningCall {
@@ -150,7 +155,8 @@ inline PyObject* call_function(PyObject* self, PyObject* tuple, PyObject* keywor
   return call.give(reinterpret_cast<Function>(hook.original)(self, tuple, keywords));
 }
 
-inline PyObject* call_fast(PyObject* self, PyObject* const* values, ssize_t count, PyObject* names) {
+inline PyObject* call_fast(
+    PyObject* self, PyObject* const* values, ssize_t count, PyObject* names) {
   const Hooked hook = hooked->at(self);
   RunningCall call;
   Recorder record(thread_log(), &call, {hook.signature});
@@ -219,7 +225,8 @@ void listen_to_method(PyObject* descriptor) {
     return original(self, tuple, keywords);
   };
   void*& function = field<PyMethodDef*>(descriptor, kDefinition)->function;
-  original = reinterpret_cast<Function>(std::exchange(function, reinterpret_cast<void*>(listening)));
+  original =
+      reinterpret_cast<Function>(std::exchange(function, reinterpret_cast<void*>(listening)));
 }
 
 // The stand-in is native, so that it adds no frame to a traceback and none for torch.compile.

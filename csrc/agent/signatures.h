@@ -52,7 +52,8 @@ inline bool is_leaf(const std::string& name) {
       " log_softmax mean mm mul mul_ native_dropout_backward native_layer_norm_backward neg"
       " ones_like pow relu reshape rsqrt scaled_dot_product_attention select_backward silu"
       " slice_backward softmax sqrt sub sum threshold_backward to zero_ zeros zeros_like ";
-  const bool is_family = name.rfind("aten::_foreach_", 0) == 0 || name.find("_attention_") != name.npos;
+  const bool is_family =
+      name.rfind("aten::_foreach_", 0) == 0 || name.find("_attention_") != name.npos;
   return is_family || is_among(name, kNames) || computes_nothing(name);
 }
 
@@ -71,7 +72,8 @@ inline Signature make_signature(const at::RecordFunction& call) {
     bit <<= 1;
   }
   const std::string& name = schema->name();
-  if (name.rfind("aten::", 0) != 0) return {intern(text), Origin::kExtension, false, false, written};
+  if (name.rfind("aten::", 0) != 0)
+    return {intern(text), Origin::kExtension, false, false, written};
   return {intern(text), Origin::kTorch, computes_nothing(name), is_leaf(name), written};
 }
 

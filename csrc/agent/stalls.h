@@ -27,7 +27,8 @@ inline bool start_thread(void* (*work)(void*), void* argument, pthread_t& thread
   return has_started;
 }
 
-// What the program has printed must not be lost. A stuck thread may hold the GIL, or a stream's lock.
+// What the program has printed must not be lost. A stuck thread may hold the GIL, or a stream's
+// lock.
 inline void flush_output() {
   const auto flush = [](void*) -> void* {
     std::fflush(stdout);

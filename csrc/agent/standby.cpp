@@ -1,5 +1,5 @@
-// The part of the agent that holds a failed process for a debugger. It needs nothing of torch, so it
-// is a library of its own, which builds in a moment. gdb_torch/target/standby.py calls it.
+// The part of the agent that holds a failed process for a debugger. It needs nothing of torch, so
+// it is a library of its own, which builds in a moment. gdb_torch/target/standby.py calls it.
 #include <cstdlib>
 #include <vector>
 
@@ -36,9 +36,9 @@ void on_fork_in_child() {
   holder = failed_thread = 0;
 }
 
-// The orders are words, each ended by kSeparator: the seconds to hold for, whether the process keeps
-// a report, and whether to catch a kernel's fault. Then come the attendant's command and the hang
-// watch's, each ended by an empty word.
+// The orders are words, each ended by kSeparator: the seconds to hold for, whether the process
+// keeps a report, and whether to catch a kernel's fault. Then come the attendant's command and the
+// hang watch's, each ended by an empty word.
 void stand_by(const char* orders) {
   auto* const words = new std::vector<char*>;
   for (char *word = strdup(orders), *end; (end = std::strchr(word, kSeparator)); word = end + 1) {

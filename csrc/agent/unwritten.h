@@ -1,8 +1,9 @@
 // Finds the elements that an extension leaves unwritten, and follows them to where they matter.
 //
 // An empty tensor is filled with a NaN of its own. What an extension leaves of that is a gap, which
-// is no mistake yet: scratch space and culled rows are unwritten on purpose. Its block is tainted, and
-// so is each result that has NaN from it. The mistake is for that to reach a gradient, a loss or Python.
+// is no mistake yet: scratch space and culled rows are unwritten on purpose. Its block is tainted,
+// and so is each result that has NaN from it. The mistake is for that to reach a gradient, a loss
+// or Python.
 #pragma once
 
 #include "guarded_heap.h"
@@ -15,7 +16,11 @@ struct Gap {
 };
 
 struct Taint {
-  enum Spread { kFiller, kAnyNan, kEverything };  // Which elements of the block have come from the gap.
+  enum Spread {
+    kFiller,
+    kAnyNan,
+    kEverything
+  };  // Which elements of the block have come from the gap.
 
   std::shared_ptr<const Gap> gap;
   Spread spread;
@@ -33,7 +38,8 @@ struct Tracked {
 
 // In a narrower integer, any filler is too likely to be a real value.
 inline bool can_be_filled(const View& view) {
-  return is_float(view) || view.type() == c10::ScalarType::Int || view.type() == c10::ScalarType::Long;
+  return is_float(view) || view.type() == c10::ScalarType::Int ||
+      view.type() == c10::ScalarType::Long;
 }
 
 inline void fill_empty(Block& block, const View& view) {
@@ -41,7 +47,8 @@ inline void fill_empty(Block& block, const View& view) {
   static std::atomic<uint32_t> count{0};
   if (!can_be_filled(view) || block.tensor.size > kLargest || !block.device->is_usable()) return;
   const uint32_t number = ++count;
-  block.filler = view.width == 2 ? (0x7fc1 + number % 55) * 0x10001 : 0x7ffa0000 | (number & 0xffff);
+  block.filler =
+      view.width == 2 ? (0x7fc1 + number % 55) * 0x10001 : 0x7ffa0000 | (number & 0xffff);
   block.device->fill(block.tensor, block.filler);
   block.device->wait_for_stream();  // An empty tensor may go to any stream, with no wait.
 }
@@ -53,7 +60,8 @@ inline Hits find_filler(const Operand& operand, uint32_t filler) {
   if (!filler || !can_be_filled(view) || is_for_halves != (view.width == 2)) return {};
   const Word mask = is_float(view) ? all_but_sign(view) : ~Word{0} >> (64 - 8 * view.width);
   const Hits hits = scan(operand, {mask, filler * Word{0x100000001} & mask, 0});
-  const bool may_be_chance = view.type() == c10::ScalarType::Int && hits.count < 2 && view.count() > kFewIntegers;
+  const bool may_be_chance =
+      view.type() == c10::ScalarType::Int && hits.count < 2 && view.count() > kFewIntegers;
   return may_be_chance ? Hits{} : hits;
 }
 
@@ -130,7 +138,8 @@ inline Inflow inflow_of(const CheckedCall& call, const std::vector<Tracked>& inp
     // A tensor that is about to be overwritten is the less likely source.
     if (!inflow.taint || !call.may_write(inputs[at].operand)) inflow.taint = taint;
   }
-  for (size_t at = 0; at < counts.size() && !inflow.has_other_cause && !call.traits.is_foreign; ++at) {
+  for (size_t at = 0; at < counts.size() && !inflow.has_other_cause && !call.traits.is_foreign;
+       ++at) {
     const Operand& input = inputs[at].operand;
     if (!inputs[at].block.get() || !is_float(input.view)) continue;
     inflow.has_other_cause = scan(input, is_nan(input.view)).count > counts[at];
@@ -156,7 +165,8 @@ inline bool pass_on(const CheckedCall& call, const Inflow& inflow, const Tracked
   } else {
     return false;
   }
-  if (taint.hops.empty() || taint.hops.back() != call.signature.text) taint.hops.push_back(call.signature.text);
+  if (taint.hops.empty() || taint.hops.back() != call.signature.text)
+    taint.hops.push_back(call.signature.text);
   if (taint.hops.size() > kMostHops) taint.hops.erase(taint.hops.begin());
   set_taint(written, std::make_shared<Taint>(taint));
   return true;

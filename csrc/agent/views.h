@@ -89,7 +89,8 @@ inline std::optional<Operand> operand_of(c10::TensorImpl* impl, int argument) {
   view.start = data + impl->storage_offset() * view.width;
   Device& where = device.is_cpu() ? host() : gpu(device.index());
   const bool is_weight = impl->requires_grad() && !c10::GradMode::is_enabled();
-  return Operand{view, &where, data, impl->requires_grad(), argument, storage, storage->nbytes(), is_weight};
+  return Operand{
+      view, &where, data, impl->requires_grad(), argument, storage, storage->nbytes(), is_weight};
 }
 
 // The bits of infinity in a floating-point type, or 0 for any other type.
@@ -105,7 +106,8 @@ inline bool is_float(const View& view) { return infinity_of(view.type()); }
 inline Word all_but_sign(const View& view) { return ~Word{0} >> (65 - 8 * view.width); }
 
 inline Test is_not_finite(const View& view) {
-  return {all_but_sign(view), infinity_of(view.type()), all_but_sign(view) - infinity_of(view.type())};
+  return {
+      all_but_sign(view), infinity_of(view.type()), all_but_sign(view) - infinity_of(view.type())};
 }
 
 inline Test is_nan(const View& view) {
@@ -139,6 +141,8 @@ inline Hits scan(Device& device, const View& view, Test test) {
   return hits;
 }
 
-inline Hits scan(const Operand& operand, Test test) { return scan(*operand.device, operand.view, test); }
+inline Hits scan(const Operand& operand, Test test) {
+  return scan(*operand.device, operand.view, test);
+}
 
 }  // namespace gdb_torch

@@ -1,4 +1,4 @@
-"""Any one call, saved with its arguments: a safetensors file. docs/files.md has the format."""
+"""Any one call, saved with its arguments: a safetensors file. docs/calls.md has the format."""
 
 from __future__ import annotations
 

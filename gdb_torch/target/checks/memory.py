@@ -35,7 +35,7 @@ class _Totals(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_uint64)
         for name in (
-            *("guarded", "unguarded", "unchecked", "left_open"),
+            *("guarded", "unguarded", "unchecked", "left_open", "left_cushioned"),
             *("in_use", "peak_in_use", "held", "peak_held"),
         )
     )
@@ -124,9 +124,9 @@ class _MemoryCheck:
 
     @staticmethod
     def _coverage(totals: list[_Totals]) -> list[str]:
-        guarded, unguarded, unchecked, left_open = (
+        guarded, unguarded, unchecked, left_open, left_cushioned = (
             sum(getattr(each, name) for each in totals)
-            for name in ("guarded", "unguarded", "unchecked", "left_open")
+            for name in ("guarded", "unguarded", "unchecked", "left_open", "left_cushioned")
         )
         count = counted(guarded + unguarded + unchecked, "tensor")
         lines = [f"the memory check found no mistake; {guarded:,} of {count} had a guard"]
@@ -139,6 +139,10 @@ class _MemoryCheck:
             lines.append(f"{unchecked:,} had no check, such as those of CUDA graphs")
         if left_open:
             lines.append(f"{left_open:,} were not watched after they were freed, to save time")
+        if left_cushioned:
+            lines.append(
+                f"{left_cushioned:,} inputs had a pattern before their guard, to save time"
+            )
         return lines
 
 

@@ -11,8 +11,11 @@ __global__ void root_kernel(const float* x, float* out, int count, float shift) 
 at::Tensor root(const at::Tensor& x, double shift) {
   at::Tensor out = at::empty_like(x);
   const int count = x.numel();
-  root_kernel<<<(count + 255) / 256, 256>>>(x.data_ptr<float>(), out.data_ptr<float>(), count, shift);
+  root_kernel<<<(count + 255) / 256, 256>>>(
+      x.data_ptr<float>(), out.data_ptr<float>(), count, shift);
   return out;
 }
 
-PYBIND11_MODULE(roots, module) { module.def("root", root, pybind11::arg("x"), pybind11::arg("shift")); }
+PYBIND11_MODULE(roots, module) {
+  module.def("root", root, pybind11::arg("x"), pybind11::arg("shift"));
+}
