@@ -28,7 +28,8 @@ constexpr char kScanSource[] = R"(
   setp.eq.u64 is1, width, 1; setp.eq.u64 is2, width, 2;
   setp.eq.u64 is4, width, 4; setp.eq.u64 is8, width, 8;
   setp.eq.u64 is_alone, other, 0;
-  mov.u32 block, %ctaid.x; mov.u32 threads, %ntid.x; mov.u32 thread, %tid.x; mov.u32 blocks, %nctaid.x;
+  mov.u32 block, %ctaid.x; mov.u32 threads, %ntid.x; mov.u32 thread, %tid.x;
+  mov.u32 blocks, %nctaid.x;
   cvt.u64.u32 at, thread;
   mad.wide.u32 at, block, threads, at;
   mul.wide.u32 stride, blocks, threads;

@@ -72,7 +72,8 @@ inline Found search_on_host(const View& view, const Search& search) {
 // blocks. It reads aligned pieces of 16 bytes, and looks closely only at one that has a full
 // exponent.
 constexpr char kSearchSource[] = R"(
-.visible .entry NAME(.param .u64 p_progress, .param .u64 p_number, .param .align 8 .b8 p_searches[SIZE]) {
+.visible .entry NAME(.param .u64 p_progress, .param .u64 p_number,
+    .param .align 8 .b8 p_searches[SIZE]) {
   .reg .u64 search, start, end, width, infinity, exponents, lowest, piece, stride, a, b, at, stop;
   .reg .u64 bits, position, key, best, value, nans, infs, last, found, number;
   .reg .u32 block, threads, thread, blocks, row, half;

@@ -7,52 +7,16 @@ import sys
 
 import pytest
 
-from tests.support.compiling import built, nvcc
+from tests.support.compiling import built
 from tests.support.environment import GDB_TORCH
+from tests.support.kernel_faults import ANSWERS, build_strays, check, report_of
 from tests.support.paths import PROGRAMS
 from tests.support.processes import ex_options, last_json, run, succeed
-
-# For each case: the rule, the operator, the argument, and words of the message.
-ANSWERS = {
-    "wild_element": (
-        *("index-out-of-range", "strays::pick", "picks"),
-        "pick_kernel read table at picks[13, 7], which is 274877906944 (2^38)",
-    ),
-    "wild_row": ("index-out-of-range", "strays::pick", "picks", "but table has 50 rows"),
-    "wild_write": (
-        *("index-out-of-range", "strays::put", "picks"),
-        "put_kernel wrote table at picks[13, 7], which is 987654321012, but table has 50 elements\n"
-        "that was block (6,0,0), thread (13,0,0)",
-    ),
-    "host_pointer": ("host-pointer-on-the-device", "strays::pick", "table", "which is on cpu"),
-    "freed_storage": ("freed-storage", "aten::add_", "self", ", float32[8, 16], views"),
-    "in_a_graph": ("index-out-of-range", "aten::index_select", "index", "index[11] is -3"),
-    "in_triton": ("32-bit-offset-overflow", "first_column", "image", "from row 32,768"),
-}
 
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    library = tmp_path_factory.mktemp("strays") / "strays.so"
-    flags = ["-shared", "-Xcompiler", "-fPIC", "-lineinfo", "-arch=native"]
-    succeed(nvcc(), *flags, "-o", library, PROGRAMS / "strays.cu")
-    return [sys.executable, PROGRAMS / "strays.py", library, "cuda"]
-
-
-def report_of(*program, options=()):
-    commands = ex_options("torch-why --json")
-    finished = run(*GDB_TORCH, "run", "--batch", *options, *commands, "--", *program)
-    print(finished.stdout)
-    assert finished.returncode == 1
-    return last_json(finished.stdout)
-
-
-def check(report, case):
-    rule, operator, argument, words = ANSWERS[case]
-    finding = report["findings"][0]
-    assert (finding["rule"], finding["severity"], finding["field"]) == (rule, "error", argument)
-    assert words in finding["message"] and report["operator"]["name"] == operator
-    assert report["operator"]["called_at"]["function"] == case
+    return build_strays(tmp_path_factory.mktemp("strays"))
 
 
 @pytest.mark.parametrize("case", ANSWERS)

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.gpu.test_addresses import report_of
 from tests.support.compiling import nvcc
+from tests.support.kernel_faults import report_of
 from tests.support.memory_mistakes import FAULTS, FOUND_BY_THE_AGENT, check
 from tests.support.paths import PROGRAMS
 from tests.support.processes import run, succeed

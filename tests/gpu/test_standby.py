@@ -5,12 +5,11 @@ import sys
 
 import pytest
 
-from tests.gpu.test_addresses import ANSWERS, check, program  # noqa: F401
-from tests.gpu.test_causes import NAMES
+from tests.support.kernel_faults import ANSWERS, build_strays, check
 from tests.support.paths import PROGRAMS
 from tests.support.processes import run
 from tests.support.standing_by import stand_by, why
-from tests.support.value_causes import CRASHES, EXCEPTIONS, answer
+from tests.support.value_causes import CRASHES, EXCEPTIONS, ON_A_GPU, answer
 
 TRAINING = """\
 import sys, torch
@@ -34,6 +33,11 @@ print("started")
 """
 
 
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return build_strays(tmp_path_factory.mktemp("strays"))
+
+
 def training(folder, mistake="", last_lines="print(train().item())"):
     script = folder / "train.py"
     script.write_text(TRAINING.format(mistake=mistake, last_lines=last_lines))
@@ -41,7 +45,7 @@ def training(folder, mistake="", last_lines="print(train().item())"):
 
 
 @pytest.mark.parametrize("case", ANSWERS)
-def test_the_cause_of_a_kernels_fault(program, case):  # noqa: F811
+def test_the_cause_of_a_kernels_fault(program, case):
     report = why(script=[*program, case])
     check(report, case)
     on_host = [each for each in report["operator"]["arguments"] if each["name"] == "other"]
@@ -49,7 +53,7 @@ def test_the_cause_of_a_kernels_fault(program, case):  # noqa: F811
     assert not any("torch.ones(3" in line for line in report["python_source"])
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ON_A_GPU)
 def test_the_bad_value(name):
     report = why(script=[sys.executable, PROGRAMS / "bad_values.py", "cuda", name])
     assert answer(report) == {**EXCEPTIONS, **CRASHES}[name]
@@ -101,7 +105,7 @@ def test_a_fault_in_compiled_code(tmp_path):
     assert any(each["statistics"] == "{1, 90}" for each in report["operator"]["arguments"])
 
 
-def test_a_stuck_kernel(program):  # noqa: F811
+def test_a_stuck_kernel(program):
     report = why("--hang-after", "5", script=[*program, "stuck"])
     assert report["findings"][0]["message"].startswith("spin_kernel is still running")
     assert report["operator"]["called_at"]["function"] == "stuck"

@@ -38,6 +38,17 @@ CRASHES = {
         0,
     ),
 }
+ON_A_GPU = [
+    "unknown_token",
+    "node_beyond_the_graph",
+    "column_beyond_the_table",
+    "accumulation_beyond_the_table",
+    "padding_as_a_class",
+    "grey_levels_as_labels",
+    "cold_sampling",
+    "logits_as_probabilities",
+    "wild_ctc_label",
+]
 RULES = {rule for rule, *_ in [*EXCEPTIONS.values(), *CRASHES.values()]}
 
 
