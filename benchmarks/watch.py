@@ -7,8 +7,9 @@ Usage: python benchmarks/watch.py [inria|gsplat [COUNT]]
 from __future__ import annotations
 
 import sys
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 from measuring import paired
@@ -16,7 +17,7 @@ from measuring import paired
 import gdb_torch
 
 WIDTH, HEIGHT, FOCAL = 1920, 1080, 1600.0
-STEPS, ROUNDS = 10, 11
+STEPS, ROUNDS = 50, 3
 LOOPS = ("that read their loss", "that never wait", "that only call an optimiser")
 
 
@@ -57,6 +58,14 @@ def scene(name: str, size: int) -> tuple[list[Any], Callable[[], Any]]:
         return parameters, {"inria": inria, "gsplat": gsplat}[name](*parameters)
 
 
+@contextmanager
+def warmed(watching: Any, action: Callable[[], None]) -> Iterator[None]:
+    """Starting a watch leaves the GPU idle for a while, which would slow the first steps."""
+    with watching:
+        action()
+        yield
+
+
 def main(name: str = "inria", count: str = "1000000") -> None:
     size = int(count)
     parameters, render = scene(name, size)
@@ -79,8 +88,8 @@ def main(name: str = "inria", count: str = "1000000") -> None:
         for loop in LOOPS:
             title = f"{STEPS} steps {loop}, {name}, {size:,} Gaussians, {late=}"
             action = partial(steps, loop)
-            paired(title, action, action, ROUNDS, around_ours=partial(lambda it: it, watching))
-        assert watching.calls == len(LOOPS) * STEPS * (ROUNDS + 1)
+            paired(title, action, action, ROUNDS, around_ours=partial(warmed, watching, action))
+        assert watching.calls == 2 * len(LOOPS) * STEPS * (ROUNDS + 1)
 
 
 if __name__ == "__main__":

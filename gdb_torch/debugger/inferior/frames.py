@@ -11,7 +11,7 @@ import gdb
 
 from ...errors import Error
 from ...system import log
-from ..gdbapi import parameters
+from ..gdbapi import caches, parameters
 from . import cuda, process
 
 _DEEPEST = 200
@@ -59,6 +59,7 @@ def selection_kept() -> Iterator[None]:
             at_level(level).select()
 
 
+@caches.per_stop
 def launching_thread() -> gdb.InferiorThread:
     """From a kernel: the host thread that waits for it in the driver, or else the main thread.
 
