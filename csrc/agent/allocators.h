@@ -128,8 +128,9 @@ inline void replace_host_allocator() {
 // Returns false if this torch does not show its allocator, as before release 2.0.
 inline bool replace_gpu_allocator() {
   c10::Allocator** current = nullptr;
-  if (!find_function(current, "libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE"))
+  if (!find_function(current, "libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE")) {
     return false;
+  }
   torchs_record_stream = replace_virtual(*current, slot_of_record_stream(*current), record_stream);
   torchs_gpu_allocate =
       replace_virtual(*current, slot_of(&c10::Allocator::allocate), allocate_on_gpu);

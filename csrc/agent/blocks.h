@@ -27,8 +27,9 @@ struct Site {
     around = nullptr;
     for (size_t at = 0; at + 1 < own.count; ++at) {
       const CheckedCall& outer = own.calls[at];
-      if (outer.traits.is_foreign || (!around && outer.traits.is_scope))
+      if (outer.traits.is_foreign || (!around && outer.traits.is_scope)) {
         around = outer.signature.text;
+      }
     }
     frame_count = 0;
     for (const void* frame = newest_python_frame(); frame && frame_count < kPythonFrames;

@@ -82,11 +82,7 @@ class CallWatch final : public Check {
 
   static inline thread_local bool is_reporting = false;
 
-  static Running& running(const CheckedCall& call) {
-    CheckedCalls& own = *own_log->checked;
-    if (!own.of_watch) own.of_watch = new Running[kDeepest];
-    return static_cast<Running*>(own.of_watch)[own.position_of(call)];
-  }
+  static Running& running(const CheckedCall& call) { return state_of<Running>(call); }
 
   // A pattern may leave out the namespace or the module, or any leading part of the module.
   bool matches(const char* signature) const {
@@ -103,8 +99,9 @@ class CallWatch final : public Check {
     const std::lock_guard<std::mutex> guard(changing_);
     if (pattern_.empty()) return 0;
     auto known = counts_.find(call.signature.text);
-    if (known == counts_.end())
+    if (known == counts_.end()) {
       known = counts_.emplace(call.signature.text, matches(call.signature.text) ? 0 : -1).first;
+    }
     return known->second < 0 ? 0 : ++known->second;
   }
 
@@ -130,8 +127,9 @@ class CallWatch final : public Check {
 
   static Operand as_it_was(const Running& own, Operand input) {
     for (const InputCopy& copy : own.copies) {
-      if (copy.original == input.view.start && copy.size == input.view.bytes().size)
+      if (copy.original == input.view.start && copy.size == input.view.bytes().size) {
         input.view.start = copy.copy;
+      }
     }
     return input;
   }
@@ -162,8 +160,7 @@ class CallWatch final : public Check {
   std::mutex changing_;
   std::string pattern_;
   Listener on_bad_call_ = nullptr;
-  std::unordered_map<const char*, int64_t>
-      counts_;  // By signature. It is -1 for one that does not match.
+  std::unordered_map<const char*, int64_t> counts_;  // By signature, or -1 if it does not match.
 };
 
 inline CallWatch& call_watch() {

@@ -117,11 +117,12 @@ class Check {
   virtual void end(const CheckedCall& call) = 0;
 };
 
+constexpr size_t kMostChecks = 4;
 inline auto* const checks = new std::vector<Check*>;
 
 // Other threads may be inside calls, so the list must never move.
 inline void add_check(Check* check) {
-  checks->reserve(8);
+  checks->reserve(kMostChecks);
   checks->push_back(check);
 }
 
@@ -130,8 +131,7 @@ struct CheckedCalls {
   CheckedCall calls[kDeepest];
   size_t count = 0;
   std::unordered_map<const char*, Traits> traits;
-  void *of_memory_check = nullptr, *of_nan_check = nullptr,
-       *of_watch = nullptr;  // What they keep for each.
+  void* states[kMostChecks] = {};  // See state_of.
 
   CheckedCall* innermost() { return count ? &calls[count - 1] : nullptr; }
   size_t position_of(const CheckedCall& call) const { return &call - calls; }
@@ -143,6 +143,17 @@ inline CheckedCalls& checked_calls() {
   CheckedCalls& own = *log.checked;
   while (own.count && own.innermost()->depth >= log.depth) --own.count;  // It has ended elsewhere.
   return own;
+}
+
+inline std::atomic<size_t> kinds_of_state{0};
+
+// What one check keeps for a running call. It is used again for the next call at the same depth.
+template <typename State>
+State& state_of(const CheckedCall& call) {
+  static const size_t kind = kinds_of_state++;
+  CheckedCalls& own = *own_log->checked;
+  if (!own.states[kind]) own.states[kind] = new State[kDeepest];
+  return static_cast<State*>(own.states[kind])[own.position_of(call)];
 }
 
 // Call this once the call is in the log. `add_inputs` gets the CheckedCall.
@@ -166,8 +177,9 @@ void begin_checks(const Recorder& record, AddInputs add_inputs) {
   call.results.clear();
   call.has_raised = call.has_nan_number = call.has_infinite_number = false;
   add_inputs(call);
-  for (call.check_count = 0; call.check_count < checks->size();)
+  for (call.check_count = 0; call.check_count < checks->size();) {
     (*checks)[call.check_count++]->begin(call);
+  }
 }
 
 // Call this while the call is still in the log.

@@ -151,8 +151,10 @@ class CudaDevice final : public Device {
   char* map(size_t size) override {
     const Current current(context_);
     char* whole = nullptr;
-    if (!GDB_TORCH_CUDA("cuMemAddressReserve", &whole, size + 2 * guard, page, kNoFlags, kNoFlags))
+    if (!GDB_TORCH_CUDA(
+            "cuMemAddressReserve", &whole, size + 2 * guard, page, kNoFlags, kNoFlags)) {
       return nullptr;
+    }
     if (open({whole + guard, size})) return whole + guard;
     forget({whole + guard, size});
     return nullptr;
@@ -167,8 +169,9 @@ class CudaDevice final : public Device {
     GDB_TORCH_CUDA("cuMemRelease", memory);  // It lasts as long as its mapping.
     if (!is_mapped) return false;
     if (GDB_TORCH_CUDA(
-            "cuMemSetAccess", mapping.start, mapping.size, access_.data(), access_.size()))
+            "cuMemSetAccess", mapping.start, mapping.size, access_.data(), access_.size())) {
       return true;
+    }
     close(mapping);
     return false;
   }

@@ -137,8 +137,9 @@ class Host final : public Device {
     for (size_t start = 0; start < count; start += kRun) {
       if (!other && count - start >= kRun) {
         Bits has_any = 0;
-        for (size_t at = 0; at < kRun; ++at)
+        for (size_t at = 0; at < kRun; ++at) {
           has_any |= Bits((mine[start + at] & mask) - low) <= range;
+        }
         if (!has_any) continue;
       }
       for (size_t at = start; at < std::min(count, start + kRun); ++at) {

@@ -109,8 +109,10 @@ class GuardedHeap {
   // So a tensor that an extension is to write has a cushion, where that lands. A read needs the
   // guard.
   void set_cushion(Block& block, bool is_wanted) {
-    if (!device_.is_gpu() || !block.guard || guards_start || is_wanted == (block.cushion.size > 0))
+    if (!device_.is_gpu() || !block.guard || guards_start ||
+        is_wanted == (block.cushion.size > 0)) {
       return;
+    }
     const Bytes cushion{block.memory.start + block.memory.size, device_.page};
     if (!is_wanted) {
       if (!ration_.has_left(true)) return void(++totals.left_cushioned);
@@ -154,8 +156,9 @@ class GuardedHeap {
     std::vector<Block*> blocks;
     for (const auto& entry : live_) blocks.push_back(entry.second);
     for (const auto& entry : cache_) blocks.push_back(entry.second);
-    if (const Damage damage = find_damage(device_, blocks); damage.block)
+    if (const Damage damage = find_damage(device_, blocks); damage.block) {
       stop_at(write_outside(damage, false));
+    }
   }
 
  private:
@@ -163,8 +166,7 @@ class GuardedHeap {
   using Cache = std::multimap<Key, Block*>;
 
   static constexpr size_t kTorchsUnit = 512, kMostClosed = 4096, kSpareBytes = 64 << 20;
-  static constexpr double kPriceOfUnmapping =
-      4;  // Times its own time, since a new mapping follows.
+  static constexpr double kPriceOfUnmapping = 4;  // Times its own time, as a new mapping follows.
 
   static Key key_of(bool is_guarded, void* stream, size_t capacity, size_t size) {
     return {is_guarded, stream, capacity, size};
@@ -204,8 +206,9 @@ class GuardedHeap {
            ++entry) {
         Block* block = entry->second;
         const auto is_idle = [&](void* other) { return device_.is_idle(other); };
-        if (!std::all_of(block->other_streams.begin(), block->other_streams.end(), is_idle))
+        if (!std::all_of(block->other_streams.begin(), block->other_streams.end(), is_idle)) {
           continue;
+        }
         block->other_streams.clear();
         cache_.erase(entry);
         return block;
@@ -216,13 +219,15 @@ class GuardedHeap {
 
   Block* make(bool is_guarded, size_t capacity, size_t size) {
     const size_t needed = std::max(peak_live_bytes_, live_bytes_ + capacity);
-    if (totals.held + capacity > needed + needed / 4 + kSpareBytes)
+    if (totals.held + capacity > needed + needed / 4 + kSpareBytes) {
       empty_cache(needed + needed / 8 - capacity);
+    }
     if (unused_.empty() && gdb_torch_memory.block_count == kMostBlocks) return nullptr;
     char* start = is_guarded ? device_.map(capacity) : device_.allocate(capacity);
     if (!start) return nullptr;
-    if (unused_.empty())
+    if (unused_.empty()) {
       unused_.push_back(new (gdb_torch_memory.blocks + gdb_torch_memory.block_count++) Block());
+    }
     Block* block = unused_.back();
     unused_.pop_back();
     block->memory = {start, capacity};
@@ -245,8 +250,9 @@ class GuardedHeap {
 
   void place_tensor(Block& block, const Request& request) {
     size_t offset = kMarginBytes;
-    if (block.guard)
+    if (block.guard) {
       offset = guards_start ? 0 : block.memory.size - round_up(request.size, request.alignment);
+    }
     const Bytes tensor{block.memory.start + offset, request.size};
     if (tensor.start == block.tensor.start && tensor.size == block.tensor.size) return;
     padding_ -= padding_of(block);

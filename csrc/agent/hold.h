@@ -53,8 +53,9 @@ struct FirstStream {
   // The program may have closed the copy, and opened something else with its number.
   void restore(int number) const {
     struct stat now;
-    if (!fstat(copy, &now) && now.st_dev == file.st_dev && now.st_ino == file.st_ino)
+    if (!fstat(copy, &now) && now.st_dev == file.st_dev && now.st_ino == file.st_ino) {
       dup2(copy, number);
+    }
   }
 };
 

@@ -364,8 +364,8 @@ class Recorder {
   ThreadLog& log_;
   const void* owner_;
   const Signature signature_;
-  bool is_step_ =
-      false;  // Whether one of torch's own operators makes this call, with no Python between.
+  // Whether one of torch's own operators makes this call, with no Python between.
+  bool is_step_ = false;
   Word* words_ = nullptr;
   size_t size_ = 0;
   bool is_full_ = false;

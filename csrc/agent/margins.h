@@ -58,8 +58,9 @@ class Margins {
 
   Words pattern() const {
     Words words;
-    for (uint32_t at = 0; at < std::size(words.all); ++at)
+    for (uint32_t at = 0; at < std::size(words.all); ++at) {
       words.all[at] = kMarginMark | number_ << 8 | at;
+    }
     return words;
   }
 

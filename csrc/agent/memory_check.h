@@ -18,8 +18,9 @@ class MemoryCheck final : public Check {
     own.clear();
     if (call.traits.is_scope && !call.traits.accumulates_gradient) return;
     if (call.signature.computes_nothing) return;
-    for (const Operand& input : call.inputs)
+    for (const Operand& input : call.inputs) {
       own.inputs.push_back({input, BlockRef(live_block(input.storage))});
+    }
     check_margins(call, own.inputs, false);
     if (call.traits.is_foreign) prepare_for_extension(call, own);
     own.inflow = inflow_of(call, own.inputs);
@@ -83,8 +84,7 @@ class MemoryCheck final : public Check {
 
   struct Running {
     std::vector<Tracked> inputs;
-    std::vector<Tracked>
-        tensors;  // At its end: the inputs that are left, and all that it has made.
+    std::vector<Tracked> tensors;  // At its end: the inputs that are left, and what it has made.
     std::vector<BlockRef> made;
     std::vector<Copy> copies;
     Inflow inflow;
@@ -102,11 +102,7 @@ class MemoryCheck final : public Check {
     }
   };
 
-  static Running& running(const CheckedCall& call) {
-    CheckedCalls& own = *own_log->checked;
-    if (!own.of_memory_check) own.of_memory_check = new Running[kDeepest];
-    return static_cast<Running*>(own.of_memory_check)[own.position_of(call)];
-  }
+  static Running& running(const CheckedCall& call) { return state_of<Running>(call); }
 
   static const CheckedCall* extension_around(const CheckedCall& call) {
     const CheckedCalls& own = *own_log->checked;
@@ -200,8 +196,9 @@ class MemoryCheck final : public Check {
       const Hits hits = find_filler(input.operand, block->filler);
       input.unwritten = hits.count;
       if (!hits.count && is_whole(input.operand.view, *block)) block->filler = 0;
-      if (hits.count && !call.may_write(input.operand) && !taint_of(input))
+      if (hits.count && !call.may_write(input.operand) && !taint_of(input)) {
         note_gap(call, input, hits, true);
+      }
       if (must_stay_unchanged(call, input.operand)) keep_copy(own, input);
     }
     // With no schema, only a tensor that is yet to be written is known to be an output.
@@ -213,9 +210,10 @@ class MemoryCheck final : public Check {
       const auto is_same_output = [&](const Tracked& other) {
         return other.block.block == input.block.block && is_output(other);
       };
-      if (input.block.get())
+      if (input.block.get()) {
         set_cushion(
             *input.block.get(), std::any_of(own.inputs.begin(), own.inputs.end(), is_same_output));
+      }
     }
   }
 
@@ -278,8 +276,9 @@ class MemoryCheck final : public Check {
     if (is_fresh && nan_count > left.count) look_for_margins(own, operand);
     const bool is_carried =
         !left.count && (is_fresh || !taint_of(tensor)) && pass_on(call, own.inflow, tensor);
-    if (is_fresh && nan_count > left.count && !is_carried && block.device->is_gpu())
+    if (is_fresh && nan_count > left.count && !is_carried && block.device->is_gpu()) {
       note_maker_of_nan(call, own);
+    }
   }
 
   static void look_for_margins(const Running& own, const Operand& written) {
@@ -290,12 +289,15 @@ class MemoryCheck final : public Check {
     uint32_t word = 0;
     char* place = view.start + hits.first * view.width;
     if (!hits.count ||
-        !written.device->read({{place, sizeof word}}, reinterpret_cast<char*>(&word)))
+        !written.device->read({{place, sizeof word}}, reinterpret_cast<char*>(&word))) {
       return;
+    }
     for (const Tracked& tensor : own.tensors) {
       const Block* block = tensor.block.get();
-      if (!block || short_number(*block) != (word >> 8 & 255) || (word & 0x7fff0000) != kMarginMark)
+      if (!block || short_number(*block) != (word >> 8 & 255) ||
+          (word & 0x7fff0000) != kMarginMark) {
         continue;
+      }
       stop_at(about(
           tensor, {MistakeKind::kReadOutside, true, Margins(*block).place_of(word), view.width}));
     }
@@ -308,8 +310,9 @@ class MemoryCheck final : public Check {
           scan(input.operand, is_not_finite(input.operand.view)).count;
     };
     if (maker_of_nan || call.has_nan_number) return;
-    if (std::none_of(own.inputs.begin(), own.inputs.end(), has_its_own))
+    if (std::none_of(own.inputs.begin(), own.inputs.end(), has_its_own)) {
       maker_of_nan = call.signature.text;
+    }
   }
 
   // A tensor that resize_ has grown keeps its old elements.

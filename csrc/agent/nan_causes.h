@@ -60,11 +60,15 @@ struct Cause {
 // What a storage holds. Each is null if it holds none of that.
 struct Verdict {
   std::shared_ptr<const Cause> nan, inf;
+  bool is_from_parts = false;  // Whether a call has written only a part. This is known at once.
 };
 
 struct Input {
   std::shared_ptr<const Verdict> verdict;
   bool is_whole;  // Otherwise what the verdict says may be in another part of the storage.
+
+  // A later write to a part may have removed what an earlier one had put there.
+  bool is_exact() const { return verdict && is_whole && !verdict->is_from_parts; }
 };
 
 // One tensor that a call has written, or one input that is new to the check.
@@ -110,8 +114,9 @@ inline bool was_made_from_finite_values(const Step& step) {
   for (size_t at = 0; at < kMostCaptured; ++at) {
     Word infinity = infinity_of(static_cast<c10::ScalarType>(step.source_dtypes[at]));
     if (infinity >> 32) infinity >>= 32;
-    if (step.search.sources[at].start && (~step.found.sources[at] & infinity) == infinity)
+    if (step.search.sources[at].start && (~step.found.sources[at] & infinity) == infinity) {
       return false;
+    }
   }
   return step.has_every_source;
 }
@@ -140,12 +145,14 @@ inline std::shared_ptr<const Cause> cause_of(const Step& step) {
   };
   Inheritance from, mask;
   if (!was_made_from_finite_values(step)) {
-    if (step.found.nan_count)
+    if (step.found.nan_count) {
       from = inherit(step, [](const Verdict& verdict) { return verdict.nan; });
-    if (!from.cause)
+    }
+    if (!from.cause) {
       from = inherit(step, [&](const Verdict& verdict) {
         return is_computed(verdict.inf) ? verdict.inf : nullptr;
       });
+    }
     mask = inherit(step, [](const Verdict& verdict) { return verdict.inf; });
     if (!from.cause && !step.found.nan_count) from = mask;
   }

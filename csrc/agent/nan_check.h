@@ -21,8 +21,7 @@ extern const NanAccount* gdb_torch_nan;
 class NanCheck final : public Check {
  public:
   std::mutex changing;
-  bool expects_scaler =
-      false;  // Whether the program has a GradScaler, for which overflows are normal.
+  bool expects_scaler = false;  // With a GradScaler, overflows are normal.
 
   // With no `on_stop`, the check stops the program itself.
   void switch_on(void (*on_stop)()) {
@@ -41,8 +40,9 @@ class NanCheck final : public Check {
     own.node_run = 0;
     own.is_checked = is_on_;
     if (!is_on_ || call.signature.computes_nothing ||
-        (call.traits.is_scope && !call.traits.is_node))
+        (call.traits.is_scope && !call.traits.is_node)) {
       return;
+    }
     const std::lock_guard<std::mutex> guard(changing);
     if (call.traits.is_node) own.node_run = ++node_runs_;
     if (call.traits.is_scope && !call.traits.accumulates_gradient) return;
@@ -66,8 +66,9 @@ class NanCheck final : public Check {
     if (!own.is_checked) return;
     const bool has_made_nodes = own.first_node != at::sequence_number::peek();
     if (call.signature.computes_nothing && !has_made_nodes && !call.traits.makes_empty &&
-        !call.traits.adopts_data)
+        !call.traits.adopts_data) {
       return;
+    }
     std::unique_lock<std::mutex> guard(changing);
     if (has_made_nodes) note_nodes(own);
     if (call.traits.makes_empty && !call.signature.written) {
@@ -110,8 +111,7 @@ class NanCheck final : public Check {
   };
 
   struct Known {
-    c10::weak_intrusive_ptr<c10::StorageImpl>
-        owner;  // It keeps another storage from having its address.
+    c10::weak_intrusive_ptr<c10::StorageImpl> owner;  // So no other storage gets its address.
     void* data;
     std::shared_ptr<const Verdict> verdict;  // It is null while the storage is yet to be written.
   };
@@ -124,16 +124,12 @@ class NanCheck final : public Check {
   static constexpr size_t kKeptNodes = 1 << 15;
   static constexpr Word kMostSkippedSteps = 30;
 
-  static Running& running(const CheckedCall& call) {
-    CheckedCalls& own = *own_log->checked;
-    if (!own.of_nan_check) own.of_nan_check = new Running[kDeepest];
-    return static_cast<Running*>(own.of_nan_check)[own.position_of(call)];
-  }
+  static Running& running(const CheckedCall& call) { return state_of<Running>(call); }
 
   // An inner call has already taken those that it made.
   void note_nodes(const Running& own) {
-    const uint64_t thread = at::RecordFunction::currentThreadId(),
-                   end = at::sequence_number::peek();
+    const uint64_t thread = at::RecordFunction::currentThreadId();
+    const uint64_t end = at::sequence_number::peek();
     Site site;
     site.note();
     for (uint64_t number = std::max(own.first_node, end - std::min(end, kKeptNodes)); number < end;
@@ -157,8 +153,9 @@ class NanCheck final : public Check {
       past.node_run = running(outer).node_run;
       past.backward = backward_;
       const Node& node = nodes_[outer.node_number % kKeptNodes];
-      if (node.number == outer.node_number && node.thread == outer.forward_thread)
+      if (node.number == outer.node_number && node.thread == outer.forward_thread) {
         past.forward = node.made;
+      }
     }
     return own.past;
   }
@@ -219,11 +216,13 @@ class NanCheck final : public Check {
       // With no schema, a call that gives results is taken to write only to what is still empty.
       const bool is_kept =
           !call.traits.is_operator && !call.results.empty() && own.inputs[at].verdict;
-      if (!is_float(input.view) || !call.may_write(input) || is_kept || !input.is_unmoved())
+      if (!is_float(input.view) || !call.may_write(input) || is_kept || !input.is_unmoved()) {
         continue;
+      }
       add_result(call, own, input);
-      if (input.is_weight && !call.depth && !call.traits.is_foreign && call.traits.is_operator)
+      if (input.is_weight && !call.depth && !call.traits.is_foreign && call.traits.is_operator) {
         add_sink(input, Sink::kWeight);
+      }
     }
   }
 
@@ -238,8 +237,7 @@ class NanCheck final : public Check {
       const bool is_itself = input.owner == result.owner;
       if (call.traits.is_for_each && input.is_item && input.item != result.item) continue;
       if (!is_float(input.view) || (is_itself && call.traits.overwrites)) continue;
-      are_inputs_whole &= own.inputs[at].verdict && own.inputs[at].is_whole &&
-          input.view.dtype == result.view.dtype;
+      are_inputs_whole &= own.inputs[at].is_exact() && input.view.dtype == result.view.dtype;
       if (own.inputs[at].verdict) step.inputs.push_back(own.inputs[at]);
       const bool may_capture = call.traits.is_elementwise && !is_itself && captured < kMostCaptured;
       if (may_capture && (step.search.sources[captured] = source_of(input, result)).start) {
@@ -251,6 +249,7 @@ class NanCheck final : public Check {
     }
     const Known* before = result.is_whole() ? nullptr : find(result);
     if (before) step.rest = before->verdict;
+    step.verdict->is_from_parts = !result.is_whole();
     remember(result, step.verdict);
     if (!(call.traits.only_copies && are_inputs_whole)) start_search(step);
   }
@@ -258,8 +257,9 @@ class NanCheck final : public Check {
   // There is one if the input is laid out as the result is, or is a run of its dimensions.
   static Source source_of(const Operand& input, const Operand& result) {
     const View &from = input.view, &to = result.view;
-    if (input.device != result.device || from.dims > to.dims || to.extent() != to.count())
+    if (input.device != result.device || from.dims > to.dims || to.extent() != to.count()) {
       return {};
+    }
     if (from.extent() == 1) return {from.start, 1, 1, from.width};
     Word repeats = 0, count = 1;
     for (size_t dim = 0; dim < from.dims; ++dim) {
@@ -267,8 +267,9 @@ class NanCheck final : public Check {
       const int64_t stride = to.strides[dim + to.dims - from.dims];
       const bool is_same_size = from.sizes[dim] == to.sizes[dim + to.dims - from.dims];
       if (!is_same_size || stride % from.strides[dim] ||
-          (repeats && repeats != stride / from.strides[dim]))
+          (repeats && repeats != stride / from.strides[dim])) {
         return {};
+      }
       repeats = stride / from.strides[dim];
       count *= from.sizes[dim];
     }
@@ -285,17 +286,19 @@ class NanCheck final : public Check {
   }
 
   void add_sink(const Operand& operand, Sink sink) {
-    if (const Known* known = find(operand))
+    if (const Known* known = find(operand)) {
       add_sink(operand, sink, {known->verdict, operand.is_whole()});
+    }
   }
 
-  // For a part of a storage, a search of its own tells whether the storage's verdict applies.
+  // A search of its own tells whether the verdict applies. On the host NumPy may have written to
+  // it.
   void add_sink(const Operand& operand, Sink sink, const Input& input) {
     if (!input.verdict || !operand.device->is_usable()) return;
     Step& step = add_step(nullptr, operand);
     step.inputs.push_back(input);
     steps_.back().sink = sink;
-    if (!input.is_whole) start_search(step);
+    if (!input.is_exact() || !operand.device->is_gpu()) start_search(step);
   }
 
   void start_search(Step& step) {
@@ -312,8 +315,9 @@ class NanCheck final : public Check {
     if (!searches.is_ready) return;
     if (!unlaunched_.empty() &&
         (unlaunched_[0]->searches != &searches ||
-         unlaunched_.size() == GpuSearches::kMostInALaunch))
+         unlaunched_.size() == GpuSearches::kMostInALaunch)) {
       launch();
+    }
     step.searches = &searches;
     unlaunched_.push_back(&step);
   }
@@ -325,21 +329,21 @@ class NanCheck final : public Check {
     GpuSearches::Ticket ticket = unlaunched_[0]->searches->start(searches, unlaunched_.size());
     for (Step* step : unlaunched_) step->ticket = {ticket.number++, ticket.stream};
     unlaunched_.clear();
-    if (steps_.size() > GpuSearches::kSlots / 2) settle(Patience::kWait, ticket.number);
+    if (steps_.size() > GpuSearches::kSlots / 2) settle(Patience::kWait, GpuSearches::kSlots / 4);
   }
 
-  // A step that is still being made has no ticket yet, and is left.
-  void settle(Patience patience, Word before_ticket = UINT64_MAX) {
+  // Judges the oldest steps, until only `kept` are left or one is not done.
+  void settle(Patience patience, size_t kept = 0) {
     if (is_capturing || is_forked) patience = Patience::kNone;
-    for (; !steps_.empty(); steps_.pop_front()) {
+    for (; steps_.size() > kept; steps_.pop_front()) {
       Pending& pending = steps_.front();
       Step& step = pending.step;
-      if (before_ticket != UINT64_MAX && steps_.size() <= GpuSearches::kSlots / 4) return;
       if (step.searches && !is_forked) {
         if (!step.searches->is_known_to_be_done(step.ticket)) {
           if (patience == Patience::kNone ||
-              (patience == Patience::kAsk && !step.searches->is_done(step.ticket)))
+              (patience == Patience::kAsk && !step.searches->is_done(step.ticket))) {
             return;
+          }
           step.searches->wait_for(step.ticket);
         }
         if (is_capturing && step.searches->has_found_any(step.ticket)) return;
@@ -360,8 +364,9 @@ class NanCheck final : public Check {
     const bool is_searched = step.search.start != nullptr;
     std::shared_ptr<const Cause> cause =
         !is_searched || step.found.nan_count ? verdict.nan : nullptr;
-    if (!cause && sink != Sink::kPython && (!is_searched || step.found.inf_count))
+    if (!cause && sink != Sink::kPython && (!is_searched || step.found.inf_count)) {
       cause = verdict.inf;
+    }
     if (!cause) return;
     // A program may well print a NaN of its own choosing, or keep a mask among its weights.
     const bool is_meant = cause->account.origin.making == Making::kFromAConstant;

@@ -103,8 +103,9 @@ inline void add_operands(CheckedCall& call, PyObject* object, int argument, int 
   if (type == &PyFloat_Type) {
     call.add_number(PyFloat_AsDouble(object));
   } else if (PyType_IsSubtype(type, tensor_class)) {
-    if (auto* impl = field<c10::TensorImpl*>(object, python_offsets.tensor_impl))
+    if (auto* impl = field<c10::TensorImpl*>(object, python_offsets.tensor_impl)) {
       call.add(impl, argument, -1);
+    }
   } else if (depth < kDeepestList && (is_list || PyType_IsSubtype(type, &PyTuple_Type))) {
     for (ssize_t at = 0; at < (is_list ? PyList_Size(object) : PyTuple_Size(object)); ++at) {
       add_operands(
@@ -116,11 +117,13 @@ inline void add_operands(CheckedCall& call, PyObject* object, int argument, int 
 
 inline void add_operands(CheckedCall& call, PyObject* tuple, ssize_t first, PyObject* keywords) {
   int position = 0;
-  for (ssize_t at = first; at < PyTuple_Size(tuple); ++at)
+  for (ssize_t at = first; at < PyTuple_Size(tuple); ++at) {
     add_operands(call, PyTuple_GetItem(tuple, at), position++);
+  }
   PyObject *name, *value;
-  for (ssize_t at = 0; keywords && PyDict_Next(keywords, &at, &name, &value);)
+  for (ssize_t at = 0; keywords && PyDict_Next(keywords, &at, &name, &value);) {
     add_operands(call, value, position++);
+  }
 }
 
 struct RunningCall {

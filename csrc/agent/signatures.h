@@ -72,8 +72,9 @@ inline Signature make_signature(const at::RecordFunction& call) {
     bit <<= 1;
   }
   const std::string& name = schema->name();
-  if (name.rfind("aten::", 0) != 0)
+  if (name.rfind("aten::", 0) != 0) {
     return {intern(text), Origin::kExtension, false, false, written};
+  }
   return {intern(text), Origin::kTorch, computes_nothing(name), is_leaf(name), written};
 }
 

@@ -74,8 +74,9 @@ inline void copy_tensors(Throw& kept) {
     if (previous && previous->start == span.start && previous->size == span.size) continue;
     previous = &span;
     const iovec from{span.start, span.size}, to{kept.copied + used, span.size};
-    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) != static_cast<ssize_t>(span.size))
+    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) != static_cast<ssize_t>(span.size)) {
       continue;
+    }
     kept.copies[kept.copy_count++] = {
         reinterpret_cast<Word>(span.start), span.size, reinterpret_cast<Word>(to.iov_base)};
     used += span.size;

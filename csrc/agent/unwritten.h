@@ -165,8 +165,9 @@ inline bool pass_on(const CheckedCall& call, const Inflow& inflow, const Tracked
   } else {
     return false;
   }
-  if (taint.hops.empty() || taint.hops.back() != call.signature.text)
+  if (taint.hops.empty() || taint.hops.back() != call.signature.text) {
     taint.hops.push_back(call.signature.text);
+  }
   if (taint.hops.size() > kMostHops) taint.hops.erase(taint.hops.begin());
   set_taint(written, std::make_shared<Taint>(taint));
   return true;

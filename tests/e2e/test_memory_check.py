@@ -78,7 +78,7 @@ def test_the_example_rasterizer_under_the_watch(rasterizer):
         import torch
         from tiny_rasterizer import rasterize, scenes
         scene = scenes.healthy("cpu")
-        print(rasterize(scene)[0].sum().item() > 0)
+        print(rasterize(scene).color.sum().item() > 0)
     """
     finished = stand_by(*CHECK, "--watch", script=script, cwd=rasterizer)
     assert finished.returncode == 0 and "True" in finished.stdout

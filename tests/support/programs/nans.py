@@ -96,6 +96,9 @@ def healthy():
     loss = layer(x, mask).square().mean() + logs[x > 0].mean() + logs.nan_to_num(0).mean()
     loss.backward()
     print(f"{loss.item():.4f}", logs[0, 0, 0].item(), torch.tensor(torch.inf).item())
+    mended = torch.tensor([-1.0, 1.0], device=device).sqrt()
+    mended[:1] = 0
+    weights(2).backward(mended)
     scaler = torch.amp.GradScaler(device, init_scale=2.0**24)
     optimiser = torch.optim.SGD(layer.parameters(), 0.1)
     for _ in range(20):

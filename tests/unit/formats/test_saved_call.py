@@ -1,0 +1,82 @@
+"""A saved call gives back its arguments as they were, and a damaged one gives one clear error."""
+
+import json
+import math
+import random
+
+import torch
+from safetensors.torch import save_file
+
+from gdb_torch.analysis import call_listing
+from gdb_torch.errors import Error
+from gdb_torch.formats import opening, reproduction, saved_call
+from gdb_torch.formats.saved_call import Argument, SavedCall, View
+from gdb_torch.target import replay_call
+from gdb_torch.tensors import dtypes
+from gdb_torch.tensors.array import HOST, dense
+from tests.support.paths import STORED
+
+
+def random_view(base, generator):
+    view = base.permute(*generator.sample(range(3), 3))
+    return view[generator.randrange(3) :, :: generator.randint(1, 3), generator.randrange(4)]
+
+
+def test_views_keep_their_strides_and_share_their_storage(tmp_path):
+    generator = random.Random(0)
+    for dtype in (torch.float32, torch.bfloat16, torch.int64, torch.bool) * 5:
+        base = torch.arange(120).view(4, 5, 6).remainder(7).to(dtype)
+        content = bytes(base.view(-1).view(torch.uint8).tolist())
+        tensors = [random_view(base, generator) for _ in range(2)]
+        name = str(dtype).removeprefix("torch.")
+        views = [
+            View(0, each.storage_offset() * each.element_size(), name, each.shape, each.stride())
+            for each in tensors
+        ]
+        arguments = [
+            Argument("tensors", views),
+            Argument("from", -math.inf),
+            Argument("mode", "a'\n"),
+        ]
+        storage = dense(0, HOST, dtypes.named("uint8"), [len(content)])
+        written = SavedCall("operator", "aten::f", "", arguments, [storage])
+        saved_call.write(
+            tmp_path / "call", written, lambda _, at, size, c=content: c[at : at + size]
+        )
+        with opening.opened(tmp_path / "call") as source:
+            saved = saved_call.read_from(source)
+            made = replay_call.make_tensors(saved, source.reader())
+            compile(reproduction.script(saved, "", "call", source.reader()), "script", "exec")
+        again, low, mode = replay_call.call(saved, lambda *given: given, made)
+        assert (low, mode) == (-math.inf, "a'\n")
+        assert again[0].untyped_storage().data_ptr() == again[1].untyped_storage().data_ptr()
+        for restored, tensor in zip(again, tensors):
+            assert torch.equal(restored, tensor) and restored.stride() == tensor.stride()
+
+
+def places_in(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], (dict, list)):
+            yield from places_in(value[key])
+
+
+def test_any_wrong_value_in_the_description_is_read_or_refused(tmp_path):
+    with opening.opened(STORED / "call-1.snapshot") as source:
+        metadata = opening.load(source).metadata
+    generator, outcomes = random.Random(0), set()
+    for _ in range(300):
+        call = json.loads(metadata["call"])
+        holder, key = generator.choice(list(places_in(call)))
+        holder[key] = generator.choice([None, -1, 3, 2**70, 1.5, "", "x y", "uint8", [], [[1]], {}])
+        tensors = {"storage_0": torch.zeros(96, dtype=torch.uint8)}
+        save_file(tensors, tmp_path / "call", {**metadata, "call": json.dumps(call)})
+        try:
+            with opening.opened(tmp_path / "call") as source:
+                saved = saved_call.read_from(source)
+                json.dumps(call_listing.describe(saved, source.reader()), allow_nan=False)
+                compile(reproduction.script(saved, "", "call", source.reader()), "script", "exec")
+            outcomes.add("read")
+        except Error:
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
