@@ -239,7 +239,10 @@ class NanCheck final : public Check {
       if (!is_float(input.view) || (is_itself && call.traits.overwrites)) continue;
       are_inputs_whole &= own.inputs[at].is_exact() && input.view.dtype == result.view.dtype;
       if (own.inputs[at].verdict) step.inputs.push_back(own.inputs[at]);
-      const bool may_capture = call.traits.is_elementwise && !is_itself && captured < kMostCaptured;
+      // An extension's input of the same size is likely to be what its element was made from.
+      const bool is_alike = call.traits.is_foreign && input.view.count() == result.view.count();
+      const bool may_capture =
+          (call.traits.is_elementwise || is_alike) && !is_itself && captured < kMostCaptured;
       if (may_capture && (step.search.sources[captured] = source_of(input, result)).start) {
         step.source_arguments[captured] = input.argument;
         step.source_dtypes[captured++] = input.view.dtype;

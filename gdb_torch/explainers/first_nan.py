@@ -80,7 +80,8 @@ def _action(sighting: Sighting) -> str:
 
 def _because(sighting: Sighting) -> str:
     named = [f"{each.label} is {each.text}" for each in sighting.values if each.label]
-    return f", because {' and '.join(named)}" if named else ""
+    is_elementwise = sighting.operator.startswith("aten::")  # Of an extension that is not known.
+    return f", {'because' if is_elementwise else 'where'} {' and '.join(named)}" if named else ""
 
 
 def _subject(sighting: Sighting) -> str:

@@ -21,6 +21,7 @@ ANSWERS = {
     "row_with_no_keys": ("aten::softmax", [0, 0], ["its input had -Inf, from aten::masked_fill"]),
     "after_a_harmless_one": ("aten::acos", [0], ["aten::acos made NaN at [0]", "is -1.5"]),
     "optimiser_with_no_epsilon": ("aten::_foreach_addcdiv_", [2], ["made NaN at [2]"]),
+    "in_an_extension": ("nans::roots", [1], ["made NaN at [1], where ", "[1] is -4"]),
     "scaler_that_never_recovers": ("SqrtBackward0", [0], ["has skipped 30 steps in a row"]),
 }
 

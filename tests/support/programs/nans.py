@@ -84,6 +84,18 @@ def scaler_that_never_recovers():
         scaler.update()
 
 
+def in_an_extension():
+    def roots(x):
+        with np.errstate(invalid="ignore"):
+            return torch.from_numpy(np.sqrt(x.cpu().numpy())).to(device)
+
+    library = torch.library.Library("nans", "DEF")
+    library.define("roots(Tensor x) -> Tensor")
+    library.impl("roots", roots, device.upper())
+    areas = torch.tensor([1.0, -4.0], device=device)
+    print(torch.ops.nans.roots(areas).sum().item())
+
+
 def healthy():
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(16, 2).to(device)
