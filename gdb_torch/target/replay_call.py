@@ -38,10 +38,8 @@ def find_function(saved: SavedCall, module: str) -> Callable[..., Any]:
     reproduction.check_module(saved, module)
     holder: Any = _load(saved, module) if module else None
     if saved.kind == calls.OPERATOR:
-        try:
-            torch._C._dispatch_find_schema_or_throw(saved.name, saved.overload)
-        except RuntimeError:
-            raise Error(f"there is no operator {saved.name} in {module or 'this torch'}") from None
+        if not torch._C._dispatch_has_kernel(f"{saved.name}.{saved.overload}".rstrip(".")):
+            raise Error(f"there is no operator {saved.name} in {module or 'this torch'}")
         holder, path = torch.ops, [*saved.name.split("::"), saved.overload or "default"]
     elif saved.kind == calls.TRITON:
         path = [saved.name]

@@ -27,10 +27,13 @@ def torch_call_save(call: Call) -> None:
     _, name = filenames.split_last(f"call {call.text}", ())
     if not name:
         raise Error("name a file, as in: torch-call-save call.snapshot")
-    source, records = logged_calls.open_log(), current_call.find().records
+    source, chain = logged_calls.open_log(), current_call.find()
     if source is None:
         raise Error('only "gdb-torch run" logs calls, in a Python program')
-    record = _made_by_python(records)
+    if chain.calls and not chain.records:
+        name = chain.calls[-1].name
+        raise Error(f"{name} has returned, and its arguments may be gone; try run --watch={name}")
+    record = _made_by_python(chain.records)
     saved = saved_call.from_record(record, layouts.current().dtypes)
     saved.line = source.line_of(record.frames())
     with paths.saving(name, FORCE.flag in call.options) as draft, memory.reader() as read:
