@@ -157,10 +157,8 @@ def _check_rasterizer(
             name: given[name] for name in GSPLAT_DIFFERENTIABLE if given.get(name) is not None
         }
         return _check_gradients(lambda **new: package.rasterization(**{**given, **new})[:2], inputs)
-    profile, forward, backward = (
-        known.get(found.profile),
-        *(_entry_point(package, b) for b in (False, True)),
-    )
+    profile = known.get(found.profile)
+    forward, backward = _entry_point(package, False), _entry_point(package, True)
     if found.backward or not (forward and backward and profile and len(profile.calls) == 2):
         raise Error("the check of gradients needs a forward call of a known rasterizer")
     names = list(profiles.parameters(profile.calls[1]))
@@ -182,7 +180,7 @@ def _replay_call(saved: SavedCall, module: str, read: Reader, checks_gradients: 
     device = "GPU" if any(each.is_cuda for each in tensors.values()) else "CPU"
     _say(f"replaying the call of {saved.name}, on the {device}")
     if checks_gradients:
-        views = {name: view for name, view in saved.views()}
+        views = dict(saved.views())
 
         def call_with(**given: Any) -> Any:
             replaced = {views[name]: tensor for name, tensor in given.items()}

@@ -15,6 +15,7 @@ from ..failures import calls
 from ..formats import reproduction
 from ..formats.saved_call import SavedCall, View
 from ..tensors.array import Reader
+from .bridge import to_tensor
 
 
 def _load(saved: SavedCall, module: str) -> Any:
@@ -64,9 +65,7 @@ def make_tensors(saved: SavedCall, read: Reader) -> dict[View, Any]:
     storages = []
     for stored in saved.storages:
         has_gpu = stored.device != "cpu" and torch.cuda.is_available()
-        content = bytearray(stored.fetch(read, 0, stored.numel))
-        on_host = torch.frombuffer(content, dtype=torch.uint8) if content else torch.ByteTensor()
-        storages.append(on_host.to("cuda" if has_gpu else "cpu", copy=True))
+        storages.append(to_tensor(stored, read, "cuda" if has_gpu else "cpu"))
     tensors = {}
     for name, view in saved.views():
         dtype, bytes_ = getattr(torch, view.dtype, None), storages[view.storage]

@@ -6,19 +6,21 @@ from ...errors import Unavailable
 from ...ipc import nan_account
 from ...ipc.checked_memory import SYMBOL, CheckedMemory, Mistake
 from ...system import log
-from ..inferior import memory, process, symbols
+from ..inferior import memory, process
+from . import logged_calls
 
 
-def _has_agent() -> bool:
-    return bool(process.has_host() and process.library("libgdb_torch_agent.so"))
+def _address_of(symbol: str) -> int | None:
+    return logged_calls.address_in_agent(symbol) if process.has_host() else None
 
 
 def open_table() -> CheckedMemory | None:
     """None if the program does not run under the check."""
-    if not _has_agent():
+    address = _address_of(SYMBOL)
+    if not address:
         return None
     with log.expected(Unavailable):
-        table = CheckedMemory(memory.objects, symbols.address_of(SYMBOL) or 0)
+        table = CheckedMemory(memory.objects, address)
         return table if table.is_on else None
     return None
 
@@ -34,8 +36,8 @@ def mistake() -> Mistake | None:
 def first_nan() -> nan_account.NanAccount | None:
     """What the NaN check has stopped the program for, if it has."""
     with log.expected(Unavailable):
-        if _has_agent():
-            return nan_account.read(memory.objects, symbols.address_of(nan_account.SYMBOL) or 0)
+        if address := _address_of(nan_account.SYMBOL):
+            return nan_account.read(memory.objects, address)
     return None
 
 

@@ -27,6 +27,11 @@ class Chain(NamedTuple):
     is_long_past: bool = False  # Whether the stop's own stack has nothing to do with them.
     records: Sequence[Record] = ()  # The log's own, if their tensors are still in memory.
 
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the program is no longer where it made the calls."""
+        return self.has_host_moved_on or self.is_long_past
+
 
 def is_host_at_launch() -> bool:
     """Whether the host's stack is that of the stop. After a launch it may have moved on."""
@@ -53,7 +58,8 @@ def find() -> Chain:
         return Chain(logged_calls.to_calls(source, [record], logged_calls.without_values))
     if account := checks.first_nan():
         return _behind_nan(source, account)
-    running, records = logged_calls.running(), logged_calls.running_records(source)
+    records = logged_calls.running_records(source)
+    running = logged_calls.to_running_calls(source, records)
     if not cuda.focus():
         return Chain(running, records=records)
     if not is_host_at_launch():

@@ -28,17 +28,25 @@ _TRITONS_OWN_KEYWORDS = ("warmup",)
 TensorFinder = Callable[[LoggedTensor], Tensor]  # It raises Unavailable if it cannot.
 
 
+def address_in_agent(symbol: str) -> int | None:
+    """None if the program has no agent. A search for a symbol that is missing is slow."""
+    return symbols.address_of(symbol) if process.library("libgdb_torch_agent.so") else None
+
+
 def open_log() -> OperatorLog | None:
     """The log, or None if the program has no agent."""
-    has_agent = process.library("libgdb_torch_agent.so")  # A search for a missing symbol is slow.
-    address = symbols.address_of(operator_log.SYMBOL) if has_agent else None
+    address = address_in_agent(operator_log.SYMBOL)
     return OperatorLog(memory.objects, address) if address else None
 
 
 def running() -> list[Call]:
     """The calls that the selected thread, or a kernel's launcher, is inside, outermost first."""
     found = open_log()
-    return to_calls(found, running_records(found), _as_it_is) if found else []
+    return to_running_calls(found, running_records(found)) if found else []
+
+
+def to_running_calls(source: OperatorLog, records: list[Record]) -> list[Call]:
+    return to_calls(source, records, _as_it_is)
 
 
 def running_records(source: OperatorLog) -> list[Record]:

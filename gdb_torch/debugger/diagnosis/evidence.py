@@ -61,8 +61,7 @@ def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
     evidence = Evidence(failure.kind, failure.type, failure.message, chain.calls, chain.note)
     evidence.variables = mentions.of_failure(failure)
     operators.name_arguments(failure, evidence)
-    is_elsewhere = chain.has_host_moved_on or chain.is_long_past
-    if is_elsewhere or not (chain.calls or current_call.is_host_at_launch()):
+    if chain.is_elsewhere or not (chain.calls or current_call.is_host_at_launch()):
         evidence.variables = []  # The names may stand for other tensors by now.
     for name, gatherer in gatherers.items():
         with log.expected(Error, gdb.error), frames.selection_kept():

@@ -25,8 +25,7 @@ def behind(failure: Failure, chain: Chain) -> str:
         if current != inherited:
             test = re.sub(r" \(\w+\)$", "", current)
     function = test.partition("[")[0].rpartition("::")[2]
-    is_elsewhere = chain.has_host_moved_on or chain.is_long_past
-    if is_elsewhere and not any(frame.function == function for frame in failure.stack):
+    if chain.is_elsewhere and not any(frame.function == function for frame in failure.stack):
         return ""
     return test
 

@@ -6,12 +6,12 @@ import atexit
 import ctypes
 import functools
 import os
-import sys
 from typing import Any, Callable
 
 from ...ipc.plan import Checks
 from ...system import debuggers
 from ...system.wording import counted
+from ..rasterizers.notices import say
 
 _HOST = -1
 _STATISTICS = {
@@ -50,7 +50,7 @@ def start(library: ctypes.PyDLL, torch: Any, checks: Checks) -> None:
     if torch.version.cuda and library.gdb_torch_check_gpu_memory():
         check.stand_in_for_cuda_allocator()
     elif torch.version.cuda and debuggers.has_gpu():
-        _say("the memory check covers only CPU tensors, because this torch is older than 2.0")
+        say("the memory check covers only CPU tensors, because this torch is older than 2.0")
     atexit.register(check.finish, os.getpid())
 
 
@@ -120,7 +120,7 @@ class _MemoryCheck:
                 f"PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer {self._checks.command_line}"
             )
             uncovered += f". A slower check is: {command}"
-        _say("\n  ".join([*lines, uncovered]))
+        say("\n  ".join([*lines, uncovered]))
 
     @staticmethod
     def _coverage(totals: list[_Totals]) -> list[str]:
@@ -151,7 +151,3 @@ def _refuse_to_share(*_: object, **__: object) -> None:
         "under gdb-torch's memory check a CUDA tensor cannot go to another process; "
         "send it as a CPU tensor"
     )
-
-
-def _say(text: str) -> None:
-    print(f"gdb-torch: {text}", file=sys.stderr, flush=True)

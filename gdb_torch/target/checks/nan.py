@@ -6,8 +6,9 @@ import atexit
 import ctypes
 import functools
 import os
-import sys
 from typing import TYPE_CHECKING, Any
+
+from ..rasterizers.notices import say
 
 if TYPE_CHECKING:
     from ..own_memory import OwnMemory
@@ -79,5 +80,4 @@ def explain(memory: OwnMemory) -> tuple[dict[str, Any], str]:
 def _finish(pid: int) -> None:
     if _library and pid == os.getpid():
         _library.gdb_torch_finish_nan_check(None)
-        message = "gdb-torch: the NaN check found none in a loss, a gradient or a weight"
-        print(message, file=sys.stderr, flush=True)
+        say("the NaN check found none in a loss, a gradient or a weight")
