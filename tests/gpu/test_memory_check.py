@@ -113,3 +113,17 @@ for mode in ("default", "reduce-overhead"):
 def test_a_write_that_does_not_fault_has_its_kernel(program):
     report = why(*CHECK, script=[*program, "write_past_end"])
     assert "was double_kernel, in which thread" in report["findings"][0]["message"]
+
+
+def test_sharing_is_refused_and_the_accelerators_statistics_are_kept():
+    script = """
+import torch
+x = torch.ones(1024, 128, device="cuda")
+print("allocated", torch.accelerator.memory_allocated())
+try:
+    x.untyped_storage()._share_cuda_()
+except RuntimeError as error:
+    print(error)
+"""
+    output = stand_by(*CHECK, script=script).stdout
+    assert f"allocated {1024 * 128 * 4}" in output and "send it as a CPU tensor" in output

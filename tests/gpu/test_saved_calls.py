@@ -58,3 +58,51 @@ def test_the_nan_check_names_it(library):
     report = why("--check", "nan", script=TRAINING.format(folder=str(library.parent)))
     assert (report["operator"]["name"], report["findings"][0]["index"]) == ("roots.root", [777])
     assert report["operator"]["arguments"][1]["value"] == -300
+
+
+KERNELS = """
+import triton, triton.language as tl
+@triton.jit
+def root_kernel(source, target, shift, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(target + at, tl.sqrt(tl.load(source + at) + shift))
+"""
+
+
+def test_a_triton_kernel_is_saved_and_replayed(tmp_path):
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    script = """
+import torch, gdb_torch, kernels
+x = torch.arange(128.0, device="cuda").flip(0) + 4.5
+with gdb_torch.watch(name="root_kernel"):
+    for step in range(1, 9):
+        kernels.root_kernel[(2,)](x, torch.zeros_like(x), -1.0 * step, BLOCK=64)
+"""
+    assert (
+        "call 5 of root_kernel made NaN" in run(sys.executable, "-c", script, cwd=tmp_path).stdout
+    )
+    replay = [*GDB_TORCH, "replay", "root_kernel-5.snapshot", "--module", "kernels.py"]
+    output = run(*replay, "--batch", "--check", "nan", cwd=tmp_path).stdout
+    assert "root_kernel made NaN at [127]" in output
+    succeed(*replay, "--script", "again.py", cwd=tmp_path)
+    succeed(sys.executable, "again.py", cwd=tmp_path)
+
+
+def test_with_no_debugger_and_a_check_of_gradients(tmp_path):
+    script = """
+import torch, gdb_torch
+x = torch.tensor([4.0, 0.0, 9.0], device="cuda", requires_grad=True)
+def attempt(action, **options):
+    try:
+        with gdb_torch.watch(**options):
+            action()
+    except gdb_torch.BadCall as error:
+        print(error)
+attempt(lambda: x.sqrt().sum().backward(), check="nan")
+attempt(lambda: x.log(), name="aten::log")
+"""
+    output = succeed(sys.executable, "-c", script, cwd=tmp_path)
+    assert "sqrt's backward divided 1 by 0 at [1]" in output
+    commands = ["--batch", "--check", "grad"]
+    output = run(*GDB_TORCH, "replay", tmp_path / "log-1.snapshot", *commands).stdout
+    assert "on the GPU" in output and "self: right" in output

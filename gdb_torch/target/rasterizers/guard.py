@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import math
 import re
@@ -13,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Callable
 
 import torch
+from torch.optim.optimizer import Optimizer
 
 from ...formats.snapshot import Snapshot
 from ...splats import cameras, profiles
@@ -26,6 +26,7 @@ from .recognising import Recogniser
 from .tapping import Named, Taps
 
 _FIRST_CAMERAS, _CAMERA_PERIOD = 10, 100  # The calls whose cameras a late watch reads.
+_OPTIMISERS = sys.modules[Optimizer.__module__]  # torch.optim hides this module.
 
 
 @dataclass
@@ -84,17 +85,11 @@ class Guard:
             notices.say_once(f"{problem}; the watch goes on without it")
         self._lock = threading.Lock()
         self._pending: list[tuple[Call, screening.Screen, list[int], str]] = []
-        self._wants_late, self._is_late = is_late, False
+        # Before release 2.0 torch cannot tell of an optimiser's steps, so the watch is never late.
+        self._is_late = is_late and hasattr(_OPTIMISERS, "register_optimizer_step_pre_hook")
         self._hook: Any = None
         self._passes = 0  # How many passes of the autograd engine are under way.
         self.counts = {False: 0, True: 0}  # The calls so far, by whether they were backward.
-
-    def _listen_to_optimisers(self) -> None:
-        """Before release 2.0 torch cannot tell of their steps, and then the watch is never late."""
-        optimisers = importlib.import_module("torch.optim.optimizer")
-        if hasattr(optimisers, "register_optimizer_step_pre_hook"):
-            self._hook = optimisers.register_optimizer_step_pre_hook(self._before_optimiser)
-            self._is_late = True
 
     def stop_listening(self) -> None:
         if self._hook:
@@ -105,8 +100,8 @@ class Guard:
         self._shielded(self._flush_unless_capturing)
 
     def wrap(self, module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        if self._wants_late and not self._hook:
-            self._listen_to_optimisers()
+        if self._is_late and not self._hook:
+            self._hook = _OPTIMISERS.register_optimizer_step_pre_hook(self._before_optimiser)
         guarded: Callable[..., Any]
         if name == ENGINE:
             guarded = functools.partial(self._engine, function)
@@ -139,21 +134,24 @@ class Guard:
     def _forward_first(
         self, function: Any, recogniser: Recogniser, arguments: Any, more: Any
     ) -> Any:
+        ready = self._shielded(screening.mark)
         try:
             results = function(*arguments, **more)
         except RuntimeError as error:
             if call := self._shielded(self._before_forward, recogniser, arguments, more):
                 self._on_error(call, error)
             raise
-        if call := self._shielded(self._before_forward, recogniser, arguments, more):
+        if call := self._shielded(self._before_forward, recogniser, arguments, more, ready):
             self._shielded(self._after_forward, call, results)
         return results
 
-    def _before_forward(self, recogniser: Recogniser, arguments: Any, more: Any) -> Call | None:
+    def _before_forward(
+        self, recogniser: Recogniser, arguments: Any, more: Any, ready: Any = None
+    ) -> Call | None:
         if _is_capturing():
             return None
         # The device waits for all that comes before the call, so it is given its work first.
-        screen = screening.for_non_finite(arguments)
+        screen = screening.for_non_finite(arguments, ready)
         labelled, is_odd = (None, False) if more else recogniser.forward(arguments)
         if labelled is None:
             screen.is_bad()
@@ -218,8 +216,9 @@ class Guard:
         call, taps = begun
         tapped = [taps.inputs.get(name, value) for name, value in zip(defaults, arguments)]
         more = {name: taps.inputs.get(name, value) for name, value in more.items()}
+        ready = self._shielded(screening.mark) if self._is_late else None
         results = self._run(call, function, tapped, more)
-        self._shielded(self._after_gsplat, call, taps, results)
+        self._shielded(self._after_gsplat, call, taps, results, ready)
         return results
 
     def _before_gsplat(
@@ -243,9 +242,9 @@ class Guard:
             self._judge_inputs(call, screen, call.named["covars"])
         return call, taps
 
-    def _after_gsplat(self, call: Call, taps: Taps, results: Any) -> None:
+    def _after_gsplat(self, call: Call, taps: Taps, results: Any, ready: Any) -> None:
         if self._is_late:
-            screen = screening.for_non_finite(call.named.values())
+            screen = screening.for_non_finite(call.named.values(), ready)
             self._judge_inputs(call, screen, call.named["covars"])
         taps.add_outputs(results)
         self._defer(call, {"the_image": results[0], "the_alphas": results[1]})

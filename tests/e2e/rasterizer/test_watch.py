@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import gdb_torch
+from tests.support.any_device.late_watch import LateWatchTests
 from tests.support.any_device.watch import WatchTests
 from tests.support.environment import GDB, GDB_TORCH
 from tests.support.paths import ROOT
@@ -65,5 +66,5 @@ def test_a_degree_that_outgrows_the_coefficients_is_caught(tiny, tmp_path):
     assert (caught.value.call, rules(caught.value.report)[0][0]) == (4, "sh-size")
 
 
-class TestWatchOnCpu(WatchTests):
+class TestWatchOnCpu(WatchTests, LateWatchTests):
     pass
