@@ -52,9 +52,15 @@ def bind(stack: Stack, known: dict[str, Profile]) -> Scene:
     binder.bind_buffers(scene)
     binder.bind_projected(scene)
     scene.others = _other_arguments(scene, stack.scopes)
-    pattern = profile.conventions.get("unmodelled_functions")
-    if pattern and any(re.search(pattern, scope.function) for scope in stack.scopes):
-        scene.numbers["unmodelled"] = True
+    for number, key in (("unmodelled", "unmodelled_functions"), ("surfels", "surfel_functions")):
+        pattern = profile.conventions.get(key)
+        if pattern and any(re.search(pattern, scope.function) for scope in stack.scopes):
+            scene.numbers[number] = True
+    if scene.scenes > 1:
+        each = scene.count // scene.scenes
+        scene.notes.append(
+            f"a batch of {scene.scenes:,} scenes: Gaussian i of scene b is number {each} * b + i"
+        )
     if not (scene.inputs.keys() & PER_GAUSSIAN or scene.buffers or scene.count == 0):
         raise NoGaussians(_nothing_found(stack.scopes))
     if profile.name == UNKNOWN:

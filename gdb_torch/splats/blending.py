@@ -8,11 +8,13 @@ import numpy as np
 
 from ..errors import Unavailable
 from . import model
-from .roles import NEWEST_GSPLAT
+from .roles import GSPLAT_MAIN
+from .scene import Scene
 from .study import Part, Study, Values
 
 _LEAST_ALPHA, _LEAST_TRANSMITTANCE = 1 / 255, 1e-4
-_LOWEST_CAP = 0.99  # On alpha, among gsplat's releases.
+_CAP_OF_MAIN = 0.99  # On alpha. gsplat's releases have their profile's, which is higher.
+_NEAREST_SURFEL = 0.2  # 2DGS's own rasterizer skips a disc where a ray meets it nearer than this.
 
 
 def in_tile(study: Study, x: int, y: int) -> tuple[Values, str]:
@@ -33,9 +35,8 @@ def in_tile(study: Study, x: int, y: int) -> tuple[Values, str]:
     found, keys = [], []
     for part in study.parts():
         projection = part.projection()
-        x0, y0, x1, y1 = projection.rect.T
-        covers = (x0 <= x) & (x < x1) & (y0 <= y) & (y < y1)
-        own = np.flatnonzero(covers & (projection.fate == model.VISIBLE))
+        own = np.flatnonzero(model.is_listed_in(study.scene, projection, x, y))
+        own = own[part.start + own < study.scene.count // study.scene.scenes]
         found.append(part.start + own)
         # Keys sort by the depth's bits, so any behind the camera come last.
         keys.append(projection.depth[own].view(np.uint32))
@@ -60,39 +61,72 @@ def _depths(part: Part) -> Values:
 
 
 def _footprints(part: Part) -> Values:
-    """The centre, the conic and the opacity, side by side."""
+    """The opacity, the centre, and the conic or a surfel's matrix, side by side."""
     if part.has("means2D", "conic_opacity"):
-        return np.hstack([part.shaped("means2D"), part.shaped("conic_opacity")])
+        packed = part.shaped("conic_opacity")
+        return np.hstack([packed[:, 3:], part.shaped("means2D"), packed[:, :3]])
+    if part.has("means2D", "normal_and_opacity", "surfel_transforms"):
+        disc = part.shaped("transforms" if part.has("transforms") else "surfel_transforms")
+        return np.hstack([part.shaped("normal_and_opacity")[:, 3:], part.shaped("means2D"), disc])
     projection = part.projection()
     opacity = part.shaped("opacities")[:, :1] * projection.dimming[:, None]
-    return np.hstack([projection.centre, projection.conic, opacity])
+    return np.hstack([opacity, projection.centre, projection.conic, projection.disc])
+
+
+def _alphas(study: Study, rows: Values, x: int, y: int) -> Values:
+    """What each of a tile's rows covers of the pixel, before the cap. It is 0 for one skipped."""
+    scene, point = study.scene, np.array([x, y], np.float32)
+    if scene.profile.model == "mip":
+        at = 2 * (y * int(scene.numbers["width"]) + x)
+        if study.array("pixel_offsets").shape != scene.shape("pixel_offsets"):
+            raise Unavailable(f"{scene.name('pixel_offsets')} has the wrong shape")
+        point += study.run("pixel_offsets", at, at + 2)
+    if scene.has("rows"):
+        roles = ("row_opacities", "means2d", "ray_transforms" if scene.has_surfels else "conics")
+        packed, point = np.hstack([study.by_row(role, rows) for role in roles]), point + 0.5
+    else:
+        packed = study.gather(rows, _footprints)
+    (dx, dy), shape = (packed[:, 1:3] - point).T, packed[:, 3:].T
+    if scene.has_surfels:
+        u, v, w = shape.reshape(3, 3, -1)
+        hit = np.cross(point[0] * w - u, point[1] * w - v, axis=0)  # Of the ray, in its plane.
+        across, along = hit[:2] / hit[2]
+        # A disc that is seen from its edge is still as wide as a small round blur.
+        distance = np.fmin(across * across + along * along, 2 * (dx * dx + dy * dy))
+        is_skipped = hit[2] == 0
+        if scene.profile.model == "2dgs":
+            is_skipped |= across * w[0] + along * w[1] + w[2] < _NEAREST_SURFEL
+    else:
+        distance = shape[0] * dx * dx + shape[2] * dy * dy + 2 * shape[1] * dx * dy
+        is_skipped = distance < 0
+    return np.where(is_skipped, 0, packed[:, 0] * np.exp(-distance / 2))
+
+
+def _capped(scene: Scene, alphas: Values) -> Values:
+    cap = scene.profile.conventions["max_alpha"]
+    if scene.profile.model == "gsplat":
+        is_known = scene.release and scene.release <= GSPLAT_MAIN
+        if not is_known and not (alphas <= _CAP_OF_MAIN).all():
+            raise Unavailable(
+                "an alpha here is above 0.99, and this gsplat's cap on it is not known"
+            )
+        if scene.release == GSPLAT_MAIN:
+            cap = _CAP_OF_MAIN
+    return np.asarray(np.fmin(cap, alphas))
 
 
 def pixel(study: Study, x: int, y: int) -> dict[str, Any]:
     """Blend one pixel as the rasterizer does, and return the record of `--pixel`."""
     size = int(study.scene.numbers["tile_size"])
-    if study.scene.profile.conventions["max_alpha"] is None or study.scene.profile.model == "2dgs":
+    if study.scene.profile.conventions["max_alpha"] is None:
         raise Unavailable(f"the blending of {study.scene.profile.name} is not modelled; try --tile")
     if study.scene.profile.model == "gsplat" and study.scene.numbers.get("unmodelled"):
         raise Unavailable("only the blending of gsplat's usual mode is modelled; try --tile")
     indices, source = in_tile(study, x // size, y // size)
-    if study.scene.has("rows"):
-        centre, conic = study.by_row("means2d", indices) - 0.5, study.by_row("conics", indices)
-        opacity = study.by_row("row_opacities", indices)[:, 0]
-    else:
-        packed = study.gather(indices, _footprints)
-        centre, conic, opacity = packed[:, :2], packed[:, 2:5], packed[:, 5]
-    dx, dy = (centre - np.array([x, y], np.float32)).T
-    power = -(conic[:, 0] * dx * dx + conic[:, 2] * dy * dy) / 2 - conic[:, 1] * dx * dy
-    alphas = np.fmin(study.scene.profile.conventions["max_alpha"], opacity * np.exp(power))
-    release = study.scene.release
-    is_cap_known = study.scene.profile.model != "gsplat" or (release and release <= NEWEST_GSPLAT)
-    if not is_cap_known and (alphas[~(power > 0)] > _LOWEST_CAP).any():
-        raise Unavailable("an alpha here is above 0.99, and this gsplat's cap on it is not known")
-
+    alphas = _capped(study.scene, _alphas(study, indices, x, y))
     blends_last = study.scene.profile.conventions.get("blends_last")
     places, weights, transmittance = [], [], 1.0
-    for at in np.flatnonzero(~(power > 0) & (alphas >= _LEAST_ALPHA)):
+    for at in np.flatnonzero(alphas >= _LEAST_ALPHA):
         alpha = float(alphas[at])
         if transmittance * (1 if blends_last else 1 - alpha) < _LEAST_TRANSMITTANCE:
             break

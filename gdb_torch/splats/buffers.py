@@ -33,14 +33,16 @@ def have_expected_sizes(scene: Scene, tensors: dict[str, Array]) -> bool:
     """
     geometry, image = tensors.get("geometry_buffer"), tensors.get("image_buffer")
     if geometry and geometry.numel:
-        described = (text for text in scene.profile.buffers["geometry_buffer"] if text != "scratch")
+        described = [text for text in scene.profile.buffers["geometry_buffer"] if text != "scratch"]
         spare = geometry.numel - sum(_field(scene, text)[2] or 0 for text in described)
         if not 0 <= spare <= 4096 + scene.count // 4:
             return False
     terms = [_product(scene, text) for text in scene.profile.identity.get("image_buffer", [])]
     if image and image.numel and terms and None not in terms:
         spare = image.numel - sum(term or 0 for term in terms)
-        return 0 <= spare <= _ALIGNMENT * (1 + len(scene.profile.buffers["image_buffer"]))
+        described = scene.profile.buffers["image_buffer"]
+        scratch = 8192 + image.numel // 64 if "scratch" in described else 0
+        return 0 <= spare <= _ALIGNMENT * (1 + len(described)) + scratch
     return True
 
 

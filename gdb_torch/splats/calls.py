@@ -35,8 +35,7 @@ def label(
         and (is_chosen or _is_established(profile, call, arguments, places, outputs))
     ]
     if fitting:
-        # Of several that fit, take the one that prescribes the most types.
-        profile, call = max(fitting, key=lambda fit: fit[1].count(":"))
+        profile, call = max(fitting, key=lambda fit: _preference(*fit))
         named = dict(zip(parameters(call), arguments))
         return Scope(function, False, False, named, profile=profile.name)
     if not places:
@@ -44,6 +43,11 @@ def label(
     names = {at: name for name, at in places.items()}
     named = {names.get(at, f"{UNPLACED}{at}"): value for at, value in enumerate(arguments)}
     return Scope(function, False, False, named, profile=UNKNOWN)
+
+
+def _preference(profile: Profile, call: str) -> tuple[int, bool]:
+    """Of several calls that fit, the best prescribes the most types, and is no fork's copy."""
+    return call.count(":"), not profile.identity.get("is_lookalike")
 
 
 def as_snapshot(scope: Scope) -> Snapshot:

@@ -30,6 +30,7 @@ def choose(scopes: list[Scope], known: dict[str, Profile]) -> tuple[Profile, str
         for profile in reversed(list(known.values()))  # The user's own win a tie.
         for names in profile.signature
         if scope.variables.keys() >= set(names)
+        and not (profile.identity.get("is_lookalike") and _foreign_names(profile, scopes))
     ]
     if not fitting:
         return known.get(UNKNOWN) or next(iter(known.values())), ""

@@ -8,6 +8,7 @@ from typing import Any, Iterable
 import numpy as np
 
 from ..analysis import images
+from ..errors import Unavailable
 from ..system.wording import counted
 from . import inspection, model, profiles
 from .findings import Mask
@@ -84,6 +85,8 @@ def draw(study: Study, for_terminal: bool) -> tuple[images.Pixels, str]:
     inspection.inspect(study)
     is_overview = study.scene.is_file and not study.has("view")
     study = _with_overview(study) if is_overview else study
+    if study.scene.scenes > 1:
+        raise Unavailable("a batch of scenes is not drawn")
     study.part_of(0).projection()  # This raises Unavailable if there is no projection.
     numbers = study.scene.numbers
     zoom = (_SMALL_PANEL if for_terminal else _PANEL) / max(numbers["width"], numbers["height"])

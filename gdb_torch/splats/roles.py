@@ -12,13 +12,22 @@ PER_GAUSSIAN = (
     "transforms",  # 2DGS's 3x3 matrices, in place of scales and rotations.
 )
 CAMERA = ("view", "projection", "intrinsics", "position")
-INPUTS = (*PER_GAUSSIAN, *CAMERA, "background")
+INPUTS = (*PER_GAUSSIAN, *CAMERA, "background", "pixel_offsets")
 
-FINITE_NUMBERS = ("tan_fovx", "tan_fovy", "scale_modifier")  # Arguments that must be finite.
+# Arguments that must be finite.
+FINITE_NUMBERS = ("tan_fovx", "tan_fovy", "scale_modifier", "kernel_size", "mult")
 BYTE_BUFFERS = ("geometry_buffer", "binning_buffer", "image_buffer")
-NEWEST_GSPLAT = (1, 5)  # The last release whose rules are known.
+GSPLAT_MAIN = (1, 6)  # The version of its main branch, which is the last whose rules are known.
 GSPLAT_DIFFERENTIABLE = ("means", "quats", "scales", "opacities", "colors", "covars")
 GSPLAT_INCOMING = ("v_render_colors", "v_render_alphas")
+# The gradients of all the maps that its 2DGS returns, in their order.
+GSPLAT_ALL_INCOMING = (
+    *GSPLAT_INCOMING,
+    "v_render_normals",
+    "v_render_surface_normals",
+    "v_render_distort",
+    "v_render_median",
+)
 
 STAGES = ("preprocess", "scan", "keys", "sort", "ranges", "render")
 # The stage that fills each buffer. Before it has run, the buffer holds what the memory held.
@@ -27,6 +36,8 @@ WRITTEN_BY = {
     "depths": "preprocess",
     "means2D": "preprocess",
     "conic_opacity": "preprocess",
+    "surfel_transforms": "preprocess",
+    "normal_and_opacity": "preprocess",
     "tiles_touched": "preprocess",
     "point_offsets": "scan",
     "point_list": "sort",
@@ -40,6 +51,8 @@ PER_GAUSSIAN_BUFFERS = (
     "depths",
     "means2D",
     "conic_opacity",
+    "surfel_transforms",
+    "normal_and_opacity",
     "tiles_touched",
     "point_offsets",
 )
@@ -48,10 +61,12 @@ PER_GAUSSIAN_BUFFERS = (
 PROJECTED = {
     "means2d": "preprocess",
     "conics": "preprocess",
+    "ray_transforms": "preprocess",
     "row_radii": "preprocess",
     "row_depths": "preprocess",
     "row_opacities": "preprocess",
     "gaussian_ids": "preprocess",
+    "batch_ids": "preprocess",
     "row_colors": "ranges",
     "backgrounds": "ranges",
     "isect_ids": "sort",
@@ -62,6 +77,6 @@ PROJECTED = {
 
 def field_name(role: str) -> str:
     """The `field` of a finding about `role`."""
-    if role in CAMERA:
+    if role in (*CAMERA, "pixel_offsets"):
         return "camera"
     return {"dc": "sh", "transforms": "covariances"}.get(role, role)

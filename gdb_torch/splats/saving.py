@@ -58,7 +58,7 @@ def as_snapshot(scene: Scene, scopes: list[Scope]) -> Snapshot:
             is_unreadable = isinstance(entry.get(name), Problem)
             if kind not in ("f", "i") and not scene.backward and not is_unreadable:
                 # An absent input is an empty tensor.
-                dtype = dtypes.named(kind if kind.isalpha() else "float32")
+                dtype = dtypes.named(kind if kind[:1].isalpha() else "float32")
                 given.setdefault(name, dense(0, ZEROS, dtype, [0]))
         if given.keys() >= kinds.keys():
             return Snapshot(scene.profile.name, {n: given[n] for n in kinds}, True, scene.backward)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
@@ -45,6 +46,19 @@ class Scene:
     @property
     def count(self) -> int:
         return int(self.numbers["count"])
+
+    @property
+    def scenes(self) -> int:
+        """How many scenes a batch has. The Gaussians are numbered through them all."""
+        means = self.inputs.get("means")
+        if not (means and means.array and self.profile.conventions.get("batched")):
+            return 1
+        return max(1, math.prod(means.array.shape[:-2]))
+
+    @property
+    def has_surfels(self) -> bool:
+        """Whether the Gaussians are the flat discs of 2DGS."""
+        return self.profile.model == "2dgs" or bool(self.numbers.get("surfels"))
 
     @property
     def grid(self) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..tensors.array import DEVICE, Array
-from .roles import NEWEST_GSPLAT, STAGES
+from .roles import GSPLAT_MAIN, STAGES
 from .scene import Scene
 from .scope import GRADIENT, Pointer, Scope, Stack
 
@@ -41,7 +41,8 @@ def locate(scene: Scene, stack: Stack) -> None:
     if running:
         stage, scope = running[0]
         scene.function = scope.function
-        scene.focus = _focus(scene, stack, scene.profile.stages[stage].get("thread", ""))
+        if scope.in_kernel:  # A stage's launcher may also start kernels that work in other ways.
+            scene.focus = _focus(scene, stack, scene.profile.stages[stage].get("thread", ""))
 
 
 def _stage_of(scene: Scene, scope: Scope) -> str | None:
@@ -76,7 +77,7 @@ def _focus(scene: Scene, stack: Stack, unit: str) -> str:
         if index >= limit:
             return f"this thread has no {unit}"
         return f"this thread works on {unit} {index}"
-    if scene.profile.model == "gsplat" and scene.release and scene.release > NEWEST_GSPLAT:
+    if scene.profile.model == "gsplat" and scene.release and scene.release >= GSPLAT_MAIN:
         return ""  # Later releases number their blocks in another way.
     tile = (block[2], block[1]) if scene.profile.conventions.get("batched") else block[:2]
     x, y = (tile[axis] * size[axis] + thread[axis] for axis in (0, 1))

@@ -37,6 +37,7 @@ class Study:
         self.surveyed: dict[Any, list[Any] | Unavailable] = {}
         self._values: dict[str, Values] = {}
         self._part: Part | None = None
+        self.start = 0  # The number of its first Gaussian.
 
     def seen_through(self, scene: Scene, **camera: Values) -> Study:
         """The same Gaussians, seen by another camera."""
@@ -118,14 +119,16 @@ class Study:
         """The Gaussians of these rows, or the rows themselves where the inputs are not in scope."""
         if not self.has("means"):
             return rows
-        if len(self.array("means").shape) > 2:
-            raise Unavailable("the rows of a batch of scenes are not traced to their Gaussians")
-        if not self.has("gaussian_ids"):
-            return rows % self.scene.count
+        scenes = self.scene.scenes
+        each = self.scene.count // scenes
+        if not self.has("gaussian_ids"):  # Each scene has a row for each camera and Gaussian.
+            in_scene = rows // (int(self.scene.numbers["rows"]) // scenes)
+            return np.asarray(in_scene * each + rows % each)
         owners = self.by_row("gaussian_ids", rows)[:, 0]
-        if ((owners < 0) | (owners >= self.scene.count)).any():
+        in_scene = self.by_row("batch_ids", rows)[:, 0] if scenes > 1 else np.zeros_like(owners)
+        if ((owners < 0) | (owners >= each) | (in_scene < 0) | (in_scene >= scenes)).any():
             raise Unavailable("gaussian_ids names a Gaussian that does not exist")
-        return owners
+        return np.asarray(in_scene * each + owners)
 
     def row(self, array: Array, index: int) -> Values:
         """One Gaussian's values in the array, flattened."""
@@ -137,7 +140,7 @@ class Study:
     @cached_property
     def _projection(self) -> model.Projection | Unavailable:
         try:
-            return model.project(self.scene, self.shaped)
+            return model.project(self.scene, self.shaped, self.values, self.start)
         except Unavailable as error:
             return error.with_traceback(None)
 

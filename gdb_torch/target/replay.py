@@ -14,7 +14,7 @@ from ..formats import opening, saved_call, snapshot
 from ..formats.saved_call import SavedCall
 from ..formats.snapshot import Snapshot
 from ..splats import profiles
-from ..splats.roles import GSPLAT_DIFFERENTIABLE, GSPLAT_INCOMING
+from ..splats.roles import GSPLAT_ALL_INCOMING, GSPLAT_DIFFERENTIABLE
 from ..tensors.array import Array, Reader
 from . import checks
 from .checks import nan
@@ -95,21 +95,24 @@ def _say(text: str) -> None:
     print(f"gdb-torch: {text}", flush=True)
 
 
-def _gsplats_keywords(
+def _gsplats_call(
     package: Any, found: Snapshot, named: dict[str, Any], profile: profiles.Profile
-) -> dict[str, Any]:
+) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function that was called, and its arguments."""
     from .rasterizers import keywords
 
-    if not hasattr(package, "rasterization"):
-        raise Error(f"{package.__name__} has no function rasterization")
-    given = keywords.restore(found, named, profile, package.rasterization)
+    name = "rasterization_2dgs" if named.get("surfels") else "rasterization"
+    if not hasattr(package, name):
+        raise Error(f"{package.__name__} has no function {name}")
+    function = getattr(package, name)
+    given = keywords.restore(found, named, profile, function)
     installed = str(getattr(package, "__version__", ""))
     if found.release and installed and not installed.startswith(found.release):
         _say(f"the call was made with gsplat {found.release}, and this is {installed}")
     if given.get("distributed"):
         _say("the call was distributed; only this rank's Gaussians and cameras are replayed")
         given["distributed"] = False
-    return given
+    return function, given
 
 
 def _gsplat(
@@ -117,13 +120,13 @@ def _gsplat(
 ) -> list[Any]:
     import torch
 
-    given = _gsplats_keywords(package, found, named, profile)
+    function, given = _gsplats_call(package, found, named, profile)
     inputs = (given.get(name) for name in GSPLAT_DIFFERENTIABLE)
     leaves = [tensor.requires_grad_(found.backward) for tensor in inputs if tensor is not None]
-    outputs = list(package.rasterization(**given)[:2])
+    outputs = list(function(**given)[:-1])
     if not found.backward:
-        return outputs
-    pairs = [(out, named[n]) for out, n in zip(outputs, GSPLAT_INCOMING) if n in named]
+        return outputs[:2]
+    pairs = [(out, named[n]) for out, n in zip(outputs, GSPLAT_ALL_INCOMING) if n in named]
     if any(out.shape != getattr(gradient, "shape", None) for out, gradient in pairs):
         raise Error("its incoming gradients do not have the shapes of what gsplat rendered")
     if not pairs:
@@ -152,11 +155,11 @@ def _check_rasterizer(
     from .replay_gradients import differentiable
 
     if found.profile == "gsplat":
-        given = _gsplats_keywords(package, found, named, known["gsplat"])
+        render, given = _gsplats_call(package, found, named, known["gsplat"])
         inputs = {
             name: given[name] for name in GSPLAT_DIFFERENTIABLE if given.get(name) is not None
         }
-        return _check_gradients(lambda **new: package.rasterization(**{**given, **new})[:2], inputs)
+        return _check_gradients(lambda **new: render(**{**given, **new})[:2], inputs)
     profile = known.get(found.profile)
     forward, backward = _entry_point(package, False), _entry_point(package, True)
     if found.backward or not (forward and backward and profile and len(profile.calls) == 2):
@@ -244,7 +247,12 @@ def _replay(path: str, module: str, checks_gradients: bool) -> int:
         function = _entry_point(package, found.backward)
         if function is None:
             raise Error(f"{package.__name__} has no entry point for a {direction} call")
-        results = function(*_positional(found, function, named, known))
+        try:
+            results = function(*_positional(found, function, named, known))
+        except TypeError:  # pybind11 has refused them.
+            raise Error(
+                f"the installed {package.__name__} is another fork, with other arguments"
+            ) from None
     _say_result(
         results, f" with {results[0]:,} intersections" if isinstance(results[0], int) else ""
     )

@@ -14,10 +14,12 @@ INPUT_OF = {
     "dL_dopacity": "opacity",
     "dL_dmeans3D": "means3D",
     "dL_dcov3D": "cov3D_precomp",
+    "dL_ddc": "dc",
     "dL_dsh": "sh",
     "dL_dscales": "scales",
     "dL_drotations": "rotations",
 }
+_BUFFERS = ("geomBuffer", "binningBuffer", "imageBuffer", "sampleBuffer")
 
 
 def differentiable(
@@ -38,17 +40,19 @@ def differentiable(
 
     def render(context: Any, *tensors: Any) -> Any:
         given = {**named, **dict(zip(inputs, tensors))}
-        count, image, *rest = forward(given)
+        results = forward(given)
+        counts = [each for each in results if isinstance(each, int)]
+        image, *rest = results[len(counts) :]
         buffers = [each for each in rest if each.dtype == torch.uint8]
         maps = [each for each in rest if each.is_floating_point()]
         context.named = {
             **given,
-            **dict(zip(("geomBuffer", "binningBuffer", "imageBuffer"), buffers)),
+            **dict(zip(_BUFFERS, buffers)),
             **{name: torch.zeros_like(each) for name, each in zip(other_maps, maps)},
-            "R": count,
+            **dict(zip(("R", "B"), counts)),
             "radii": next(each for each in rest if each.dtype == torch.int32),
             "opacities": given.get("opacity"),
-            "out_alpha": maps[-1] if maps else None,
+            **dict.fromkeys(("out_alpha", "alphas"), maps[-1] if maps else None),
         }
         return image
 

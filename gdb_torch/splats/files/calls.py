@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any
 
 from ...formats import snapshot
@@ -9,7 +11,7 @@ from ...formats.registry import Contents
 from ...formats.snapshot import Snapshot
 from ...formats.source import Damaged, Source
 from ...tensors import dtypes
-from ...tensors.array import ZEROS, Array, dense
+from ...tensors.array import ZEROS, Array, contiguous_strides, dense
 from .. import binding, calls
 from ..profiles import UNKNOWN, Profile
 from ..roles import GSPLAT_INCOMING
@@ -82,6 +84,8 @@ def scene(found: Snapshot, known: dict[str, Profile]) -> Scene:
 def _add_colours(scene: Scene, found: Snapshot) -> None:
     """Only as gsplat's function is entered does `colors` have a row for each Gaussian."""
     colours, degree = found.arguments.get("colors"), found.arguments.get("sh_degree")
+    if isinstance(colours, Array) and scene.scenes > 1:
+        colours = _without_batch(colours, scene.inputs["means"].array)
     if not (isinstance(colours, Array) and colours.shape[:1] == (scene.count,)):
         return
     if isinstance(degree, int) and 0 <= degree <= 16 and colours.shape[2:] == (3,):
@@ -89,3 +93,12 @@ def _add_colours(scene: Scene, found: Snapshot) -> None:
         scene.numbers.update(degree=degree, sh_count=colours.shape[1])
     elif colours.shape[1:] == (3,):
         scene.inputs["colors"] = Input("colors", colours, is_tensor=True)
+
+
+def _without_batch(colours: Array, means: Array | None) -> Array | None:
+    """The colours of a batch of scenes as one run of rows, where memory holds them so."""
+    leading = means.shape[:-1] if means else ()
+    if colours.shape[: len(leading)] != leading or not colours.is_contiguous:
+        return None
+    shape = (math.prod(leading), *colours.shape[len(leading) :])
+    return replace(colours, shape=shape, strides=contiguous_strides(shape))

@@ -11,7 +11,7 @@ from typing import Any, Collection
 from ...tensors import dtypes
 from ..roles import BYTE_BUFFERS, INPUTS, PER_GAUSSIAN, STAGES, WRITTEN_BY
 
-MODELS = ("inria", "diff_gauss", "2dgs", "gsplat")
+MODELS = ("inria", "diff_gauss", "2dgs", "gsplat", "mip", "3dgs_accel", "fastgs")
 LARGEST_TILE = 1024
 _SIZES = ("count", "sh_count", "width", "height", "tiles", "intersections")
 
@@ -34,6 +34,7 @@ FORM: dict[str, Any] = {
         "normalises_quaternions": (bool, _NULL),
         "max_alpha": (*_NUMBER, _NULL),
         "blends_last": (bool, _NULL),
+        "pads_keys": (bool, _NULL),
         "batched": (bool, _NULL),
         "kernels_advance_pointers": (bool, _NULL),
         "python_frames": (bool, _NULL),
@@ -41,6 +42,7 @@ FORM: dict[str, Any] = {
         "modes": {"*": {"*": int}},
         "keywords": [str],
         "unmodelled_functions": (str, _NULL),
+        "surfel_functions": (str, _NULL),
     },
     "defaults": {"*": (*_NUMBER, bool)},
     "names": {"*": [str]},
@@ -50,7 +52,12 @@ FORM: dict[str, Any] = {
     "calls": [str],
     "modules": [str],
     "results": [str],
-    "identity": {"outputs": int, "image_buffer": [str], "foreign_names": [str]},
+    "identity": {
+        "outputs": int,
+        "image_buffer": [str],
+        "foreign_names": [str],
+        "is_lookalike": bool,
+    },
 }
 _TYPE_NAMES = {
     bool: "true or false",
@@ -70,6 +77,9 @@ _FIXED_SHAPES: dict[str, list[list[Any]]] = {
     "depths": [["count"]],
     "means2D": [["count", 2]],
     "conic_opacity": [["count", 4]],
+    "surfel_transforms": [["count", 9]],
+    "normal_and_opacity": [["count", 4]],
+    "pixel_offsets": [["height", "width", 2]],
     "tiles_touched": [["count"]],
     "point_offsets": [["count"]],
     "ranges": [["tiles", 2]],
@@ -119,6 +129,7 @@ def check_meaning(record: dict[str, Any]) -> None:
     _check_buffers(record, numbers)
     _check_calls(record["calls"])
     _check_pattern("conventions.unmodelled_functions", record["conventions"])
+    _check_pattern("conventions.surfel_functions", record["conventions"])
     for stage, patterns in record["stages"].items():
         _check_pattern(f"stages.{stage}.function", patterns)
         _check_pattern(f"stages.{stage}.source", patterns)

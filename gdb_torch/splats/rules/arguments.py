@@ -130,7 +130,7 @@ def check_sh_size(study: Study) -> Iterator[Finding]:
 
 
 def check_strides(study: Study) -> Iterator[Finding]:
-    is_inria_family = study.scene.profile.model in ("inria", "diff_gauss", "2dgs")
+    is_inria_family = study.scene.profile.model not in ("gsplat", None)
     if not (study.scene.backward and is_inria_family):
         return
     for role, name, array in _arrays(study):

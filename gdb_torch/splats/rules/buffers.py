@@ -10,13 +10,14 @@ from ...errors import Unavailable
 from ...failures.findings import Finding
 from .. import model
 from ..findings import Mask, for_gaussians
-from ..study import Part, Study
+from ..study import Part, Study, Values
 from ..survey import each_gaussian, each_part, join, pack
 from .prediction import totals, unwritten_keys
 
 ORDER = 60
 
 _CLEAN = "the inputs are clean, so the kernel or the binary is at fault"
+_UNUSED = 2**32 - 1  # The tile and the Gaussian of an entry that some forks leave unused.
 _DOCTOR = 'run "gdb-torch doctor" on the module'
 
 
@@ -99,10 +100,22 @@ def check_offsets(study: Study) -> Iterator[Finding]:
         yield _broken(study, "offsets", "point_offsets", message)
 
 
+def _count_beyond(study: Study, role: str, limit: int, shift: int = 0) -> int:
+    """How many entries name a tile or a Gaussian beyond the last, in their bits from `shift`."""
+    pads = study.scene.profile.conventions.get("pads_keys")
+
+    def is_beyond(entries: Values) -> Mask:
+        named = entries >> entries.dtype.type(shift)
+        is_unused = named == _UNUSED if pads else False
+        return np.asarray((named >= limit) & np.logical_not(is_unused))
+
+    return study.count_where(role, is_beyond)
+
+
 def check_keys(study: Study) -> Iterator[Finding]:
     if study.has("point_list_keys") and study.scene.has("tiles"):
         tiles = int(study.scene.numbers["tiles"])
-        if bad := study.count_where("point_list_keys", lambda keys: keys >= np.uint64(tiles << 32)):
+        if bad := _count_beyond(study, "point_list_keys", tiles, shift=32):
             message = f"{bad:,} sort keys name a tile beyond the image's {tiles:,}"
             yield _broken(study, "key-out-of-range", "point_list_keys", message)
 
@@ -110,7 +123,7 @@ def check_keys(study: Study) -> Iterator[Finding]:
 def check_point_list(study: Study) -> Iterator[Finding]:
     if not study.has("point_list"):
         return
-    if bad := study.count_where("point_list", lambda ids: ids >= study.scene.count):
+    if bad := _count_beyond(study, "point_list", study.scene.count):
         message = f"point_list names a Gaussian that does not exist, in {bad:,} of its entries"
         yield _broken(study, "id-out-of-range", "point_list", message)
 

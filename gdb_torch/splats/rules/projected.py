@@ -10,7 +10,7 @@ from ...analysis.arrays import pieces
 from ...errors import Unavailable
 from ...failures.findings import Finding
 from ..findings import Mask, for_gaussians
-from ..roles import NEWEST_GSPLAT
+from ..roles import GSPLAT_MAIN
 from ..study import Study
 from .prediction import blame
 
@@ -48,7 +48,7 @@ def check_rows(study: Study) -> Iterator[Finding]:
     if not (study.row_starts() and (study.has("row_radii") or study.has("flatten_ids"))):
         return
     listed = None if study.has("row_radii") else _listed(study)
-    for role in filter(study.has, ("means2d", "conics", *_FIELDS)):
+    for role in filter(study.has, ("means2d", "conics", "ray_transforms", *_FIELDS)):
         if (mask := _offenders(study, role, listed)).any():
             name, cause = study.scene.name(role), blame(study, mask)
             fix = "" if cause else f"find the step that first makes {name} non-finite"
@@ -70,9 +70,10 @@ def check_tiles(study: Study) -> Iterator[Finding]:
     if study.has("isect_ids") and study.scene.has("tiles"):
         tiles = int(study.scene.numbers["tiles"])
         release = study.scene.release
-        if (release is None or release > NEWEST_GSPLAT) and not tiles & (tiles - 1):
+        if (release is None or release > GSPLAT_MAIN) and not tiles & (tiles - 1):
             raise Unavailable("the keys' tiles, whose bits depend on gsplat's release at this size")
-        bits = (1 << tiles.bit_length()) - 1
+        largest = tiles - 1 if release == GSPLAT_MAIN else tiles  # That the bits can hold.
+        bits = (1 << largest.bit_length()) - 1
         if bad := study.count_where("isect_ids", lambda keys: (keys >> 32 & bits) >= tiles):
             message = f"{bad:,} sort keys name a tile beyond the image's {tiles:,}"
             yield Finding("key-out-of-range", "error", "isect_ids", message, _CALLER)

@@ -21,6 +21,7 @@ _FIELDS = {
     "cov": "covariances",
     "_sh": "sh",
     "dsh": "sh",
+    "ddc": "sh",
     "color": "colors",
 }
 

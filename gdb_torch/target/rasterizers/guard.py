@@ -21,7 +21,7 @@ from ...splats.scope import UNPLACED
 from ..bridge import Bridge
 from . import keywords, screening
 from .notices import Notices
-from .patching import ENGINE
+from .patching import ENGINE, GSPLAT_FUNCTIONS
 from .recognising import Recogniser
 from .tapping import Named, Taps
 
@@ -105,9 +105,11 @@ class Guard:
         guarded: Callable[..., Any]
         if name == ENGINE:
             guarded = functools.partial(self._engine, function)
-        elif name == "rasterization":
+        elif name in GSPLAT_FUNCTIONS:
             listed = inspect.signature(function).parameters.values()
             defaults = {p.name: None if p.default is p.empty else p.default for p in listed}
+            if name.endswith("2dgs"):
+                defaults["surfels"] = True  # The snapshot keeps it as one more argument.
             guarded = functools.partial(self._gsplat, function, defaults)
         else:
             backward = name.endswith("backward")
@@ -224,7 +226,7 @@ class Guard:
     def _before_gsplat(
         self, defaults: dict[str, Any], arguments: Any, more: Any
     ) -> tuple[Call, Taps] | None:
-        if _is_capturing() or len(arguments) > len(defaults):
+        if _is_capturing() or len(arguments) > len(defaults.keys() - {"surfels"}):
             return None
         screen = None if self._is_late else screening.for_non_finite((*arguments, *more.values()))
         given = {**defaults, **dict(zip(defaults, arguments)), **more}

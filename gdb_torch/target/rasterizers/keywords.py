@@ -14,7 +14,7 @@ import torch
 from ...errors import Error
 from ...formats.snapshot import Snapshot
 from ...splats.profiles import Profile
-from ...splats.roles import GSPLAT_INCOMING
+from ...splats.roles import GSPLAT_ALL_INCOMING
 
 _UPPER_ENTRIES, _FULL_ENTRIES = [0, 1, 2, 4, 5, 8], [0, 1, 2, 1, 3, 4, 2, 4, 5]
 # What a snapshot from a stop has, under the names of the C++ side, beside the profile's keywords.
@@ -106,7 +106,8 @@ def restore(
     """
     if found.lost:
         raise Error(f"its {' and '.join(found.lost)} could not be saved, so it cannot be replayed")
-    given = {name: value for name, value in named.items() if name not in GSPLAT_INCOMING}
+    given = {name: value for name, value in named.items() if name not in GSPLAT_ALL_INCOMING}
+    given.pop("surfels", None)  # It has chosen the function.
     if found.call is None and "width" not in given:
         given = _from_a_stop(given, profile)
     if "covars" in given and given["covars"].shape[-1:] == (6,):
@@ -167,5 +168,7 @@ def _for_signature(
         value = given.pop(name)
         is_off = isinstance(value, int) and not value
         if not (is_off or name in found.defaulted or name in _NO_EFFECT_ON_RESULTS):
-            raise Error(f"the call has {name}, which the installed rasterization() does not take")
+            raise Error(
+                f"the call has {name}, which the installed {function.__name__}() does not take"
+            )
     return given

@@ -13,6 +13,7 @@ Function = Callable[..., Any]
 
 _EXTENSIONS = ("rasterize_gaussians", "rasterize_gaussians_backward")
 _GSPLAT = "gsplat.rendering"
+GSPLAT_FUNCTIONS = ("rasterization", "rasterization_2dgs")
 ENGINE = "_engine_run_backward"  # Newer releases of torch.autograd have this function.
 
 
@@ -42,7 +43,7 @@ class Patcher:
         if str(members.get("__file__")).endswith(".so"):
             names = _EXTENSIONS
         elif members.get("__name__") == _GSPLAT:
-            names = ("rasterization",)
+            names = GSPLAT_FUNCTIONS
         if self._wrap_all(members, names):
             self._wrap_all(vars(sys.modules["torch.autograd"]), [ENGINE])
 

@@ -116,6 +116,9 @@ def _is_misshapen(named: dict[str, Any], profile: profiles.Profile) -> bool:
             return True
     if "scales" in present and [*present["scales"].shape[1:]] != profile.shapes["scales"][1:]:
         return True
+    offsets, sides = present.get("subpixel_offset"), map(named.get, ("image_height", "image_width"))
+    if offsets is not None and offsets.shape != (*sides, 2):
+        return True
     sh, needed = present.get("sh"), (named.get("degree", 0) + 1) ** 2
     if "dc" in present:
         needed -= 1

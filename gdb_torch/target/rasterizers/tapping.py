@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict
 
 import torch
 
-from ...splats.roles import GSPLAT_DIFFERENTIABLE, GSPLAT_INCOMING
+from ...splats.roles import GSPLAT_ALL_INCOMING, GSPLAT_DIFFERENTIABLE
 
 Named = Dict[str, Any]
 
@@ -34,11 +34,11 @@ class Taps:
             self.inputs = dict(zip(names, _Tap.apply(passed, *[given[name] for name in names])))
 
     def add_outputs(self, results: tuple[Any, ...]) -> None:
-        """Record the gradients that come into the call's image and alphas."""
+        """Record the gradients that come into the call's image and its other maps."""
         if not self.inputs:
             return
-        for name, tensor in zip(GSPLAT_INCOMING, results):
-            if tensor.requires_grad:
+        for name, tensor in zip(GSPLAT_ALL_INCOMING, results):
+            if getattr(tensor, "requires_grad", False):
                 tensor.register_hook(partial(self._incoming.__setitem__, name))
 
 

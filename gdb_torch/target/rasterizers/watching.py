@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from ...errors import Error
 from ...failures import splat_reports
 from ...ipc.watch_hits import WatchHit
+from ...splats.profiles import UNKNOWN
 from ...system import log, paths, ranks
 from .. import import_hooks
 from .notices import BadCall, Notices, first_line, log_failure, say
@@ -127,7 +128,7 @@ class watch:
         if found:
             file = self._save(found, bridge.read, f"{direction}-{call.number}", notes)
         if file:
-            is_usual = call.profile.signature or not call.module
+            is_usual = call.module in ([] if call.profile.name == UNKNOWN else call.profile.modules)
             module = "" if is_usual else f" --module {call.module}"
             notes.append(f"saved: {file}")
             notes.append(f"again: gdb-torch inspect {file}, or gdb-torch replay{module} {file}")
