@@ -112,8 +112,8 @@ class Array:
             return bytes(count * size)
         return read(self.space, self.address + first * size, count * size)
 
-    def gather(self, read: Reader, offsets: Sequence[int]) -> list[Number]:
-        """The values at `offsets`, reading little else."""
+    def gather_bytes(self, read: Reader, offsets: Sequence[int]) -> bytes:
+        """The bytes of the elements at `offsets`, reading little else."""
         size = self.dtype.size
         gap = _GAP.get(self.space, _HOST_GAP) // size
         runs: list[list[int]] = []
@@ -128,7 +128,11 @@ class Array:
             for offset in run:
                 at = (offset - run[0]) * size
                 stored[offset] = raw[at : at + size]
-        values = self.dtype.decode(b"".join(stored[offset] for offset in offsets))
+        return b"".join(stored[offset] for offset in offsets)
+
+    def gather(self, read: Reader, offsets: Sequence[int]) -> list[Number]:
+        """The values at `offsets`."""
+        values = self.dtype.decode(self.gather_bytes(read, offsets))
         if self.conjugate:
             values = [value.conjugate() for value in values]
         if self.negative:

@@ -35,9 +35,9 @@ def torch_libraries():
     return [f"-L{folder}", f"-Wl,-rpath,{folder}", "-ltorch_cpu", "-lc10", "-pthread"]
 
 
-def built(name, *arguments):
+def built(name, *arguments, compiler=None):
     """The compiler's output for these arguments, kept between test runs."""
-    compiler = os.environ.get("GDB_TORCH_TEST_COMPILER", "c++")
+    compiler = compiler or os.environ.get("GDB_TORCH_TEST_COMPILER", "c++")
     inputs = [argument.read_bytes() for argument in arguments if isinstance(argument, Path)]
     key = hashlib.sha256(
         b"".join([repr((compiler, torch.__version__, arguments)).encode(), *inputs])

@@ -23,7 +23,7 @@ def torch_dispatch_keyset_repr(call: Call) -> None:
 def _bits(value: gdb.Value) -> int:
     """The bits of a key set, from a DispatchKeySet, a tensor or an integer."""
     target = values.pointee(value)
-    if tensors.is_tensor_type(target.type):
+    if tensors.is_torchs_tensor_type(target.type):
         return tensors.from_value(target).key_set
     is_key_set = values.template_name(target.type) == "c10::DispatchKeySet"
     bits = values.member(target, "repr_") if is_key_set else target

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 import string
 from collections import defaultdict
 from typing import Any, Iterator, NamedTuple
@@ -22,6 +23,7 @@ from ..inferior import cuda, frames, lazy_symbols, memory, python
 
 _MOST_OF_A_LIST, _MOST_OF_A_VARIABLE = 32, 12
 _SECONDS_FOR_SEARCH = 2
+_NAMES_A_TENSOR = re.compile(r"(at|stable|ffi)::Tensor|AtenTensor")
 _HEADER = ["name", "type", "device", "size", "strides", "autograd", "shares"]
 
 
@@ -80,7 +82,7 @@ def _compiled_listings() -> Iterator[_Listing]:
 
 
 def _compiled_listing(frame: gdb.Frame) -> _Listing:
-    found = {} if cuda.focus() else {name: _decoded(value) for name, value in _values(frame)}
+    found = {name: _decoded(value) for name, value in _values(frame)}
     for symbol in frames.symbols(frame):
         is_accessor = symbol.type is not None and numbers.is_accessor(symbol.type)
         if is_accessor and not frames.not_reached(symbol, frame):
@@ -104,7 +106,7 @@ def _values(frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
 
 
 def _list_items(symbol: gdb.Symbol, frame: gdb.Frame) -> Iterator[tuple[str, gdb.Value]]:
-    if symbol.type is None or "at::Tensor" not in str(symbol.type.strip_typedefs()):
+    if symbol.type is None or not _NAMES_A_TENSOR.search(str(symbol.type.strip_typedefs())):
         return
     if frames.not_reached(symbol, frame):
         return

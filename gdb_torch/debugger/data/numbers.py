@@ -20,12 +20,23 @@ _CUDA_NAMES = {
     "__nv_fp8_e4m3": "float8_e4m3fn",
     "__nv_fp8_e5m2": "float8_e5m2",
 }
+# A kernel's debug info leaves out their namespace.
+_CUTLASS_NAMES = {
+    "half_t": "float16",
+    "bfloat16_t": "bfloat16",
+    "tfloat32_t": "float32",
+    "float_e4m3_t": "float8_e4m3fn",
+    "float_e5m2_t": "float8_e5m2",
+    "float_ue8m0_t": "float8_e8m0fnu",
+}
 _ACCESSOR = re.compile(r"((at|torch)::(\w+::)*)?(GenericPacked)?TensorAccessor(Base)?$")
 
 
 def class_dtype(kind: gdb.Type) -> DType | None:
     """The dtype of a class that stands for one number, such as c10::Half."""
     name = values.template_name(kind)
+    if cutlass_name := _CUTLASS_NAMES.get(name.replace("cutlass::", "", 1)):
+        return dtypes.named(cutlass_name)
     if re.fullmatch(r"Half|BFloat16|Float8_\w+|complex", name) and cuda.focus():
         name = f"c10::{name}"  # A kernel's debug info leaves out namespaces.
     if name in ("c10::complex", "std::complex"):
@@ -98,20 +109,20 @@ def array_from_value(value: gdb.Value) -> Array | None:
         address, space, device = place(values.address(location), value.type)
         return dense(address, space, dtype, shape, device)
     return dense(
-        0, memory.space_holding(_bytes(value)), dtype, shape, "cuda" if cuda.focus() else "cpu"
+        0, memory.space_holding(bytes_of(value)), dtype, shape, "cuda" if cuda.focus() else "cpu"
     )
 
 
-def _bytes(value: gdb.Value) -> bytes:
+def bytes_of(value: gdb.Value) -> bytes:
     """The bytes of a value, gathered member by member because it may be in registers."""
     value = values.present(value)
     kind = values.plain_type(value.type)
     if kind.code == gdb.TYPE_CODE_ARRAY:
-        return b"".join(_bytes(value[n]) for n in range(shape_of(kind)[0]))
+        return b"".join(bytes_of(value[n]) for n in range(shape_of(kind)[0]))
     if kind.code in values.RECORDS:
         fields = [field for field in kind.fields() if hasattr(field, "bitpos")]
         taken = fields[:1] if kind.code == gdb.TYPE_CODE_UNION else fields
-        return b"".join(_bytes(value[field]) for field in taken).ljust(kind.sizeof, b"\0")
+        return b"".join(bytes_of(value[field]) for field in taken).ljust(kind.sizeof, b"\0")
     if kind.code == gdb.TYPE_CODE_FLT:
         return struct.pack({2: "<e", 4: "<f"}.get(kind.sizeof, "<d"), float(value))
     return (int(value) % (1 << 8 * kind.sizeof)).to_bytes(kind.sizeof, "little")

@@ -173,7 +173,7 @@ class _Resolver:
         if not (is_reference and tensors.is_tensor_type(value.type)):
             value = values.present(value)
         kind = values.plain_type(value.type)
-        if _points_to_one(value):
+        if tensors.is_tensor_type(kind) or _points_to_one(value):
             return tensors.from_value(value)
         if numbers.is_accessor(kind):
             return from_array(numbers.array_from_accessor(value))

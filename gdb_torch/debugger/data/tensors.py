@@ -13,13 +13,22 @@ from ...tensors.tensor import NotATensorImpl, Tensor, UndefinedTensor, UnusableT
 from ..gdbapi import values
 from ..gdbapi.values import WrongType
 from ..inferior import cuda, frames, layouts, lazy_symbols, memory, python
-from . import names, python_paths, this
+from . import adapters, names, python_paths, this
 
 T = TypeVar("T")
 
 _LOWEST_ADDRESS = 1 << 16  # Linux maps nothing below it.
 HANDLES = ("at::Tensor", "at::TensorBase")
-OPTIONALS = ("std::optional", "c10::optional")
+STABLE_TENSOR = "torch::stable::Tensor"
+# The classes of the stable ABI and of Inductor. Each has a pointer to an at::Tensor, which their
+# debug info knows only as an AtenTensorOpaque.
+_STABLE_HANDLES = (
+    STABLE_TENSOR,
+    "torch::aot_inductor::RAIIAtenTensorHandle",
+    "torch::aot_inductor::MaybeOwningAtenTensorHandle",
+    "torch::aot_inductor::ConstantHandle",
+)
+_OPTIONALS = ("std::optional", "c10::optional", "tvm::ffi::Optional")
 # Classes that hold one tensor, or one pointer to it, and the member that does.
 _HOLDERS = {
     "c10::intrusive_ptr": "target_",
@@ -34,11 +43,37 @@ _HOLDERS = {
 
 
 def is_tensor_type(kind: gdb.Type) -> bool:
-    """Whether it is a Tensor, a TensorBase or an optional one, or a reference to those."""
-    if values.template_name(kind) in OPTIONALS:
-        inner = (values.plain_type(kind).tag or "").partition("<")[2]
-        return inner.rstrip("> ").replace("const ", "") in HANDLES
-    return values.plain_type(kind).tag in HANDLES
+    """Whether it is a tensor of torch or of another library, an optional one, or a reference."""
+    return is_torchs_tensor_type(kind) or adapters.for_type(_without_optional(kind)) is not None
+
+
+def is_torchs_tensor_type(kind: gdb.Type) -> bool:
+    name = values.plain_type(kind).tag or ""
+    if values.template_name(kind) in _OPTIONALS:
+        name = name.partition("<")[2].rstrip("> ").replace("const ", "")
+    return name in (*HANDLES, *_STABLE_HANDLES) or _is_opaque_pointer(kind)
+
+
+def _without_optional(kind: gdb.Type) -> gdb.Type:
+    """The type that an optional holds, if the debug info says, or else the type itself."""
+    if values.template_name(kind) in _OPTIONALS:
+        with log.expected(RuntimeError):
+            content = values.plain_type(kind).template_argument(0)
+            if isinstance(content, gdb.Type):
+                return content
+    return kind
+
+
+def adapter_title(kind: gdb.Type) -> str:
+    """What another library calls this type of tensor. It is empty for any other type."""
+    adapter = adapters.for_type(_without_optional(kind))
+    return adapter.title if adapter else ""
+
+
+def _is_opaque_pointer(kind: gdb.Type) -> bool:
+    kind = values.plain_type(kind)
+    is_pointer = kind.code == gdb.TYPE_CODE_PTR
+    return is_pointer and values.plain_type(kind.target()).tag == "AtenTensorOpaque"
 
 
 def from_value(value: gdb.Value) -> Tensor:
@@ -47,7 +82,7 @@ def from_value(value: gdb.Value) -> Tensor:
     Raises WrongType for a value of another type, and UnusableTensor for one that holds no tensor.
     """
     refuse_if_not_reached(value)
-    return at_impl(_impl_address(value))
+    return _held_tensor(value)
 
 
 def at_impl(address: int) -> Tensor:
@@ -181,39 +216,63 @@ def refuse_if_not_reached(value: gdb.Value) -> None:
         )
 
 
-def _impl_address(value: gdb.Value) -> int:
+def _held_tensor(value: gdb.Value) -> Tensor:
     value = values.present(value)
-    kind = values.plain_type(value.type)
-    address = python_object(value)
-    if address is not None:
-        return python.objects().tensor_impl(address)
-    if kind.code == gdb.TYPE_CODE_INT:
-        return _impl_at_bare_address(values.address(value))
+    kind, name = values.plain_type(value.type), values.template_name(value.type)
+    if adapter := adapters.for_type(kind):
+        return adapter.read(value)
+    if name in _OPTIONALS:
+        return _held_tensor(optional_content(value))
+    if name in _HOLDERS and (held := values.member(value, _HOLDERS[name])) is not None:
+        return _held_tensor(held)
     if kind.code == gdb.TYPE_CODE_PTR:
         if not int(value):
             raise UnusableTensor("null pointer")
+        is_handle = python_object(value) or _is_opaque_pointer(kind)
+        target = values.plain_type(kind.target())
+        if not is_handle and target.code in (gdb.TYPE_CODE_PTR, *values.RECORDS):
+            return _held_tensor(value.dereference())
+    return at_impl(_impl_address(value))
+
+
+def _impl_address(value: gdb.Value) -> int:
+    kind, name = values.plain_type(value.type), values.template_name(value.type)
+    address = python_object(value)
+    if address is not None:
+        return python.objects().tensor_impl(address)
+    if name in _STABLE_HANDLES or _is_opaque_pointer(kind):
+        return _behind_stable_handle(value)
+    if kind.code == gdb.TYPE_CODE_PTR:
         target = values.plain_type(kind.target())
         if target.code == gdb.TYPE_CODE_VOID or target.name == "char":
             return _impl_at_bare_address(values.address(value))
-        if target.code not in (gdb.TYPE_CODE_PTR, *values.RECORDS):
-            raise WrongType(value, "a tensor")
-        return _impl_address(value.dereference())
-
-    name = values.template_name(kind)
-    if name.endswith("TensorImpl") or values.derives_from(kind, ("c10::TensorImpl",)):
+    elif kind.code == gdb.TYPE_CODE_INT:
+        return _impl_at_bare_address(values.address(value))
+    elif name.endswith("TensorImpl") or values.derives_from(kind, ("c10::TensorImpl",)):
         if value.address is not None:
             return values.address(value.address)
     elif values.derives_from(kind, HANDLES):
         return _handle_target(value)
     elif name == "c10::IValue" and str(values.required(value, "tag")).endswith("::Tensor"):
         return _handle_target(values.required(value, "as_tensor"))
-    elif name in OPTIONALS:
-        return _impl_address(optional_content(value))
-    elif name in _HOLDERS:
-        held = values.member(value, _HOLDERS[name])
-        if held is not None:
-            return _impl_address(held)
     raise WrongType(value, "a tensor")
+
+
+def _behind_stable_handle(handle: gdb.Value) -> int:
+    pointer = next((leaf for leaf in values.leaves(handle) if _is_opaque_pointer(leaf.type)), None)
+    if pointer is None:
+        raise Unavailable(f"the debug info does not describe {handle.type}")
+    address = values.address(values.present(pointer))
+    if not address:
+        raise UndefinedTensor("null handle")
+    return _impl_in_tensor_at(address)
+
+
+def _impl_in_tensor_at(address: int) -> int:
+    try:
+        return memory.objects.pointer(address)
+    except Unavailable as error:
+        raise UnusableTensor(f"uninitialised or destroyed tensor ({error})") from None
 
 
 def python_object(value: gdb.Value) -> int | None:
@@ -230,10 +289,7 @@ def python_object(value: gdb.Value) -> int | None:
 def _handle_target(handle: gdb.Value) -> int:
     """The address of the TensorImpl behind a Tensor, which is nothing but one pointer to it."""
     if handle.address is not None:
-        try:
-            return memory.objects.pointer(values.address(handle.address))
-        except Unavailable as error:
-            raise UnusableTensor(f"uninitialised or destroyed tensor ({error})") from None
+        return _impl_in_tensor_at(values.address(handle.address))
     target = values.member(handle, "target_")
     if target is None:
         raise Unavailable(f"the debug info does not describe {handle.type}; give its address")

@@ -42,7 +42,7 @@ class _Method(gdb.xmethod.XMethodWorker):
 
 class _Matcher(gdb.xmethod.XMethodMatcher):
     def match(self, class_type: gdb.Type, method_name: str) -> Any:
-        is_tensor = values.plain_type(class_type).tag in tensors.HANDLES
+        is_tensor = values.plain_type(class_type).tag in (*tensors.HANDLES, tensors.STABLE_TENSOR)
         return _Method(method_name) if is_tensor and method_name in _METHODS else None
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Callable, Iterator
+
 import gdb
 
 from ...errors import Error, Unavailable
@@ -30,6 +32,16 @@ def plain_type(kind: gdb.Type) -> gdb.Type:
 def template_name(kind: gdb.Type) -> str:
     """A class's name without template arguments or inline namespaces, such as `std::optional`."""
     return (plain_type(kind).tag or "").partition("<")[0].replace("::__1::", "::")
+
+
+def is_template(kind: gdb.Type) -> bool:
+    """Whether it is a template's own class, and not one that is declared inside it."""
+    return (plain_type(kind).tag or "").endswith(">")
+
+
+def type_named(*names: str) -> Callable[[gdb.Type], bool]:
+    """A test of whether a type is one of these classes or templates."""
+    return lambda kind: template_name(kind) in names
 
 
 def derives_from(kind: gdb.Type, names: tuple[str, ...]) -> bool:
@@ -95,6 +107,19 @@ def member(value: gdb.Value, *names: str) -> gdb.Value | None:
                     deeper.append(record[field])
         level = deeper
     return None
+
+
+def leaves(value: gdb.Value) -> Iterator[gdb.Value]:
+    """The numbers, pointers and arrays in an object, in the order of their declarations.
+
+    Libraries name their members differently in each release, but this order stays the same.
+    """
+    if plain_type(value.type).code not in RECORDS:
+        yield value
+        return
+    for field in plain_type(value.type).fields():
+        if hasattr(field, "bitpos") and field.type is not None:
+            yield from leaves(value[field])
 
 
 def address(value: gdb.Value) -> int:

@@ -8,6 +8,7 @@ from typing import Iterator
 import gdb
 
 from ...errors import Unavailable
+from ...tensors import nested_layouts
 from ...tensors.array import DEVICE, HOST, Reader
 from ...tensors.objects import Objects
 from . import cuda, device_copy, process
@@ -48,6 +49,8 @@ def space_holding(content: bytes) -> str:
 
 def read(space: str, address: int, size: int) -> bytes:
     """Read elements without calling into the process. Raises Unavailable if that cannot be done."""
+    if space.startswith(nested_layouts.SPACE):
+        return nested_layouts.read(space, address, size, read)
     if space.startswith(_HELD):
         return bytes.fromhex(space[len(_HELD) :])[address : address + size]
     if space in cuda.SPACES:
@@ -72,6 +75,8 @@ def reader() -> Iterator[Reader]:
 
         def read_or_copy(space: str, address: int, size: int) -> bytes:
             nonlocal copier
+            if space.startswith(nested_layouts.SPACE):
+                return nested_layouts.read(space, address, size, read_or_copy)
             if space != DEVICE or cuda.can_read() or not process.is_live():
                 return read(space, address, size)
             if copier is None:

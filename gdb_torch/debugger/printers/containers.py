@@ -9,9 +9,10 @@ import gdb
 from ...tensors.tensor import UndefinedTensor
 from ..data import sequences, tensors
 from ..gdbapi import values
+from ..gdbapi.values import type_named
 from ..inferior import memory
 from . import scalars, tensor
-from .kinds import Kind, View, most_elements, type_named
+from .kinds import Kind, View, most_elements
 
 _MOST_INLINE = 1000
 
@@ -41,7 +42,8 @@ def _sequence(value: gdb.Value) -> View | str | None:
 
 
 def _is_tensor_vector(kind: gdb.Type) -> bool:
-    return (values.plain_type(kind).tag or "").startswith("std::vector<at::Tensor,")
+    tag = values.plain_type(kind).tag or ""
+    return tag.startswith(("std::vector<at::Tensor,", f"std::vector<{tensors.STABLE_TENSOR},"))
 
 
 def _optional(value: gdb.Value) -> View | str:

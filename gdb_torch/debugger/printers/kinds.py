@@ -7,8 +7,6 @@ from typing import Any, Callable, Iterator
 
 import gdb
 
-from ..gdbapi import values
-
 
 @dataclass(frozen=True)
 class View:
@@ -27,11 +25,6 @@ class Kind:
     accepts: Callable[[gdb.Type], bool]
     show: Callable[[gdb.Value], View | str | None]  # None leaves the value to the debugger.
     is_fallback: bool = False  # Whether it gives way to any other printer that accepts the type.
-
-
-def type_named(*names: str) -> Callable[[gdb.Type], bool]:
-    """A test for `Kind.accepts`: whether a type is one of these classes or templates."""
-    return lambda kind: values.template_name(kind) in names
 
 
 def most_elements(most: int) -> int:

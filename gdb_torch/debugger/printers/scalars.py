@@ -16,8 +16,9 @@ from ...tensors.array import DEVICE, HOST, dense
 from ...tensors.summary import FIRST_VALUES, first_values
 from ..data import numbers
 from ..gdbapi import values
+from ..gdbapi.values import type_named
 from ..inferior import layouts, memory
-from .kinds import Kind, most_elements, type_named
+from .kinds import Kind, most_elements
 
 _SYMBOLIC_BELOW = -(1 << 62)
 

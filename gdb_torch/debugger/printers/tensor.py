@@ -134,13 +134,17 @@ def _show_python_object(value: gdb.Value) -> View | None:
     return None
 
 
+def _show_tensor(value: gdb.Value) -> View:
+    return view(tensors.from_value(value), tensors.adapter_title(value.type))
+
+
 def _show_accessor(value: gdb.Value) -> View:
     name = values.template_name(value.type).rpartition("::")[2].replace("Generic", "")
     return view(from_array(numbers.array_from_accessor(value)), title=name)
 
 
 KINDS = [
-    Kind("Tensor", tensors.is_tensor_type, lambda value: view(tensors.from_value(value))),
+    Kind("Tensor", tensors.is_tensor_type, _show_tensor),
     Kind("TensorPart", _is_part, _show_part),
     Kind("TensorAccessor", numbers.is_accessor, _show_accessor),
     Kind("PyObject", _is_python_object, _show_python_object),
