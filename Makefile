@@ -1,6 +1,8 @@
 PYTHON ?= python3
 TORCH := torch==2.13.0
 NVCC := cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*
+# The tests need only its headers.
+CUTLASS := nvidia-cutlass==4.2.0.0
 BIN := .venv/bin
 
 .PHONY: demo check test test-gpu versions reference lint tools clean
@@ -47,6 +49,7 @@ tools:
 .venv/.dev: .venv/.demo
 	@echo "==> Adding the test tools"
 	$(BIN)/python -m pip install -e '.[dev]'
+	$(BIN)/python -m pip install --no-deps $(CUTLASS)
 	test -x /usr/local/cuda/bin/nvcc || $(BIN)/python -m pip install '$(NVCC)'
 	@touch $@
 

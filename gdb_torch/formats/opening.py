@@ -17,7 +17,7 @@ from .source import Damaged, Source, Unreadable
 DEEPEST, MOST_VALUES = 32, 100_000
 # What to say about a file that no format recognises, by its first bytes.
 _MISTAKEN_FILES = {
-    archives.MARK: "it is a zip file, but not one of torch.save or numpy.savez",
+    archives.MARK: "it is a zip file, but not one of torch.save, numpy.savez or SOG",
     b"version https://git-lfs": 'it is a Git LFS pointer, not the file; run "git lfs pull"',
     b"/annex/objects/": 'it is a git-annex pointer, not the file; run "git annex get"',
     b"\x1f\x8b": "it is compressed with gzip; unpack it first",
@@ -63,6 +63,11 @@ def load(source: Source, also_tried: Iterable[str] = ()) -> Contents:
             raise Damaged(problem)
     names = [reader.name for reader in readers]
     raise Damaged(f"it is not a file of {registry.alternatives([*names, *also_tried])}")
+
+
+def begins_like_another_format(source: Source, at_least: int) -> bool:
+    """Whether the file begins with the mark, of that many bytes, of one that is often mistaken."""
+    return any(source.head.startswith(mark) for mark in _MISTAKEN_FILES if len(mark) >= at_least)
 
 
 def children(value: Any) -> list[tuple[str, Any]]:

@@ -44,6 +44,7 @@ class Source:
             raise Damaged("it is not a regular file")
         self.path = os.fspath(path)
         self.file, self.size = os.fdopen(descriptor, "rb"), facts.st_size
+        self.size_with_companions = self.size  # A reader adds any other files that it names.
         self.archive: Any = None  # archives.py keeps a zip file's directory here.
         self._readers: dict[str, Callable[[int, int], Any]] = {}
         self.space = self.add_space(self.bytes)

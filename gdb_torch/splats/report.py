@@ -24,7 +24,7 @@ def heading(scene: Scene) -> str:
     if scene.call:
         rasterizer += f", call {scene.call:,}"
     if scene.is_raw:
-        rasterizer = rasterizer.replace("rasterizer", "layout")
+        rasterizer = f"{scene.layout or scene.profile.name} layout"
     place = f"{'in' if scene.is_file else 'stopped in'} {scene.function}"
     line = f"{counted(scene.count, 'Gaussian')}, {size}{rasterizer}, {place}"
     return f"{line}\n{scene.focus}" if scene.focus else line

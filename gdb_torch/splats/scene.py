@@ -39,6 +39,7 @@ class Scene:
     release: tuple[int, int] | None = None  # The rasterizer's major and minor version, if known.
     is_file: bool = False  # Then `function` is the file's name.
     is_raw: bool = False  # Stored as logits and logarithms, with no camera; read activated.
+    layout: str = ""  # The format of such a file, if it is not the profile's own.
     buffer_device: str = ""  # Where the rasterizer allocated, which is where its kernels run.
     notes: list[str] = field(default_factory=list)  # What was guessed, and what was not checked.
     own_rules: list[Callable[..., Any]] = field(default_factory=list)  # A file's reader adds these.

@@ -135,7 +135,7 @@ def _start() -> _Worker:
     wanted = (
         shlex.quote(str(checkout))
         if (checkout / "setup.py").exists()
-        else "numpy pillow pygments pystack"
+        else "numpy pillow pygments pystack zstandard"
     )
     raise NoWorker(
         f"this needs a Python with NumPy, and none was found.{tried} "

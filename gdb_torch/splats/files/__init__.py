@@ -85,10 +85,10 @@ def study(path: str, profile: str, progress: Callable[[str], None]) -> Iterator[
         scene.function, scene.is_file = name, True
         for role, given in {**scene.inputs, **scene.buffers}.items():
             # An expanded view costs nothing to store, and any amount to check.
-            if given.array and given.array.numel > 64 * source.size + (1 << 16):
+            if given.array and given.array.numel > 64 * source.size_with_companions + (1 << 16):
                 raise Damaged(
                     f"its {role} has {given.array.numel:,} elements, far more than it stores"
                 )
-        if scene.count > 64 * source.size:
+        if scene.count > 64 * source.size_with_companions:
             raise Damaged(f"it promises {scene.count:,} Gaussians, far more than it stores")
         yield Study(scene, source.reader(), progress)

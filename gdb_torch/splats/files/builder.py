@@ -20,6 +20,7 @@ Values = NDArray[Any]
 
 SH_BASE = 0.28209479177387814  # The harmonic of degree 0.
 STEP = 1 << 14  # Gaussians whose rows stay in the processor's cache.
+_MOST_PACKED = 50_000_000
 
 
 def anchors_refusal(count: int) -> Damaged:
@@ -28,6 +29,20 @@ def anchors_refusal(count: int) -> Damaged:
         f"it holds {count:,} anchors of Scaffold-GS or a fork of it, and no Gaussians: its "
         "networks make those for each view, so check them as it renders"
     )
+
+
+def check_packed_count(count: int) -> None:
+    """Refuse a compressed file that would take too much memory to unpack."""
+    if count > _MOST_PACKED:
+        raise Damaged(f"it promises {count:,} Gaussians, and at most {_MOST_PACKED:,} are unpacked")
+
+
+def with_largest_component(others: Values, largest: Values) -> Values:
+    """Unit quaternions, from three components of each and the index of the one that is left out."""
+    is_largest, values = largest[:, None] == np.arange(4), np.empty((len(others), 4))
+    values[is_largest] = np.sqrt((1 - (others * others).sum(axis=1)).clip(0))
+    values[~is_largest] = others.ravel()
+    return values
 
 
 def _sigmoid(logits: Values) -> Values:
@@ -41,15 +56,19 @@ def _exp(logarithms: Values) -> Values:
 class SceneBuilder:
     """Collects a reader for each field of a file's Gaussians. The result is `scene`.
 
-    `scales` is the number of scales that each Gaussian has: 3, or 2 for surfels.
+    `scales` is the number of scales that each Gaussian has: 3, or 2 for surfels. `layout` names
+    the file's format in the report, if it is not the profile's own.
     """
 
-    def __init__(self, source: Source, profile: str, count: int, scales: int) -> None:
+    def __init__(
+        self, source: Source, profile: str, count: int, scales: int, layout: str = ""
+    ) -> None:
         base = profiles.load("2dgs" if scales == 2 else profile).popitem()[1]
         # Every program that reads such a file normalises its quaternions.
         adapted = replace(base, conventions={**base.conventions, "normalises_quaternions": True})
         self._source, self._count = source, count
         self.scene = Scene(adapted, "", {**base.defaults, "count": count}, is_raw=True)
+        self.scene.layout = layout
         self._stored = StoredValues(STEP)
         self.scene.own_rules.append(self._stored.check)
 

@@ -21,10 +21,11 @@ class SplatFormat:
     name: str  # As messages list it.
     recognises: Callable[[Source], bool]
     read: Callable[[Source], Scene]  # It raises Damaged if the file is not sound.
+    order: int = 100  # Formats are tried from the lowest number up.
 
 
 def splat_formats() -> list[SplatFormat]:
-    return declared_in(__package__, SplatFormat)
+    return sorted(declared_in(__package__, SplatFormat), key=lambda each: each.order)
 
 
 def format_of(source: Source) -> SplatFormat | None:

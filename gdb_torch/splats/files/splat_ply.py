@@ -9,7 +9,7 @@ import numpy as np
 from ...formats.ply import Element, Ply, is_ply
 from ...formats.source import Damaged, Source
 from ..scene import Scene
-from .builder import SH_BASE, SceneBuilder, Values, anchors_refusal
+from .builder import SH_BASE, SceneBuilder, Values, anchors_refusal, with_largest_component
 from .registry import SplatFormat
 from .stored_values import Rows
 
@@ -186,10 +186,7 @@ def _compressed(source: Source, ply: Ply, vertex: Element) -> Scene:
         """Two bits say which component is the largest, and the other three follow."""
         words = rotation(start, stop)
         others = (_fractions(words, 10, 10, 10) - 0.5) * np.sqrt(2)
-        is_largest, values = (words >> 30) == np.arange(4), np.empty((stop - start, 4))
-        values[is_largest] = np.sqrt((1 - (others * others).sum(axis=1)).clip(0))
-        values[~is_largest] = others.ravel()
-        return values
+        return with_largest_component(others, words[:, 0] >> 30)
 
     def channels(*span: int) -> Values:
         return _fractions(colour(*span), 8, 8, 8, 8)

@@ -1,0 +1,187 @@
+"""PlayCanvas's SOG, versions 1 and 2: a meta.json and WebP images, zipped or in one folder."""
+
+from __future__ import annotations
+
+import io
+import json
+import posixpath
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ...formats import archives
+from ...formats.source import Damaged, Source
+from ...system import log
+from ..scene import Scene
+from .builder import SceneBuilder, Values, check_packed_count, with_largest_component
+from .registry import SplatFormat
+
+_META = "meta.json"
+_LARGEST_META, _LARGEST_IMAGE = 1 << 20, 256 << 20
+_PALETTE, _ENTRIES_IN_A_ROW = 1 << 16, 64
+_FIRST_TAG = 252  # A quaternion's alpha is this, plus the index of its largest component.
+
+
+def _meta_in_archive(source: Source) -> str | None:
+    """Zipping a folder puts its name before those of the files."""
+    names = archives.member_names(source, _META)
+    found = [name for name in names if posixpath.basename(name) == _META]
+    return found[0] if len(found) == 1 and archives.member_names(source, ".webp") else None
+
+
+def _recognises(source: Source) -> bool:
+    if source.size <= _LARGEST_META and b"{" in source.head[:8]:
+        with log.expected(ValueError, RecursionError):
+            meta = json.loads(source.bytes(0, source.size))
+            return isinstance(meta, dict) and meta.keys() >= {"means", "quats", "sh0"}
+    return _meta_in_archive(source) is not None
+
+
+class _Bundle:
+    """The description, and the images that it names."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._inside = source, _meta_in_archive(source)
+        if self._inside:
+            text = archives.open_archive(source).content(self._inside, _LARGEST_META)
+        else:
+            text = source.bytes(0, source.size)
+        self.meta = json.loads(text)
+        self.version = self.meta.get("version", 1)
+        if self.version not in (1, 2):
+            raise Damaged(f"it is SOG of version {self.version!s:.20}, and only 1 and 2 are read")
+        self.count = self.meta["count"] if self.version == 2 else self.meta["means"]["shape"][0]
+        if type(self.count) is not int or self.count < 0:
+            raise ValueError("its count")
+        check_packed_count(self.count)
+
+    def _content(self, name: str) -> bytes:
+        if posixpath.basename(name) != name:
+            raise Damaged(f"it names {name[:60]}, which is not beside its {_META}")
+        if self._inside:
+            archive = archives.open_archive(self._source)
+            space, start, size = archive.place(
+                posixpath.join(posixpath.dirname(self._inside), name)
+            )
+            return self._source.reader()(space, start, size)
+        path = Path(self._source.path).with_name(name)
+        if not path.is_file():
+            raise Damaged(f"its image {name[:60]} is not beside it")
+        if path.stat().st_size > _LARGEST_IMAGE:
+            raise Damaged(f"its image {name[:60]} is larger than {_LARGEST_IMAGE >> 20} MiB")
+        self._source.size_with_companions += path.stat().st_size
+        return path.read_bytes()
+
+    def image(self, part: str, number: int, about: int) -> Values:
+        """One of a part's images as rows of RGBA. It is refused if far larger than `about`."""
+        name = self.meta[part]["files"][number]
+        content = io.BytesIO(self._content(name))
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                image = Image.open(content, formats=["WEBP", "PNG"])
+            if image.width * image.height > 4 * about + _PALETTE:
+                raise Damaged(f"its image {name[:60]} is far larger than its Gaussians need")
+            return np.asarray(image.convert("RGBA"))
+        except (OSError, EOFError, SyntaxError, Image.DecompressionBombError):
+            raise Damaged(f"its image {name[:60]} is truncated or damaged") from None
+
+    def pixels(self, part: str, number: int = 0) -> Values:
+        """The pixel of each Gaussian."""
+        pixels = self.image(part, number, self.count).reshape(-1, 4)
+        if len(pixels) < self.count:
+            raise Damaged(f"its image of {part} has too few pixels for {self.count:,} Gaussians")
+        return pixels[: self.count]
+
+    def ranged(self, part: str, fractions: Values) -> Values:
+        """JSON has no NaN, so a writer stores it as null."""
+        low, high = (np.array(self.meta[part][end], np.float64) for end in ("mins", "maxs"))
+        return np.asarray(low + (high - low) * fractions)
+
+    def table(self, part: str, channels: int) -> Values:
+        """What each of the 256 values of a byte stands for, with a column for each channel."""
+        if self.version == 1:
+            values = self.ranged(part, np.arange(256)[:, None] / 255)
+        else:
+            given = np.array(self.meta[part]["codebook"], np.float64)
+            values = np.pad(given, (0, 256 - len(given)), constant_values=np.nan)[:, None]
+        return np.broadcast_to(values.astype(np.float32), (256, channels))
+
+
+def _looked_up(table: Values, pixels: Values) -> Values:
+    return np.asarray(table[pixels[..., :3], np.arange(3)])
+
+
+def _palette(bundle: _Bundle) -> tuple[Values, Values]:
+    """The sets of higher harmonics, and the number of each Gaussian's set."""
+    if "shN" not in bundle.meta:
+        return np.zeros((1, 0, 3), np.float32), np.zeros(bundle.count, np.uint8)
+    image = bundle.image("shN", 0, 15 * _PALETTE)
+    size = image.shape[1] // _ENTRIES_IN_A_ROW
+    if size not in (3, 8, 15) or image.shape[1] % _ENTRIES_IN_A_ROW:
+        raise Damaged(f"its palette of harmonics is {image.shape[1]} pixels wide")
+    palette = _looked_up(bundle.table("shN", 3), image.reshape(-1, size, 4))
+    labels = np.ascontiguousarray(bundle.pixels("shN", 1)[:, :2]).view("<u2")[:, 0]
+    if wrong := np.count_nonzero(
+        labels >= min(len(palette), bundle.meta["shN"].get("count", _PALETTE))
+    ):
+        raise Damaged(f"{wrong:,} of its Gaussians name harmonics that its palette lacks")
+    return palette, labels
+
+
+def _scene(source: Source) -> Scene:
+    bundle = _Bundle(source)
+    low, high = bundle.pixels("means", 0), bundle.pixels("means", 1)
+    quats, scales, colours = map(bundle.pixels, ("quats", "scales", "sh0"))
+    if wrong := np.count_nonzero(quats[:, 3] < _FIRST_TAG):
+        raise Damaged(f"{wrong:,} of its rotations are invalid; was an image saved with loss?")
+    palette, labels = _palette(bundle)
+    scale_table, colour_table = bundle.table("scales", 3), bundle.table("sh0", 4)
+    ends = bundle.ranged("means", np.array([[0.0] * 3, [1.0] * 3]))
+
+    def means(start: int, stop: int) -> Values:
+        """They are stored as logarithms of one more than their size, with their sign."""
+        fractions = (low[start:stop, :3] + 256.0 * high[start:stop, :3]) / 65535
+        logarithms = ends[0] + (ends[1] - ends[0]) * fractions
+        return np.asarray(np.sign(logarithms) * np.expm1(np.abs(logarithms)))
+
+    def rotations(start: int, stop: int) -> Values:
+        others = (quats[start:stop, :3] / 255 - 0.5) * np.sqrt(2)
+        return with_largest_component(others, quats[start:stop, 3] - _FIRST_TAG)
+
+    def harmonics(start: int, stop: int) -> Values:
+        first = _looked_up(colour_table, colours[start:stop, None])
+        return np.concatenate([first, palette[labels[start:stop]]], axis=1)
+
+    builder = SceneBuilder(source, "inria", bundle.count, 3, layout=f"SOG {bundle.version}")
+    builder.add("means", "means", (3,), means)
+    builder.add_scales("scales", 3, lambda *span: _looked_up(scale_table, scales[slice(*span)]))
+    builder.add("rotations", "quats", (4,), rotations)
+    if bundle.version == 1:
+        builder.add_opacities("sh0", lambda *span: colour_table[colours[slice(*span), 3], 3])
+    else:
+        builder.add("opacities", "sh0", (1,), lambda *span: colours[slice(*span), 3] / 255)
+    builder.add("sh", "sh0, shN", (1 + palette.shape[1], 3), harmonics)
+    return builder.scene
+
+
+def _read(source: Source) -> Scene:
+    try:
+        return _scene(source)
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        # Damaged JSON can have a value of any type anywhere, so these are the file's fault.
+        raise Damaged(f"its {_META} is damaged, or lacks a key ({error!s:.60})") from None
+    except OSError as error:
+        raise Damaged(f"one of its images cannot be read: {error.strerror}") from None
+
+
+FORMAT = SplatFormat("SOG", _recognises, _read)
