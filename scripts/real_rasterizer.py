@@ -61,7 +61,8 @@ def like_inria(profile: profiles.Profile, scene: Any, degree: int = 3, **options
 
 def like_gsplat(name: str, scene: Any, degree: int = 3, batch: bool = False, **options: Any) -> Any:
     function = getattr(importlib.import_module("gsplat"), name)
-    image, *_, meta = function(*real_calls.like_gsplat(scene, batch), **options)
+    arguments = real_calls.like_gsplat(scene, batch, surfels=name.endswith("2dgs"))
+    image, *_, meta = function(*arguments, sh_degree=None if batch else degree, **options)
     tiles = meta["tiles_per_gauss"]
     if batch:  # The model sees each scene through its first camera.
         is_packed = meta["camera_ids"] is not None

@@ -6,7 +6,10 @@ from typing import Any, Iterable
 
 import numpy as np
 
+from ..analysis.arrays import load_run
 from ..errors import Unavailable
+from ..system import log
+from ..tensors.array import Array
 from . import model
 from .roles import GSPLAT_MAIN
 from .scene import Scene
@@ -155,6 +158,11 @@ def _background(study: Study) -> Values | None:
         )
     if study.has("row_colors"):
         return np.zeros(1)
+    if study.scene.profile.model == "gsplat" and study.scene.call:  # It has every argument.
+        given = study.scene.others.get("backgrounds")
+        if isinstance(given, Array):
+            return load_run(given, study.read, 0, min(3, given.numel))
+        return np.zeros(1)
     return study.shaped("background") if study.has("background") else None
 
 
@@ -176,10 +184,21 @@ def _colours(study: Study, rows: Values) -> Iterable[Values | None]:
         return study.by_row("row_colors", rows)
     if study.has("colors"):
         return study.gather(rows, lambda part: part.shaped("colors"))
-    if not (study.has("sh", "means", "position") and study.scene.has("degree")):
+    position = _camera_position(study)
+    if position is None or not (study.has("sh", "means") and study.scene.has("degree")):
         return [None] * len(rows)
-    directions = study.gather(rows, lambda part: part.shaped("means")) - study.shaped("position")
+    directions = study.gather(rows, lambda part: part.shaped("means")) - position
     return [_from_sh(study, *pair) for pair in zip(rows.tolist(), directions)]
+
+
+def _camera_position(study: Study) -> Values | None:
+    if study.has("position"):
+        return study.shaped("position")
+    if study.scene.profile.model == "gsplat" and study.has("view"):  # It is given none.
+        view = study.shaped("view")
+        with log.expected(np.linalg.LinAlgError):
+            return np.linalg.solve(view[:3, :3], -view[:3, 3])
+    return None
 
 
 def _from_sh(study: Study, index: int, direction: Values) -> Values | None:

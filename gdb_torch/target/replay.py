@@ -232,7 +232,10 @@ def _replay(path: str, module: str, checks_gradients: bool) -> int:
         was_moved = all(array.device == "cpu" for array in arrays.values()) and found.call is None
         named: dict[str, Any] = dict(found.arguments)
         for name, array in arrays.items():
-            is_on_gpu = array.device != "cpu" or (was_moved and array.numel)
+            # 2DGS insists that even its absent inputs are on the GPU.
+            is_on_gpu = array.device != "cpu" or (
+                was_moved if array.numel else found.profile == "2dgs"
+            )
             named[name] = to_tensor(
                 array, source.reader(), "cuda" if has_gpu and is_on_gpu else "cpu"
             )

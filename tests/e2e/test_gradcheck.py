@@ -153,3 +153,9 @@ def test_the_example_is_right(tiny):
     for seed in range(max(1, SEEDS // 50)):
         report = gradcheck(*rendering(tiny, seed), samples=16, seed=seed)
         assert [each.verdict for each in report.inputs] == ["right"] * 5, str(report)
+
+
+@pytest.mark.parametrize("function", [torch.log, torch.sqrt])
+def test_an_output_that_is_not_finite_makes_no_gradient_wrong(function):
+    report = gradcheck(function, torch.tensor([4.0, -1.0, 0.0, 9.0, 2.0, 3.0]))
+    assert report.ok and [2] in report.inputs[0].undecided

@@ -105,4 +105,4 @@ attempt(lambda: x.log(), name="aten::log")
     assert "sqrt's backward divided 1 by 0 at [1]" in output
     commands = ["--batch", "--check", "grad"]
     output = run(*GDB_TORCH, "replay", tmp_path / "log-1.snapshot", *commands).stdout
-    assert "on the GPU" in output and "self: right" in output
+    assert "on the GPU" in output and "self: right (3 of 3 elements checked, 1 " in output

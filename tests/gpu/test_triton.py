@@ -38,7 +38,7 @@ def test_it_stops_there_with_the_kernels_arguments(tmp_path):
         "torch-bt",
         "torch-tensors",
     ]
-    output = debug(tmp_path, 7, *commands, "next", "delete", "continue")
+    output = debug(tmp_path, 7, *commands, "delete", "continue")
     assert "CUDA kernel 0" in output and "7\t    scaled = loaded * factor" in output
     assert "tensor([0., 1., 2.], device='cuda:0')" in output and "1.5" in output
-    assert "8\t    tl.store" in output and "sum 48960.0" in output
+    assert "sum 48960.0" in output

@@ -29,7 +29,7 @@ def gaussians(device="cpu", count=3000):
 
 def like_inria(scene, profile, degree=3, antialiasing=False):
     """The arguments of every fork's forward call, by name. A profile's `calls` picks its own."""
-    view, absent = scene["view"], torch.empty(0)
+    view, absent = scene["view"], scene["view"].new_empty(0)
     tangents = WIDTH / 2 / FOCAL, HEIGHT / 2 / FOCAL
     lens = torch.diag(torch.tensor([1 / tangents[0], 1 / tangents[1], 1, 0]))
     lens[3, 2], lens[2, 3] = 1, -0.01
@@ -57,13 +57,15 @@ def like_inria(scene, profile, degree=3, antialiasing=False):
     }
 
 
-def like_gsplat(scene, batch=False):
-    """The positional arguments, with plain colours. A batch has two scenes of two cameras."""
-    rows = [scene[name] for name in ("means", "quats", "scales", "opacities")]
-    rows.append((scene["sh"][:, 0] + 0.5).abs())
+def like_gsplat(scene, batch=False, surfels=False):
+    """The positional arguments. A batch has two scenes of two cameras, and colours with no SH."""
+    rows = [scene[name] for name in ("means", "quats", "scales", "opacities", "sh")]
     view, intrinsics = scene["view"][None], scene["intrinsics"][None]
     if batch:
+        rows[4] = (rows[4][:, 0] + 0.5).abs()
         rows = [each.unflatten(0, (2, -1)) for each in rows]
         view, intrinsics = view.repeat(2, 2, 1, 1), intrinsics.repeat(2, 2, 1, 1)
         view[:, :, 0, 3] += view.new_tensor([[0, 0.3], [0.6, -0.4]])
+    if batch and surfels:  # Its 2DGS needs colours for each camera, so each scene gets just one.
+        rows[4], view, intrinsics = rows[4][:, None], view[:, :1], intrinsics[:, :1]
     return [*rows, view, intrinsics, WIDTH, HEIGHT]

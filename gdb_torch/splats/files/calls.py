@@ -84,21 +84,14 @@ def scene(found: Snapshot, known: dict[str, Profile]) -> Scene:
 def _add_colours(scene: Scene, found: Snapshot) -> None:
     """Only as gsplat's function is entered does `colors` have a row for each Gaussian."""
     colours, degree = found.arguments.get("colors"), found.arguments.get("sh_degree")
-    if isinstance(colours, Array) and scene.scenes > 1:
-        colours = _without_batch(colours, scene.inputs["means"].array)
-    if not (isinstance(colours, Array) and colours.shape[:1] == (scene.count,)):
+    if not isinstance(colours, Array) or colours.shape[-1:] != (3,):
         return
-    if isinstance(degree, int) and 0 <= degree <= 16 and colours.shape[2:] == (3,):
-        scene.inputs["sh"] = Input("colors", colours, is_tensor=True)
-        scene.numbers.update(degree=degree, sh_count=colours.shape[1])
-    elif colours.shape[1:] == (3,):
-        scene.inputs["colors"] = Input("colors", colours, is_tensor=True)
-
-
-def _without_batch(colours: Array, means: Array | None) -> Array | None:
-    """The colours of a batch of scenes as one run of rows, where memory holds them so."""
-    leading = means.shape[:-1] if means else ()
-    if colours.shape[: len(leading)] != leading or not colours.is_contiguous:
-        return None
-    shape = (math.prod(leading), *colours.shape[len(leading) :])
-    return replace(colours, shape=shape, strides=contiguous_strides(shape))
+    is_sh = isinstance(degree, int) and 0 <= degree <= 16
+    shape = (scene.count, *colours.shape[-2 if is_sh else -1 :])
+    if colours.shape != shape:  # There may be dimensions for a batch, and for a single camera.
+        if colours.numel != math.prod(shape) or not colours.is_contiguous:
+            return
+        colours = replace(colours, shape=shape, strides=contiguous_strides(shape))
+    scene.inputs["sh" if is_sh else "colors"] = Input("colors", colours, is_tensor=True)
+    if isinstance(degree, int) and is_sh:
+        scene.numbers.update(degree=degree, sh_count=shape[1])

@@ -54,6 +54,9 @@ class Differences:
         It is wrong only if two sizes of step refute it, and all sizes agree with each other. One of
         the two must be long, because rounding inside the function can swallow a short step.
         """
+        if not (math.isfinite(given) or self._centre.isfinite().all()):
+            # It may belong to an output that is not finite, which no difference can measure.
+            return Judgement(CANNOT_TELL, Measurement(math.nan, math.inf))
         steps, claim = _STEPS[self._dtype], Measurement(given, 0)
         found: dict[int, Measurement] = {}
         for power in steps:

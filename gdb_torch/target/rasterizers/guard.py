@@ -41,6 +41,11 @@ class Call:
     defaults: dict[str, Any] | None = None  # Of gsplat's keywords. Other calls are positional.
     results: dict[str, Any] = field(default_factory=dict)
 
+    @functools.cached_property
+    def tensors(self) -> list[Any]:
+        """Those among the arguments. gsplat has forty, so they are picked out only once."""
+        return [value for value in self.named.values() if isinstance(value, torch.Tensor)]
+
     def snapshot(self, bridge: Bridge) -> Snapshot:
         """The call as descriptors, whose memory the bridge can then read."""
         if self.defaults is None:
@@ -230,23 +235,23 @@ class Guard:
             return None
         screen = None if self._is_late else screening.for_non_finite((*arguments, *more.values()))
         given = {**defaults, **dict(zip(defaults, arguments)), **more}
-        call = self._begin(False, "gsplat", dict(given), "gsplat")
+        call = self._begin(False, "gsplat", given, "gsplat")
         call.defaults = defaults
-        call.named["covars"] = keywords.packed_covariances(given.get("covars"))
 
         def passed_back(incoming: Named, gradients: Named) -> None:
             back = self._begin(True, "gsplat", {**call.named, **incoming}, "gsplat")
-            back.defaults = defaults
+            back.defaults, back.tensors = defaults, [*call.tensors, *incoming.values()]
             self._defer(back, gradients, *incoming.values())
 
         taps = Taps(given, functools.partial(self._shielded, passed_back))
+        call.named["covars"] = keywords.packed_covariances(given.get("covars"))
         if screen:
             self._judge_inputs(call, screen, call.named["covars"])
         return call, taps
 
     def _after_gsplat(self, call: Call, taps: Taps, results: Any, ready: Any) -> None:
         if self._is_late:
-            screen = screening.for_non_finite(call.named.values(), ready)
+            screen = screening.for_non_finite(call.tensors, ready)
             self._judge_inputs(call, screen, call.named["covars"])
         taps.add_outputs(results)
         self._defer(call, {"the_image": results[0], "the_alphas": results[1]})
@@ -346,7 +351,7 @@ class Guard:
 
 
 def _versions(call: Call) -> list[int]:
-    tensors = screening.floats([*call.named.values(), *call.results.values()])
+    tensors = (*call.tensors, *call.results.values())
     return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
 
 

@@ -24,7 +24,7 @@ class Taps:
         incoming: Named = {}
 
         def passed(gradients: tuple[Any, ...]) -> None:
-            came = dict(incoming)
+            came = {name: each for name, each in incoming.items() if each is not None}
             incoming.clear()
             on_backward(came, {f"v_{name}": each for name, each in zip(names, gradients)})
 
