@@ -29,6 +29,7 @@ setup(
     package_dir={f"gdb_torch.{name}": name for name in BUNDLED},
     package_data={
         "gdb_torch": ["py.typed"],
+        "gdb_torch.pages": ["*.html"],
         "gdb_torch.target.rasterizers": ["*.ptx"],
         "gdb_torch.target.startup": ["*.pth"],
         "gdb_torch.tensors": ["releases/*.json"],

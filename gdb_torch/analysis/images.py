@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import math
 from dataclasses import replace
 from typing import Any, Callable
@@ -21,7 +23,7 @@ _CHANNELS = (1, 3, 4)
 _MOST_IMAGES, _LARGEST_SIDE, _GAP = 16, 2048, 2
 
 
-def _layout(shape: tuple[int, ...]) -> str:
+def guess_layout(shape: tuple[int, ...]) -> str:
     """Guess what the dimensions are, as letters such as "CHW"."""
     if len(shape) == 2:
         return "HW"
@@ -60,28 +62,34 @@ def draw(
     progress: Callable[[str], None],
     layout: str,
     extent: list[float] | None,
+    largest_side: int = _LARGEST_SIDE,
+    is_stretched: bool = False,
 ) -> tuple[Pixels, str]:
     """The pixels and a caption. `extent` is the values of black and white, or None to choose them.
 
-    A large image is thinned, but every pixel counts for the range, and for NaN and Inf.
+    A large image is thinned, but every pixel counts for the range, and for NaN and Inf. If
+    it `is_stretched`, each side is thinned by itself, so that a long strip keeps its width.
     """
-    layout = layout.upper() or _layout(array.shape)
+    layout = layout.upper() or guess_layout(array.shape)
     whole = _as_batch(array, layout)
     batch = index(whole, [slice(_MOST_IMAGES)])
     count, height, width, channels = batch.shape
     across = math.ceil(math.sqrt(count))
-    step = math.ceil(across * max(height, width) / _LARGEST_SIDE)
-    kept = np.zeros((count, -(-height // step), -(-width // step), channels))
+    down, along = (math.ceil(across * side / largest_side) for side in (height, width))
+    if not is_stretched:
+        down = along = max(down, along)
+    kept = np.zeros((count, -(-height // down), -(-width // along), channels))
     marks = np.zeros((2, *kept.shape[:3]), bool)
     low, high, bad = math.inf, -math.inf, [0, 0]
     for (n, y, x, c), (values,) in pieces(read, progress, batch):
         values = values.astype(np.float64)
-        thin = values[:, -y.start % step :: step, -x.start % step :: step]
-        top, left = -(-y.start // step), -(-x.start // step)
+        thin = values[:, -y.start % down :: down, -x.start % along :: along]
+        top, left = -(-y.start // down), -(-x.start // along)
         kept[n, top : top + thin.shape[1], left : left + thin.shape[2], c] = thin
         for kind, mask in enumerate((np.isinf(values), np.isnan(values))):
             image, row, column = np.nonzero(mask.any(axis=3))
-            marks[kind, image + n.start, (row + y.start) // step, (column + x.start) // step] = True
+            row, column = (row + y.start) // down, (column + x.start) // along
+            marks[kind, image + n.start, row, column] = True
             bad[kind] += int(np.count_nonzero(mask))
         finite = np.isfinite(values)
         low, high = values.min(where=finite, initial=low), values.max(where=finite, initial=high)
@@ -99,8 +107,11 @@ def draw(
     words = [f"{layout} {width}x{height}", f"black is {extent[0]:.4g} and white {extent[1]:.4g}"]
     if whole.shape[0] > 1:
         words.append(f"{count} of {whole.shape[0]:,} images")
-    if step > 1:
-        words.append(f"one pixel in {step} each way")
+    if down == along > 1:
+        words.append(f"one pixel in {down} each way")
+    elif down != along:
+        steps = (("row", down), ("column", along))
+        words += [f"one {name} in {step:,}" for name, step in steps if step > 1]
     if channels == 4:
         words.append("alpha is left out")
     infinities, nans = bad
@@ -131,6 +142,13 @@ def pillow() -> Any:
     except ImportError:
         raise Error('pictures need Pillow: run "pip install pillow" for the worker') from None
     return PIL
+
+
+def as_base64(pixels: Pixels) -> str:
+    """The picture as a PNG, in base 64."""
+    png = io.BytesIO()
+    pillow().Image.fromarray(pixels).save(png, "PNG")
+    return base64.b64encode(png.getvalue()).decode()
 
 
 def deliver(pixels: Pixels, png: str = "", screen: list[int] | None = None) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 from ..errors import Unavailable
 from ..system import log
 from ..tensors import summary
@@ -13,20 +15,24 @@ _DEVICE_BYTES, _HOST_BYTES = 32 << 20, 256 << 20
 _MOST_LISTED = 4
 
 
-def describe_all(arrays: list[Array | None], read: Reader) -> list[str]:
-    """The smallest are read first. One that is too large, or cannot be read, gets no text."""
-    texts = [""] * len(arrays)
-    present = [(position, array) for position, array in enumerate(arrays) if array]
-    spent = 0.0
+def affordable(arrays: Sequence[Array | None]) -> list[tuple[int, Array]]:
+    """Those that can be read quickly, with their positions. The smallest come first."""
+    present = [(position, array) for position, array in enumerate(arrays) if array and array.numel]
+    chosen, spent = [], 0.0
     for position, array in sorted(present, key=lambda each: each[1].numel):
-        spent += (
-            array.numel
-            * array.dtype.size
-            / (_DEVICE_BYTES if array.space == DEVICE else _HOST_BYTES)
-        )
-        if array.numel and spent <= 1:
-            with log.expected(Unavailable):
-                texts[position] = _describe(array, read)
+        allowed = _DEVICE_BYTES if array.space == DEVICE else _HOST_BYTES
+        spent += array.numel * array.dtype.size / allowed
+        if spent <= 1:
+            chosen.append((position, array))
+    return chosen
+
+
+def describe_all(arrays: list[Array | None], read: Reader) -> list[str]:
+    """One that is too large, or cannot be read, gets no text."""
+    texts = [""] * len(arrays)
+    for position, array in affordable(arrays):
+        with log.expected(Unavailable):
+            texts[position] = _describe(array, read)
     return texts
 
 

@@ -40,9 +40,10 @@ def run(
 
 def _show(line: str) -> None:
     """Shorten one line of a build's output, or drop it."""
-    step = re.match(r"\[\d+/\d+\] ", line)
+    step = re.match(r"\[(\d+/\d+| *\d+%)\] ", line)
     if step:
-        source = flags.source_of(line.replace("'", "").split()) or line.split()[-1]
+        words = line.replace("'", "").split()
+        source = flags.source_of(words) or dict(zip(words, words[1:])).get("-o") or words[-1]
         print(f"    {step.group()}{os.path.basename(source)}", flush=True)
     elif line.startswith("gdb-torch: "):
         print(line, end="", file=sys.stderr, flush=True)
@@ -52,5 +53,8 @@ def causes(log: Path) -> str:
     """The lines of a failed build's log that say why."""
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
     errors = [line for line in lines if _ERROR.search(line)]
+    of_cmake = next((at for at, line in enumerate(lines) if line.startswith("CMake Error")), None)
+    if of_cmake is not None and not errors:  # Its message is in the lines that follow.
+        errors = [line for line in lines[of_cmake:] if line.strip()]
     shown = [line[:300] for line in errors[:_LINES_SHOWN] or lines[-4:]]
     return "".join(f"\n  {line}" for line in [*shown, f"(the whole log is {log})"])

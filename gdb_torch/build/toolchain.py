@@ -23,6 +23,16 @@ from ..system import log, paths
 from . import helper
 from .flags import Options
 
+# It stands in for strip. With "-o COPY" it still makes the copy.
+_NO_STRIP = """#!/bin/sh
+copy=
+while [ $# -gt 0 ]; do
+  case $1 in -o) copy=$2; shift ;; -*) ;; *) file=$1 ;; esac
+  shift
+done
+[ -z "$copy" ] || [ "$copy" -ef "$file" ] || cp -- "$file" "$copy"
+"""
+
 
 def prepare(options: Options, torch: dict[str, Any], with_helper: bool = True) -> dict[str, str]:
     """The environment variables that select the wrappers. The helper starts compiling meanwhile."""
@@ -43,6 +53,9 @@ def prepare(options: Options, torch: dict[str, Any], with_helper: bool = True) -
         call = [sys.executable, "-I", "-S", str(paths.LOADER), "build.wrapper", str(folder), tool]
         script = f'#!/bin/sh\nexec {shlex.join(call)} "$@"\n'
         paths.write_atomically(folder / "bin" / tool, script.encode(), mode=0o755)
+    # CMake looks for strip beside the compiler, and other builds on PATH.
+    for place in ("bin", "first-on-path"):
+        paths.write_atomically(folder / place / "strip", _NO_STRIP.encode(), mode=0o755)
     if recipe:
         threading.Thread(target=_compile_helper, args=(recipe,), daemon=True).start()
 
@@ -55,7 +68,9 @@ def prepare(options: Options, torch: dict[str, Any], with_helper: bool = True) -
         nvcc = f"{folder}/bin/nvcc"
         variables.update(CUDA_HOME=str(folder), PYTORCH_NVCC=nvcc, CUDACXX=nvcc)
     # The ninja that came with gdb-torch, should the project's environment have none.
-    variables["PATH"] = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    variables["PATH"] = os.pathsep.join(
+        [f"{folder}/first-on-path", *os.get_exec_path(), os.path.dirname(sys.executable)]
+    )
     return variables
 
 

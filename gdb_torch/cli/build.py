@@ -16,7 +16,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from ..build import flags, toolchain, verify, wheels
+from ..build import cmake, flags, toolchain, verify, wheels
 from ..errors import Error
 from ..system import paths, pythons
 from ..system.binaries import Binary
@@ -25,7 +25,9 @@ _OLDEST_SETUPTOOLS = [65, 2]  # The first that can be told where to put its obje
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="the folder with setup.py or pyproject.toml")
+    parser.add_argument(
+        "path", metavar="PATH", help="the folder with setup.py, pyproject.toml or CMakeLists.txt"
+    )
     parser.add_argument(
         "--mode",
         choices=[flags.FULL, flags.LINES],
@@ -52,7 +54,8 @@ def execute(options: argparse.Namespace) -> int:
     project = Path(options.path).resolve()
     _check_request(project, options)
     python = pythons.choose(options)
-    install = [] if options.in_place else wheels.installer(python)
+    is_package = _is_package(project)
+    install = [] if options.in_place or not is_package else wheels.installer(python)
     torch = json.loads(pythons.run(python, "describe", "building"))
     if (project / "setup.py").exists() and torch["setuptools"] < _OLDEST_SETUPTOOLS:
         raise Error(f"this needs setuptools 65.2; run: {python} -m pip install 'setuptools>=65.2'")
@@ -62,9 +65,13 @@ def execute(options: argparse.Namespace) -> int:
         variables["TORCH_CUDA_ARCH_LIST"] = ""
 
     print(f"==> Building {project} for torch {torch['version']} ({options.mode})", flush=True)
+    log = paths.writable_cache("logs") / f"{project.name}.log"
+    if not is_package:
+        return _describe_products(
+            cmake.make(project, python, torch["cmake_prefix"], variables, log), wanted
+        )
     with tempfile.TemporaryDirectory(prefix="gdb-torch-build-") as name:
         scratch = Path(name)
-        log = paths.writable_cache("logs") / f"{project.name}.log"
         wheel = wheels.make(project, python, variables, scratch, log)
         libraries = _verified_libraries(wheel, scratch / "unpacked", python, wanted)
         if options.in_place:
@@ -85,9 +92,27 @@ def execute(options: argparse.Namespace) -> int:
     return 0 if all(is_found) else 1
 
 
+def _is_package(project: Path) -> bool:
+    """Beside a CMakeLists.txt, a pyproject.toml may hold nothing but the settings of tools."""
+    settings = project / "pyproject.toml"
+    if settings.is_file() and (project / "CMakeLists.txt").is_file():
+        has_backend = b"[build-system]" in settings.read_bytes()
+        return has_backend or (project / "setup.py").is_file()
+    return settings.is_file() or (project / "setup.py").is_file()
+
+
+def _describe_products(products: list[Path], wanted: flags.Options) -> int:
+    if not products:
+        raise Error("the project built no program and no shared library")
+    for product in products:
+        print(f"==> {product}: {verify.describe(Binary(product), product.name, wanted)}")
+    print('==> Nothing was installed. Debug it with "gdb-torch run"')
+    return 0
+
+
 def _check_request(project: Path, options: argparse.Namespace) -> None:
-    if not any((project / name).is_file() for name in ("setup.py", "pyproject.toml")):
-        raise Error(f"{project} has no setup.py or pyproject.toml")
+    if not (_is_package(project) or (project / "CMakeLists.txt").is_file()):
+        raise Error(f"{project} has no setup.py or pyproject.toml, and no CMakeLists.txt")
     if options.only and options.mode != flags.FULL:
         raise Error("--only chooses the files for -G, which --mode lines does not use")
     sources = [str(path) for path in project.rglob("*.cu")] if options.only else []

@@ -13,7 +13,7 @@ import os
 import sys
 import time
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 from ..errors import Error, escape_controls
 from ..splats.options import QUERIES
@@ -34,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     job.add_argument(
         "--save", metavar="FILE.ply", help="write its Gaussians in the standard layout"
     )
+    job.add_argument("--html", metavar="FILE", help="also write one page for a bug report")
     parser.add_argument("--force", action="store_true", help="replace that file if it exists")
     parser.add_argument(
         "--profile",
@@ -57,13 +58,28 @@ def execute(options: argparse.Namespace) -> int:
     asked = {flag: value for flag, value in given.items() if value is not None}
     serve = partial(service.serve, None, progress, subject=options.file, options=asked)
     try:
-        answer = _list_call(options) or _answer(options, serve)
+        if options.html:
+            answer = _write_page(options, progress)
+        else:
+            answer = _list_call(options) or _answer(options, serve)
     finally:
         progress("")  # This clears the line.
     print(answer.get("picture", ""), end="")
     print(json.dumps(answer["json"], allow_nan=False) if options.json else answer["text"])
     findings = answer["json"].get("findings", ())
     return 1 if any(finding["severity"] == "error" for finding in findings) else 0
+
+
+def _write_page(options: argparse.Namespace, progress: Callable[[str], None]) -> dict[str, Any]:
+    from ..formats import opening, saved_call
+    from ..pages import file, rendering
+
+    with opening.opened(options.file) as source:
+        saved = saved_call.read_from(source)
+        answer = file.of_call(saved, source.reader()) if saved else None
+    answer = answer or file.of_gaussians(options.file, options.profile, progress)
+    written = rendering.save(answer["page"], options.html, options.force)
+    return {"json": answer["json"], "text": f"{answer['text']}\n\n{written}"}
 
 
 def _list_call(options: argparse.Namespace) -> dict[str, Any] | None:

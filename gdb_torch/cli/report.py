@@ -17,6 +17,8 @@ from ..failures import reports
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", metavar="DIR", nargs="+", type=Path)
     parser.add_argument("--json", action="store_true", help="print one JSON object on one line")
+    parser.add_argument("--html", metavar="FILE", help="also write one page for a bug report")
+    parser.add_argument("--force", action="store_true", help="replace that file if it exists")
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -27,5 +29,13 @@ def execute(options: argparse.Namespace) -> int:
             raise Error(f'{folder} has no reports; "gdb-torch run --report DIR" writes them')
         found += map(reports.read, files)
     job = reports.Job(found)
-    print(json.dumps(job.to_json()) if options.json else job.text())
+    written = _write_page(job, options) if options.html else ""
+    print(json.dumps(job.to_json()) if options.json else job.text() + written)
     return 0 if job.is_clean else 1
+
+
+def _write_page(job: reports.Job, options: argparse.Namespace) -> str:
+    from ..pages import job as job_page
+    from ..pages import rendering
+
+    return "\n\n" + rendering.save(job_page.page(job), options.html, options.force)

@@ -113,6 +113,13 @@ class Shown:
     value: Any = None
     is_copy: bool = False
 
+    @property
+    def label(self) -> str:
+        """Its name, with the user's own for it."""
+        if self.is_copy:
+            return f"{self.name} (a copy of {self.variable})"
+        return self.name if self.variable in ("", self.name) else f"{self.name} ({self.variable})"
+
     @classmethod
     def from_argument(cls, argument: Argument, statistics: str = "") -> Shown:
         tensor = argument.tensor

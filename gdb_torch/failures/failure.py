@@ -38,6 +38,8 @@ class Failure:
     notes: list[str] = field(default_factory=list)
     rerun: str = ""  # The command that would stop where it happened.
     test: str = ""  # The test that pytest was running.
+    # Of its tensors, by their labels. They are drawn only for a rank's report.
+    pictures: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def frame(self) -> Frame | None:
@@ -57,6 +59,10 @@ class Failure:
     @property
     def hints(self) -> list[str]:
         return hints.for_message(self.headline, self.kind)
+
+    def label_of_tensor(self, name: str) -> str:
+        """The label of one of `tensors`, which tells it from an argument of the same name."""
+        return f"{name}, in {self.tensors_of}"
 
     def to_json(self) -> dict[str, Any]:
         frame = self.frame

@@ -18,7 +18,7 @@ _MOST_FOLDERS = 3000
 _DEEPEST, _DEEPEST_IN_PACKAGES = 4, 2
 _CHILDREN = (
     "The program started child processes that no debugger held; "
-    '"gdb-torch run" follows those that are Python'
+    '"gdb-torch run" follows those that are Python or are linked with LibTorch'
 )
 
 

@@ -58,6 +58,22 @@ class Report:
             chosen = [frame for frame in self.main_frames if frame.is_users]
         return tuple(f"{f.function} at {Path(f.file).name}:{f.line}" for f in chosen)
 
+    @property
+    def outcome(self) -> str:
+        """How it ended, in a few words."""
+        frames = stacks.python_frames(self.main_frames)
+        where = f" in {frames[-1]}" if frames else ""
+        if self.failure and self.state == FAILED:
+            if hints.is_echo(self.failure.message):  # The text has addresses, so each would differ.
+                return f"failed: lost a peer ({hints.echo_in(self.failure.message)})"
+            return f"failed: {self.failure.headline.splitlines()[0][:120]}"
+        return {
+            RUNNING: "still running, or killed without warning",
+            EXITED: f"exited with status {self.exit_status}",
+            HUNG: f"stuck{where}",
+            TERMINATED: f"told to end{where}",
+        }[self.state]
+
 
 def read(file: Path) -> Report:
     """Raises Error, which names the file, if it is anything but a whole report."""
@@ -88,7 +104,7 @@ def read(file: Path) -> Report:
         raise Error(escape_controls(f"{file} is not a usable report: {detail}")) from None
 
 
-def _ranks(numbers: Sequence[int]) -> str:
+def name_ranks(numbers: Sequence[int]) -> str:
     """Such as "ranks 0, 2-5"."""
     spans: list[list[int]] = []
     for number in sorted(numbers):
@@ -155,6 +171,7 @@ class Job:
         first, first_failure = self.first, None
         if first and first.failure:
             first_failure = {"rank": first.rank, "host": first.host, **first.failure.to_json()}
+            del first_failure["pictures"]
         keys = ("rank", "host", "state", "exit_status")
         return {
             "world_size": self.world_size,
@@ -169,7 +186,7 @@ class Job:
         }
 
     def text(self) -> str:
-        first, parts = self.first, [self._verdict()]
+        first, parts = self.first, [self.verdict()]
         if first and first.failure:
             parts.append(text.render(first.failure))
         if any(report.state == HUNG for report in self.reports):
@@ -178,21 +195,21 @@ class Job:
                 listing = stacks.lines(
                     [f for f in frames if f.language == stacks.PYTHON or f.is_users] or frames
                 )
-                title = f"{_ranks([report.rank for report in group])}:"
+                title = f"{name_ranks([report.rank for report in group])}:"
                 parts.append("\n".join([title, *listing, *threads.gil_lines(group[0].threads)]))
                 if group[0].failure and group[0].failure.findings:
                     parts.append(text.render(group[0].failure))
         states: dict[str, list[int]] = {}
         for report in self.reports:
-            states.setdefault(_state(report), []).append(report.rank)
+            states.setdefault(report.outcome, []).append(report.rank)
         if self.missing:
             states["no report"] = self.missing
-        parts.append("\n".join(f"{_ranks(ranks)}: {state}" for state, ranks in states.items()))
+        parts.append("\n".join(f"{name_ranks(ranks)}: {state}" for state, ranks in states.items()))
         return escape_controls("\n\n".join(parts))
 
-    def _verdict(self) -> str:
+    def verdict(self) -> str:
         first, odd = self.first, self.odd
-        differs = f"{_ranks(odd)} {'differs' if len(odd) == 1 else 'differ'} from the others"
+        differs = f"{name_ranks(odd)} {'differs' if len(odd) == 1 else 'differ'} from the others"
         if first and not self._is_echo(first):
             return f"rank {first.rank} of {self.world_size} failed first, on {first.host}"
         if any(report.state == HUNG for report in self.reports):
@@ -201,18 +218,3 @@ class Job:
         if self.is_clean:
             return "every rank exited normally"
         return f"no rank recorded the cause; {differs}" if odd else "no rank recorded a failure"
-
-
-def _state(report: Report) -> str:
-    frames = stacks.python_frames(report.main_frames)
-    where = f" in {frames[-1]}" if frames else ""
-    if report.failure and report.state == FAILED:
-        if hints.is_echo(report.failure.message):  # The text has addresses, so each would differ.
-            return f"failed: lost a peer ({hints.echo_in(report.failure.message)})"
-        return f"failed: {report.failure.headline.splitlines()[0][:120]}"
-    return {
-        RUNNING: "still running, or killed without warning",
-        EXITED: f"exited with status {report.exit_status}",
-        HUNG: f"stuck{where}",
-        TERMINATED: f"told to end{where}",
-    }[report.state]

@@ -149,14 +149,7 @@ def _operator_lines(operator: Operator | None) -> list[str]:
 def _table(arguments: list[Shown], indent: int) -> list[str]:
     """A line for each tensor, and then the other values together."""
     tensors = [each for each in arguments if each.dtype]
-    rows = []
-    for each in tensors[:_MOST_ARGUMENTS]:
-        name = each.name
-        if each.is_copy:
-            name += f" (a copy of {each.variable})"
-        elif each.variable not in ("", each.name):
-            name += f" ({each.variable})"
-        rows.append([name, each.summary, each.statistics])
+    rows = [[each.label, each.summary, each.statistics] for each in tensors[:_MOST_ARGUMENTS]]
     lines = [line[2:] for line in summary.table(rows).splitlines()]
     if len(tensors) > _MOST_ARGUMENTS:
         lines.append(f"... and {len(tensors) - _MOST_ARGUMENTS} more tensors")

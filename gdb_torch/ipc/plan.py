@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 # The variables that the launcher sets in the program's environment.
 SHARED_FOLDER = "GDB_TORCH_SESSION"  # It tells children where their debuggers meet.
 STARTUP = "GDB_TORCH_STARTUP"  # gdb_torch.pth adds this folder to Python's path.
+PRELOAD = "GDB_TORCH_PRELOAD"  # The library that the launcher has added to LD_PRELOAD.
 AGENT = "GDB_TORCH_AGENT"  # It tells the program to load the agent when it imports torch.
 WATCH = "GDB_TORCH_WATCH"  # It tells the program to watch its rasterizer, as JSON.
 CHECKS = "GDB_TORCH_CHECKS"  # It has the `Checks`, as JSON.
@@ -75,6 +76,7 @@ class Plan:
     shared: str = ""  # The folder through which they write to each other.
     first_debugger: int = 0  # The id of the one that started the program.
     is_child: bool = False  # Whether this one is for a child of the program.
+    is_reported: bool = False  # Whether the first one puts this child's failure in a report.
     is_worker: bool = False  # Whether that child is a worker of multiprocessing.
 
     @property

@@ -8,7 +8,7 @@ a `Fault`. Descriptors, evidence and the like travel in the form that their `to_
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Dict, Generic, List, TypedDict, TypeVar
+from typing import Any, Dict, Generic, List, Optional, TypedDict, TypeVar
 
 from ..errors import Error, FileError, PtraceDenied, Unavailable
 from .channel import Message
@@ -70,6 +70,13 @@ class SummariseArrays(Request[List[str]]):
     """Gives a few words on the values of each array, such as its range."""
 
     arrays: list[Json | None]
+
+
+@dataclass
+class DrawThumbnails(Request[List[Optional[Json]]]):
+    """Gives a small picture of each array that can be drawn quickly."""
+
+    arrays: list[Json]
 
 
 @dataclass

@@ -1,11 +1,11 @@
-"""Gives each Python child of the program a debugger of its own.
+"""Gives each Python or LibTorch child of the program a debugger of its own.
 
 cuda-gdb cannot follow a child. gdb can, but with several processes it mislays their events: it
 hangs in a vfork, or resumes one in the middle of an instruction.
 
-target/startup/sitecustomize.py runs in the child, and calls `main` here. gdb attaches to the child.
-cuda-gdb must be there before CUDA starts, so a new interpreter starts again under it; a fork cannot
-start again, nor use CUDA, so it gets gdb.
+target/startup/sitecustomize.py or csrc/agent/children.cpp runs in the child, and calls `main` here.
+gdb attaches to the child. cuda-gdb must be there before CUDA starts, so a new program starts again
+under it; a fork cannot start again, nor use CUDA, so it gets gdb.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import shlex
 import signal
 import sys
@@ -22,8 +23,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from ..errors import Error
 from ..ipc.mailbox import Mailbox, Topic
-from ..ipc.plan import Plan
+from ..ipc.plan import PRELOAD, Plan
 from ..system import debuggers, log, paths
 from . import program
 from .debugger import exec_debugger
@@ -40,6 +42,7 @@ def prepare(debugger: str, plan: Plan, environment: dict[str, str], follows_fork
     scratch = [*plan.scratch, str(shared)]
     plan = replace(plan, shared=str(shared), scratch=scratch, first_debugger=os.getpid())
     of_children = replace(plan, wrapper="", report="", hang_after=0, syscalls="", is_child=True)
+    of_children = replace(of_children, is_reported=bool(plan.report))
     first = {"environment": environment, "plan": of_children.to_json()}
     (shared / "first.json").write_text(json.dumps(first))
     chosen = {"attach": debugger, "fork": debugger}
@@ -55,6 +58,18 @@ def prepare(debugger: str, plan: Plan, environment: dict[str, str], follows_fork
         with log.expected(OSError):
             fcntl.fcntl(number, fcntl.F_SETFL, fcntl.fcntl(number, fcntl.F_GETFL) | os.O_APPEND)
     return plan
+
+
+def preload(environment: dict[str, str]) -> dict[str, str]:
+    """The variables that give LibTorch children their debuggers. That needs a compiler."""
+    from ..target.agent import building
+
+    with log.expected(Error, OSError):
+        library = str(building.children_library())
+        if not re.search("[ :]", library):  # The loader would split the path there.
+            own = environment.get("LD_PRELOAD")
+            return {PRELOAD: library, "LD_PRELOAD": library if own is None else f"{own}:{library}"}
+    return {}
 
 
 def main() -> None:

@@ -58,7 +58,7 @@ def launch(
         for_program[WATCH] = watch_settings(folder, plan.report, watch, watches_late)
     if follow != "none":
         plan = children.prepare(debugger, plan, environment, follows_forks=follow == "all")
-        for_program[SHARED_FOLDER] = plan.shared
+        for_program.update({SHARED_FOLDER: plan.shared, **children.preload(environment)})
     if keeps_log and (for_program or started.is_python):
         for_program[AGENT] = "1"
     if for_program:

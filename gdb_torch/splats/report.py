@@ -36,7 +36,7 @@ def text(result: Inspection, colour: bool) -> str:
     brief = "\n".join(finding.partition("\n")[0] for finding in findings[_MOST_IN_FULL:])
     buffers = [role.replace("row_", "") for role in result.scene.buffers]
     checked = f"buffers checked: {', '.join(buffers)}" if buffers else ""
-    last = [_prediction(result.prediction), checked, *result.notes]
+    last = [describe_prediction(result.prediction), checked, *result.notes]
     all_clear = "no problems found"
     if describe_unplaced(result.scene):
         all_clear += " in the arguments that were placed"
@@ -45,24 +45,29 @@ def text(result: Inspection, colour: bool) -> str:
     return "\n\n".join(part for part in parts if part)
 
 
+def finite_range(column: Column) -> str:
+    if column.problem:
+        return "unavailable"
+    return "none" if column.low is None else f"{column.low:.4g} to {column.high:.4g}"
+
+
 def _fields(columns: list[Column]) -> str:
     rows = [["field", "variable", "type", "device", "finite range"]]
     for column in columns:
         array = column.input.array
-        extent = "none" if column.low is None else f"{column.low:.4g} to {column.high:.4g}"
         rows.append(
             [
                 field_name(column.role),
                 column.input.variable,
                 f"{array.dtype.name}{list(array.shape)}" if array else "",
                 array.device if array else "",
-                "unavailable" if column.problem else extent,
+                finite_range(column),
             ]
         )
     return table(rows) if columns else ""
 
 
-def _prediction(prediction: dict[str, Any] | None) -> str:
+def describe_prediction(prediction: dict[str, Any] | None) -> str:
     if prediction is None:
         return ""
     culled = "".join(f", {n:,} {reason}" for reason, n in prediction["culled"].items() if n)

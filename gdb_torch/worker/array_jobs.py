@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator
 import numpy as np
 
 from .. import explainers
-from ..analysis import comparison, images, ranges, statistics
+from ..analysis import comparison, images, ranges, statistics, thumbnails
 from ..analysis.arrays import row_major_bytes
 from ..failures.evidence import Evidence
 from ..formats import exports, opening
@@ -42,6 +42,11 @@ def _statistics(request: protocol.TensorStatistics, read: Reader, progress: Prog
 def _summarise(request: protocol.SummariseArrays, read: Reader, _progress: Progress) -> list[str]:
     arrays = [Array.from_json(array) if array else None for array in request.arrays]
     return ranges.describe_all(arrays, read)
+
+
+@_job.register(protocol.DrawThumbnails)
+def _thumbnails(request: protocol.DrawThumbnails, read: Reader, _progress: Progress) -> Any:
+    return thumbnails.draw_all([*map(Array.from_json, request.arrays)], read)
 
 
 @_job.register(protocol.CompareTensors)

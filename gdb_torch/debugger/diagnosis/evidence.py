@@ -16,11 +16,12 @@ from ...failures.findings import Explanation
 from ...failures.stacks import CUDA, NATIVE, PYTHON, Frame
 from ...ipc import protocol
 from ...system import log
+from ...tensors.array import Array
 from ...tensors.summary import describe, summary
 from ...tensors.tensor import UnusableTensor
 from ..data import current_call, logged_calls, tensors
 from ..inferior import calls, cuda, frames, memory, process, worker
-from . import mentions, operators, running_test, stacks
+from . import mentions, operators, pictures, running_test, stacks
 
 # It gets the evidence so far, with the newest frame selected. It returns JSON for an explainer, or
 # None if this is not its kind of failure.
@@ -151,21 +152,25 @@ def _add_tensors(failure: Failure, with_values: bool) -> None:
                 continue
             frame = frames.at_level(described.level or 0)
             frame.select()
+            arrays = {}
             for name, value in tensors.in_frame(frame):
-                if line := _one_line(value, with_values):
+                line, arrays[name] = _one_line(value, with_values)
+                if line:
                     failure.tensors[name] = line
             if failure.tensors:
                 failure.tensors_of = described.function
+                pictures.add(failure, {failure.label_of_tensor(n): a for n, a in arrays.items()})
                 return
 
 
-def _one_line(value: gdb.Value, with_values: bool) -> str | None:
-    """None stands for a variable that holds no tensor, such as one that is not yet declared."""
+def _one_line(value: gdb.Value, with_values: bool) -> tuple[str, Array | None]:
+    """Its text and, if they were read, its elements. A variable that holds no tensor has none."""
     try:
         tensor = tensors.from_value(value)
     except UnusableTensor:
-        return None
+        return "", None
     except (Error, gdb.error) as error:
-        return f"<unavailable: {error}>"
-    can_read = tensor.device == "cpu" or cuda.can_read()
-    return summary(tensor, memory.read) if with_values and can_read else describe(tensor)
+        return f"<unavailable: {error}>", None
+    if with_values and (tensor.device == "cpu" or cuda.can_read()):
+        return summary(tensor, memory.read), tensor.array
+    return describe(tensor), None

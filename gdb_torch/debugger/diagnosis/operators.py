@@ -16,6 +16,7 @@ from ...tensors.array import Array
 from ...tensors.tensor import Tensor
 from ..data import current_call, tensors
 from ..inferior import layouts, memory, python, worker
+from . import pictures
 
 _ON_THE_STACK = {
     calls.OPERATOR: re.compile(r"(at::_ops::\w+)::(call|redispatch)$"),
@@ -105,6 +106,9 @@ def present(failure: Failure, evidence: Evidence, with_statistics: bool) -> None
     named = {argument.variable for argument in arguments}
     variables = [variable for variable in evidence.variables if variable.name not in named]
     shown = _show([*arguments, *variables], with_statistics)
+    if with_statistics:
+        pairs = zip(shown, (*arguments, *variables))
+        pictures.add(failure, {each.label: argument.array for each, argument in pairs})
     failure.variables = shown[len(arguments) :]
     if position is None:
         if evidence.calls_note:

@@ -8,10 +8,10 @@ import shlex
 import gdb
 
 from ...failures import hints, threads
-from ...ipc.holding import Reason
+from ...ipc.holding import Reason, Settings
 from ...ipc.plan import Plan
 from ...system import log
-from ..diagnosis import stacks
+from ..diagnosis import pictures, stacks
 from ..gdbapi import hooks, output, parameters
 from ..inferior import cuda, kernels, plt_stubs, python, worker
 from .attaching import Attachment
@@ -61,6 +61,8 @@ def after_attach_command() -> None:
 def _configure(plan: Plan) -> None:
     worker.launcher_python = plan.python
     plt_stubs.is_wanted = True
+    held_report = plan.hold and Settings.from_json(plan.hold.settings).report
+    pictures.are_wanted = bool(plan.report or plan.is_reported or held_report)
     for setting in _SETTINGS:
         gdb.execute(f"set {setting}")
     if cuda.is_cuda_gdb():

@@ -40,6 +40,12 @@ def standby_library() -> Path:
     return _library("standby", os.confstr("CS_GNU_LIBC_VERSION") or "", "for standby", options.copy)
 
 
+def children_library() -> Path:
+    """From the cache or newly built, which takes a moment. Raises Error if it cannot be."""
+    options = ["-fno-exceptions", "-Wl,--as-needed"]  # It must not bring in the C++ library.
+    return _library("children", os.confstr("CS_GNU_LIBC_VERSION") or "", "", options.copy)
+
+
 def _library(stem: str, identity: str, purpose: str, options: Callable[[], list[str]]) -> Path:
     sources = paths.bundled("csrc") / "agent"
     digest = hashlib.sha256(identity.encode())
@@ -100,7 +106,8 @@ def _build(command: list[str], library: Path, purpose: str) -> None:
     key = hashlib.sha256(repr(command).encode()).hexdigest()[:8]
     failure = library.with_name(f"failed-{key}.log")
     if not failure.exists() or time.time() - failure.stat().st_mtime > _RETRY_SECONDS:
-        print(f"gdb-torch: building its agent {purpose}, once", file=sys.stderr, flush=True)
+        if purpose:
+            print(f"gdb-torch: building its agent {purpose}, once", file=sys.stderr, flush=True)
         draft, messages = library.with_suffix(".draft"), library.with_name("build.log")
         with open(messages, "wb") as log:
             compiler = subprocess.Popen(

@@ -29,6 +29,7 @@ def for_building() -> dict[str, Any]:
         "setuptools": [int(number) for number in setuptools.__version__.split(".")[:2]],
         "cuda_home": cpp_extension.CUDA_HOME,
         "architectures": _architectures(torch),
+        "cmake_prefix": torch.utils.cmake_prefix_path,
         "compile_flags": flags,
     }
 

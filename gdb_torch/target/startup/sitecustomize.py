@@ -7,6 +7,10 @@ nothing of the package unless one of those three is wanted.
 import os
 import sys
 
+TYPE_CHECKING = False  # Importing typing would slow the start of every Python.
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _VARIABLES = (
     "GDB_TORCH_SESSION",
@@ -15,9 +19,11 @@ _VARIABLES = (
     "GDB_TORCH_AGENT",
     "GDB_TORCH_STANDBY",
     "GDB_TORCH_CHECKS",
+    "GDB_TORCH_PRELOAD",
 )  # The launcher's.
 _OWN = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 _SHARED = _OWN.get("GDB_TORCH_SESSION", "")
+_PRELOAD = _OWN.get("GDB_TORCH_PRELOAD", "")
 _HELPERS = ("pip", "compileall", "venv", "setup.py", "ninja", "cmake", "tensorboard", "wandb")
 
 
@@ -91,6 +97,9 @@ def _hide_our_variables() -> None:
     search = os.environ.pop("PYTHONPATH", _HERE).split(os.pathsep)
     if search != [_HERE]:
         os.environ["PYTHONPATH"] = os.pathsep.join(entry for entry in search if entry != _HERE)
+    preloaded = os.environ.pop("LD_PRELOAD", _PRELOAD).split(":") if _PRELOAD else [""]
+    if preloaded != [_PRELOAD]:
+        os.environ["LD_PRELOAD"] = ":".join(entry for entry in preloaded if entry != _PRELOAD)
     for name in _OWN:
         del os.environ[name]
 
@@ -101,7 +110,7 @@ def pass_to_children(variables: "dict[str, str]") -> None:
     import subprocess
 
     _OWN.update(variables, GDB_TORCH_STARTUP=_HERE)
-    for name, value in _leading_here(os.environ.get("PYTHONPATH")).items():
+    for name, value in _leading_here(os.environ).items():
         os.putenv(name, value)
     start = subprocess.Popen.__init__
 
@@ -109,18 +118,22 @@ def pass_to_children(variables: "dict[str, str]") -> None:
     def start_with_ours(*arguments, env=None, **options):  # type: ignore[no-untyped-def]
         if env is not None:
             given = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
-            options["env"] = {**given, **_leading_here(given.get("PYTHONPATH"))}
+            options["env"] = {**given, **_leading_here(given)}
         start(*arguments, **options)
 
     subprocess.Popen.__init__ = start_with_ours  # type: ignore[method-assign]
 
 
-def _leading_here(search: "str | None") -> "dict[str, str]":
-    """The variables that make a child run this file, given the child's own PYTHONPATH.
+def _leading_here(own: "Mapping[str, str]") -> "dict[str, str]":
+    """The variables that make a child run this file or our library, given the child's own.
 
     An empty entry would mean the current folder, so an empty path is written as ours twice.
     """
-    return {**_OWN, "PYTHONPATH": _HERE if search is None else f"{_HERE}:{search or _HERE}"}
+    search, preloaded = own.get("PYTHONPATH"), own.get("LD_PRELOAD")
+    variables = {**_OWN, "PYTHONPATH": _HERE if search is None else f"{_HERE}:{search or _HERE}"}
+    if _PRELOAD:
+        variables["LD_PRELOAD"] = _PRELOAD if preloaded is None else f"{preloaded}:{_PRELOAD}"
+    return variables
 
 
 def _load_package() -> None:

@@ -140,8 +140,9 @@ extern "C" void like_a_fork(void** impls, long) {
 }
 
 #ifdef PROBE_MAIN
-int main() {
+int main(int count, char** arguments) {
   const at::Tensor t = at::arange(12, at::kFloat).reshape({3, 4}).t();
+  if (count == 2 && arguments[1] == std::string("crash")) return t.size(9);
   void* impl = t.unsafeGetTensorImpl();
   show(&impl, 1);
 }

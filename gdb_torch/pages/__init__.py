@@ -1,0 +1,1 @@
+"""Self-contained HTML pages for a bug report. They hold no script, and load nothing."""
