@@ -38,6 +38,8 @@ def _draw(array: Array, read: Reader) -> dict[str, Any]:
     except Error:
         first = [0] * (len(array.shape) - 3)
         array, layout, prefix = slicing.index(array, first), "NHW", f"only {first}; "
+    if layout == "CHW" and array.dtype.kind != "float" and array.dtype.name != "uint8":
+        layout = "NHW"  # Labels and masks have no colours.
     if layout == "HWC" and array.shape[0] > 16 * array.shape[1]:  # Rows of triples, such as SH.
         array, layout, prefix = slicing.index(array, [..., 0]), "HW", "only [..., 0]; "
     height, width = (array.shape[layout.index(axis)] for axis in "HW")

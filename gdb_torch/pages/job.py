@@ -63,7 +63,8 @@ def _cards(failure: Failure) -> list[Card]:
 
 
 def _stack(report: Report) -> str:
-    frames = report.failure.stack if report.failure and report.failure.stack else report.main_frames
+    of_failure = (report.failure.stack or report.failure.python) if report.failure else []
+    frames = of_failure or report.main_frames
     own = [frame for frame in frames if frame.language == stacks.PYTHON or frame.is_users]
     return "\n".join([*map(str, own or frames[:8]), *threads.gil_lines(report.threads)])
 

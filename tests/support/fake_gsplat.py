@@ -13,6 +13,7 @@ KEYWORDS = {
         rolling_shutter=Shutter.GLOBAL, viewmats_rs=None,""",
 }
 KEYWORDS["1.6.0"] = f"{KEYWORDS['1.5.3']} global_z_order=True, lidar_coeffs=None,"
+KEYWORDS["1.7.0"], KEYWORDS["1.4.0"] = KEYWORDS["1.6.0"], KEYWORDS["1.3.0"]
 RENDERING = """
 import dataclasses, enum, torch
 
@@ -27,10 +28,18 @@ class Lens:
 
 def rasterization(
     means, quats, scales, opacities, colors, viewmats, Ks, width, height,
-    packed=True, rasterize_mode="classic", KEYWORDS
+    packed=True, rasterize_mode="classic", sh_degree=None, KEYWORDS
 ):
     print("given:", {name: value for name, value in locals().items() if name not in LARGE})
     return torch.zeros(1, height, width, 3), torch.zeros(1, height, width, 1), {}
+
+def rasterization_2dgs(
+    means, quats, scales, opacities, colors, viewmats, Ks, width, height,
+    packed=False, sh_degree=None,
+):
+    print("2DGS was called")
+    maps = [means.sum() * torch.ones(1, height, width, n) for n in (3, 1, 3, 1, 1)]
+    return *maps[:3], None, *maps[3:], {}
 
 LARGE = ("means", "quats", "scales", "opacities", "colors")
 """
@@ -42,7 +51,7 @@ def write_package(folder, release):
     (package / "rendering.py").write_text(RENDERING.replace("KEYWORDS", KEYWORDS[release]))
     (package / "version.py").write_text(f'__version__ = "{release}"\n')
     (package / "__init__.py").write_text(
-        "from .rendering import rasterization\nfrom .version import __version__\n"
+        "from .rendering import *\nfrom .version import __version__\n"
     )
     return package.parent
 

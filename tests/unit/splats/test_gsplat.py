@@ -38,7 +38,7 @@ def test_the_model_follows_the_release_and_the_mode(
 @pytest.mark.parametrize(
     ("release", "keywords", "reason"),
     [
-        ("1.6.0", {}, "no model of gsplat 1.6"),
+        ("1.7.0", {}, "no model of gsplat 1.7"),
         ("1.3.0", {"ortho": True}, "only the usual projection"),
         ("1.5.3", {"with_eval3d": True}, "only the usual projection"),
         ("1.5.3", {"camera_model": "lidar"}, "only the usual projection"),
