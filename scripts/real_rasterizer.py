@@ -54,6 +54,8 @@ def like_inria(profile: profiles.Profile, scene: Any, degree: int = 3, **options
         settings(*(named[_SETTINGS.get(name, name)] for name in settings._fields))
     )
     given = {name: named[name] for name in ("scales", "rotations", "dc") if name in kinds}
+    if named["transMat_precomp"].numel():
+        given = {"cov3D_precomp": named["transMat_precomp"]}
     centres = scene["means"].new_zeros(len(scene["means"]), 4 if profile.name == "fastgs" else 3)
     image = rasterizer(scene["means"], centres, named["opacity"], shs=named["sh"], **given)[0]
     return image.permute(1, 2, 0), 0, 0
@@ -73,6 +75,8 @@ def like_gsplat(name: str, scene: Any, degree: int = 3, batch: bool = False, **o
 def modes(profile: profiles.Profile) -> dict[str, Render]:
     if profile.name != "gsplat":
         found = {"plain": functools.partial(like_inria, profile)}
+        if profile.model == "2dgs":
+            found["transforms"] = functools.partial(like_inria, profile, with_transforms=True)
         if "antialiasing" in profile.names:
             found["antialiased"] = functools.partial(like_inria, profile, antialiasing=True)
         return found
@@ -87,7 +91,7 @@ def modes(profile: profiles.Profile) -> dict[str, Render]:
     if hasattr(gsplat, "rasterization_2dgs"):
         found["2dgs"] = functools.partial(like_gsplat, "rasterization_2dgs")
     if gsplat.__version__ >= "1.5.3":
-        found["batch"] = functools.partial(plain, batch=True, packed=True)
+        found["batch"] = functools.partial(plain, batch=True, packed=gsplat.__version__ >= "1.6")
         found["2dgs batch"] = functools.partial(found["2dgs"], batch=True)
     return found
 

@@ -91,7 +91,13 @@ def explain(location: str, resolved: bool, run: Run) -> str | None:
         return f"it is in {elsewhere.path}, which this process never imported{children}"
 
     causes = []
-    if near := _near_matches(file, function, run.loaded):
+    near = _near_matches(file, function, run.loaded)
+    if function and function in near:
+        causes.append(
+            f"an extension has {function}, but without debug info the debugger knows it only by "
+            f'its whole name, as with template arguments; "rbreak {function}" finds that'
+        )
+    elif near:
         causes.append(
             f"no loaded extension has {file or function}; near matches: {', '.join(near)}"
         )

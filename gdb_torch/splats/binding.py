@@ -227,7 +227,7 @@ class _Binder:
                 for name in self._profile.names.get(role, []):
                     tensor = scope.variables.get(name)
                     is_ready = stage in scene.done or (scope.is_python and role != "row_colors")
-                    if isinstance(tensor, Array) and is_ready:
+                    if isinstance(tensor, Array) and is_ready and not _is_absent(role, tensor):
                         scene.buffers.setdefault(role, Input(name, tensor, is_tensor=True))
         centres = scene.buffers.get("means2d")
         if not (centres and centres.array):
@@ -240,6 +240,11 @@ class _Binder:
                 "the inputs are not in scope here, so each index is a row of means2d: one camera's "
                 "view of one Gaussian"
             )
+
+
+def _is_absent(role: str, tensor: Array) -> bool:
+    """gsplat's C++ has empty tensors where its Python has None."""
+    return role in ("gaussian_ids", "batch_ids", "backgrounds") and not tensor.numel
 
 
 def _is_plausible(role: str, value: float) -> bool:

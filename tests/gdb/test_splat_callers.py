@@ -96,7 +96,7 @@ def test_gsplats_render_stage_alone(gdb):
 
 
 def test_the_release_is_found_at_a_stop(gdb, tmp_path):
-    source = write_package(tmp_path, "1.6.0") / "gsplat/stages.py"
+    source = write_package(tmp_path, "1.7.0") / "gsplat/stages.py"
     source.write_text("def rasterization(means, quats, scales, viewmats, Ks, stop): stop()")
     gdb.start(f"""
         import runpy
@@ -104,4 +104,4 @@ def test_the_release_is_found_at_a_stop(gdb, tmp_path):
         camera = torch.eye(4)[None], torch.eye(3)[None]
         function(*(torch.ones(5, n) for n in (3, 4, 3)), *camera, lambda: show(torch.ones(1)))
     """)
-    assert "no model of gsplat 1.6" in gdb("splat-inspect width=8 height=8")
+    assert "no model of gsplat 1.7" in gdb("splat-inspect width=8 height=8")

@@ -27,7 +27,7 @@ def gaussians(device="cpu", count=3000):
     return {name: tensor.to(device) for name, tensor in named.items()}
 
 
-def like_inria(scene, profile, degree=3, antialiasing=False):
+def like_inria(scene, profile, degree=3, antialiasing=False, with_transforms=False):
     """The arguments of every fork's forward call, by name. A profile's `calls` picks its own."""
     view, absent = scene["view"], scene["view"].new_empty(0)
     tangents = WIDTH / 2 / FOCAL, HEIGHT / 2 / FOCAL
@@ -35,7 +35,7 @@ def like_inria(scene, profile, degree=3, antialiasing=False):
     lens[3, 2], lens[2, 3] = 1, -0.01
     offsets = np.random.RandomState(2).rand(HEIGHT, WIDTH, 2) - 0.5
     is_split = profile in ("fastgs", "3dgs_accel")
-    return {
+    named = {
         "background": view.new_tensor([0.1, 0.2, 0.3]),
         "means3D": scene["means"],
         "opacity": scene["opacities"][:, None],
@@ -55,6 +55,13 @@ def like_inria(scene, profile, degree=3, antialiasing=False):
         **{"image_width": WIDTH, "image_height": HEIGHT, "degree": degree},
         **{"scale_modifier": 1.0, "kernel_size": 0.1, "mult": 0.5, "antialiasing": antialiasing},
     }
+    if with_transforms:  # Each is an ellipse in the image, whose sizes are its scales.
+        transforms = view.new_zeros(len(scene["means"]), 9)
+        transforms[:, [0, 4]] = 30 * scene["scales"][:, :2]
+        transforms[:, [2, 5]] = 25 * scene["means"][:, :2] + 70
+        transforms[:, 8], transforms[:, 6] = 1, scene["quats"][:, 0] / 50
+        named.update(transMat_precomp=transforms, scales=absent, rotations=absent)
+    return named
 
 
 def like_gsplat(scene, batch=False, surfels=False):

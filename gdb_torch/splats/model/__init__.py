@@ -143,5 +143,11 @@ def _require_known_gsplat(scene: Scene) -> None:
     if not (1, 0) <= scene.release <= GSPLAT_MAIN:
         version = ".".join(map(str, scene.release))
         raise Unavailable(f"there is no model of gsplat {version}, only of 1.0 to 1.6")
+    is_packed_batch = scene.scenes > 1 and scene.numbers.get("packed", True)
+    if scene.release == (1, 5) and is_packed_batch and not scene.has_surfels:
+        raise Unavailable(
+            "in a packed batch, gsplat 1.5 wrongly culls every scene by the first one's "
+            "opacities; packed=False avoids that"
+        )
     if scene.has("antialiasing_unread"):
         raise Unavailable("whether the call is antialiased cannot be read")

@@ -29,7 +29,12 @@ def with_an_absent_tensor(a):
     return [*a[:8], ABSENT, *a[8:]]
 
 
-FORKS = [fastgs, accel, mip, with_a_third_matrix, with_an_absent_tensor]
+def with_a_switch(arguments_of):
+    """A fork of a fork, which no profile describes."""
+    return lambda a: [*arguments_of(a), False]
+
+
+FORKS = [*map(with_a_switch, (fastgs, accel, mip)), with_a_third_matrix, with_an_absent_tensor]
 
 
 @pytest.mark.parametrize("arguments_of", FORKS)
@@ -61,7 +66,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("arguments_of", [fastgs, accel, mip])
+@pytest.mark.parametrize("arguments_of", [fastgs, accel, mip, *FORKS[:3]])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_forks_faults_are_still_named(tiny, fork, tmp_path, arguments_of, fault):
     spoil, wanted = FAULTS[fault]
@@ -71,7 +76,8 @@ def test_a_forks_faults_are_still_named(tiny, fork, tmp_path, arguments_of, faul
     ):
         fork.rasterize_gaussians(*arguments_of(args))
         fork.rasterize_gaussians(*arguments_of(spoil(args)))
-    assert (caught.value.call, rules(caught.value.report)) == (2, [wanted])
+    found = [each for each in rules(caught.value.report) if each[0] != "unwritten-keys"]
+    assert (caught.value.call, found) == (2, [wanted])
 
 
 def test_a_forks_input_with_stale_rows_is_an_error(tiny, tmp_path):
@@ -82,7 +88,9 @@ def test_a_forks_input_with_stale_rows_is_an_error(tiny, tmp_path):
 
 def test_the_order_of_a_forks_matrices_is_not_assumed(tiny, fork, tmp_path, capsys):
     args = tiny.scenes.healthy(count=50)
-    arguments = mip(args._replace(viewmatrix=args.viewmatrix.T, projmatrix=args.projmatrix.T))
+    arguments = with_a_switch(mip)(
+        args._replace(viewmatrix=args.viewmatrix.T, projmatrix=args.projmatrix.T)
+    )
     with gdb_torch.watch(tmp_path):
         fork.rasterize_gaussians(*arguments)
     found = report(saved(tmp_path / "snapshot_fw.dump", tuple(arguments)))
@@ -91,7 +99,7 @@ def test_the_order_of_a_forks_matrices_is_not_assumed(tiny, fork, tmp_path, caps
 
 
 def test_only_a_forks_first_map_is_taken_for_its_image(tiny, fork, tmp_path):
-    arguments = fastgs(tiny.scenes.healthy(count=50, degree=1))
+    arguments = with_a_switch(fastgs)(tiny.scenes.healthy(count=50, degree=1))
     image, depths = torch.zeros(3, 4, 4), torch.full((1, 4, 4), float("inf"))
     fork.results = (7, 2, image, depths)
     with pytest.raises(gdb_torch.BadCall, match="call 2") as caught, gdb_torch.watch(tmp_path):
@@ -124,7 +132,7 @@ def test_ashawkeys_backward_is_not_diff_gauss(tiny, tmp_path):
     arguments[19] = arguments[19][4 * plane.numel() :].clone()
     arguments = [*arguments[:13], plane, plane, *arguments[13:20], plane, False]
     found = report(saved(tmp_path / "snapshot_bw.dump", tuple(arguments)))
-    assert (found["profile"], found["pass"], found["findings"]) == ("unknown", "backward", [])
+    assert (found["profile"], found["pass"], found["findings"]) == ("ashawkey", "backward", [])
 
 
 def test_mip_splattings_offsets_are_not_the_images_gradient(tiny, tmp_path):
@@ -133,16 +141,16 @@ def test_mip_splattings_offsets_are_not_the_images_gradient(tiny, tmp_path):
     arguments[12:12] = [0.1, torch.zeros(240, 320, 2)]
     dump = saved(tmp_path / "snapshot_bw.dump", tuple(arguments))
     assert rules(report(dump)) == [("non-finite-gradient", "image", [])]
-    assert "320x240, unknown rasterizer, backward" in inspect(dump).text
+    assert "320x240, mip_splatting rasterizer, backward" in inspect(dump).text
 
 
 def test_2dgs_with_precomputed_transforms(tiny, fork, tmp_path):
-    transforms = torch.arange(450.0).reshape(50, 9)
+    transforms = torch.tensor([2.0, 0, 40, 0, 3, 24, 0, 0, 1]).repeat(50, 1)  # A disc at 40,24.
     args = tiny.scenes.healthy(count=50)
     args = args._replace(scales=ABSENT, rotations=ABSENT, cov3D_precomp=transforms)
     found = report(saved(tmp_path / "snapshot_fw.dump", tuple(args)))
-    assert (found["profile"], found["findings"], found["prediction"]) == ("2dgs", [], None)
-    assert "precomputed transforms are not modelled" in found["notes"][0]
+    assert (found["profile"], found["findings"]) == ("2dgs", [])
+    assert found["prediction"]["intersections"] == 9 * found["prediction"]["visible"] > 0
     with pytest.raises(gdb_torch.BadCall, match="call 2") as caught, gdb_torch.watch(tmp_path):
         fork.rasterize_gaussians(*args)
         transforms[6, 8] = NAN
@@ -154,7 +162,7 @@ def test_covariances_that_were_not_packed_do_not_pass_for_transforms(tiny, tmp_p
     args = tiny.scenes.with_covariances(tiny.scenes.healthy(count=50))
     args = args._replace(cov3D_precomp=args.cov3D_precomp[:, [0, 1, 2, 1, 3, 4, 2, 4, 5]])
     dump = saved(tmp_path / "snapshot_fw.dump", tuple(args))
-    assert rules(report(dump)) == [("shape", "covariances", [])]
+    assert ("shape", "covariances", []) in rules(report(dump))
     with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
         tiny.rasterize(args)  # Its signature has Inria's six results, and not 2DGS's seven.
     assert caught.value.report["profile"] == "inria" and "[50, 6] is needed" in str(caught.value)

@@ -72,3 +72,17 @@ def test_gsplat_is_not_blamed_for_the_loss_and_replays_it(fake_gsplat, tmp_path,
     command = ["replay", "--batch", "--debugger", GDB, "--module", "stand_in"]
     replayed = run(*GDB_TORCH, *command, caught.value.snapshot, cwd=tmp_path)
     assert "15 of its results' values are not finite" in replayed.stdout
+
+
+def test_2dgs_is_replayed_as_2dgs_and_not_blamed_for_the_loss_on_its_normals(
+    install_gsplat, tmp_path
+):
+    gsplat, arguments = install_gsplat("1.5.3"), gsplat_scene(9)
+    arguments[0].requires_grad_()
+    with pytest.raises(gdb_torch.BadCall, match="backward call 1") as caught, gdb_torch.watch(
+        tmp_path
+    ):
+        (gsplat.rasterization_2dgs(*arguments)[2] * math.nan).sum().backward()
+    assert "NaN or Inf in v_render_normals" in caught.value.report["findings"][0]["cause"]
+    output = replay(caught.value.snapshot, tmp_path, "1.5.3").stdout
+    assert "2DGS was called" in output and "27 of its results' values are not finite" in output
