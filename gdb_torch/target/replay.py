@@ -164,7 +164,12 @@ def _check_rasterizer(
     forward, backward = _entry_point(package, False), _entry_point(package, True)
     if found.backward or not (forward and backward and profile and len(profile.calls) == 2):
         raise Error("the check of gradients needs a forward call of a known rasterizer")
-    names = list(profiles.parameters(profile.calls[1]))
+    # A forward call does not show which of the forks with its arguments has made it.
+    alike = [each for each in (profile, *known.values()) if each.calls[:1] == profile.calls[:1]]
+    choices = [list(profiles.parameters(each.calls[-1])) for each in alike]
+    names = next((each for each in choices if _count_arguments(backward) in (0, len(each))), None)
+    if names is None:
+        raise Error(f"the backward pass of {package.__name__} is not that of {profile.name}")
     function, inputs = differentiable(
         lambda given: forward(*_positional(found, forward, given, known)),
         lambda given: backward(*(given[name] for name in names)),

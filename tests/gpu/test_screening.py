@@ -36,16 +36,5 @@ def test_torch_does_the_work_when_the_driver_refuses(monkeypatch):
     assert not screening.for_non_finite([good]).is_bad()
 
 
-def test_a_screen_alongside_later_work_sees_what_came_before_and_not_what_comes_after():
-    tensor = torch.ones(1 << 24, device="cuda")
-    torch.cuda._sleep(10**8)
-    tensor[-1:].div_(0)
-    ready = screening.mark()
-    torch.cuda._sleep(10**6)
-    screen = screening.for_non_finite([tensor], ready)
-    tensor.zero_()
-    assert ready and screen.is_bad()
-
-
 class TestScreeningOnGpu(ScreeningTests):
     pass

@@ -238,10 +238,13 @@ class _Check:
         def count_different(other: Any) -> int:
             return int(((other.nan_to_num(0, 0, 0) - first).abs() > allowed).sum())
 
-        if count := max(count_different(run[key]) for run in self._runs):
+        # Where large terms cancel, the order of a sum shows. That is so for only a few elements.
+        few = int(first.count_nonzero()) // 100
+        count = max(count_different(run[key]) for run in self._runs)
+        if count > few:
             report.pattern = "differs between runs"
             report.explanation = f"{count:,} of its elements differ between runs, as after a race"
-        elif not report.wrong and count_different(self._from_strided[key]):
+        elif not report.wrong and count_different(self._from_strided[key]) > few:
             report.pattern = "needs a contiguous gradient"
             report.explanation = (
                 "it is right only if the incoming gradient is contiguous, which that of sum() is "

@@ -141,24 +141,21 @@ class Guard:
     def _forward_first(
         self, function: Any, recogniser: Recogniser, arguments: Any, more: Any
     ) -> Any:
-        ready = self._shielded(screening.mark)
         try:
             results = function(*arguments, **more)
         except RuntimeError as error:
             if call := self._shielded(self._before_forward, recogniser, arguments, more):
                 self._on_error(call, error)
             raise
-        if call := self._shielded(self._before_forward, recogniser, arguments, more, ready):
+        if call := self._shielded(self._before_forward, recogniser, arguments, more):
             self._shielded(self._after_forward, call, results)
         return results
 
-    def _before_forward(
-        self, recogniser: Recogniser, arguments: Any, more: Any, ready: Any = None
-    ) -> Call | None:
+    def _before_forward(self, recogniser: Recogniser, arguments: Any, more: Any) -> Call | None:
         if _is_capturing():
             return None
         # The device waits for all that comes before the call, so it is given its work first.
-        screen = screening.for_non_finite(arguments, ready)
+        screen = screening.for_non_finite(arguments)
         labelled, is_odd = (None, False) if more else recogniser.forward(arguments)
         if labelled is None:
             screen.is_bad()
@@ -223,9 +220,8 @@ class Guard:
         call, taps = begun
         tapped = [taps.inputs.get(name, value) for name, value in zip(defaults, arguments)]
         more = {name: taps.inputs.get(name, value) for name, value in more.items()}
-        ready = self._shielded(screening.mark) if self._is_late else None
         results = self._run(call, function, tapped, more)
-        self._shielded(self._after_gsplat, call, taps, results, ready)
+        self._shielded(self._after_gsplat, call, taps, results)
         return results
 
     def _before_gsplat(
@@ -249,9 +245,9 @@ class Guard:
             self._judge_inputs(call, screen, call.named["covars"])
         return call, taps
 
-    def _after_gsplat(self, call: Call, taps: Taps, results: Any, ready: Any) -> None:
+    def _after_gsplat(self, call: Call, taps: Taps, results: Any) -> None:
         if self._is_late:
-            screen = screening.for_non_finite(call.tensors, ready)
+            screen = screening.for_non_finite(call.tensors)
             self._judge_inputs(call, screen, call.named["covars"])
         taps.add_outputs(results)
         self._defer(call, {"the_image": results[0], "the_alphas": results[1]})

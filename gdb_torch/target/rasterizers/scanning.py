@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
 from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 
@@ -19,8 +18,7 @@ from ...system import log
 SPANS = 16  # The most tensors that one launch scans.
 _CLEAR = bytes(SPANS)
 _THREADS, _BLOCKS = 256, 1024
-_BLOCKS_ALONGSIDE = 128  # So few leave the rasterizer most of each multiprocessor.
-_PORTABLE_AND_MAPPED, _NO_TIMING, _NON_BLOCKING, _HIGH_PRIORITY = 3, 2, 1, -1
+_PORTABLE_AND_MAPPED, _NO_TIMING = 3, 2
 _IS_POSSIBLE = bool(torch.version.cuda) and hasattr(torch._C, "_cuda_getCurrentRawStream")
 
 
@@ -34,7 +32,7 @@ def _check(status: int) -> None:
 
 
 class Scan:
-    """One screen at a time, on one device."""
+    """One screen at a time, on the current stream of one device."""
 
     def __init__(self, device: Device) -> None:
         self._device, self._driver = device, device.driver
@@ -48,27 +46,17 @@ class Scan:
         self._job = ctypes.create_string_buffer(8 + 16 * SPANS)
         self._parameters = (c_void_p * 1)(ctypes.addressof(self._job))
 
-    def find_non_finite(self, spans: list[int], ready: c_void_p | None = None) -> Scan:
-        """`spans` has an address and a count of float32 for each.
-
-        With `ready`, from `Device.mark`, it runs alongside the work that was queued after that
-        mark. Scanning is bound by memory and blending is not, so together they take less time.
-        """
+    def find_non_finite(self, spans: list[int]) -> Scan:
+        """`spans` has an address and a count of float32 for each."""
         struct.pack_into(f"{len(spans) + 1}Q", self._job, 0, self._address, *spans)
-        kernel, rows, stream = self._device.non_finite, len(spans) // 2, self._device.stream()
-        if ready is None:
-            return self._launch(kernel, _BLOCKS, rows, stream)
-        _check(self._driver.cuStreamWaitEvent(self._device.side_stream, ready, 0))
-        self._launch(kernel, _BLOCKS_ALONGSIDE, rows, self._device.side_stream)
-        _check(self._driver.cuStreamWaitEvent(stream, self._event, 0))  # Later work may write.
-        return self
+        return self._launch(self._device.non_finite, _BLOCKS, len(spans) // 2)
 
     def find_indefinite(self, address: int, count: int, slack: float) -> Scan:
         struct.pack_into("3Qd", self._job, 0, self._address, address, count, slack)
-        blocks = -(-count // _THREADS)
-        return self._launch(self._device.indefinite, blocks, 1, self._device.stream())
+        return self._launch(self._device.indefinite, -(-count // _THREADS), 1)
 
-    def _launch(self, kernel: c_void_p, columns: int, rows: int, stream: c_void_p) -> Scan:
+    def _launch(self, kernel: c_void_p, columns: int, rows: int) -> Scan:
+        stream = c_void_p(torch._C._cuda_getCurrentRawStream(self._device.index))
         launch = self._driver.cuLaunchKernel
         _check(launch(kernel, columns, rows, 1, _THREADS, 1, 1, 0, stream, self._parameters, None))
         _check(self._driver.cuEventRecord(self._event, stream))
@@ -95,21 +83,6 @@ class Device:
         find = self.driver.cuModuleGetFunction
         _check(find(byref(self.non_finite), module, b"gdb_torch_find_non_finite"))
         _check(find(byref(self.indefinite), module, b"gdb_torch_find_indefinite"))
-        self.side_stream = c_void_p()
-        create = self.driver.cuStreamCreateWithPriority
-        _check(create(byref(self.side_stream), _NON_BLOCKING, _HIGH_PRIORITY))
-        self._marks: dict[int, c_void_p] = {}  # An event for each thread.
-
-    def stream(self) -> c_void_p:
-        return c_void_p(torch._C._cuda_getCurrentRawStream(self.index))
-
-    def mark(self) -> c_void_p:
-        """An event for the work that is queued so far. The thread's next mark replaces it."""
-        event = self._marks.setdefault(threading.get_ident(), c_void_p())
-        if not event:
-            _check(self.driver.cuEventCreate(byref(event), _NO_TIMING))
-        _check(self.driver.cuEventRecord(event, self.stream()))
-        return event
 
     def scan(self) -> Scan:
         try:

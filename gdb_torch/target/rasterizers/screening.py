@@ -68,20 +68,8 @@ class Screen:
         return _is_not_finite(again) or _is_not_finite(self._measured)
 
 
-def mark() -> Any:
-    """Marks the point in the GPU's queue at which a call's inputs are ready, if it can."""
-    device = scanning.current_device()
-    try:
-        return device.mark() if device else None
-    except scanning.Refused:
-        return None
-
-
-def for_non_finite(values: Iterable[Any], ready: Any = None) -> Screen:
-    """Starts to look for NaN and Inf, and does not wait for the device.
-
-    With a `mark` as `ready`, the search need not queue behind the work that came after it.
-    """
+def for_non_finite(values: Iterable[Any]) -> Screen:
+    """Starts to look for NaN and Inf, and does not wait for the device."""
     device: Any = scanning.current_device()
     spans: list[int] = []
     scanned: list[Any] = []
@@ -94,7 +82,7 @@ def for_non_finite(values: Iterable[Any], ready: Any = None) -> Screen:
             scanned.append(value)
         else:
             rest.append(value)
-    return Screen(_norms).start(lambda: device.scan().find_non_finite(spans, ready), scanned, rest)
+    return Screen(_norms).start(lambda: device.scan().find_non_finite(spans), scanned, rest)
 
 
 def for_indefinite(covariances: Any) -> Screen | None:
