@@ -20,6 +20,7 @@ def program(*flags):
     (package,) = importlib.util.find_spec("cutlass_library").submodule_search_locations
     include = f"-I{Path(package, 'source/include')}"
     options = ["-std=c++17", "-g", "-w", "--expt-relaxed-constexpr", include, *flags]
+    options.append(f"-L{nvcc().parents[1]}/lib")  # Where NVIDIA's wheels keep cudart.
     return built("views", *options, PROGRAMS / "views.cu", compiler=nvcc())
 
 

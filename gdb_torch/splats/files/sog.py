@@ -13,7 +13,6 @@ from PIL import Image
 
 from ...formats import archives
 from ...formats.source import Damaged, Source
-from ...system import log
 from ..scene import Scene
 from .builder import SceneBuilder, Values, check_packed_count, with_largest_component
 from .registry import SplatFormat
@@ -32,10 +31,9 @@ def _meta_in_archive(source: Source) -> str | None:
 
 
 def _recognises(source: Source) -> bool:
-    if source.size <= _LARGEST_META and b"{" in source.head[:8]:
-        with log.expected(ValueError, RecursionError):
-            meta = json.loads(source.bytes(0, source.size))
-            return isinstance(meta, dict) and meta.keys() >= {"means", "quats", "sh0"}
+    if source.size <= _LARGEST_META and b"{" in source.head and b"\0" not in source.head:
+        text = source.bytes(0, source.size)
+        return b'"means"' in text and b'.webp"' in text
     return _meta_in_archive(source) is not None
 
 
@@ -51,7 +49,7 @@ class _Bundle:
         self.meta = json.loads(text)
         self.version = self.meta.get("version", 1)
         if self.version not in (1, 2):
-            raise Damaged(f"it is SOG of version {self.version!s:.20}, and only 1 and 2 are read")
+            raise Damaged(f"it is SOG of version {self.version!r:.20}, and only 1 and 2 are read")
         self.count = self.meta["count"] if self.version == 2 else self.meta["means"]["shape"][0]
         if type(self.count) is not int or self.count < 0:
             raise ValueError("its count")
