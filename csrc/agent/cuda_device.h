@@ -10,9 +10,10 @@
 
 namespace gdb_torch {
 
-// The result is two words: the count, and the complement of the first position.
+// The result is two words: the count, and the complement of the first position. Each warp puts its
+// threads' results together first, because atomic operations on one address take turns.
 constexpr char kScanSource[] = R"(
-.version 5.0
+.version 6.0
 .target sm_60
 .address_size 64
 .visible .entry gdb_torch_scan(.param .u64 p_data, .param .u64 p_other, .param .u64 p_count,
@@ -20,7 +21,7 @@ constexpr char kScanSource[] = R"(
     .param .u64 p_result) {
   .reg .u64 data, other, count, width, mask, low, range, result, at, stride, place, bits, theirs;
   .reg .u64 hits, first;
-  .reg .u32 block, threads, thread, blocks;
+  .reg .u32 block, threads, thread, blocks, distance, lower, upper;
   .reg .pred is1, is2, is4, is8, is_alone, skip;
   ld.param.u64 data, [p_data];   ld.param.u64 other, [p_other]; ld.param.u64 count, [p_count];
   ld.param.u64 width, [p_width]; ld.param.u64 mask, [p_mask];   ld.param.u64 low, [p_low];
@@ -33,10 +34,10 @@ constexpr char kScanSource[] = R"(
   cvt.u64.u32 at, thread;
   mad.wide.u32 at, block, threads, at;
   mul.wide.u32 stride, blocks, threads;
-  mov.u64 hits, 0; mov.u64 first, 0;
+  mov.u64 hits, 0; mov.u64 first, 0; mov.u32 distance, 16;
 next:
   setp.ge.u64 skip, at, count;
-  @skip bra report;
+  @skip bra combine;
   mad.lo.u64 place, at, width, data;
   @is1 ld.global.u8 bits, [place];  @is2 ld.global.u16 bits, [place];
   @is4 ld.global.u32 bits, [place]; @is8 ld.global.u64 bits, [place];
@@ -54,8 +55,23 @@ test:
   @!skip max.u64 first, first, place;
   add.u64 at, at, stride;
   bra next;
-report:
+combine:
+  mov.b64 {lower, upper}, hits;
+  shfl.sync.bfly.b32 lower, lower, distance, 31, -1;
+  shfl.sync.bfly.b32 upper, upper, distance, 31, -1;
+  mov.b64 theirs, {lower, upper};
+  add.u64 hits, hits, theirs;
+  mov.b64 {lower, upper}, first;
+  shfl.sync.bfly.b32 lower, lower, distance, 31, -1;
+  shfl.sync.bfly.b32 upper, upper, distance, 31, -1;
+  mov.b64 theirs, {lower, upper};
+  max.u64 first, first, theirs;
+  shr.u32 distance, distance, 1;
+  setp.eq.u32 skip, distance, 0;
+  @!skip bra combine;
   setp.eq.u64 skip, hits, 0;
+  and.b32 thread, thread, 31;
+  setp.ne.or.u32 skip, thread, 0, skip;
   @!skip red.global.add.u64 [result], hits;
   @!skip red.global.max.u64 [result + 8], first;
   ret;

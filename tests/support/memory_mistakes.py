@@ -35,6 +35,7 @@ FOUND_BY_THE_AGENT = {
     "unwritten_in_a_list": (UNWRITTEN, "root_into", "out", [0, 7], ["reached Python"]),
     "unwritten_in_the_loss": (UNWRITTEN, "root", "", [0, 7], ["reached the loss"]),
     "unwritten_in_a_gradient": (UNWRITTEN, "root", "", [0, 7], ["reached means.grad"]),
+    "many_unwritten": (UNWRITTEN, "root", "", [5, 21], [f"left {2995 * 327:,} elements"]),
     "unwritten_integers": (UNWRITTEN, "counts", "", [7], ["left 3 elements"]),
 }
 # Only the CPU's arithmetic keeps the pattern of a NaN.

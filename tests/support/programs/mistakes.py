@@ -146,6 +146,12 @@ def unwritten_in_a_gradient():
     Root.apply(means).backward(with_negatives())
 
 
+def many_unwritten():
+    x = ones(3000, 1000)
+    x[5:, 21::3] = -1
+    print(ops.root(x).sum().item())
+
+
 def unwritten_integers():
     print(ops.counts(ones(10)).sum().item())
 
