@@ -1,4 +1,4 @@
-"""Check a saved call, a snapshot_fw.dump, a checkpoint or a PLY, with no GPU, debugger or torch.
+"""Check a saved call, a snapshot_fw.dump, a checkpoint or a scene, with no GPU or debugger.
 
 Example: gdb-torch inspect snapshot_fw.dump --id 33
 

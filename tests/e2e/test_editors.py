@@ -10,43 +10,55 @@ import pytest
 from pygdbmi.gdbcontroller import GdbController
 
 from gdb_torch.cli import vscode
+from tests.support import views
 from tests.support.environment import GDB, GDB_TORCH, OWN_PYTHON
 from tests.support.paths import ROOT
 from tests.support.processes import new_environment, run, succeed
 
 
-def test_mi(types_program):
-    gdb = GdbController([GDB, "-nx", "-q", "--interpreter=mi3", str(types_program)], 0.02)
+class Editor:
+    """A debugger that is driven over MI, and is stopped in the caller of stop_here."""
 
-    def ask(command, until="done"):
-        gdb.write(command, read_response=False)
+    def __init__(self, program):
+        self.gdb = GdbController([GDB, "-nx", "-q", "--interpreter=mi3", str(program)], 0.02)
+
+    def __enter__(self):
+        for command in vscode.configurations()[0]["setupCommands"]:
+            self.ask(command["text"])
+        self.ask("-break-insert stop_here")
+        self.ask("-exec-run", until="stopped")
+        self.ask("-stack-select-frame 1")
+        return self
+
+    def __exit__(self, *_):
+        self.gdb.exit()
+
+    def ask(self, command, until="done"):
+        self.gdb.write(command, read_response=False)
         while True:
-            for record in gdb.get_gdb_response(timeout_sec=90):
+            for record in self.gdb.get_gdb_response(timeout_sec=90):
                 assert record["message"] != "error", record
                 if record["message"] == until:
                     return record["payload"]
 
-    def children(name):
-        listed = ask(f'-var-list-children --all-values "{name}"')["children"]
+    def children(self, name):
+        listed = self.ask(f'-var-list-children --all-values "{name}"')["children"]
         return {child["exp"]: child for child in listed}
 
-    try:
-        for command in vscode.configurations()[0]["setupCommands"]:
-            ask(command["text"])
-        ask("-break-insert stop_here")
-        ask("-exec-run", until="stopped")
-        ask("-stack-select-frame 1")
-        variable = ask("-var-create view * view")
+
+def test_mi(types_program):
+    with Editor(types_program) as editor:
+        variable = editor.ask("-var-create view * view")
         assert variable["has_more"] == "1", variable
-        rows = children("view")
+        rows = editor.children("view")
         assert "Tensor float32[4, 3, 2] cpu {0, 12," in rows["summary"]["value"]
-        numbers = children(children(rows["[1]"]["name"])["[2]"]["name"])
+        numbers = editor.children(editor.children(rows["[1]"]["name"])["[2]"]["name"])
         assert {name: child["value"] for name, child in numbers.items()} == {
             "[0]": "9",
             "[1]": "21",
         }
 
-        name = ask("-var-create huge * huge")["name"]
+        name = editor.ask("-var-create huge * huge")["name"]
         for part in (
             "[10000:16384]",
             "[16300:16384]",
@@ -55,12 +67,19 @@ def test_mi(types_program):
             "[100:200]",
             "[199]",
         ):
-            listed = children(name)
+            listed = editor.children(name)
             assert 2 <= len(listed) <= 101
             name = listed[part]["name"]
-        assert len(ask("-data-evaluate-expression huge")["value"]) < 10_000
-    finally:
-        gdb.exit()
+        assert len(editor.ask("-data-evaluate-expression huge")["value"]) < 10_000
+
+
+def test_mi_opens_the_tensors_of_cute_and_mdspan():
+    wanted = views.as_they_index_themselves(succeed(views.program()))
+    with Editor(views.program()) as editor:
+        for name in views.CUTE + views.SPANS:
+            editor.ask(f"-var-create {name} * {name}")
+            row = editor.children(editor.children(name)["[1]"]["name"])
+            assert [float(child["value"]) for child in row.values()] == wanted[name][1].tolist()
 
 
 class Adapter:

@@ -31,7 +31,7 @@ def test_the_stable_abi(gdb, tmp_path):
     gdb.start(
         f"torch.ops.load_library({str(library)!r})\ntorch.ops.stable.look({VIEW}, {VIEW}, None)"
     )
-    for name in ("input", "given", "handle", "owned", "list[1]"):
+    for name in ("input", "given", "handle", "owned", "borrowed", "constant", "list[1]"):
         assert_is_the_view(gdb, name, "Tensor", tmp_path)
     printed = [gdb.print(name) for name in ("null", "released", "input.size(0)")]
     assert printed == ["<null pointer>", "<null handle>", "4"]

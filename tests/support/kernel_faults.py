@@ -20,6 +20,10 @@ ANSWERS = {
         "that was block (6,0,0), thread (13,0,0)",
     ),
     "host_pointer": ("host-pointer-on-the-device", "strays::pick", "table", "which is on cpu"),
+    "misaligned": (
+        *("misaligned-access", "strays::double_by_fours", "values"),
+        "16 bytes at byte 0 of values, float32[199], an address that is no multiple of 16",
+    ),
     "freed_storage": ("freed-storage", "aten::add_", "self", ", float32[8, 16], views"),
     "in_a_graph": ("index-out-of-range", "aten::index_select", "index", "index[11] is -3"),
     "in_triton": ("32-bit-offset-overflow", "first_column", "image", "from row 32,768"),

@@ -6,6 +6,8 @@
 #include <optional>
 #include <vector>
 
+using torch::aot_inductor::ConstantHandle;
+using torch::aot_inductor::MaybeOwningAtenTensorHandle;
 using torch::aot_inductor::RAIIAtenTensorHandle;
 using torch::stable::Tensor;
 
@@ -15,6 +17,8 @@ void look(const Tensor& input, std::optional<Tensor> given, std::optional<Tensor
   AtenTensorHandle handle = input.get(), copy, null = nullptr;
   aoti_torch_new_tensor_handle(handle, &copy);
   RAIIAtenTensorHandle owned(copy), released;
+  MaybeOwningAtenTensorHandle borrowed(handle, /*user_managed=*/true);
+  ConstantHandle constant(handle);
   std::vector<Tensor> list = {input, *given};
   stop_here();
   Tensor later = input;

@@ -1,4 +1,4 @@
-// The loops of strays.c as kernels, and one that waits.
+// The loops of strays.c as kernels, one that loads vectors, and one that waits.
 #include <cstdint>
 
 __device__ int64_t thread() { return blockIdx.x * blockDim.x + threadIdx.x; }
@@ -16,6 +16,11 @@ __global__ void fill_kernel(float* out, int count) {
   if (thread() < count) out[thread()] = 1;
 }
 
+__global__ void double_kernel(float4* values) {
+  float4 four = values[thread()];
+  values[thread()] = {2 * four.x, 2 * four.y, 2 * four.z, 2 * four.w};
+}
+
 __global__ void spin_kernel(volatile int* flag) {
   while (blockIdx.x == 1 && !*flag) {}  // The line where it waits.
 }
@@ -31,6 +36,8 @@ void put(float* table, const int64_t* picks, int64_t count) {
 }
 
 void fill(float* out, int64_t count) { fill_kernel<<<(count + 63) / 64, 64>>>(out, count); }
+
+void double_by_fours(float4* values) { double_kernel<<<1, 32>>>(values); }
 
 void spin(int* flag) { spin_kernel<<<3, 64>>>(flag); }
 }

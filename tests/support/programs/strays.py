@@ -30,6 +30,7 @@ define("put(Tensor table, Tensor picks)", lambda _, picks: (picks.numel(),))
 define("fill(Tensor out, int count)")
 define("read_row(Tensor image, int row)", lambda image, _: (image.stride(0),))
 define("recurse()")
+define("double_by_fours(Tensor values)")
 define("spin(Tensor flag)")
 
 
@@ -115,6 +116,10 @@ def host_pointer():
 def device_pointer():
     moved = torch.ones(640, device="cuda")
     ops.fill(moved, 640)
+
+
+def misaligned():
+    ops.double_by_fours(torch.ones(200, device=device)[1:])
 
 
 def stuck():
