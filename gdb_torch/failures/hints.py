@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 LATE_WRITE = (
-    "That happens when a kernel's last write faults after its warp has ended. If it is just "
+    "That can happen when a kernel's last write faults after its warp has ended. If it is just "
     'outside a tensor, "--check memory --guard-budget 0" names that'
 )
 _FROM_A_PEER = re.compile(

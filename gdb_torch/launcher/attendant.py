@@ -28,6 +28,9 @@ from .debugger import exec_debugger
 from .first_account import FirstAccount
 
 _FAILED = 1
+_PREFIX = "gdb-torch: "
+# A debugger that catches its own crash says one of these, and may then exit with a plain status.
+_WORDS_OF_A_CRASH = ("A problem internal to", "This is a bug", "Recursive internal problem")
 _POLL_SECONDS, _LEAVING_SECONDS = 0.05, 5
 _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
 
@@ -135,7 +138,7 @@ class _Attendant:
             if not child:
                 self._become_debugger(debugger, terminal, told, chatter.fileno())
             os.close(told)
-            obstacle = self._supervise(child, heard, terminal)
+            outcome = self._supervise(child, heard, terminal)
             chatter.seek(0)
             said = chatter.read().decode(errors="replace").strip()
         if terminal and modes:
@@ -143,12 +146,20 @@ class _Attendant:
                 termios.tcsetattr(terminal, termios.TCSANOW, modes)
         if procfs.status(self._pid).get("State", "").startswith("T"):  # It left no orderly way.
             os.kill(self._pid, signal.SIGCONT)
-        if obstacle is not None:
-            return obstacle
-        if "A problem internal to" in said or "This is a bug" in said:
+        return outcome if isinstance(outcome, str) else self._why_it_left(outcome, said)
+
+    def _why_it_left(self, status: int, said: str) -> str:
+        """Why a debugger ended before it had explained. A negative status is a signal's number."""
+        last_line = said.rpartition("\n")[2]
+        if last_line.startswith(_PREFIX):
+            return last_line[len(_PREFIX) :]
+        if status == -signal.SIGKILL:
+            return "the debugger was killed"
+        if status < 0 or any(words in said for words in _WORDS_OF_A_CRASH):
             is_on_device = self._reason is Reason.DEVICE_FAULT
             return "the debugger crashed" + (f". {hints.LATE_WRITE}" if is_on_device else "")
-        return said.rpartition("\n")[2].replace("gdb-torch: ", "") or "the debugger ended"
+        last_words = f', after saying "{last_line}"' if last_line else ""
+        return f"the debugger ended early with status {status}{last_words}"
 
     def _become_debugger(
         self, debugger: str, terminal: int | None, told: int, chatter: int
@@ -187,15 +198,15 @@ class _Attendant:
         finally:
             os._exit(_FAILED)
 
-    def _supervise(self, child: int, heard: int, terminal: int | None) -> str | None:
-        """Wait for the debugger. Returns what `_explain` does, or None if it has given up."""
+    def _supervise(self, child: int, heard: int, terminal: int | None) -> str | int:
+        """Wait for the debugger. Returns what `_explain` does or, if it left early, its status."""
         has_explained, active_at, limit = False, self._since, self._settings.hold
         while True:
-            has_left = bool(os.waitpid(child, os.WNOHANG)[0])
+            has_left, status = os.waitpid(child, os.WNOHANG)
             if not has_explained and select.select([heard], [], [], 0)[0] and os.read(heard, 1):
                 has_explained, active_at = True, time.time()
             if has_left:
-                return "" if has_explained else None
+                return "" if has_explained else os.waitstatus_to_exitcode(status)
             if terminal:
                 active_at = max(active_at, os.fstat(terminal).st_atime)
             if time.time() > active_at + limit:
@@ -243,7 +254,7 @@ def _end_debugger(child: int, politely: bool) -> None:
 
 def _say(message: str) -> None:
     with log.expected(OSError):
-        os.write(2, f"gdb-torch: {message}\n".encode(errors="replace"))
+        os.write(2, f"{_PREFIX}{message}\n".encode(errors="replace"))
 
 
 def main() -> None:

@@ -166,16 +166,18 @@ def test_a_failed_test_is_no_failure_of_the_job(tmp_path):
     assert finished.returncode == 1 and "gdb-torch" not in finished.stdout
 
 
+def stand_in(folder, command):
+    """A gdb that runs this shell command when it should attach."""
+    path = folder / "gdb"
+    path.write_text(f'#!/bin/sh\ncase "$*" in *-iex*) {command};; esac\nexec gdb "$@"\n')
+    path.chmod(0o755)
+    return path
+
+
 @pytest.fixture
 def stuck_debugger(tmp_path):
     """It says who started it, and never attaches."""
-    path = tmp_path / "gdb"
-    path.write_text(
-        '#!/bin/sh\ncase "$*" in *-iex*) echo $PPID > "$0.started"; exec sleep 200;; esac\n'
-        'exec gdb "$@"\n'
-    )
-    path.chmod(0o755)
-    return path
+    return stand_in(tmp_path, 'echo $PPID > "$0.started"; exec sleep 200')
 
 
 def test_the_wait_for_a_debugger_is_bounded(stuck_debugger):
@@ -193,6 +195,22 @@ def test_the_job_ends_if_the_attendant_is_killed(stuck_debugger):
             time.sleep(0.05)
         os.kill(int(started.read_text()), signal.SIGKILL)
         assert job.wait(60) == -signal.SIGSEGV
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [
+        ("shell kill -SEGV $PPID", "the debugger crashed"),
+        ("shell kill -KILL $PPID", "the debugger was killed"),
+        ("quit 7", 'the debugger ended early with status 7, after saying "$1 = 42"'),
+    ],
+)
+def test_a_debugger_that_dies_is_named_as_the_obstacle(tmp_path, ending, reason):
+    debugger = stand_in(tmp_path, f"ulimit -c 0; exec gdb -q -iex 'print 42' -iex '{ending}'")
+    finished = stand_by("--debugger", debugger, script=CRASH)
+    assert finished.returncode == -signal.SIGSEGV
+    assert f"could not be examined: {reason}\n" in finished.stdout
+    assert "error: SIGSEGV" in finished.stdout and "string_at" in finished.stdout
 
 
 def test_the_prompt_in_a_terminal():
