@@ -18,7 +18,7 @@ check: lint
 # Files are handed out in the order of their folders, so the long ones in e2e start early and
 # the short ones in unit fill the end. A third worker uses the two cores while a test waits.
 test: tools .venv/.dev
-	@sh scripts/install-cuda-gdb.sh
+	@sh scripts/install-debuggers.sh
 	@$(BIN)/python -m compileall -q gdb_torch
 	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 

@@ -31,8 +31,10 @@ def test_the_stable_abi(gdb, tmp_path):
     gdb.start(
         f"torch.ops.load_library({str(library)!r})\ntorch.ops.stable.look({VIEW}, {VIEW}, None)"
     )
-    for name in ("input", "given", "handle", "owned", "borrowed", "constant", "list[1]"):
+    for name in ("input", "given", "handle", "owned", "borrowed", "constant"):
         assert_is_the_view(gdb, name, "Tensor", tmp_path)
+    assert gdb.print("list").count(f"Tensor {LINE}") == 2
+    assert gdb.repr("list[1]") == repr(eval(VIEW))
     printed = [gdb.print(name) for name in ("null", "released", "input.size(0)")]
     assert printed == ["<null pointer>", "<null handle>", "4"]
     assert gdb.repr("absent") == "<empty optional (nullopt)>"

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import torch
 
-from tests.support.paths import ROOT
+from tests.support.paths import CACHE, ROOT
 
 TORCH = Path(torch.__file__).parent
-GDB = os.environ.get("GDB_TORCH_TEST_GDB", "gdb")
+_NEWER_GDB = CACHE / "gdb/bin/gdb"  # `make test` installs it where the system's is too old.
+GDB = os.environ.get("GDB_TORCH_TEST_GDB", str(_NEWER_GDB) if _NEWER_GDB.exists() else "gdb")
 HAS_GPU = torch.cuda.is_available()
 # gdb-torch's own interpreter. The debugged programs use the one that runs the tests.
 OWN_PYTHON = os.environ.get("GDB_TORCH_TEST_PYTHON", sys.executable)
