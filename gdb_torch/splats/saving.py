@@ -144,6 +144,8 @@ def write_ply(study: Study, path: Path) -> str:
     remarks = ["the Gaussians"]
     if mended:
         remarks.append(f"{mended:,} covariances had negative eigenvalues, which became zero")
+    if scene.most_opacity > 1 and (above := np.count_nonzero(study.values("opacities") > 1)):
+        remarks.append(f"{above:,} opacities were above 1, which this layout cannot hold")
     if not colour_roles:
         remarks.append("no colours are in scope, so they are grey")
     return "; ".join(remarks)

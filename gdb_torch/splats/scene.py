@@ -40,6 +40,7 @@ class Scene:
     is_file: bool = False  # Then `function` is the file's name.
     is_raw: bool = False  # Stored as logits and logarithms, with no camera; read activated.
     layout: str = ""  # The format of such a file, if it is not the profile's own.
+    most_opacity: float = 1  # Some files have no such bound.
     buffer_device: str = ""  # Where the rasterizer allocated, which is where its kernels run.
     notes: list[str] = field(default_factory=list)  # What was guessed, and what was not checked.
     own_rules: list[Callable[..., Any]] = field(default_factory=list)  # A file's reader adds these.

@@ -56,13 +56,14 @@ def seeds(tmp_path_factory):
     write_ply(folder / "text", columns(parameters(2, degree=0)), text=True)
     found = {path.name: path.read_bytes() for path in folder.iterdir()}
     stored = {"snapshot": "version-1.snapshot", "compressed": "splat-transform.compressed.ply"}
-    stored.update({kind: f"splat-transform{kind}" for kind in ("-3.spz", "-4.spz", ".sog")})
+    for kind in ("-3.spz", "-4.spz", ".sog", "-3.sog"):
+        stored[kind] = f"splat-transform{kind}"
     return {**found, **{kind: (STORED / name).read_bytes() for kind, name in stored.items()}}
 
 
 KINDS = ["dump", "old", "checkpoint", "arrays.npz", "binary", "text", "snapshot", "compressed"]
 
-KINDS += ["dict.npy", "pickle", "arrays", "-3.spz", "-4.spz", ".sog"]
+KINDS += ["dict.npy", "pickle", "arrays", "-3.spz", "-4.spz", ".sog", "-3.sog"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -80,6 +80,11 @@ class SceneBuilder:
         self._stored.logits[name] = logits
         self.add("opacities", f"sigmoid({name})", (1,), lambda *span: _sigmoid(logits(*span)))
 
+    def add_unbounded_opacities(self, name: str, opacities: Rows) -> None:
+        """Add opacities that may be above 1, as they are where Gaussians have been merged."""
+        self.scene.most_opacity = math.inf
+        self.add("opacities", name, (1,), opacities)
+
     def add_extra(self, name: str, rows: Rows) -> None:
         """Add numbers that play no known role. They are only searched for NaN and Inf."""
         self._stored.extras[name] = rows

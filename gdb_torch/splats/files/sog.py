@@ -1,4 +1,4 @@
-"""PlayCanvas's SOG, versions 1 and 2: a meta.json and WebP images, zipped or in one folder."""
+"""PlayCanvas's SOG, versions 1 to 3: a meta.json and WebP images, zipped or in one folder."""
 
 from __future__ import annotations
 
@@ -19,8 +19,11 @@ from .registry import SplatFormat
 
 _META = "meta.json"
 _LARGEST_META, _LARGEST_IMAGE = 1 << 20, 256 << 20
-_PALETTE, _ENTRIES_IN_A_ROW = 1 << 16, 64
+_LARGEST_PALETTE, _ENTRIES_IN_A_ROW = 1 << 18, 64
+_ENTRY_WIDTHS = (3, 8, 15, 24)  # The higher harmonics of each degree.
+_SPARE_PIXELS = 1 << 16
 _FIRST_TAG = 252  # A quaternion's alpha is this, plus the index of its largest component.
+_OPAQUE = 204  # In version 3 a byte is this times the square root of the opacity.
 
 
 def _meta_in_archive(source: Source) -> str | None:
@@ -33,7 +36,7 @@ def _meta_in_archive(source: Source) -> str | None:
 def _recognises(source: Source) -> bool:
     if source.size <= _LARGEST_META and b"{" in source.head and b"\0" not in source.head:
         text = source.bytes(0, source.size)
-        return b'"means"' in text and b'.webp"' in text
+        return (b'"means"' in text and b'.webp"' in text) or b'"lodLevels"' in text
     return _meta_in_archive(source) is not None
 
 
@@ -47,10 +50,12 @@ class _Bundle:
         else:
             text = source.bytes(0, source.size)
         self.meta = json.loads(text)
+        if "lodLevels" in self.meta:
+            raise Damaged(f"it is the index of a streamed SOG; inspect the {_META} of each part")
         self.version = self.meta.get("version", 1)
-        if self.version not in (1, 2):
-            raise Damaged(f"it is SOG of version {self.version!r:.20}, and only 1 and 2 are read")
-        self.count = self.meta["count"] if self.version == 2 else self.meta["means"]["shape"][0]
+        if self.version not in (1, 2, 3):
+            raise Damaged(f"it is SOG of version {self.version!r:.20}, and only 1 to 3 are read")
+        self.count = self.meta["means"]["shape"][0] if self.version == 1 else self.meta["count"]
         if type(self.count) is not int or self.count < 0:
             raise ValueError("its count")
         check_packed_count(self.count)
@@ -80,7 +85,7 @@ class _Bundle:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 image = Image.open(content, formats=["WEBP", "PNG"])
-            if image.width * image.height > 4 * about + _PALETTE:
+            if image.width * image.height > 4 * about + _SPARE_PIXELS:
                 raise Damaged(f"its image {name[:60]} is far larger than its Gaussians need")
             return np.asarray(image.convert("RGBA"))
         except (OSError, EOFError, SyntaxError, Image.DecompressionBombError):
@@ -116,28 +121,52 @@ def _palette(bundle: _Bundle) -> tuple[Values, Values]:
     """The sets of higher harmonics, and the number of each Gaussian's set."""
     if "shN" not in bundle.meta:
         return np.zeros((1, 0, 3), np.float32), np.zeros(bundle.count, np.uint8)
-    image = bundle.image("shN", 0, 15 * _PALETTE)
+    image = bundle.image("shN", 0, max(_ENTRY_WIDTHS) * _LARGEST_PALETTE)
     size = image.shape[1] // _ENTRIES_IN_A_ROW
-    if size not in (3, 8, 15) or image.shape[1] % _ENTRIES_IN_A_ROW:
+    if size not in _ENTRY_WIDTHS or image.shape[1] % _ENTRIES_IN_A_ROW:
         raise Damaged(f"its palette of harmonics is {image.shape[1]} pixels wide")
     palette = _looked_up(bundle.table("shN", 3), image.reshape(-1, size, 4))
-    labels = np.ascontiguousarray(bundle.pixels("shN", 1)[:, :2]).view("<u2")[:, 0]
-    if wrong := np.count_nonzero(
-        labels >= min(len(palette), bundle.meta["shN"].get("count", _PALETTE))
-    ):
+    labels = np.ascontiguousarray(bundle.pixels("shN", 1)).view("<u4")[:, 0]
+    labels = labels & (0xFFFFFF if bundle.version == 3 else 0xFFFF)
+    entries = min(len(palette), bundle.meta["shN"].get("count", len(palette)))
+    if wrong := np.count_nonzero(labels >= entries):
         raise Damaged(f"{wrong:,} of its Gaussians name harmonics that its palette lacks")
     return palette, labels
+
+
+def _tagged_quaternions(pixels: Values) -> Values:
+    others = (pixels[:, :3] / 255 - 0.5) * np.sqrt(2)
+    return with_largest_component(others, pixels[:, 3] - _FIRST_TAG)
+
+
+def _quaternions_of_turns(pixels: Values) -> Values:
+    """Version 3 stores the axis of each rotation, with a length of 1 for half a turn."""
+    half_angles = (pixels[:, :3] - 128.0) / 127 * np.pi / 2
+    sizes = np.linalg.norm(half_angles, axis=1, keepdims=True)
+    return np.hstack([np.cos(sizes), half_angles * np.sinc(sizes / np.pi)])
+
+
+def _add_opacities(builder: SceneBuilder, bundle: _Bundle, stored: Values) -> None:
+    if bundle.version == 1:
+        logits = bundle.table("sh0", 4)[:, 3]
+        builder.add_opacities("sh0", lambda *span: logits[stored[slice(*span)]])
+    elif bundle.version == 2:
+        builder.add("opacities", "sh0", (1,), lambda *span: stored[slice(*span)] / 255)
+    else:
+        builder.add_unbounded_opacities("sh0", lambda *span: (stored[slice(*span)] / _OPAQUE) ** 2)
 
 
 def _scene(source: Source) -> Scene:
     bundle = _Bundle(source)
     low, high = bundle.pixels("means", 0), bundle.pixels("means", 1)
     quats, scales, colours = map(bundle.pixels, ("quats", "scales", "sh0"))
-    if wrong := np.count_nonzero(quats[:, 3] < _FIRST_TAG):
+    if bundle.version < 3 and (wrong := np.count_nonzero(quats[:, 3] < _FIRST_TAG)):
         raise Damaged(f"{wrong:,} of its rotations are invalid; was an image saved with loss?")
     palette, labels = _palette(bundle)
     scale_table, colour_table = bundle.table("scales", 3), bundle.table("sh0", 4)
     ends = bundle.ranged("means", np.array([[0.0] * 3, [1.0] * 3]))
+    axes = 2 if bundle.meta.get("model") == "2dgs" else 3
+    quaternions = _quaternions_of_turns if bundle.version == 3 else _tagged_quaternions
 
     def means(start: int, stop: int) -> Values:
         """They are stored as logarithms of one more than their size, with their sign."""
@@ -145,23 +174,21 @@ def _scene(source: Source) -> Scene:
         logarithms = ends[0] + (ends[1] - ends[0]) * fractions
         return np.asarray(np.sign(logarithms) * np.expm1(np.abs(logarithms)))
 
-    def rotations(start: int, stop: int) -> Values:
-        others = (quats[start:stop, :3] / 255 - 0.5) * np.sqrt(2)
-        return with_largest_component(others, quats[start:stop, 3] - _FIRST_TAG)
+    def log_scales(start: int, stop: int) -> Values:
+        return _looked_up(scale_table, scales[start:stop])[:, :axes]
 
     def harmonics(start: int, stop: int) -> Values:
         first = _looked_up(colour_table, colours[start:stop, None])
         return np.concatenate([first, palette[labels[start:stop]]], axis=1)
 
-    builder = SceneBuilder(source, "inria", bundle.count, 3, layout=f"SOG {bundle.version}")
+    builder = SceneBuilder(source, "inria", bundle.count, axes, layout=f"SOG {bundle.version}")
     builder.add("means", "means", (3,), means)
-    builder.add_scales("scales", 3, lambda *span: _looked_up(scale_table, scales[slice(*span)]))
-    builder.add("rotations", "quats", (4,), rotations)
-    if bundle.version == 1:
-        builder.add_opacities("sh0", lambda *span: colour_table[colours[slice(*span), 3], 3])
-    else:
-        builder.add("opacities", "sh0", (1,), lambda *span: colours[slice(*span), 3] / 255)
+    builder.add_scales("scales", axes, log_scales)
+    builder.add("rotations", "quats", (4,), lambda *span: quaternions(quats[slice(*span)]))
+    _add_opacities(builder, bundle, colours[:, 3])
     builder.add("sh", "sh0, shN", (1 + palette.shape[1], 3), harmonics)
+    if bundle.meta.get("blind"):
+        builder.scene.notes.append("not checked: the further columns in its blind textures")
     return builder.scene
 
 

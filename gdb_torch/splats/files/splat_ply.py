@@ -131,7 +131,11 @@ def _plain(source: Source, ply: Ply, vertex: Element) -> Scene:
     builder.add("means", "x, y, z", (3,), columns(*"xyz"))
     builder.add_scales("scale", len(scales), columns(*scales))
     builder.add("rotations", "rot", (4,), columns(*(f"rot_{n}" for n in range(4))))
-    builder.add_opacities("opacity", columns("opacity"))
+    if "opacity_linear" in vertex.properties:
+        used.add("opacity")  # Where both are there, this one is clamped.
+        builder.add_unbounded_opacities("opacity_linear", columns("opacity_linear"))
+    else:
+        builder.add_opacities("opacity", columns("opacity"))
     if "f_dc_0" in vertex.properties:
         rest = _numbered(vertex, "f_rest")
         _add_sh(builder, columns("f_dc_0", "f_dc_1", "f_dc_2"), columns(*rest), len(rest))

@@ -21,7 +21,7 @@ _HEADER = struct.Struct("<4xIIBBBB")
 _NEWEST, _HIGHEST_DEGREE = 4, 4
 _HAS_EXTENSIONS, _AXES_EXTENSION, _LARGEST_EXTENSIONS = 2, 0xADBE0003, 1 << 20
 # Of the 16 systems of axes, the first 8 have a bit each for right, up and forwards.
-_RIGHT_UP_BACK, _RIGHT_DOWN_FORWARDS, _UNROTATED = 4, 6, range(1, 9)
+_RIGHT_DOWN_FORWARDS, _UNROTATED = 6, range(1, 9)
 _COLOUR_SCALE = 0.15
 
 
@@ -109,15 +109,18 @@ def _unpack_zstd(source: Source) -> tuple[_Header, list[bytes], bytes]:
     return header, parts, source.bytes(32, min(max(0, table_at - 32), _LARGEST_EXTENSIONS))
 
 
-def _stored_axes(extensions: bytes) -> int:
-    """Each extension is a type, a length and that many bytes."""
+def _declared_axes(extensions: bytes) -> int | None:
+    """Each extension is a type, a length and that many bytes.
+
+    A file that declares no axes may have any, because some converters turn them and others do not.
+    """
     at = 0
     while at + 12 <= len(extensions):
         kind, length, value = struct.unpack_from("<III", extensions, at)
         if kind == _AXES_EXTENSION and value:
             return int(value)
         at += 8 + length
-    return _RIGHT_UP_BACK
+    return None
 
 
 def _signs_of_harmonics(degree: int, x: int, y: int, z: int) -> Values:
@@ -159,12 +162,12 @@ def _read(source: Source) -> Scene:
         for (name, width), content in zip(header.widths().items(), contents)
     }
     builder = SceneBuilder(source, "inria", header.gaussians, 3, layout=f"SPZ {header.version}")
-    axes, flipped = _stored_axes(extensions), 0
-    if axes in _UNROTATED:
+    axes, flipped = _declared_axes(extensions), 0
+    if axes is not None and axes in _UNROTATED:
         flipped = (axes - 1) ^ (_RIGHT_DOWN_FORWARDS - 1)
         builder.scene.notes.append("its axes are turned to a PLY's: right, down and forwards")
     else:
-        builder.scene.notes.append("its axes are left as they are stored, which is not as in a PLY")
+        builder.scene.notes.append("its axes are left as they are stored, and may not be a PLY's")
     x, y, z = (-1 if flipped >> axis & 1 else 1 for axis in range(3))
     signs = _signs_of_harmonics(header.degree, x, y, z)
 

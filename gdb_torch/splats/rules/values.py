@@ -97,7 +97,7 @@ def check_scales(study: Study) -> Iterator[Finding]:
 @each_gaussian
 def _has_unactivated_opacity(part: Part) -> Any:
     opacities = part.shaped("opacities")[:, 0]
-    return ((opacities < 0) | (opacities > 1 + 1e-6)) & np.isfinite(opacities)
+    return ((opacities < 0) | (opacities > part.scene.most_opacity + 1e-6)) & np.isfinite(opacities)
 
 
 def check_opacities(study: Study) -> Iterator[Finding]:

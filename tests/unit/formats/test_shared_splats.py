@@ -1,4 +1,8 @@
-""".splat, SPZ and SOG. The stored files are splat-transform 2.7.1's, from a PLY of `RAW`."""
+""".splat, SPZ and SOG. The stored files are splat-transform's, from a PLY of `RAW`.
+
+Its release 2.7.1 wrote SPZ_3 and SOG, and turned the axes of the first to right, up and back.
+Release 3.13.1 wrote SPZ_4 and SOG_3, and turned none.
+"""
 
 import gzip
 import io
@@ -16,15 +20,18 @@ from tests.support.paths import STORED
 from tests.support.splat_files import (
     activated,
     assert_refused,
+    columns,
     inspect,
     parameters,
     read,
     report,
     rules,
+    write_ply,
 )
 
 RAW = parameters(60, degree=2)
 SPZ_3, SPZ_4, SOG = (STORED / f"splat-transform{end}" for end in ("-3.spz", "-4.spz", ".sog"))
+SOG_3 = STORED / "splat-transform-3.sog"
 SPZ_TOLERANCES = {"means": 2e-4, "scales": 0.005, "opacities": 0.003, "sh": 0.07}
 
 
@@ -89,17 +96,36 @@ def test_what_only_has_that_name(tmp_path, content, cause):
     assert_refused(tmp_path / "a.SPLAT", cause)
 
 
-@pytest.mark.parametrize("path", [SPZ_3, SPZ_4], ids=["3", "4"])
-def test_spz_is_turned_back_to_the_axes_of_its_ply(path):
-    assert_holds_the_scene(path, SPZ_TOLERANCES)
+def test_spz_is_read_as_it_is_stored():
+    assert_holds_the_scene(SPZ_4, SPZ_TOLERANCES)
 
 
-def test_an_spz_that_names_its_axes(tmp_path):
-    """The same numbers, said to be right, down and forwards, are not turned."""
+def test_an_spz_that_names_its_axes_is_turned_to_those_of_a_ply(tmp_path):
     content = bytearray(gzip.decompress(SPZ_3.read_bytes()))
     content[14] |= 2
-    (tmp_path / "a").write_bytes(gzip.compress(content + struct.pack("<III", 0xADBE0003, 4, 6)))
+    (tmp_path / "a").write_bytes(gzip.compress(content + struct.pack("<III", 0xADBE0003, 4, 4)))
+    assert_holds_the_scene(tmp_path / "a", SPZ_TOLERANCES)
     assert read(tmp_path / "a")["means"].equal(read(SPZ_3)["means"] * torch.tensor([1, -1, -1]))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_first_versions_of_spz(tmp_path, version):
+    """Both leave out the w of a rotation, and the first has positions in float16."""
+    found = read(SPZ_4)
+    if version == 1:
+        positions = found["means"].half().numpy()
+    else:
+        positions = (found["means"] * 4096).int().numpy().view(np.uint8).reshape(-1, 4)[:, :3]
+    rotations = found["rotations"][:, 1:] * found["rotations"][:, :1].sign()
+    others = (found["opacities"] * 255, torch.full((60, 3), 128.0))
+    others += ((found["scales"].log() + 10) * 16, (rotations + 1) * 127.5)
+    content = b"NGSP" + struct.pack("<IIBBBB", version, 60, 0, 12, 0, 0) + positions.tobytes()
+    content += b"".join(each.round().byte().numpy().tobytes() for each in others)
+    (tmp_path / "a").write_bytes(gzip.compress(content))
+    again = read(tmp_path / "a")
+    for role in ("means", "scales", "opacities"):
+        torch.testing.assert_close(again[role], found[role], rtol=1e-3, atol=1e-5)
+    assert torch.cosine_similarity(again["rotations"], found["rotations"]).abs().min() > 0.99
 
 
 @pytest.mark.parametrize(
@@ -124,6 +150,36 @@ def test_sog_zipped_unzipped_and_zipped_again(folder, tmp_path):
     torch.testing.assert_close(read(SOG), decoded)
     assert_same(folder / "meta.json", SOG)
     assert_same(shutil.make_archive(tmp_path / "again", "zip", tmp_path, "scene"), SOG)
+
+
+def test_sog_of_version_3():
+    assert_holds_the_scene(SOG_3, {"means": 2e-4, "scales": 0.002, "opacities": 0.005})
+    torch.testing.assert_close(read(SOG_3), read(STORED / "splat-transform-from-sog-3.ply"))
+
+
+def test_merged_gaussians_may_have_opacities_above_1(tmp_path):
+    shutil.unpack_archive(SOG_3, tmp_path, "zip")
+    image = Image.open(tmp_path / "sh0.webp").convert("RGBA")
+    image.putalpha(255)
+    image.save(tmp_path / "sh0.webp", lossless=True)
+    linear = {**columns(RAW), "opacity_linear": np.full(60, 1.5625)}
+    both = write_ply(tmp_path / "both.ply", linear)
+    del linear["opacity"]
+    for path in (tmp_path / "meta.json", both, write_ply(tmp_path / "linear.ply", linear)):
+        assert (read(path)["opacities"] == 1.5625).all() and not report(path)["findings"]
+        saving = inspect(path, "--save", tmp_path / "a.ply", "--force")
+        assert "60 opacities were above 1" in saving.text
+
+
+def test_a_sog_of_2dgs_has_two_scales(folder):
+    found = read(change_meta(folder, lambda meta: meta.update(model="2dgs")))
+    assert found["scales"].equal(read(SOG)["scales"][:, :2])
+
+
+def test_the_index_of_a_streamed_sog(tmp_path):
+    index = {"version": 1, "lodLevels": 1, "filenames": ["0_0/meta.json"], "tree": {}}
+    (tmp_path / "lod-meta.json").write_text(json.dumps(index))
+    assert_refused(tmp_path / "lod-meta.json", "the meta.json of each part")
 
 
 def test_sog_of_version_1_has_ranges_for_its_codebooks(folder):
@@ -156,7 +212,7 @@ def test_null_in_a_codebook_is_the_nan_that_its_writer_had(folder):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda meta: meta.update(version=3), "version 3"),
+        (lambda meta: meta.update(version=4), "version 4"),
         (lambda meta: meta.update(count=9999), "too few pixels"),
         (lambda meta: meta.update(count=10**9), "at most"),
         (lambda meta: meta.pop("scales"), "lacks a key"),
@@ -180,7 +236,7 @@ def test_a_huge_image_is_refused_before_it_is_decoded(folder, tmp_path):
     assert_refused(tmp_path / "a.sog", "far larger")
 
 
-@pytest.mark.parametrize("path", [SPZ_4, SOG], ids=["spz", "sog"])
+@pytest.mark.parametrize("path", [SPZ_4, SOG, SOG_3], ids=["spz", "sog", "sog 3"])
 def test_conversion_to_a_ply(path, tmp_path):
     assert inspect(path, "--save", tmp_path / "a.ply").status == 0
     found, wanted = read(tmp_path / "a.ply"), read(path)
