@@ -42,7 +42,8 @@ def _show(line: str) -> None:
     """Shorten one line of a build's output, or drop it."""
     step = re.match(r"\[(\d+/\d+| *\d+%)\] ", line)
     if step:
-        words = line.replace("'", "").split()
+        # CMake ends some commands with "&& :".
+        words = [word for word in line.replace("'", "").split() if word not in ("&&", ":")]
         source = flags.source_of(words) or dict(zip(words, words[1:])).get("-o") or words[-1]
         print(f"    {step.group()}{os.path.basename(source)}", flush=True)
     elif line.startswith("gdb-torch: "):

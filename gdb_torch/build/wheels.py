@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 import build
+from pyproject_hooks import BackendUnavailable
 
 from ..errors import Error
 from . import progress
@@ -43,6 +44,9 @@ def make(project: Path, python: str, variables: dict[str, str], scratch: Path, l
         cause = progress.causes(log) if log.exists() and log.stat().st_size else f" {error}"
         if "invalid command 'bdist_wheel'" in cause:  # setuptools has its own only from 70.1.
             cause += f"\nThis setuptools needs another package; run: {python} -m pip install wheel"
+        if isinstance(error.exception, BackendUnavailable):
+            needed = ", ".join(sorted(builder.build_system_requires))
+            cause += f"\nThe build runs in the environment of {python}, which needs: {needed}"
         raise Error(f"the build failed, and nothing was installed:{cause}") from None
     except build.BuildException as error:
         raise Error(str(error)) from None

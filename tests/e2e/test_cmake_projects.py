@@ -1,9 +1,11 @@
 """`gdb-torch build` on projects of scikit-build-core and of plain CMake."""
 
+import os
 import shutil
 
 import torch
 
+from gdb_torch.build import progress
 from tests.support.debugger import TRANSPOSED
 from tests.support.environment import GDB, GDB_TORCH
 from tests.support.paths import PROGRAMS
@@ -63,3 +65,17 @@ def test_cmakes_own_error_is_shown(tmp_path):
     (tmp_path / "CMakeLists.txt").write_text('project(a NONE)\nmessage(FATAL_ERROR "no luck")\n')
     finished = run(*GDB_TORCH, "build", "--no-helper", tmp_path)
     assert finished.returncode == 2 and "no luck" in finished.stdout
+
+
+def test_a_missing_backend_is_named_with_the_other_requirements(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(
+        '[build-system]\nrequires = ["no-such>=2", "ninja"]\nbuild-backend = "no_such.build"\n'
+    )
+    finished = run(*GDB_TORCH, "build", "--no-helper", tmp_path)
+    assert finished.returncode == 2 and "which needs: ninja, no-such>=2" in finished.stdout
+
+
+def test_the_step_that_makes_an_archive_is_named_by_it(tmp_path, capsys):
+    line = "[31/35] : && /usr/bin/ar qc libcore.a a.o && /usr/bin/ranlib libcore.a && :"
+    progress.run(["echo", line], tmp_path, dict(os.environ), tmp_path / "log")
+    assert capsys.readouterr().out.split() == ["[31/35]", "libcore.a"]
