@@ -36,7 +36,7 @@ ROOMS = {
     "debugger.commands": {"gdb"},
     "debugger.install": {"gdb"},
     "launcher": set(),
-    "build": {"torch", "setuptools", "elftools", "build"},
+    "build": {"torch", "setuptools", "elftools", "build", "pyproject_hooks"},
     "doctor": {"elftools"},
     "cli": {"elftools"},
 }
