@@ -1,5 +1,6 @@
 """Tensors in an editor's variables pane, over MI and DAP, and init --vscode."""
 
+import contextlib
 import json
 import os
 import select
@@ -17,21 +18,10 @@ from tests.support.processes import new_environment, run, succeed
 
 
 class Editor:
-    """A debugger that is driven over MI, and is stopped in the caller of stop_here."""
+    """A debugger that is driven over MI."""
 
     def __init__(self, program):
         self.gdb = GdbController([GDB, "-nx", "-q", "--interpreter=mi3", str(program)], 0.02)
-
-    def __enter__(self):
-        for command in vscode.configurations()[0]["setupCommands"]:
-            self.ask(command["text"])
-        self.ask("-break-insert stop_here")
-        self.ask("-exec-run", until="stopped")
-        self.ask("-stack-select-frame 1")
-        return self
-
-    def __exit__(self, *_):
-        self.gdb.exit()
 
     def ask(self, command, until="done"):
         self.gdb.write(command, read_response=False)
@@ -46,8 +36,23 @@ class Editor:
         return {child["exp"]: child for child in listed}
 
 
+@contextlib.contextmanager
+def stopped_in_an_editor(program):
+    """An editor that is stopped in the caller of stop_here."""
+    editor = Editor(program)
+    try:
+        for command in vscode.configurations()[0]["setupCommands"]:
+            editor.ask(command["text"])
+        editor.ask("-break-insert stop_here")
+        editor.ask("-exec-run", until="stopped")
+        editor.ask("-stack-select-frame 1")
+        yield editor
+    finally:
+        editor.gdb.exit()
+
+
 def test_mi(types_program):
-    with Editor(types_program) as editor:
+    with stopped_in_an_editor(types_program) as editor:
         variable = editor.ask("-var-create view * view")
         assert variable["has_more"] == "1", variable
         rows = editor.children("view")
@@ -75,7 +80,7 @@ def test_mi(types_program):
 
 def test_mi_opens_the_tensors_of_cute_and_mdspan():
     wanted = views.as_they_index_themselves(succeed(views.program()))
-    with Editor(views.program()) as editor:
+    with stopped_in_an_editor(views.program()) as editor:
         for name in views.CUTE + views.SPANS:
             editor.ask(f"-var-create {name} * {name}")
             row = editor.children(editor.children(name)["[1]"]["name"])

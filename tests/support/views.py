@@ -11,8 +11,17 @@ import torch
 from tests.support.compiling import built, nvcc
 from tests.support.paths import PROGRAMS
 
-STRIDED = ["rows", "fixed", "backwards", "tile"]
-CUTE = [*STRIDED, "nested", "swizzled", "corner", "by_address", "fragment"]
+CUTE = [
+    "rows",
+    "fixed",
+    "backwards",
+    "tile",
+    "nested",
+    "swizzled",
+    "corner",
+    "by_address",
+    "fragment",
+]
 SPANS = ["right", "left", "strided"]
 
 

@@ -76,8 +76,10 @@ def test_a_forks_faults_are_still_named(tiny, fork, tmp_path, arguments_of, faul
     ):
         fork.rasterize_gaussians(*arguments_of(args))
         fork.rasterize_gaussians(*arguments_of(spoil(args)))
-    found = [each for each in rules(caught.value.report) if each[0] != "unwritten-keys"]
-    assert (caught.value.call, found) == (2, [wanted])
+    # The models of these two predict what such a scale does to their keys.
+    loses_keys = fault == "scale" and arguments_of in (accel, mip)
+    effects = [("unwritten-keys", "tiles_touched", [5])] if loses_keys else []
+    assert (caught.value.call, rules(caught.value.report)) == (2, [*effects, wanted])
 
 
 def test_a_forks_input_with_stale_rows_is_an_error(tiny, tmp_path):
@@ -162,7 +164,7 @@ def test_covariances_that_were_not_packed_do_not_pass_for_transforms(tiny, tmp_p
     args = tiny.scenes.with_covariances(tiny.scenes.healthy(count=50))
     args = args._replace(cov3D_precomp=args.cov3D_precomp[:, [0, 1, 2, 1, 3, 4, 2, 4, 5]])
     dump = saved(tmp_path / "snapshot_fw.dump", tuple(args))
-    assert ("shape", "covariances", []) in rules(report(dump))
+    assert rules(report(dump)) == [("shape", "covariances", [])]
     with pytest.raises(gdb_torch.BadCall) as caught, gdb_torch.watch(tmp_path):
         tiny.rasterize(args)  # Its signature has Inria's six results, and not 2DGS's seven.
     assert caught.value.report["profile"] == "inria" and "[50, 6] is needed" in str(caught.value)
