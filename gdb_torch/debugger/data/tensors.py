@@ -14,6 +14,7 @@ from ..gdbapi import values
 from ..gdbapi.values import WrongType
 from ..inferior import cuda, frames, layouts, lazy_symbols, memory, python
 from . import adapters, names, python_paths, this
+from .adapters.adapter import corrupt
 
 T = TypeVar("T")
 
@@ -90,7 +91,7 @@ def at_impl(address: int) -> Tensor:
     try:
         decode.impl_class(memory.objects, address)  # Garbage is no reason to calibrate.
     except NotATensorImpl as error:
-        raise UnusableTensor(f"uninitialised or destroyed tensor ({error})") from None
+        raise corrupt(str(error)) from None
     return decode.decode(memory.objects, layouts.current(), address)
 
 
@@ -272,7 +273,7 @@ def _impl_in_tensor_at(address: int) -> int:
     try:
         return memory.objects.pointer(address)
     except Unavailable as error:
-        raise UnusableTensor(f"uninitialised or destroyed tensor ({error})") from None
+        raise corrupt(str(error)) from None
 
 
 def python_object(value: gdb.Value) -> int | None:

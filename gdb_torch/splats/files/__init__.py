@@ -23,6 +23,7 @@ from ..profiles import Profile
 from ..scene import Scene
 from ..study import Study
 from . import calls, checkpoints, registry
+from .builder import check_count_fits
 
 
 def _load_tensors(source: Source) -> Contents:
@@ -89,6 +90,5 @@ def study(path: str, profile: str, progress: Callable[[str], None]) -> Iterator[
                 raise Damaged(
                     f"its {role} has {given.array.numel:,} elements, far more than it stores"
                 )
-        if scene.count > 64 * source.size_with_companions:
-            raise Damaged(f"it promises {scene.count:,} Gaussians, far more than it stores")
+        check_count_fits(source, scene.count)
         yield Study(scene, source.reader(), progress)

@@ -37,6 +37,12 @@ def check_packed_count(count: int) -> None:
         raise Damaged(f"it promises {count:,} Gaussians, and at most {_MOST_PACKED:,} are unpacked")
 
 
+def check_count_fits(source: Source, count: int) -> None:
+    """Refuse a number of Gaussians that so small a file cannot hold."""
+    if count > 64 * source.size_with_companions:
+        raise Damaged(f"it promises {count:,} Gaussians, far more than it stores")
+
+
 def with_largest_component(others: Values, largest: Values) -> Values:
     """Unit quaternions, from three components of each and the index of the one that is left out."""
     is_largest, values = largest[:, None] == np.arange(4), np.empty((len(others), 4))

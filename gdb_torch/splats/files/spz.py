@@ -13,7 +13,13 @@ import numpy as np
 from ...formats.source import Damaged, Source
 from ...system import log
 from ..scene import Scene
-from .builder import SceneBuilder, Values, check_packed_count, with_largest_component
+from .builder import (
+    SceneBuilder,
+    Values,
+    check_count_fits,
+    check_packed_count,
+    with_largest_component,
+)
 from .registry import SplatFormat
 
 _MARK, _GZIP = b"NGSP", b"\x1f\x8b"
@@ -21,7 +27,7 @@ _HEADER = struct.Struct("<4xIIBBBB")
 _NEWEST, _HIGHEST_DEGREE = 4, 4
 _HAS_EXTENSIONS, _AXES_EXTENSION, _LARGEST_EXTENSIONS = 2, 0xADBE0003, 1 << 20
 # Of the 16 systems of axes, the first 8 have a bit each for right, up and forwards.
-_RIGHT_DOWN_FORWARDS, _UNROTATED = 6, range(1, 9)
+_UNDECLARED, _RIGHT_DOWN_FORWARDS, _UNROTATED = 0, 6, range(1, 9)
 _COLOUR_SCALE = 0.15
 
 
@@ -60,8 +66,7 @@ def _header(source: Source, raw: bytes) -> _Header:
     if header.degree > _HIGHEST_DEGREE or header.fractional_bits > 24:
         raise Damaged("its SPZ header is damaged")
     check_packed_count(header.gaussians)
-    if header.gaussians > 64 * source.size:
-        raise Damaged(f"it promises {header.gaussians:,} Gaussians, far more than it stores")
+    check_count_fits(source, header.gaussians)
     return header
 
 
@@ -109,7 +114,7 @@ def _unpack_zstd(source: Source) -> tuple[_Header, list[bytes], bytes]:
     return header, parts, source.bytes(32, min(max(0, table_at - 32), _LARGEST_EXTENSIONS))
 
 
-def _declared_axes(extensions: bytes) -> int | None:
+def _declared_axes(extensions: bytes) -> int:
     """Each extension is a type, a length and that many bytes.
 
     A file that declares no axes may have any, because some converters turn them and others do not.
@@ -120,7 +125,7 @@ def _declared_axes(extensions: bytes) -> int | None:
         if kind == _AXES_EXTENSION and value:
             return int(value)
         at += 8 + length
-    return None
+    return _UNDECLARED
 
 
 def _signs_of_harmonics(degree: int, x: int, y: int, z: int) -> Values:
@@ -163,7 +168,7 @@ def _read(source: Source) -> Scene:
     }
     builder = SceneBuilder(source, "inria", header.gaussians, 3, layout=f"SPZ {header.version}")
     axes, flipped = _declared_axes(extensions), 0
-    if axes is not None and axes in _UNROTATED:
+    if axes in _UNROTATED:
         flipped = (axes - 1) ^ (_RIGHT_DOWN_FORWARDS - 1)
         builder.scene.notes.append("its axes are turned to a PLY's: right, down and forwards")
     else:

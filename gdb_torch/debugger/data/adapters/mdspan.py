@@ -18,12 +18,13 @@ _PLAIN_ACCESSORS = ("default", "aligned", "__restrict", "__host", "__device", "_
 
 def _read(value: gdb.Value) -> Tensor:
     """Its type has the fixed sizes. It holds a pointer, the other sizes and then any strides."""
-    terms = list(templates.of_type(value.type).walk())
+    whole = templates.of_type(value.type)
+    terms = list(whole.walk())
     extents = next((term for term in terms if term.name == "extents"), None)
     layout = next((term.name for term in terms if term.name.startswith("layout_")), "")
     if layout not in ("layout_right", "layout_left", "layout_stride"):
         raise Unavailable("only layout_right, layout_left and layout_stride are read")
-    accessor = templates.of_type(value.type).arguments[-1]
+    accessor = whole.arguments[-1]
     if accessor.name not in (f"{name}_accessor" for name in _PLAIN_ACCESSORS):
         raise Unavailable(f"its elements come from its own accessor, {accessor.name}")
     fixed = [term.number for term in extents.arguments[1:]] if extents else [None]
