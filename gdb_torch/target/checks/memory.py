@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import functools
-import os
 from typing import Any, Callable
 
 from ...ipc.plan import Checks
 from ...system import debuggers
 from ...system.wording import counted
 from ..rasterizers.notices import say
+from .coverage import Coverage
 
 _HOST = -1
 _STATISTICS = {
@@ -41,7 +40,8 @@ class _Totals(ctypes.Structure):
     )
 
 
-def start(library: ctypes.PyDLL, torch: Any, checks: Checks) -> None:
+def start(library: ctypes.PyDLL, torch: Any, checks: Checks) -> Callable[[], Coverage]:
+    """Returns the function that ends the check."""
     library.gdb_torch_check_memory(ctypes.c_size_t(checks.budget), checks.guard == "start")
     methods = (vars(torch.Tensor.__base__)[name] for name in ("tolist", "numpy", "data_ptr"))
     library.gdb_torch_listen_to_tensors(*map(ctypes.py_object, methods))
@@ -51,7 +51,7 @@ def start(library: ctypes.PyDLL, torch: Any, checks: Checks) -> None:
         check.stand_in_for_cuda_allocator()
     elif torch.version.cuda and debuggers.has_gpu():
         say("the memory check covers only CPU tensors, because this torch is older than 2.0")
-    atexit.register(check.finish, os.getpid())
+    return check.finish
 
 
 class _MemoryCheck:
@@ -99,9 +99,7 @@ class _MemoryCheck:
             statistics[name]["all"]["current"] += getattr(totals, current)
             statistics[name]["all"]["peak"] += getattr(totals, peak)
 
-    def finish(self, pid: int) -> None:
-        if pid != os.getpid():
-            return
+    def finish(self) -> Coverage:
         self._library.gdb_torch_finish_memory_check.restype = ctypes.c_char_p
         maker_of_nan = self._library.gdb_torch_finish_memory_check()
         cuda = self._torch.cuda
@@ -120,7 +118,7 @@ class _MemoryCheck:
                 f"PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer {self._checks.command_line}"
             )
             uncovered += f". A slower check is: {command}"
-        say("\n  ".join([*lines, uncovered]))
+        return Coverage(all_clear=lines[0], notes=[*lines[1:], uncovered])
 
     @staticmethod
     def _coverage(totals: list[_Totals]) -> list[str]:
@@ -129,7 +127,7 @@ class _MemoryCheck:
             for name in ("guarded", "unguarded", "unchecked", "left_open", "left_cushioned")
         )
         count = counted(guarded + unguarded + unchecked, "tensor")
-        lines = [f"the memory check found no mistake; {guarded:,} of {count} had a guard"]
+        lines = [f"found no mistake; {guarded:,} of {count} had a guard"]
         if unguarded:
             lines.append(
                 f"{unguarded:,} had only a pattern, which shows writes, because the budget of "

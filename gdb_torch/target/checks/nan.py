@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import functools
-import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
-from ..rasterizers.notices import say
+from .coverage import Coverage
 
 if TYPE_CHECKING:
     from ..own_memory import OwnMemory
@@ -16,10 +14,10 @@ if TYPE_CHECKING:
 _library: ctypes.CDLL | None = None
 
 
-def start(library: ctypes.PyDLL, torch: Any) -> None:
-    """Check the whole program, and stop it at a mistake."""
+def start(library: ctypes.PyDLL, torch: Any) -> Callable[[], Coverage]:
+    """Check the whole program, and stop it at a mistake. Returns the function that ends that."""
     switch_on(library, torch, None)
-    atexit.register(_finish, os.getpid())
+    return _finish
 
 
 def switch_on(library: ctypes.PyDLL, torch: Any, on_stop: Any) -> None:
@@ -77,7 +75,7 @@ def explain(memory: OwnMemory) -> tuple[dict[str, Any], str]:
     return report, "\n  ".join([headline, place, *details])
 
 
-def _finish(pid: int) -> None:
-    if _library and pid == os.getpid():
-        _library.gdb_torch_finish_nan_check(None)
-        say("the NaN check found none in a loss, a gradient or a weight")
+def _finish() -> Coverage:
+    assert _library
+    _library.gdb_torch_finish_nan_check(None)
+    return Coverage(all_clear="found none in a loss, a gradient or a weight")
