@@ -34,6 +34,7 @@ void on_fork_in_child() {
 
 void on_elements_read(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, true); }
 void on_address_taken(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, false); }
+void on_exposed(c10::TensorImpl* impl) { nan_check->note_exposed(impl); }
 
 }  // namespace
 
@@ -125,6 +126,7 @@ EXPORTED const char* gdb_torch_finish_memory_check() {
 }
 
 EXPORTED const NanAccount* gdb_torch_nan = nullptr;
+EXPORTED Coverage gdb_torch_nan_coverage;
 
 EXPORTED std::atomic<void*> gdb_torch_exception{nullptr};
 
@@ -137,7 +139,16 @@ EXPORTED void gdb_torch_check_nan(void (*on_stop)()) {
 
 EXPORTED void gdb_torch_stop_checking_nan() { nan_check->switch_off(); }
 
-EXPORTED void gdb_torch_expect_scaler() { nan_check->expects_scaler = true; }
+// Call this once, after the check has first been switched on.
+EXPORTED void gdb_torch_serve_nan_check(const Courier* courier, PyObject* numpy, PyObject* data_ptr) {
+  nan_check->courier = *courier;
+  listen_to_method<3, on_exposed>(numpy);
+  listen_to_method<4, on_exposed>(data_ptr);
+}
+
+EXPORTED void gdb_torch_set_findings_file(const char* path) { findings_file = intern(path); }
+
+EXPORTED const char* gdb_torch_device_obstacle() { return device_obstacle; }
 
 // Waits for every search. `result` is the TensorImpl of a tensor that must be finite, or null.
 EXPORTED void gdb_torch_finish_nan_check(c10::TensorImpl* result) { nan_check->finish(result); }

@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "checked_calls.h"
+#include "coverage.h"
 
 namespace gdb_torch {
 
@@ -112,6 +113,7 @@ extern CheckedMemory gdb_torch_memory;
 
 [[noreturn]] inline void abort_for(const char* check) {
   std::fprintf(stderr, "gdb-torch: the %s check has found a mistake\n", check);
+  tell_job_of_finding(check);
   std::abort();
 }
 

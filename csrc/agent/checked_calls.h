@@ -64,20 +64,46 @@ struct Traits {
       "\taten::(clone|contiguous|reshape|flatten|cat|stack|neg|(new_)?(zeros|ones)|zeros_like|"
       "randn?(_like)?"
       "|(_foreach_)?zero_|select_backward|slice_backward)\t");
-  bool is_for_each = GDB_TORCH_HAS("\taten::_f(oreach|used)_");
+  // It puts a number that it is given into its result, as for a mask.
+  bool places_number = GDB_TORCH_HAS(
+      "\taten::((new_)?full(_like)?|scalar_tensor|(masked_|index_)?fill(_diagonal)?|where|scatter"
+      "|(constant_)?pad(_nd|_sequence)?|nan_to_num|threshold)_?\t");
+  // It does no arithmetic, so it makes NaN or Inf only from such a number.
+  bool only_moves = only_copies || places_number ||
+      GDB_TORCH_HAS("\taten::(index(_select)?|gather|take(_along_dim)?|masked_select|embedding|flip"
+                    "|roll|repeat(_interleave)?|tile|tri[lu]|relu|clamp(_min|_max)?|abs|a?m(ax|in)"
+                    "|sort|topk|max_pool[123]d|threshold_backward)_?\t");
+  bool is_for_each = GDB_TORCH_HAS("\taten::_f(oreach|used)_|\taten::_amp_foreach_");
   bool is_elementwise = GDB_TORCH_HAS(
-      "\taten::(_foreach_)?(add|r?sub|mul|div|true_divide|reciprocal|r?sqrt|log(2|10|1p|it)?|exp(2|"
-      "m1)?|pow|square"
-      "|a?(sin|cos|tan)h?|atan2|xlogy|fmod|remainder|addcdiv|addcmul|lerp|lgamma|digamma|erfinv|to|"
-      "_to_copy|copy"
-      "|where|masked_fill|clamp|abs|(sigmoid|tanh)_backward)_?\t");
+      "\taten::(_foreach_|special_)?(add|r?sub|mul|div|true_divide|reciprocal|r?sqrt"
+      "|log(2|10|1p|it)?|exp(2|m1)?|pow|square|a?(sin|cos|tan)h?|arc(sin|cos|tan)h?|atan2|xlogy"
+      "|fmod|remainder|floor_divide|addcdiv|addcmul|lerp|lgamma|digamma|erfinv|to|_to_copy|copy"
+      "|type_as|where|masked_fill|clamp|abs|(native_)?dropout|(sigmoid|tanh)_backward)_?\t");
+  // It updates the running statistics that it is given, though its schema does not say so.
+  bool keeps_statistics = GDB_TORCH_HAS("\taten::[^\t]*\t[^\t]*\t.*running_mean,") &&
+      !GDB_TORCH_HAS("backward");
+  bool is_collective = GDB_TORCH_HAS("^operator\t_?c10d[a-z_]*::");
+  bool is_compiled = GDB_TORCH_HAS("^scope\tcompiled code");  // See target/checks/nan.py.
+  bool replays_graph = GDB_TORCH_HAS("^graph\tCUDAGraph.replay\t");
+  bool is_product = GDB_TORCH_HAS("\taten::mul_?\t");
+  // A loss scaler finds an overflow with one of these, or with a kernel of its own.
+  bool may_test_finiteness = is_foreign ||
+      GDB_TORCH_HAS("\taten::(is(finite|nan|inf|posinf|neginf)|_amp_foreach_non_finite[a-z_]*"
+                    "|nan_to_num_?|eq|ne|item|_local_scalar_dense)\t");
   bool sums = GDB_TORCH_HAS("\taten::(sum|prod|mean)\t");
 
   bool gives_to_python = GDB_TORCH_HAS("\taten::(item|_local_scalar_dense|is_nonzero)\t");
   bool may_start_backward = GDB_TORCH_HAS("\taten::ones_like\t");
   bool accumulates_gradient = GDB_TORCH_HAS("^autograd\t[^\t]*AccumulateGrad\t");
-  bool updates_scale = GDB_TORCH_HAS("\taten::_amp_update_scale_\t");
+  bool sets_data = GDB_TORCH_HAS("\taten::_has_compatible_shallow_copy_type\t");  // x.data = y
 };
+
+inline bool is_wrapper(const c10::TensorImpl* impl) {
+  constexpr c10::DispatchKeySet kWrappers(
+      {c10::DispatchKey::Python, c10::DispatchKey::FuncTorchBatched,
+       c10::DispatchKey::FuncTorchGradWrapper, c10::DispatchKey::Functionalize});
+  return impl->key_set().has_any(kWrappers);
+}
 
 struct CheckedCall {
   const void* owner;
@@ -90,6 +116,9 @@ struct CheckedCall {
   bool has_nan_number, has_infinite_number;  // Whether that is one of its arguments.
   bool has_raised;                           // Whether it has ended with a Python exception.
   uint64_t node_number, forward_thread;      // These identify a node of autograd.
+  const char* unreadable_input;  // The kind of a floating-point input that has no operand, or null.
+  // A tensor such as a DTensor wraps plain ones, which only the calls inside this one get.
+  bool has_wrapper, has_wrapped_weight, has_wrapped_loss;
 
   // A call with no schema may write to any of its arguments.
   bool may_write(const Operand& input) const {
@@ -99,7 +128,10 @@ struct CheckedCall {
   // `item` is its position in a list, or else -1.
   void add(c10::TensorImpl* impl, int argument, int item) {
     std::optional<Operand> operand = operand_of(impl, argument);
-    if (!operand) return;
+    if (!operand) return argument < 0 ? void() : note_other_input(impl, argument);
+    if (operand->is_number && operand->view.type() == c10::ScalarType::Double) {
+      add_number(field<double>(operand->view.start, 0));
+    }
     operand->is_item = item >= 0;
     operand->item = item;
     (argument < 0 ? results : inputs).push_back(*operand);
@@ -108,6 +140,24 @@ struct CheckedCall {
   void add_number(double value) {
     has_nan_number |= std::isnan(value);
     has_infinite_number |= std::isinf(value);
+  }
+
+ private:
+  void note_other_input(c10::TensorImpl* impl, int argument) {
+    const c10::ScalarType type = c10::typeMetaToScalarType(impl->dtype());
+    if (impl->key_set().has_backend(c10::BackendComponent::MetaBit)) {
+      return;  // It has no elements, like the tensors that torch.compile traces with.
+    } else if (is_wrapper(impl)) {
+      has_wrapper = true;
+      has_wrapped_loss |= impl->requires_grad();
+      has_wrapped_weight |= argument < 64 && signature.written >> argument & 1 && is_weight(impl);
+    } else if (!c10::isFloatingType(type) && !c10::isComplexType(type)) {
+      return;
+    } else if (!is_plain(impl)) {
+      unreadable_input = "calls' sparse, nested or otherwise special tensors";
+    } else if (!impl->is_cpu() && !impl->is_cuda()) {
+      unreadable_input = "calls' tensors on devices other than the CPU and CUDA";
+    }
   }
 };
 
@@ -176,7 +226,13 @@ void begin_checks(const Recorder& record, AddInputs add_inputs) {
   call.inputs.clear();
   call.results.clear();
   call.has_raised = call.has_nan_number = call.has_infinite_number = false;
+  call.has_wrapper = call.has_wrapped_weight = call.has_wrapped_loss = false;
+  call.unreadable_input = nullptr;
   add_inputs(call);
+  if (call.has_wrapper) {  // The calls inside it do its work, so they are no mere steps.
+    own_log->kinds[depth].is_leaf = false;
+    if (call.signature.origin == Origin::kTorch) own_log->kinds[depth].origin = Origin::kScope;
+  }
   for (call.check_count = 0; call.check_count < checks->size();) {
     (*checks)[call.check_count++]->begin(call);
   }

@@ -2,35 +2,53 @@
 // reads this, and an all-clear is printed only together with it.
 #pragma once
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdint>
+#include <cstdio>
 
 namespace gdb_torch {
 
 using Word = uint64_t;
 
-struct Coverage {
-  static constexpr int kMostReasons = 32;
+// How often each of a few literals has come up.
+struct Tally {
+  static constexpr int kMostEntries = 32;
 
-  struct Skipped {
-    std::atomic<const char*> reason;
+  struct Entry {
+    std::atomic<const char*> text;
     std::atomic<Word> count;
   };
 
-  std::atomic<Word> examined;
-  std::atomic<const char*> obstacle;  // Why the check could not do its work, or null.
-  Skipped skipped[kMostReasons];
+  Entry entries[kMostEntries];
 
-  // `reason` is a literal that can stand before a count, such as "sparse tensors".
-  void skip(const char* reason) {
-    for (Skipped& each : skipped) {
-      const char* known = nullptr;
-      if (each.reason.compare_exchange_strong(known, reason) || known == reason) {
-        ++each.count;
+  void add(const char* text) {
+    for (Entry& entry : entries) {
+      const char* known = entry.text;
+      if ((!known && entry.text.compare_exchange_strong(known, text)) || known == text) {
+        ++entry.count;
         return;
       }
     }
   }
+};
+
+// It has a page to itself, which forked children share, so that their work is counted too.
+struct alignas(4096) Coverage {
+  Coverage() {
+    mmap(this, sizeof *this, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  }
+
+  std::atomic<Word> examined;
+  std::atomic<const char*> obstacle;  // Why the check could not do its work, or null.
+  Tally skipped;
+  Tally seen;  // Whatever else the check's closing line gives a count of.
+
+  // `reason` is a literal that can stand before a count, such as "sparse tensors".
+  void skip(const char* reason) { skipped.add(reason); }
 
   // The program then gets no all-clear, and exits with status 2. The first obstacle is kept.
   void fail(const char* why) {
@@ -38,5 +56,15 @@ struct Coverage {
     obstacle.compare_exchange_strong(none, why);
   }
 };
+
+// The file in which a job's processes tell each other that a check has stopped one of them.
+inline const char* findings_file = nullptr;
+
+inline void tell_job_of_finding(const char* check) {
+  const int file = findings_file ? open(findings_file, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+  if (file < 0) return;
+  dprintf(file, "the %s check found a mistake in process %d\n", check, getpid());
+  close(file);
+}
 
 }  // namespace gdb_torch

@@ -1,6 +1,6 @@
 // A GPU, through the CUDA driver. CUDA's headers are often not installed, so none is used.
 //
-// Once a kernel has faulted every call here fails, and finds nothing. The program gets that error.
+// Once a kernel has faulted every call here fails. The program gets that error too.
 #pragma once
 
 #include <mutex>
@@ -102,6 +102,17 @@ struct CudaAccess {  // CUmemAccessDesc
 
 inline std::atomic<bool> is_forked{false};
 
+constexpr char kKernelDoesNotLoad[] = "the CUDA driver did not load the check's kernel";
+constexpr char kNoRoomOnGpu[] = "the GPU had no memory left for the check";
+constexpr char kDriverError[] = "the CUDA driver gave an error";
+
+// The program reports a kernel's fault itself, so this obstacle is only noted.
+inline bool expect_of_driver(bool has_worked) {
+  const char* none = nullptr;
+  if (!has_worked) device_obstacle.compare_exchange_strong(none, kDriverError);
+  return has_worked;
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int number) {
@@ -111,6 +122,7 @@ class CudaDevice final : public Device {
     is_ready_ = GDB_TORCH_CUDA("cuDevicePrimaryCtxRetain", &context_, number) &&
         GDB_TORCH_CUDA("cuMemGetAllocationGranularity", &page, &properties_, 0) &&
         GDB_TORCH_CUDA("cuDeviceGetCount", &count);
+    require(is_ready_ || is_forked, "the CUDA driver is too old, or gave no context");
     guard = 2 * page;
     for (int peer = 0; peer < count; ++peer) {
       int has_access = peer == number;
@@ -258,7 +270,8 @@ class CudaDevice final : public Device {
     const unsigned blocks = std::min<size_t>(kMostBlocks, (count + kThreads - 1) / kThreads);
     const bool is_launched = GDB_TORCH_CUDA(
         "cuLaunchKernel", scan_, blocks, 1, 1, kThreads, 1, 1, 0, stream(), &arguments[0], nullptr);
-    if (!is_launched || !fetch({scratch_, sizeof result}, result) || !result[0]) return {};
+    if (!expect_of_driver(is_launched) || !fetch({scratch_, sizeof result}, result)) return {};
+    if (!result[0]) return {};
     return {result[0], ~result[1]};
   }
 
@@ -272,14 +285,14 @@ class CudaDevice final : public Device {
     if (!scan_ && GDB_TORCH_CUDA("cuModuleLoadData", &module, &kScanSource[0])) {
       GDB_TORCH_CUDA("cuModuleGetFunction", &scan_, module, "gdb_torch_scan");
     }
-    return scratch_ && scan_;
+    return require(scratch_, kNoRoomOnGpu) && require(scan_, kKernelDoesNotLoad);
   }
 
   bool fetch(Bytes from, void* to) {
     void* current = stream();
-    return (!from.size ||
-            GDB_TORCH_CUDA("cuMemcpyDtoHAsync_v2", to, from.start, from.size, current)) &&
-        GDB_TORCH_CUDA("cuStreamSynchronize", current);
+    const bool is_copying =
+        !from.size || GDB_TORCH_CUDA("cuMemcpyDtoHAsync_v2", to, from.start, from.size, current);
+    return is_copying && expect_of_driver(GDB_TORCH_CUDA("cuStreamSynchronize", current));
   }
 
   bool is_ready_ = false;

@@ -5,7 +5,9 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -36,6 +38,18 @@ struct Bytes {
 };
 
 inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+// Why a GPU could not be examined, or null. No check gives an all-clear after that.
+inline std::atomic<const char*> device_obstacle{nullptr};
+
+// Returns `has_worked`. The job may run for hours yet, so the first obstacle is told at once.
+inline bool require(bool has_worked, const char* obstacle) {
+  const char* none = nullptr;
+  if (!has_worked && device_obstacle.compare_exchange_strong(none, obstacle)) {
+    std::fprintf(stderr, "gdb-torch: the GPU cannot be checked: %s\n", obstacle);
+  }
+  return has_worked;
+}
 
 // On a GPU the work goes to the current stream, and only what has an answer waits for it.
 class Device {

@@ -1,15 +1,8 @@
-// The NaN check. It searches what each call writes, and judges the results in order as they come
-// in. It stops the program only when NaN or Inf gets to a loss, a gradient or a weight, or NaN to
-// item().
+// The NaN check. It searches what each call writes, and follows each NaN and Inf from result to
+// result. It stops the program only when one gets to a place where it matters.
 #pragma once
 
-#include <ATen/SequenceNumber.h>
-#include <ATen/record_function.h>
-
-#include <deque>
-#include <map>
-
-#include "nan_causes.h"
+#include "nan_verdicts.h"
 #include "python_calls.h"
 
 namespace gdb_torch {
@@ -18,406 +11,428 @@ extern "C" {
 extern const NanAccount* gdb_torch_nan;
 }
 
+// Functions of gdb_torch/target/checks/parcels.py. One process leaves the account of a NaN that it
+// sends, and the one that gets it asks for that.
+struct Courier {
+  void (*leave)(const NanAccount*, Word parcel);
+  void (*fetch)(Word parcel, bool may_be_late, const char** senders, Word* is_ordinary);
+  Word is_in_child;  // Whether what this process puts in shared memory is for its parent.
+};
+
 class NanCheck final : public Check {
  public:
   std::mutex changing;
-  bool expects_scaler = false;  // With a GradScaler, overflows are normal.
+  Courier courier{};
 
   // With no `on_stop`, the check stops the program itself.
   void switch_on(void (*on_stop)()) {
     const std::lock_guard<std::mutex> guard(changing);
-    storages_.clear();
+    if (!is_on_) storages_.clear();
     on_stop_ = on_stop;
     is_on_ = true;
   }
 
   void switch_off() { is_on_ = false; }
 
+  // Python is about to get the tensor's address.
+  void note_exposed(c10::TensorImpl* impl) {
+    const auto operand = is_on_ && !thread_log().depth ? operand_of(impl, 0) : std::nullopt;
+    const std::lock_guard<std::mutex> guard(changing);
+    if (operand) storages_.of(*operand).is_exposed = true;
+  }
+
   void begin(const CheckedCall& call) override {
-    Running& own = running(call);
+    NanCall& own = nan_call(call);
     own.inputs.clear();
+    own.inner.clear();
+    own.past = nullptr;
     own.first_node = at::sequence_number::peek();
     own.node_run = 0;
-    own.is_checked = is_on_;
-    if (!is_on_ || call.signature.computes_nothing ||
-        (call.traits.is_scope && !call.traits.is_node)) {
-      return;
-    }
-    const std::lock_guard<std::mutex> guard(changing);
+    own.has_inner_calls = own.has_had_sink = false;
+    own.is_checked = is_on_ && !is_left_to_outer_call(call);
+    if (!own.is_checked) return;
+    const CheckedCall* wrapper = call.has_wrapper ? nullptr : wrapper_around(call);
+    const bool is_idle = call.signature.computes_nothing && !call.traits.sets_data;
+    if ((is_idle && !wrapper) || (is_mere_scope(call) && !call.traits.is_node)) return;
+    Guard guard(changing);
+    own.first_step = queue_.step_count;
     if (call.traits.is_node) own.node_run = ++node_runs_;
-    if (call.traits.is_scope && !call.traits.accumulates_gradient) return;
-    if (call.traits.updates_scale) steps_.push_back({Step{}, Sink::kNone, true});
-    own.past = nullptr;
-    for (const Operand& input : call.inputs) own.inputs.push_back(input_of(call, own, input));
-    launch();
-    if (call.inputs.empty() || !own.inputs[0].verdict) return;
-    const Operand& first = call.inputs[0];
-    if (call.traits.gives_to_python) add_sink(first, Sink::kPython, own.inputs[0]);
-    if (call.traits.accumulates_gradient) add_sink(first, Sink::kGradient, own.inputs[0]);
-    if (call.traits.may_start_backward && first.requires_grad && first.view.count() == 1) {
-      backward_.note();
-      add_sink(first, Sink::kLoss, own.inputs[0]);
-    }
-    launch();
+    if (is_mere_scope(call) && !call.traits.accumulates_gradient) return;
+    if (call.unreadable_input) gdb_torch_nan_coverage.skip(call.unreadable_input);
+    for (const Operand& input : call.inputs) own.inputs.push_back(take_input(call, input));
+    add_arrivals(guard, call, wrapper);
+    queue_.launch();
+    if (!is_idle && !is_mere_scope(call)) prepare_tracing(guard, call);
   }
 
   void end(const CheckedCall& call) override {
-    Running& own = running(call);
+    NanCall& own = nan_call(call);
+    const std::unique_ptr<Tracing> tracing = std::move(own.tracing);  // It outlasts the lock.
     if (!own.is_checked) return;
     const bool has_made_nodes = own.first_node != at::sequence_number::peek();
-    if (call.signature.computes_nothing && !has_made_nodes && !call.traits.makes_empty &&
-        !call.traits.adopts_data) {
-      return;
+    const bool is_idle = call.signature.computes_nothing;
+    if (is_idle && !has_made_nodes && !call.traits.makes_empty && !call.traits.adopts_data) return;
+    Guard guard(changing);
+    const bool is_judged = is_mere_scope(call) ? call.traits.accumulates_gradient : !is_idle;
+    if (call.has_wrapper && is_judged && !own.has_inner_calls) {
+      gdb_torch_nan_coverage.skip("calls on tensor subclasses that hide their elements");
     }
-    std::unique_lock<std::mutex> guard(changing);
-    if (has_made_nodes) note_nodes(own);
-    if (call.traits.makes_empty && !call.signature.written) {
-      for (const Operand& result : call.results) remember(result, nullptr);
-    } else if (call.traits.adopts_data) {
-      for (const Operand& result : call.results) storages_.erase(result.owner);
-    } else if (!call.signature.computes_nothing && !call.traits.is_scope) {
-      add_results(call, own);
+    if (call.traits.adopts_data || (call.traits.makes_empty && !call.signature.written)) {
+      note_new_memory(call);
+    } else if (call.traits.is_collective) {
+      note_collective(call);
+    } else if (call.traits.replays_graph) {
+      gdb_torch_nan_coverage.skip("replays of CUDA graphs, of which only the results were searched");
+      verdicts_.note_replay(call);
+    } else if (!is_idle && !is_mere_scope(call) && own.inputs.size() == call.inputs.size()) {
+      add_results(guard, call, tracing.get());
     }
-    launch();
-    settle(call.traits.gives_to_python ? Patience::kAsk : Patience::kNone);
+    if (call.traits.makes_output) note_extensions_output(call);
+    if (has_made_nodes) verdicts_.nodes.note(own.first_node, own.inputs);
+    queue_.settle(call.traits.gives_to_python ? Patience::kAsk : Patience::kNone);
     if (!call.has_raised) report(guard);
   }
 
-  // The program is ending, or wants to know now. `result` may be null.
+  // The program is ending, or wants to know now. `result` must be finite, or else is null.
   void finish(c10::TensorImpl* result) {
-    std::unique_lock<std::mutex> guard(changing);
     const auto operand = result ? operand_of(result, -1) : std::nullopt;
-    if (operand && is_float(operand->view)) add_sink(*operand, Sink::kResult);
-    launch();
-    settle(Patience::kWait);
+    Guard guard(changing);
+    if (!is_on_) return;
+    if (operand && can_hold_nan(operand->view)) {
+      queue_.add({Arrival::kSink, verdicts_.search_anew(nullptr, *operand), Sink::kResult});
+    }
+    for (const Operand& weight : result ? std::vector<Operand>() : storages_.live_weights()) {
+      if (!weight.device->is_usable()) continue;
+      const VerdictPtr verdict = verdicts_.search_anew(nullptr, weight);
+      queue_.add({Arrival::kSink, verdict, Sink::kWeight, weight.storage, storages_.of(weight).weight});
+    }
+    queue_.settle(Patience::kWait);
+    queue_.sinks.finish();
     report(guard);
   }
 
  private:
-  enum class Patience { kNone, kAsk, kWait };
+  using Guard = std::unique_lock<std::mutex>;
 
-  struct Running {
-    std::vector<Input> inputs;  // One for each of the call's. It has no verdict if it is no float.
-    std::shared_ptr<PastCall> past;
-    uint64_t first_node;
-    Word node_run;
-    bool is_checked;
-  };
+  static bool is_mere_scope(const CheckedCall& call) {
+    return call.traits.is_scope && !call.traits.is_compiled;
+  }
 
-  struct Pending {
-    Step step;
-    Sink sink = Sink::kNone;
-    bool ends_scaled_step = false;
-  };
+  // Compiled code and a collective each count as one call.
+  static bool is_left_to_outer_call(const CheckedCall& call) {
+    if (call_around(call, &Traits::is_compiled) && !call.traits.is_foreign) return true;
+    return call_around(call, &Traits::is_collective) && !call.traits.is_collective;
+  }
 
-  struct Known {
-    c10::weak_intrusive_ptr<c10::StorageImpl> owner;  // So no other storage gets its address.
-    void* data;
-    std::shared_ptr<const Verdict> verdict;  // It is null while the storage is yet to be written.
-  };
-
-  struct Node {
-    uint64_t number = UINT64_MAX, thread;
-    Site made;
-  };
-
-  static constexpr size_t kKeptNodes = 1 << 15;
-  static constexpr Word kMostSkippedSteps = 30;
-
-  static Running& running(const CheckedCall& call) { return state_of<Running>(call); }
-
-  // An inner call has already taken those that it made.
-  void note_nodes(const Running& own) {
-    const uint64_t thread = at::RecordFunction::currentThreadId();
-    const uint64_t end = at::sequence_number::peek();
-    Site site;
-    site.note();
-    for (uint64_t number = std::max(own.first_node, end - std::min(end, kKeptNodes)); number < end;
-         ++number) {
-      Node& node = nodes_[number % kKeptNodes];
-      if (node.number != number || node.thread != thread) node = {number, thread, site};
+  // The outermost of the calls on wrappers that this one does the work of, or null.
+  static const CheckedCall* wrapper_around(const CheckedCall& call) {
+    const CheckedCall* found = nullptr;
+    for (const CheckedCall* outer = &call; outer-- != own_log->checked->calls;) {
+      if (!outer->has_wrapper || (outer->traits.is_scope && !outer->traits.accumulates_gradient)) break;
+      nan_call(*outer).has_inner_calls |= !call.inputs.empty();
+      found = outer;
     }
+    return found;
   }
 
-  std::shared_ptr<const PastCall> past_of(const CheckedCall& call, Running& own) {
-    if (own.past) return own.past;
-    own.past = std::make_shared<PastCall>();
-    PastCall& past = *own.past;
-    past.record.assign(call.record, call.record + call.record[kSize]);
-    past.has_special_number = call.has_nan_number || call.has_infinite_number;
-    const CheckedCalls& calls = *own_log->checked;
-    for (size_t at = calls.position_of(call) + 1; at-- > 0 && !past.node;) {
-      const CheckedCall& outer = calls.calls[at];
-      if (!outer.traits.is_node) continue;
-      past.node = outer.signature.text;
-      past.node_run = running(outer).node_run;
-      past.backward = backward_;
-      const Node& node = nodes_[outer.node_number % kKeptNodes];
-      if (node.number == outer.node_number && node.thread == outer.forward_thread) {
-        past.forward = node.made;
-      }
-    }
-    return own.past;
-  }
-
-  Known* find(const Operand& operand) {
-    const auto found = storages_.find(operand.owner);
-    return found != storages_.end() && found->second.data == operand.storage ? &found->second
-                                                                             : nullptr;
-  }
-
-  void remember(const Operand& operand, std::shared_ptr<const Verdict> verdict) {
-    const auto found = storages_.find(operand.owner);
-    if (found != storages_.end()) {
-      found->second.data = operand.storage;
-      found->second.verdict = std::move(verdict);
-      return;
-    }
-    if (storages_.size() > purge_at_) {
-      for (auto entry = storages_.begin(); entry != storages_.end();) {
-        entry = entry->second.owner.expired() ? storages_.erase(entry) : std::next(entry);
-      }
-      purge_at_ = 2 * storages_.size() + 1024;
-    }
-    const auto owner = c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(operand.owner);
-    storages_.emplace(
-        operand.owner,
-        Known{
-            c10::weak_intrusive_ptr<c10::StorageImpl>(owner), operand.storage, std::move(verdict)});
-  }
-
-  // An input that no call is known to have written is searched first. On the host that is done each
-  // time, because NumPy may have written to it since.
-  Input input_of(const CheckedCall& call, Running& own, const Operand& input) {
-    if (!is_float(input.view) || call.traits.ignores_values) return {};
-    const Known* known = find(input);
-    if (known && known->verdict) return {known->verdict, input.is_whole()};
-    const bool may_be_output = known ? call.may_write(input) : call.traits.is_generated;
-    if (may_be_output || !input.view.has_no_gaps() || !input.device->is_usable()) return {};
-    Step& step = add_step(past_of(call, own), input);
-    step.is_data = true;
-    const std::shared_ptr<const Verdict> verdict = step.verdict;
-    start_search(step);
-    if (input.device->is_gpu() && input.is_whole()) remember(input, verdict);
-    return {verdict, true};
-  }
-
-  void add_results(const CheckedCall& call, Running& own) {
-    if (own.inputs.size() != call.inputs.size()) return;
-    const auto is_input = [&](const Operand& result) {
-      const auto is_same = [&](const Operand& input) { return input.owner == result.owner; };
-      return std::any_of(call.inputs.begin(), call.inputs.end(), is_same);
-    };
-    for (const Operand& result : call.results) {
-      if (is_float(result.view) && !is_input(result)) add_result(call, own, result);
-    }
-    for (size_t at = 0; at < call.inputs.size(); ++at) {
-      const Operand& input = call.inputs[at];
-      // With no schema, a call that gives results is taken to write only to what is still empty.
-      const bool is_kept =
-          !call.traits.is_operator && !call.results.empty() && own.inputs[at].verdict;
-      if (!is_float(input.view) || !call.may_write(input) || is_kept || !input.is_unmoved()) {
-        continue;
-      }
-      add_result(call, own, input);
-      if (input.is_weight && !call.depth && !call.traits.is_foreign && call.traits.is_operator) {
-        add_sink(input, Sink::kWeight);
-      }
-    }
-  }
-
-  void add_result(const CheckedCall& call, Running& own, const Operand& result) {
-    if (!result.device->is_usable()) return void(storages_.erase(result.owner));
-    Step& step = add_step(past_of(call, own), result);
-    bool are_inputs_whole = true;
-    size_t captured = 0;
-    step.has_every_source = call.traits.is_elementwise && !step.call->has_special_number;
-    for (size_t at = 0; at < call.inputs.size(); ++at) {
-      const Operand& input = call.inputs[at];
-      const bool is_itself = input.owner == result.owner;
-      if (call.traits.is_for_each && input.is_item && input.item != result.item) continue;
-      if (!is_float(input.view) || (is_itself && call.traits.overwrites)) continue;
-      are_inputs_whole &= own.inputs[at].is_exact() && input.view.dtype == result.view.dtype;
-      if (own.inputs[at].verdict) step.inputs.push_back(own.inputs[at]);
-      // An extension's input of the same size is likely to be what its element was made from.
-      const bool is_alike = call.traits.is_foreign && input.view.count() == result.view.count();
-      const bool may_capture =
-          (call.traits.is_elementwise || is_alike) && !is_itself && captured < kMostCaptured;
-      if (may_capture && (step.search.sources[captured] = source_of(input, result)).start) {
-        step.source_arguments[captured] = input.argument;
-        step.source_dtypes[captured++] = input.view.dtype;
-      } else {
-        step.has_every_source = false;
-      }
-    }
-    const Known* before = result.is_whole() ? nullptr : find(result);
-    if (before) step.rest = before->verdict;
-    step.verdict->is_from_parts = !result.is_whole();
-    remember(result, step.verdict);
-    if (!(call.traits.only_copies && are_inputs_whole)) start_search(step);
-  }
-
-  // There is one if the input is laid out as the result is, or is a run of its dimensions.
-  static Source source_of(const Operand& input, const Operand& result) {
-    const View &from = input.view, &to = result.view;
-    if (input.device != result.device || from.dims > to.dims || to.extent() != to.count()) {
-      return {};
-    }
-    if (from.extent() == 1) return {from.start, 1, 1, from.width};
-    Word repeats = 0, count = 1;
-    for (size_t dim = 0; dim < from.dims; ++dim) {
-      if (from.sizes[dim] == 1 || !from.strides[dim]) continue;
-      const int64_t stride = to.strides[dim + to.dims - from.dims];
-      const bool is_same_size = from.sizes[dim] == to.sizes[dim + to.dims - from.dims];
-      if (!is_same_size || stride % from.strides[dim] ||
-          (repeats && repeats != stride / from.strides[dim])) {
-        return {};
-      }
-      repeats = stride / from.strides[dim];
-      count *= from.sizes[dim];
-    }
-    return count == from.extent() ? Source{from.start, repeats, count, from.width} : Source{};
-  }
-
-  Step& add_step(std::shared_ptr<const PastCall> call, const Operand& operand) {
-    Step& step = steps_.emplace_back().step;
-    step.number = ++step_count_;
-    step.call = std::move(call);
-    step.operand = operand;
-    step.verdict = std::make_shared<Verdict>();
-    return step;
-  }
-
-  void add_sink(const Operand& operand, Sink sink) {
-    if (const Known* known = find(operand)) {
-      add_sink(operand, sink, {known->verdict, operand.is_whole()});
-    }
-  }
-
-  // A search of its own tells whether the verdict applies. On the host NumPy may have written to
-  // it.
-  void add_sink(const Operand& operand, Sink sink, const Input& input) {
-    if (!input.verdict || !operand.device->is_usable()) return;
-    Step& step = add_step(nullptr, operand);
-    step.inputs.push_back(input);
-    steps_.back().sink = sink;
-    if (!input.is_exact() || !operand.device->is_gpu()) start_search(step);
-  }
-
-  void start_search(Step& step) {
-    Search search = search_of(step.operand.view);
-    std::copy_n(step.search.sources, kMostCaptured, search.sources);
-    step.search = search;
-    if (!step.operand.device->is_gpu()) {
-      step.found = search_on_host(step.operand.view, search);
-      return;
-    }
-    const int number = step.operand.device->index;
-    GpuSearches& searches =
-        gpus_.try_emplace(number, static_cast<CudaDevice&>(*step.operand.device)).first->second;
-    if (!searches.is_ready) return;
-    if (!unlaunched_.empty() &&
-        (unlaunched_[0]->searches != &searches ||
-         unlaunched_.size() == GpuSearches::kMostInALaunch)) {
-      launch();
-    }
-    step.searches = &searches;
-    unlaunched_.push_back(&step);
-  }
-
-  void launch() {
-    if (unlaunched_.empty()) return;
-    Search searches[GpuSearches::kMostInALaunch];
-    for (size_t at = 0; at < unlaunched_.size(); ++at) searches[at] = unlaunched_[at]->search;
-    GpuSearches::Ticket ticket = unlaunched_[0]->searches->start(searches, unlaunched_.size());
-    for (Step* step : unlaunched_) step->ticket = {ticket.number++, ticket.stream};
-    unlaunched_.clear();
-    if (steps_.size() > GpuSearches::kSlots / 2) settle(Patience::kWait, GpuSearches::kSlots / 4);
-  }
-
-  // Judges the oldest steps, until only `kept` are left or one is not done.
-  void settle(Patience patience, size_t kept = 0) {
-    if (is_capturing || is_forked) patience = Patience::kNone;
-    for (; steps_.size() > kept; steps_.pop_front()) {
-      Pending& pending = steps_.front();
-      Step& step = pending.step;
-      if (step.searches && !is_forked) {
-        if (!step.searches->is_known_to_be_done(step.ticket)) {
-          if (patience == Patience::kNone ||
-              (patience == Patience::kAsk && !step.searches->is_done(step.ticket))) {
-            return;
-          }
-          step.searches->wait_for(step.ticket);
-        }
-        if (is_capturing && step.searches->has_found_any(step.ticket)) return;
-        step.found = step.searches->take(step.ticket);
-      }
-      if (pending.ends_scaled_step) {
-        end_scaled_step();
-      } else if (pending.sink != Sink::kNone) {
-        judge_sink(step, pending.sink);
-      } else {
-        judge(step, step.search.start != nullptr);
-      }
-    }
-  }
-
-  void judge_sink(const Step& step, Sink sink) {
-    const Verdict& verdict = *step.inputs[0].verdict;
-    const bool is_searched = step.search.start != nullptr;
-    std::shared_ptr<const Cause> cause =
-        !is_searched || step.found.nan_count ? verdict.nan : nullptr;
-    if (!cause && sink != Sink::kPython && (!is_searched || step.found.inf_count)) {
-      cause = verdict.inf;
-    }
-    if (!cause) return;
-    // A program may well print a NaN of its own choosing, or keep a mask among its weights.
-    const bool is_meant = cause->account.origin.making == Making::kFromAConstant;
-    if (is_meant && (sink == Sink::kPython || sink == Sink::kWeight)) return;
-    if (!expects_scaler || sink == Sink::kWeight) stop(cause, sink, step.operand.storage);
-    if (sink == Sink::kGradient && !overflow_) overflow_ = cause;
-  }
-
-  // By then the scale has fallen a billionfold, so that no overflow explains it.
-  void end_scaled_step() {
-    skipped_steps_ = overflow_ ? skipped_steps_ + 1 : 0;
-    if (skipped_steps_ == kMostSkippedSteps) stop(overflow_, Sink::kGradient, nullptr);
-    overflow_ = nullptr;
-  }
-
-  void stop(const std::shared_ptr<const Cause>& cause, Sink sink, const void* storage) {
-    if (found_) return;
-    found_ = new Cause(*cause);
-    found_->account.format = kNanFormat;
-    found_->account.sink = sink;
-    found_->account.sink_storage = storage;
-    found_->account.skipped_steps = sink == Sink::kGradient ? skipped_steps_ : 0;
-  }
-
-  // The lock is let go first, because a signal's handler or the listener may call operators.
-  void report(std::unique_lock<std::mutex>& guard) {
-    if (!found_) return;
-    settle(Patience::kWait);  // What follows from the same cause is not reported again.
-    gdb_torch_nan = &std::exchange(found_, nullptr)->account;
-    if (on_stop_) is_on_ = false;
+  template <typename Work>
+  void without_lock(Guard& guard, Work work) {
+    queue_.launch();
     guard.unlock();
+    try {
+      work();
+    } catch (const std::exception&) {  // Memory has run out, or an operator has refused the copies.
+    }
+    guard.lock();
+  }
+
+  static bool is_read(const CheckedCall& call, const Operand& input) {
+    return !call.traits.ignores_values && !(call.traits.overwrites && call.may_write(input));
+  }
+
+  Input take_input(const CheckedCall& call, const Operand& input) {
+    if (!can_hold_nan(input.view) || input.is_number) return {};
+    Known& known = storages_.of(input);
+    const bool is_empty = known.writer && known.writer->making == Making::kUnwritten;
+    const bool is_written = call.may_write(input) || call.traits.is_collective;
+    const bool is_output = is_empty && is_written && (is_opaque(call) || call.traits.is_collective);
+    const bool is_used = is_read(call, input) && !is_output;
+    // What lies around a part that is written must be known beforehand.
+    const bool is_needed = is_used || (call.may_write(input) && !input.is_whole());
+    const Input found = is_needed ? verdicts_.of_input(call, input) : Input{};
+    if (input.is_weight && !known.weight) {
+      known.weight = std::make_shared<Weight>(Weight{input, queue_.step_count, found.verdict});
+    }
+    return is_used ? found : Input{};
+  }
+
+  void add_arrivals(Guard& guard, const CheckedCall& call, const CheckedCall* wrapper) {
+    if (call.inputs.empty()) return;
+    const NanCall& own = nan_call(call);
+    const Operand& first = call.inputs[0];
+    const size_t last = call.inputs.size() - 1;
+    const bool is_first_inside = wrapper && !std::exchange(nan_call(*wrapper).has_had_sink, true);
+    const bool may_be_loss = first.requires_grad || (wrapper && wrapper->has_wrapped_loss);
+    if (call.traits.gives_to_python) add_sink(guard, call, first, own.inputs[0], Sink::kPython);
+    if (call.traits.may_start_backward && may_be_loss && first.view.count() == 1) {
+      verdicts_.backward.note();
+      add_sink(guard, call, first, own.inputs[0], Sink::kLoss);
+    }
+    const CheckedCall* node = is_first_inside ? wrapper : &call;
+    if (node->traits.accumulates_gradient) {
+      add_sink(guard, call, call.inputs[last], own.inputs[last], Sink::kGradient);
+    }
+    if (call.traits.sets_data && first.is_weight && last && own.inputs[last].verdict) {
+      if (!storages_.of(call.inputs[last]).weight) {
+        Weight weight = *storages_.of(first).weight;
+        weight.operand = call.inputs[last];
+        storages_.of(weight.operand).weight = std::make_shared<Weight>(weight);
+      }
+      add_sink(guard, call, call.inputs[last], own.inputs[last], Sink::kWeight);
+    }
+    for (const Input& input : own.inputs) {
+      if (input.verdict && call.traits.may_test_finiteness) queue_.add({Arrival::kTest, input.verdict});
+    }
+  }
+
+  // A search of its own tells whether the storage's verdict applies to this view.
+  void add_sink(Guard& guard, const CheckedCall& call, const Operand& operand, Input input, Sink sink) {
+    if (!input.verdict || !operand.device->is_usable()) return;
+    const char* const names[] = {"", "item", "gradient", "loss", "weight"};
+    gdb_torch_nan_coverage.seen.add(names[static_cast<size_t>(sink)]);
+    const auto labels = storages_.of(operand).labels;
+    VerdictPtr verdict = input.verdict;
+    const bool may_be_stale = !operand.device->is_gpu() && sink != Sink::kWeight;
+    if (labels) {
+      queue_.settle(Patience::kWait);
+      without_lock(guard, [&] { verdict = narrowed(operand, verdict, *labels); });
+    }
+    if (!input.is_exact() || may_be_stale) verdict = verdicts_.search_anew(&call, operand, verdict);
+    queue_.add({Arrival::kSink, verdict, sink, operand.storage, storages_.of(operand).weight});
+  }
+
+  void prepare_tracing(Guard& guard, const CheckedCall& call) {
+    NanCall& own = nan_call(call);
+    if (call.traits.is_collective || call.traits.gives_to_python || is_capturing) return;
+    const auto verdict_at = [&](size_t at) -> VerdictPtr {
+      const Operand& input = call.inputs[at];
+      if (own.inputs[at].verdict || !call.may_write(input) || input.is_whole()) return own.inputs[at].verdict;
+      return storages_.of(input).verdict;
+    };
+    bool is_wanted = false;
+    for (size_t at = 0; at < call.inputs.size() && !is_wanted; ++at) {
+      const VerdictPtr verdict = verdict_at(at);
+      if (!verdict || verdict == all_finite()) continue;
+      const bool is_on_host = !call.inputs[at].device->is_gpu();
+      if (is_on_host && !verdict->is_known) queue_.settle(Patience::kWait);
+      // A copy from the host should not wait for the GPU because of a mask.
+      is_wanted = is_worth_a_wait(*verdict) ||
+          (is_on_host && verdict->is_bad() && !gpu_among(call.inputs) && !call.traits.is_compiled);
+    }
+    if (!is_wanted) return;
+    queue_.settle(Patience::kWait);
+    std::vector<Given> given;
+    for (size_t at = 0; at < call.inputs.size(); ++at) {
+      const VerdictPtr verdict = verdict_at(at);
+      if (!verdict || !verdict->is_bad()) continue;
+      const Operand& input = call.inputs[at];
+      given.push_back({input, verdict, storages_.of(input).labels, own.inputs[at].verdict != nullptr});
+    }
+    without_lock(guard, [&] { own.tracing = std::make_unique<Tracing>(call, std::move(given)); });
+  }
+
+  static Device* gpu_among(const std::vector<Operand>& operands) {
+    for (const Operand& operand : operands) {
+      if (operand.device->is_gpu()) return operand.device;
+    }
+    return nullptr;
+  }
+
+  void note_new_memory(const CheckedCall& call) {
+    for (const Operand& result : call.results) {
+      if (!can_hold_nan(result.view)) continue;
+      Known& known = storages_.of(result);
+      const bool is_a_view = call.signature.written && known.verdict;  // set_ can make one.
+      if (is_a_view) continue;
+      const auto writer = std::make_shared<Writer>(Writer{Making::kInTheData});
+      if (call.traits.makes_empty) {
+        writer->making = Making::kUnwritten;
+        writer->made.note();
+      } else if (result.view.count() == 1 && !is_borrowed(result) && !call.signature.written) {
+        writer->making = Making::kFromAConstant;  // It is a number in the program's own text.
+      }
+      known.verdict = nullptr;
+      known.writer = writer;
+    }
+  }
+
+  // Its kernels write to what it has had made, and no operator shows that.
+  void note_extensions_output(const CheckedCall& call) {
+    const CheckedCall* extension = call_around(call, &Traits::is_foreign);
+    if (!extension || !nan_call(*extension).is_checked) return;
+    for (const Operand& result : call.results) {
+      if (!can_hold_nan(result.view)) continue;
+      storages_.of(result).writer = verdicts_.as_writer(*extension, Making::kComputed);
+    }
+  }
+
+  // It may write to any of its tensors, at any time until the program waits for it.
+  void note_collective(const CheckedCall& call) {
+    const char* signature = call.signature.text;
+    if (GDB_TORCH_HAS("wait_tensor|barrier|wrap_tensor")) return;
+    const auto writer = verdicts_.as_writer(call, Making::kReceived);
+    writer->parcel = std::hash<std::string_view>()(signature) + ++collectives_[signature];
+    for (const Input& input : writer->given) {
+      if (is_in_backward()) break;  // A gradient's NaN stops its own rank.
+      queue_.add({Arrival::kOtherProcess, input.verdict, Sink::kNone, nullptr, nullptr, writer->parcel});
+    }
+    for (const Operand& result : call.results) {
+      if (can_hold_nan(result.view)) storages_.of(result).writer = writer;
+    }
+    for (const Operand& input : call.inputs) {
+      Known* known = storages_.find(input);
+      if (known && !GDB_TORCH_HAS("functional[a-z_]*::[a-z_]*[a-z]\t")) known->writer = writer;
+    }
+  }
+
+  std::vector<Operand> written_by(const CheckedCall& call) {
+    std::vector<Operand> written;
+    const char* signature = call.signature.text;
+    const bool keeps_inputs = call.traits.is_compiled && !GDB_TORCH_HAS("\tchanged_inputs$");
+    for (const Operand& input : call.inputs) {
+      if (keeps_inputs || !Tracing::is_written(call, input) || !storages_.find(input)) continue;
+      // With no schema, a call that gives results is taken to leave alone what has a gradient.
+      const bool has_results = !call.traits.is_operator && !call.traits.is_compiled && !call.results.empty();
+      if (!(has_results && input.requires_grad) && !call.traits.is_node) written.push_back(input);
+    }
+    for (const Operand& result : call.results) {
+      const auto is_same = [&](const Operand& input) {
+        return input.owner == result.owner && input.storage == result.storage;
+      };
+      const std::vector<Operand>& others = call.traits.is_compiled ? written : call.inputs;
+      if (std::none_of(others.begin(), others.end(), is_same)) written.push_back(result);
+    }
+    return written;
+  }
+
+  void add_results(Guard& guard, const CheckedCall& call, Tracing* tracing) {
+    NanCall& own = nan_call(call);
+    if (call.traits.is_compiled) gdb_torch_nan_coverage.skip("runs of compiled code, of which only the results were searched");
+    const std::vector<Operand> written = written_by(call);
+    std::vector<std::shared_ptr<Step>> steps;
+    for (const Operand& result : written) {
+      if (is_searched_later(call, result)) continue;
+      if (const auto step = verdicts_.add_result(call, result)) steps.push_back(step);
+    }
+    bool must_wait = tracing || (!steps.empty() && !gpu_among(written));
+    if (!steps.empty() || is_opaque(call)) {
+      SiteHistory& site = queue_.sites[own.past ? own.past->site : site_of(call)];
+      ++site.runs;
+      must_wait |= site.waits_left > 0 && !steps.empty();
+      if (site.waits_left) --site.waits_left;
+    }
+    if (must_wait && !steps.empty()) queue_.settle(Patience::kWait);
+    for (const auto& step : steps) {
+      const bool may_trace = tracing && own.inner.empty() && !std::uncaught_exceptions();
+      if (may_trace && step->verdict->is_known) refine(guard, call, *tracing, *step);
+      own.inputs.push_back({step->verdict, true, step->operand.view.count()});  // For its node.
+      if (const CheckedCall* region = call_around(call, &Traits::is_compiled)) {
+        nan_call(*region).inner.push_back(own.inputs.back());
+      }
+    }
+    for (const Operand& result : written) send_on(guard, call, result);
+  }
+
+  // Returns true for what cannot be searched now, and leaves a note for its next use.
+  bool is_searched_later(const CheckedCall& call, const Operand& result) {
+    Device* from = result.device->is_gpu() ? nullptr : gpu_among(call.inputs);
+    const bool is_in_flight = from && from->is_usable() && !from->is_idle(from->stream());
+    Known* known = can_hold_nan(result.view) ? &storages_.of(result) : storages_.find(result);
+    // A collective's own threads finish it with operators.
+    const bool is_received = known && known->writer && known->writer->making == Making::kReceived;
+    if (is_received && !call.record[kFrames] && !is_in_backward()) return true;
+    if (can_hold_nan(result.view) && !is_in_flight) return false;
+    const auto writer = Verdicts::unseen();
+    for (const Operand& input : call.inputs) {  // A storage is copied as bytes.
+      const Known* source = input.owner == result.owner ? nullptr : storages_.find(input);
+      if (!source || !source->verdict || source->verdict == all_finite()) continue;
+      if (is_in_flight || call.traits.overwrites) writer->given.push_back({source->verdict, true, 1});
+    }
+    if (known || !writer->given.empty()) storages_.of(result).writer = writer;
+    return true;
+  }
+
+  void refine(Guard& guard, const CheckedCall& call, Tracing& tracing, const Step& step) {
+    Verdict verdict = *step.verdict;
+    std::shared_ptr<const Labels> labels;
+    bool is_refined = false;
+    without_lock(guard, [&] {
+      labels = tracing.refine(call, step, verdict);
+      is_refined = true;
+    });
+    if (!is_refined) return;
+    *step.verdict = verdict;
+    if (labels) storages_.purge();  // Labels take memory until then.
+    if (Known* known = storages_.find(step.operand); known && labels) known->labels = labels;
+  }
+
+  // What the call has written may be a weight, or be on its way to the parent process.
+  void send_on(Guard& guard, const CheckedCall& call, const Operand& result) {
+    Known* known = storages_.find(result);
+    if (!known) return;
+    const bool is_shared = (courier.is_in_child || is_forked) && is_borrowed(result);
+    if (is_shared && !result.device->is_gpu()) {
+      const bool is_copy = known->writer && !known->writer->given.empty();
+      const VerdictPtr verdict = is_copy ? known->writer->given[0].verdict : known->verdict;
+      if (verdict && verdict->is_bad()) {
+        queue_.add({Arrival::kOtherProcess, verdict, Sink::kNone, nullptr, nullptr, parcel_of(result)});
+      }
+    }
+    const CheckedCall* wrapper = known->weight || result.argument < 0 ? nullptr : wrapper_around(call);
+    if (wrapper && wrapper->has_wrapped_weight && result.argument == 0) {
+      const NanCall& own = nan_call(call);
+      const VerdictPtr born = own.inputs[result.is_item ? result.item : 0].verdict;
+      known->weight = std::make_shared<Weight>(Weight{result, 0, born});
+    }
+    if (known->weight && result.argument >= 0 && !known->writer && can_hold_nan(result.view)) {
+      add_sink(guard, call, result, {known->verdict, result.is_whole()}, Sink::kWeight);
+    }
+  }
+
+  // The lock is let go first, because a signal's handler or Python may call operators.
+  void report(Guard& guard) {
+    Sinks& sinks = queue_.sinks;
+    if (!sinks.found && sinks.outbox.empty()) return;
+    if (sinks.found) queue_.settle(Patience::kWait);  // What follows is not reported again.
+    const auto letters = std::exchange(sinks.outbox, {});
+    const auto found = std::exchange(sinks.found, nullptr);
+    guard.unlock();
+    for (const auto& letter : letters) {
+      letter->account.format = kNanFormat;
+      if (courier.leave && may_read_python) courier.leave(&letter->account, letter->parcel);
+    }
+    if (!found) return;
+    NanAccount& account = (new Cause(*found))->account;
+    account.format = kNanFormat;
+    if (found->parcel && courier.fetch && may_read_python) {
+      const bool may_be_late = found->making() == Making::kReceived;
+      courier.fetch(found->parcel, may_be_late, &account.senders, &account.is_ordinary);
+      if (account.is_ordinary && account.sink == Sink::kPython) return;
+    }
+    gdb_torch_nan = &account;
     if (!on_stop_) abort_for("NaN");
+    is_on_ = false;
     on_stop_();
     raise_soon();
   }
 
   std::atomic<bool> is_on_{false};
   void (*on_stop_)() = nullptr;
-  Cause* found_ = nullptr;
-  std::unordered_map<c10::StorageImpl*, Known> storages_;
-  size_t purge_at_ = 1024;
-  std::deque<Pending> steps_;
-  std::vector<Step*> unlaunched_;
-  std::map<int, GpuSearches> gpus_;
-  Node* const nodes_ = static_cast<Node*>(std::calloc(kKeptNodes, sizeof(Node)));
-  Site backward_;
-  Word step_count_ = 0, node_runs_ = 0, skipped_steps_ = 0;
-  std::shared_ptr<const Cause> overflow_;
+  Verdicts verdicts_;
+  Storages& storages_ = verdicts_.storages;
+  NanQueue& queue_ = verdicts_.queue;
+  std::unordered_map<const char*, Word> collectives_;  // How many there have been of each.
+  Word node_runs_ = 0;
 };
 
 inline NanCheck* nan_check = nullptr;

@@ -1,7 +1,7 @@
 // A tensor's elements as a check sees them. A view is a plain copy, so it keeps nothing alive.
 #pragma once
 
-#include <c10/core/GradMode.h>
+#include <ATen/core/TensorBase.h>
 #include <c10/core/TensorImpl.h>
 
 #include <optional>
@@ -62,7 +62,8 @@ struct Operand {
   int argument;  // Its position among the arguments, or -1 for a result.
   c10::StorageImpl* owner;
   size_t storage_bytes;
-  bool is_weight;  // Whether it requires a gradient that is not being recorded, as in an optimiser.
+  bool is_weight;  // Whether it is a leaf that requires a gradient.
+  bool is_number;  // Whether torch has made it only to pass a Python number.
   bool is_item;    // Whether it is in a list. Then `item` is its position there.
   int item;
 
@@ -72,11 +73,18 @@ struct Operand {
   bool is_unmoved() const { return data_of(owner, 0) == storage; }
 };
 
+inline bool is_weight(c10::TensorImpl* impl) {
+  // A tensor is only a pointer to its impl. Making a real one can need the GIL.
+  return impl->requires_grad() && reinterpret_cast<const at::TensorBase&>(impl).is_leaf();
+}
+
 // There is none for a tensor that is empty, is not plain and dense, or overruns its storage.
 inline std::optional<Operand> operand_of(c10::TensorImpl* impl, int argument) {
   if (!is_plain(impl) || !impl->numel()) return {};
   const c10::Device device = impl->device();
-  if (!device.is_cpu() && !(device.is_cuda() && cuda_streams().is_found)) return {};
+  if (!device.is_cpu() && !device.is_cuda()) return {};
+  constexpr char kNoDriver[] = "the CUDA driver is missing, or is too old";
+  if (device.is_cuda() && !require(cuda_streams().is_found, kNoDriver)) return {};
   c10::StorageImpl* storage = impl->unsafe_storage().unsafeGetStorageImpl();
   char* data = static_cast<char*>(data_of(storage, 0));
   View view;
@@ -88,9 +96,10 @@ inline std::optional<Operand> operand_of(c10::TensorImpl* impl, int argument) {
   if (!data || (impl->storage_offset() + view.extent()) * view.width > storage->nbytes()) return {};
   view.start = data + impl->storage_offset() * view.width;
   Device& where = device.is_cpu() ? host() : gpu(device.index());
-  const bool is_weight = impl->requires_grad() && !c10::GradMode::is_enabled();
-  return Operand{
-      view, &where, data, impl->requires_grad(), argument, storage, storage->nbytes(), is_weight};
+  Operand operand{view, &where, data, impl->requires_grad(), argument, storage, storage->nbytes()};
+  operand.is_weight = is_weight(impl);
+  operand.is_number = impl->is_wrapped_number();
+  return operand;
 }
 
 // The bits of infinity in a floating-point type, or 0 for any other type.
@@ -131,7 +140,10 @@ inline Hits scan(Device& device, const View& view, Test test) {
   for (size_t left = view.count(); left; --left) {
     Word bits = 0;
     std::memcpy(&bits, data + offset * view.width, view.width);
-    if (test.passes(bits) && !hits.count++) hits.first = offset;
+    if (test.passes(bits)) {
+      if (!hits.count++) hits.first = offset;
+      hits.last = offset;
+    }
     for (size_t dim = view.dims; dim-- > 0;) {
       offset += view.strides[dim];
       if (++index[dim] < view.sizes[dim]) break;
