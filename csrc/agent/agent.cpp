@@ -11,6 +11,7 @@
 #include "python_calls.h"
 #include "shortcuts.h"
 #include "throws.h"
+#include "translations.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -29,7 +30,7 @@ void on_fork_in_child() {
     if (log != own_log) log->pthread = 0;
   }
   shared_state->unlock();
-  may_mark = false;
+  if (sequence) may_mark = false;  // CUDA had started, so the child cannot use it.
 }
 
 void on_elements_read(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, true); }
@@ -49,6 +50,7 @@ EXPORTED void gdb_torch_start() {
   pthread_atfork([] { shared_state->lock(); }, [] { shared_state->unlock(); }, on_fork_in_child);
   log_operators();
   leave_out_steps_of_leaves();
+  on_extensions_gpu_call = listen_to_launches;
 }
 
 // With no debugger to see a throw, the agent keeps what it would have seen.
@@ -58,8 +60,8 @@ EXPORTED void gdb_torch_serve_standby(void (*prepare_thread)()) {
   leave_out_scopes_of_nodes();
 }
 
-EXPORTED void gdb_torch_limit_run_ahead(bool has_log) {
-  limits_run_ahead = true;
+EXPORTED void gdb_torch_limit_run_ahead(bool has_log, bool (*has_failed)()) {
+  has_device_failed = has_failed;
   if (!has_log) count_launches();
 }
 
@@ -68,6 +70,7 @@ EXPORTED void gdb_torch_read_python(const PythonOffsets* offsets, PyObject* tens
   tensor_class = tensors;
   gdb_torch_log.python_minor = offsets->minor_version;
   may_read_python = true;
+  note_translations();
 }
 
 // As it ends, Python frees the frames of threads that may still be running operators.

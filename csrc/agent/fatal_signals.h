@@ -2,12 +2,8 @@
 // run first: its calls of sigaction are noted here, and ours stays installed.
 #pragma once
 
-#include <dirent.h>
 #include <sys/mman.h>
 #include <ucontext.h>
-
-#include <cstdlib>
-#include <initializer_list>
 
 #include "hold.h"
 #include "imports.h"
@@ -25,44 +21,6 @@ inline bool is_fatal_signal(int number) {
     if (number == fatal) return true;
   }
   return false;
-}
-
-// cuda-gdb sends these to the process as it attaches, and waits for them to arrive.
-inline void let_debuggers_signals_in(sigset_t& blocked) {
-  for (int number : {SIGTRAP, SIGURG, SIGINT}) sigdelset(&blocked, number);
-}
-
-// It is true of the main thread, of Python's threads, and of those that call operators.
-inline bool is_programs_own_thread() {
-  stack_t stack;
-  const bool has_signal_stack = !sigaltstack(nullptr, &stack) && !(stack.ss_flags & SS_DISABLE);
-  return has_signal_stack || (standby.python_thread && standby.python_thread());
-}
-
-// Without this, the program would compute and print while the debugger starts. A library's threads
-// must go on: cuda-gdb talks to the driver's, and makes a fork at which OpenBLAS joins its own.
-inline void park_other_threads() {
-  set_handler(kParkSignal, [](int) {
-    if (!is_programs_own_thread()) return;
-    sigset_t blocked;
-    sigfillset(&blocked);
-    let_debuggers_signals_in(blocked);
-    while (true) sigsuspend(&blocked);
-  });
-  const int tasks = open("/proc/self/task", O_RDONLY | O_CLOEXEC);
-  alignas(dirent64) char entries[2048];
-  for (long size; (size = syscall(SYS_getdents64, tasks, entries, sizeof entries)) > 0;) {
-    for (long at = 0; at < size; at += reinterpret_cast<dirent64*>(entries + at)->d_reclen) {
-      const char* number = reinterpret_cast<dirent64*>(entries + at)->d_name;
-      char path[64] = "/proc/self/task/", name[32];
-      std::strcat(std::strcat(path, number), "/comm");
-      const pid_t tid = std::atoi(number);
-      if (tid && tid != own_tid() && std::strncmp(read_text(path, name), "cuda", 4)) {
-        syscall(SYS_tgkill, standby.pid, tid, kParkSignal);
-      }
-    }
-  }
-  close(tasks);
 }
 
 // The signal arrives as this handler returns, so with the registers and the stack of the failure.
@@ -117,6 +75,18 @@ inline bool serve_on_a_large_stack() {
   return result;
 }
 
+inline Notice notice_of(const siginfo_t& info, const ucontext_t& context) {
+  Notice notice{kSignal, static_cast<Word>(info.si_signo)};
+  if (info.si_code <= 0) return notice;  // It was sent, so nothing has faulted.
+  const greg_t* registers = context.uc_mcontext.gregs;
+  notice.address = reinterpret_cast<Word>(info.si_addr);
+  notice.instruction = registers[REG_RIP];
+  notice.stack_pointer = registers[REG_RSP];
+  notice.trap = registers[REG_TRAPNO];
+  notice.trap_code = registers[REG_ERR];
+  return notice;
+}
+
 // It runs twice for a failure. The first time it waits for the debugger, which then sees the signal
 // arrive as it would have. The second time the debugger has passed the signal on, and is done.
 inline void on_fatal_signal(int number, siginfo_t* info, void* context) {
@@ -126,17 +96,18 @@ inline void on_fatal_signal(int number, siginfo_t* info, void* context) {
     errno = saved_errno;
     return;
   }
-  const bool may_hold = getpid() == standby.pid && !is_traced();
+  const bool may_hold = getpid() == standby.pid && !is_traced() && !has_device_failed;
   if (is_first && may_hold) {
     wait_for_turn();
     failed_thread = own_tid();
     park_other_threads();
     obey_signal_to_end(number);
-    hold.begin(kSignal, number, info->si_code > 0 ? info->si_addr : nullptr);
+    hold.begin(notice_of(*info, *static_cast<ucontext_t*>(context)));
   }
   is_released = 0;
   if (!(may_hold && serve_on_a_large_stack())) {
-    if (!is_first && hold.status != kAsItWould) _exit(hold.status);
+    const bool has_status = !is_first || (may_hold && hold.is_status_final);
+    if (has_status && hold.status != kAsItWould) _exit(hold.status);
     set_handler(number, SIG_DFL);
   }
   send_again(*info);
@@ -195,6 +166,7 @@ inline void catch_signals() {
   ours.sa_sigaction = on_fatal_signal;
   ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
   sigfillset(&ours.sa_mask);
+  sigdelset(&ours.sa_mask, SIGTRAP);
   for (int number : kFatalSignals) sigaction(number, &ours, &programs_actions[number]);
   struct sigaction termination;
   sigaction(SIGTERM, nullptr, &termination);

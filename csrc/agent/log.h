@@ -15,14 +15,16 @@
 #include <cstring>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <typeinfo>
 #include <unordered_set>
 
 #include "marks.h"
+#include "own_mappings.h"
 
 namespace gdb_torch {
 
-constexpr Word kFormat = 2;
+constexpr Word kFormat = 3;
 constexpr size_t kRecordWords = 512;
 constexpr size_t kDeepest = 32;
 constexpr size_t kRingWords = 1 << 19;
@@ -60,6 +62,7 @@ struct Signature {
   bool computes_nothing = false;
   bool is_leaf = false;  // Whether the operators that it calls are of no interest.
   Word written = 0;      // A bit for each argument that its schema lets it change.
+  bool resizes = false;  // Whether it gives its first argument other memory.
 };
 
 struct ThreadLog {
@@ -71,8 +74,9 @@ struct ThreadLog {
   Word written;  // How many words have ever gone into the ring.
   const void* owners[kDeepest];
   Signature kinds[kDeepest];
+  bool is_risky[kDeepest];
   bool is_only_listener;  // To at::RecordFunction, when that was last asked.
-  bool has_left_extension;
+  bool has_left_risky_call;  // Its end is to get a mark, so that no other call shares its blame.
   class Signatures* signatures;
   struct CheckedCalls* checked;
 };
@@ -87,6 +91,10 @@ struct Log {
   Word captured_written, captured_words;
   const void* throws;    // See throws.h.
   Word untouched_throw;  // The number of the latest throw, until another call begins. Then 0.
+  Word throw_count;
+  void* translations;  // See translations.h.
+  Word translation_count;
+  void* failed_launch;  // See launches.h.
 };
 
 // Where the interpreter keeps its frames. The loader fills this in.
@@ -107,6 +115,7 @@ inline std::atomic<bool> may_read_python{false};
 inline std::atomic<Word> sequence{0};
 inline std::mutex* const shared_state = new std::mutex;  // Calls may outlast static objects.
 inline void (*on_new_thread)() = nullptr;
+inline void (*on_extensions_gpu_call)() = nullptr;
 inline pthread_key_t thread_end;
 inline thread_local ThreadLog* own_log = nullptr;
 
@@ -119,9 +128,11 @@ T field(const void* object, int64_t offset) {
 
 // A copy of the text that is never freed.
 inline const char* intern(const std::string& text) {
-  static auto* const known = new std::unordered_set<std::string>;
+  static auto* const known = new std::unordered_set<std::string_view>;
   std::lock_guard<std::mutex> guard(*shared_state);
-  return known->insert(text).first->c_str();
+  const auto found = known->find(text);
+  if (found != known->end()) return found->data();
+  return known->emplace(map_text(text), text.size()).first->data();
 }
 
 inline ThreadLog& thread_log() {
@@ -131,7 +142,9 @@ inline ThreadLog& thread_log() {
   ThreadLog* log = gdb_torch_log.threads;
   while (log && log->pthread) log = log->next;
   if (!log) {
-    log = new ThreadLog{gdb_torch_log.threads, 0, 0, new Word[kDeepest * kRecordWords]};
+    log = map_array<ThreadLog>(1);
+    log->next = gdb_torch_log.threads;
+    log->running = map_array<Word>(kDeepest * kRecordWords);
     gdb_torch_log.threads = log;
   }
   log->depth = 0;
@@ -213,6 +226,28 @@ struct Span {
   }
 };
 
+// A ring is read only after a failure, so its words are kept out of the processor's caches.
+template <size_t kCapacity>
+void append(const Word* record, Word* ring, Word& written) {
+  const size_t size = record[kSize];
+  for (size_t at = 0; at <= size; ++at) {
+    auto* place = reinterpret_cast<long long*>(ring + (written + at) % kCapacity);
+    _mm_stream_si64(place, at < size ? record[at] : size);
+  }
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  written += size + 1;
+}
+
+// Copies the records of the calls that this thread is inside, and returns how many there are.
+inline Word copy_running_calls(Word* records) {
+  const Word count = own_log ? std::min<Word>(own_log->depth, kDeepest) : 0;
+  for (Word depth = 0; depth < count; ++depth) {
+    const Word* record = own_log->running + depth * kRecordWords;
+    std::copy_n(record, record[kSize], records + depth * kRecordWords);
+  }
+  return count;
+}
+
 // Writes the record of a call that is beginning. What does not fit in it is left out.
 class Recorder {
  public:
@@ -253,6 +288,7 @@ class Recorder {
       words_[kSize] = size_;
       log_.owners[log_.depth] = owner_;
       log_.kinds[log_.depth] = signature_;
+      log_.is_risky[log_.depth] = is_risky();
       if (cuda_device_ != kNoDevice && !signature_.computes_nothing) keep();
     }
     std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -304,7 +340,9 @@ class Recorder {
     put(dtype << 48 | width << 41 | is_lazy << 40 | device_word(device) << 8 | sizes.size());
     for (int64_t size : sizes) put(size);
     for (int64_t stride : strides) put(stride);
-    if (device.is_cuda()) cuda_device_ = device.index();
+    if (!device.is_cuda()) return;
+    cuda_device_ = device.index();
+    has_integers_ |= dtype == Word(c10::kLong) || dtype == Word(c10::kInt);
   }
 
  private:
@@ -330,35 +368,30 @@ class Recorder {
 
   // A kernel may run long after its call has returned, so the record is kept.
   void keep() {
+    if (signature_.origin == Origin::kExtension && on_extensions_gpu_call) on_extensions_gpu_call();
     words_[kSequence] = ++sequence;
     if (!gdb_torch_log.launches_block && !words_[kIsCaptured]) words_[kStream] = stream_word();
-    if (!log_.ring) log_.ring = new Word[kRingWords];
-    append<kRingWords>(log_.ring, log_.written);
+    if (!log_.ring) log_.ring = map_array<Word>(kRingWords);
+    append<kRingWords>(words_, log_.ring, log_.written);
     if (!words_[kIsCaptured]) return;
     std::lock_guard<std::mutex> guard(*shared_state);
-    if (!gdb_torch_log.captured) gdb_torch_log.captured = new Word[kCapturedWords];
-    append<kCapturedWords>(gdb_torch_log.captured, gdb_torch_log.captured_written);
+    if (!gdb_torch_log.captured) gdb_torch_log.captured = map_array<Word>(kCapturedWords);
+    append<kCapturedWords>(words_, gdb_torch_log.captured, gdb_torch_log.captured_written);
+  }
+
+  // The kernels that are likeliest to fault are an extension's, and those that may take indices.
+  bool is_risky() const {
+    const bool may_index = has_integers_ && !signature_.is_leaf && !is_step_;
+    return signature_.origin == Origin::kExtension || may_index;
   }
 
   // The steps inside one of torch's own operators are on its stream, and get no marks.
   Word stream_word() const {
     const Word callers = is_step_ ? (words_ - kRecordWords)[kStream] : 0;
     if (callers) return callers & ~kIsMarked;
-    // An extension's kernels are the likeliest to fault, so its calls and their ends come first.
-    const bool is_urgent = signature_.origin == Origin::kExtension || log_.has_left_extension;
-    log_.has_left_extension = false;
+    const bool is_urgent = is_risky() || log_.has_left_risky_call;
+    log_.has_left_risky_call = false;
     return note_launch(cuda_device_, words_[kSequence], is_urgent ? Need::kUrgent : Need::kUsual);
-  }
-
-  // The ring is read only after a failure, so its words are kept out of the processor's caches.
-  template <size_t kCapacity>
-  void append(Word* ring, Word& written) const {
-    for (size_t at = 0; at <= size_; ++at) {
-      auto* place = reinterpret_cast<long long*>(ring + (written + at) % kCapacity);
-      _mm_stream_si64(place, at < size_ ? words_[at] : size_);
-    }
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    written += size_ + 1;
   }
 
   ThreadLog& log_;
@@ -368,9 +401,23 @@ class Recorder {
   bool is_step_ = false;
   Word* words_ = nullptr;
   size_t size_ = 0;
-  bool is_full_ = false;
+  bool is_full_ = false, has_integers_ = false;
   int cuda_device_ = kNoDevice;
 };
+
+// An extension often makes its kernels' buffers by resizing empty tensors. Such a call is kept a
+// second time as it ends, with the memory that the tensor has got.
+inline void keep_new_buffer(ThreadLog& log, Word depth) {
+  Word* record = log.running + depth * kRecordWords;
+  const bool is_extensions = depth && log.kinds[depth - 1].origin == Origin::kExtension;
+  Word* tensor = record + kHeaderWords + 2 * record[kFrames] + 1;  // A tag comes before it.
+  if (!is_extensions || !record[kSequence] || tensor[-1] != kTensor || !tensor[kStorage]) return;
+  auto* impl = reinterpret_cast<c10::TensorImpl*>(tensor[kImpl]);
+  c10::StorageImpl* storage = impl->unsafe_storage().unsafeGetStorageImpl();
+  tensor[kData] = reinterpret_cast<Word>(data_of(storage, 0));
+  tensor[kStorageBytes] = storage->nbytes();
+  append<kRingWords>(record, log.ring, log.written);
+}
 
 // Ends the call that `owner` began, and any inside it that did not end in this thread.
 inline void end_call(const void* owner) {
@@ -382,7 +429,8 @@ inline void end_call(const void* owner) {
   for (Word depth = log.depth; depth-- > 0;) {
     if (log.owners[depth] == owner) {
       log.depth = depth;
-      log.has_left_extension |= log.kinds[depth].origin == Origin::kExtension;
+      log.has_left_risky_call |= log.is_risky[depth];
+      if (log.kinds[depth].resizes) keep_new_buffer(log, depth);
       return;
     }
   }

@@ -26,7 +26,7 @@ constexpr Word kIsMarked = 1;  // It is added to the address of the stream's wor
 
 inline std::atomic<bool> is_capturing{false};  // Whether a CUDA graph is being captured.
 inline std::atomic<bool> may_mark{true};
-inline bool limits_run_ahead = false;
+inline bool (*has_device_failed)() = nullptr;  // It is set only if the host's lead is limited.
 
 template <typename Function>
 bool find_function(Function*& function, const char* library, const char* name) {
@@ -82,7 +82,7 @@ class Marks {
     known.has_mark = true;
     known.calls_at_mark = count;
     guard.unlock();
-    if (limits_run_ahead && gap <= kLongestGap) wait_for_room(stream, words_[slot], count);
+    if (has_device_failed && gap <= kLongestGap) wait_for_room(stream, words_[slot], count);
     return address | kIsMarked;
   }
 
@@ -101,6 +101,7 @@ class Marks {
     constexpr int kNotReady = 600;
     for (unsigned tries = 1; int16_t(count - word) > kFurthestAhead; ++tries) {
       if (tries % 64 == 0 && cuda_.query(cuda_.handle(&stream)) != kNotReady) return;
+      if (has_device_failed()) return;
       usleep(tries < 256 ? 20 : 1000);
     }
   }

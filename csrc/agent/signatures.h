@@ -75,12 +75,16 @@ inline Signature make_signature(const at::RecordFunction& call) {
   if (name.rfind("aten::", 0) != 0) {
     return {intern(text), Origin::kExtension, false, false, written};
   }
-  return {intern(text), Origin::kTorch, computes_nothing(name), is_leaf(name), written};
+  const bool resizes = name == "aten::resize_";
+  return {intern(text), Origin::kTorch, computes_nothing(name), is_leaf(name), written, resizes};
 }
 
 // Making a signature is slow, so each thread remembers them.
 class Signatures {
  public:
+  static void* operator new(size_t size) { return map_guarded(size); }
+  static void operator delete(void*) {}
+
   // The overloads of one of torch's own operators share a name, but each keeps it at an address of
   // its own, for good. Other names come and go, and those of scopes at any address.
   Signature of(const at::RecordFunction& call) {

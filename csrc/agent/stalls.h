@@ -1,5 +1,5 @@
 // The two failures that leave the process waiting: a kernel's fault, and a hang. A thread of ours
-// holds the process for each, and then ends it.
+// holds the process for each.
 #pragma once
 
 #include <dlfcn.h>
@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "frozen_driver.h"
 #include "hold.h"
 #include "imports.h"
 
@@ -15,6 +16,8 @@ namespace gdb_torch {
 
 constexpr char kWaitsVariable[] = "CUDA_DEVICE_WAITS_ON_EXCEPTION";
 constexpr char kDriversNotice[] = "device error and CUDA_DEVICE_WAITS_ON_EXCEPTION is set";
+
+constexpr int kUnstickSignal = 58;  // A real-time signal, used only after a kernel's fault.
 
 inline void (*flush_python)() = nullptr;
 
@@ -42,13 +45,30 @@ inline void flush_output() {
   if (start_thread(flush, nullptr, thread)) pthread_timedjoin_np(thread, nullptr, &deadline);
 }
 
-[[noreturn]] inline void hold_and_end(Reason reason) {
+inline void hold_for(Reason reason) {
+  let_traps_in();
   wait_for_turn();
   flush_output();
+  if (has_device_failed) _exit(1);  // The program is stuck in its own cleaning up.
   obey_signal_to_end(0);
-  set_handler(SIGTRAP, [](int) { pause(); });  // A debugger that crashes leaves its breakpoints.
-  hold.begin(reason);
+  hold.begin({reason});
   hold.serve();
+}
+
+// The program then gets its error, and has as long as a hold may last to end by itself.
+inline void* hold_for_device_fault(void*) {
+  constexpr int kNapsBetweenLooks = 25;
+  hold_for(kDeviceFault);
+  fail_calls_of_driver(kUnstickSignal, device_assert[0]);
+  has_device_failed = true;
+  hold.end();
+  const time_t deadline = seconds_now() + standby.hold_seconds + kSpareSeconds;
+  while (seconds_now() <= deadline) {
+    signal_other_threads(kUnstickSignal);
+    for (int naps = 0; naps < kNapsBetweenLooks; ++naps) nap();
+  }
+  say("gdb-torch: the program has not ended after its kernel's fault, so it is ended now\n");
+  flush_output();
   _exit(1);
 }
 
@@ -56,12 +76,18 @@ inline void flush_output() {
 // That message is the only sign that the process gets.
 inline int drivers_fprintf(FILE* stream, const char* format, ...) {
   if (std::strstr(format, kDriversNotice)) {
+    static std::atomic<bool> is_heard{false};
     pthread_t thread;
-    if (start_thread([](void*) -> void* { hold_and_end(kDeviceFault); }, nullptr, thread)) return 0;
+    if (is_heard.exchange(true) || start_thread(hold_for_device_fault, nullptr, thread)) return 0;
     say("gdb-torch: a kernel has faulted, and no thread can be started to explain it\n");
     _exit(1);
   }
   va_list arguments;
+  if (!device_assert[0] && std::strstr(format, "Assertion")) {
+    va_start(arguments, format);
+    std::vsnprintf(device_assert, sizeof device_assert, format, arguments);
+    va_end(arguments);
+  }
   va_start(arguments, format);
   const int count = std::vfprintf(stream, format, arguments);
   va_end(arguments);
@@ -109,7 +135,9 @@ inline void catch_hangs(char** command) {
     if (recv(socket, &watch, sizeof watch, MSG_WAITALL) != sizeof watch) return nullptr;
     prctl(PR_SET_PTRACER, watch, 0, 0, 0);
     while (recv(socket, &alert, 1, 0) == 1) {
-      if (!holder && !is_traced()) hold_and_end(kHang);
+      if (holder || is_traced()) continue;
+      hold_for(kHang);
+      _exit(1);
     }
     return nullptr;
   };

@@ -26,14 +26,21 @@ char** copy_of_environment() {
 }
 
 void on_process_exit(int status, void*) {
-  if (getpid() == standby.reporting_pid) return hold_and_go_on(kExit, status);
   wait_for_turn();  // A kernel's fault may be being explained.
   holder = 0;
+  const bool has_missed_fault = has_device_failed && status == 0;
+  if (getpid() == standby.reporting_pid) hold_and_go_on(kExit, has_missed_fault ? 1 : status);
+  if (has_missed_fault) {
+    std::fflush(nullptr);
+    _exit(1);
+  }
 }
 
 void on_fork_in_child() {
   standby.pid = getpid();
+  standby.main_thread = pthread_self();
   holder = failed_thread = 0;
+  has_device_failed = false;
 }
 
 // The orders are words, each ended by kSeparator: the seconds to hold for, whether the process
@@ -55,10 +62,7 @@ void stand_by(const char* orders) {
   standby.output.keep(STDOUT_FILENO);
   standby.errors.keep(STDERR_FILENO);
   standby.environment = copy_of_environment();
-  standby.python_runtime = dlsym(RTLD_DEFAULT, "_PyRuntime");
-  if (void* version = dlsym(RTLD_DEFAULT, "Py_GetVersion")) {
-    standby.python_version = reinterpret_cast<const char* (*)()>(version)();
-  }
+  standby.main_thread = pthread_self();
   void* python_thread = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
   standby.python_thread = reinterpret_cast<void* (*)()>(python_thread);
   standby.abort_message = static_cast<void* const*>(dlsym(RTLD_DEFAULT, "__abort_msg"));
@@ -91,11 +95,10 @@ EXPORTED void gdb_torch_stand_by(const char* orders, void (*flush)()) {
 
 EXPORTED bool gdb_torch_catch_device_faults() { return catch_device_faults(); }
 
-// torch has been imported, with its own handlers of signals. `log` is the agent's, if there is one.
-EXPORTED void gdb_torch_on_torch(const void* log) {
-  standby.log = log;
-  note_programs_handlers();
-}
+EXPORTED bool gdb_torch_has_device_failed() { return has_device_failed; }
+
+// torch has been imported, with its own handlers of signals.
+EXPORTED void gdb_torch_on_torch() { note_programs_handlers(); }
 
 EXPORTED void gdb_torch_on_new_thread() { give_thread_a_signal_stack(); }
 

@@ -28,7 +28,9 @@ struct Copy {
 struct Throw {
   Throw* older;
   Word number;  // It is 0 while the record is not whole.
-  const void *exception, *type_info;
+  const void* exception;
+  Word translations_before;
+  const void* type_info;
   Word depth;  // This and the next are as in a ThreadLog.
   Word* running;
   Word frame_count, copy_count;
@@ -36,6 +38,7 @@ struct Throw {
   Copy copies[kMostCopies];
   char message[kMessageBytes];
   char* copied;
+  bool is_gone;  // Whether another exception has got its address.
 };
 
 template <typename Base>
@@ -84,11 +87,7 @@ inline void copy_tensors(Throw& kept) {
 }
 
 inline void add_running_calls(Throw& kept) {
-  kept.depth = own_log ? std::min<Word>(own_log->depth, kDeepest) : 0;
-  for (Word depth = 0; depth < kept.depth; ++depth) {
-    const Word* record = own_log->running + depth * kRecordWords;
-    std::copy_n(record, record[kSize], kept.running + depth * kRecordWords);
-  }
+  kept.depth = copy_running_calls(kept.running);
   kept.copy_count = 0;
   copy_tensors(kept);
 }
@@ -98,26 +97,27 @@ inline void keep_throw(void* exception, bool is_rethrow) {
   const auto* type = field<const std::type_info*>(exception, -static_cast<int64_t>(kHeaderBytes));
   const char* message = message_of(type, exception);
   if (!*message) return;
-  static Word count = 0;
   std::lock_guard<std::mutex> guard(*shared_state);
   auto* kept = static_cast<Throw*>(const_cast<void*>(gdb_torch_log.throws));
   Throw* oldest = kept;
   for (; kept; kept = kept->older) {
-    if (is_rethrow && kept->exception == exception && kept->number) {
+    if (is_rethrow && kept->exception == exception && kept->number && !kept->is_gone) {
       // OpenMP's threads are inside no call, and pass their exception to the one that is.
       if (!kept->depth) add_running_calls(*kept);
       return;
     }
-    if (kept->exception == exception) kept->exception = nullptr;  // Its address is in new use.
+    if (kept->exception == exception) kept->is_gone = true;
     if (kept->number < oldest->number) oldest = kept;
   }
   oldest->number = 0;
   oldest->exception = exception;
+  oldest->is_gone = false;
+  oldest->translations_before = gdb_torch_log.translation_count;
   oldest->type_info = type;
   oldest->frame_count = backtrace(oldest->frames, kNativeFrames);
   std::strncpy(oldest->message, message, kMessageBytes - 1);
   add_running_calls(*oldest);
-  gdb_torch_log.untouched_throw = oldest->number = ++count;
+  gdb_torch_log.untouched_throw = oldest->number = ++gdb_torch_log.throw_count;
 }
 
 inline _Unwind_Reason_Code raise_exception(_Unwind_Exception* header) {
@@ -140,8 +140,10 @@ inline _Unwind_Reason_Code raise_exception(_Unwind_Exception* header) {
 inline void keep_throws() {
   Throw* newest = nullptr;
   for (size_t count = 0; count < kKeptThrows; ++count) {
-    newest = new Throw{newest, 0, nullptr, nullptr, 0, new Word[kDeepest * kRecordWords]};
-    newest->copied = new char[kCopiedBytes];
+    Throw* older = std::exchange(newest, map_array<Throw>(1));
+    newest->older = older;
+    newest->running = map_array<Word>(kDeepest * kRecordWords);
+    newest->copied = map_array<char>(kCopiedBytes);
   }
   gdb_torch_log.throws = newest;
   void* frame;

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import gdb
 
+from ..diagnosis import investigation, out_of_memory, rasterizers
 from ..system import log
 from . import commands, printers
-from .diagnosis import evidence, faults, first_nan, memory_mistakes, running_kernels
+from .diagnosis import faults, running_kernels
 from .diagnosis.out_of_memory import MemoryGatherer
 from .functions import convenience, xmethods
 from .gdbapi import caches, settings
 from .session.state import Session
 from .splats import scopes
 
-# Each adds to the evidence of a failure, under this name.
-_GATHERERS: dict[str, evidence.Gatherer] = {
+# A debugger knows more than the program's memory tells, so it has its own way to gather some.
+_GATHERERS: dict[str, investigation.Gatherer] = {
+    **investigation.GATHERERS,
     "fault": faults.as_evidence,
-    "memory_check": memory_mistakes.as_evidence,
-    "first_nan": first_nan.as_evidence,
     "running_kernel": running_kernels.as_evidence,
-    "memory": MemoryGatherer(),
-    "rasterizer": scopes.as_evidence,
+    out_of_memory.KEY: MemoryGatherer(),
+    rasterizers.KEY: scopes.as_evidence,
 }
 
 _installed = False

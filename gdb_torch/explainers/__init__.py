@@ -16,7 +16,7 @@ from types import ModuleType
 
 from ..errors import Error
 from ..failures.evidence import Evidence
-from ..failures.findings import Explanation
+from ..failures.findings import Explanation, Finding
 from ..system import log
 from ..tensors.array import Reader
 
@@ -26,9 +26,14 @@ def explain(evidence: Evidence, read: Reader) -> dict[str, Explanation]:
     explanations: dict[str, Explanation] = {}
     for name, explainer in _explainers():
         explanation = Explanation()
-        with log.expected(Error):  # What it cannot read it cannot check.
-            for found in explainer.explain(evidence, read):
-                explanation.add(found)
+        try:
+            with log.expected(Error):  # What it cannot read it cannot check.
+                for found in explainer.explain(evidence, read):
+                    explanation.add(found)
+        except Exception as error:  # The others still have their say.
+            log.unexpected(error)
+            message = f'the explainer "{name}" failed, over a bug in gdb-torch: {error!r}'
+            explanation.add(Finding("explainer-failed", "note", "", message))
         if explanation.findings or explanation.summary:
             explanations[name] = explanation
     _drop_needless([each for each in explanations.values() if not each.summary])

@@ -6,23 +6,23 @@ import math
 from dataclasses import replace
 from typing import Iterator
 
-from ..analysis import strays
+from ..analysis import strays, symptoms
 from ..analysis.fault_scene import FaultScene
 from ..analysis.kernel_parameters import name_of
 from ..failures.calls import Argument
 from ..failures.evidence import Evidence
 from ..failures.faults import Access, Fault
 from ..failures.findings import Finding
-from ..tensors.array import Reader
+from ..tensors.array import DEVICE, Reader
 
 ORDER = 1  # An operator's own contract gives the better answer.
 
 
 def explain(evidence: Evidence, read: Reader) -> Iterator[Finding]:
     scene = FaultScene(evidence)
-    if not scene.fault.accesses:
+    if not (scene.fault.accesses or _is_extensions_fault(evidence)):
         return
-    reachable = scene.reachable(scene.fault.accesses[0].space)
+    reachable = scene.reachable(scene.fault.accesses[0].space if scene.fault.accesses else DEVICE)
     guess = None
     for indices, array in reachable:
         if not strays.can_be_indices(array):
@@ -44,6 +44,12 @@ def explain(evidence: Evidence, read: Reader) -> Iterator[Finding]:
             guess = guess or finding
     if guess:
         yield guess
+
+
+def _is_extensions_fault(evidence: Evidence) -> bool:
+    """Without cuda-gdb a kernel's address is unknown, so an index can only be a guess."""
+    is_extensions = bool(evidence.calls) and not evidence.calls[-1].name.startswith("aten::")
+    return is_extensions and evidence.kind == "cuda" and symptoms.is_bad_access(evidence)
 
 
 def _number_in_grid(access: Access, fault: Fault) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -59,6 +60,11 @@ class Failure:
     @property
     def hints(self) -> list[str]:
         return hints.for_message(self.headline, self.kind)
+
+    def set_python(self, frames: list[Frame]) -> None:
+        """Make these its Python frames, each with its line of source."""
+        self.python = frames
+        self.python_source = [linecache.getline(each.file, each.line).strip() for each in frames]
 
     def label_of_tensor(self, name: str) -> str:
         """The label of one of `tensors`, which tells it from an argument of the same name."""

@@ -15,7 +15,7 @@ _FROM_A_PEER = re.compile(
 )
 _AFTER_A_FAULT = (
     r"illegal memory access|illegal instruction|misaligned address|unspecified launch failure"
-    r"|device-side assert"
+    r"|device-side assert triggered"
 )
 _MEANINGS = {
     r"Tried to allocate (\d{5,}(\.\d+)? GiB|more than 1EB)|allocate \d{14,} bytes": (

@@ -1,21 +1,23 @@
 """Standby's settings, and the messages between a held process and its attendant.
 
 The held process runs csrc/agent/hold.h. It sends a `Notice`, and then answers requests of three
-words: one to read its memory, and one that says how it is to end.
+words. Most are to read its memory, and one says how it is to end.
 """
 
 from __future__ import annotations
 
+import array
 import json
+import select
 import socket
 import struct
 from dataclasses import asdict, dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from ..errors import Unavailable
 from ..failures.rank_file import RankFile
-from ..system import paths
+from ..system import log, paths
 
 SETTINGS = "GDB_TORCH_STANDBY"  # This variable has the settings, as JSON.
 PRELOAD = "GDB_TORCH_PRELOAD"  # This one has the orders for a program that is not Python.
@@ -23,8 +25,11 @@ HOLD_SECONDS = 600
 AS_IT_WOULD = -1  # In place of an exit status.
 END_SIGNAL = 61  # It makes a held process end at once, as it was told to.
 
-_READ, _END_WITH = 1, 2
+_READ, _END_WITH, _MAPS, _SHARE, _COPY, _PARK = range(1, 7)
 _PAGE = 4096
+_LARGEST_KEPT, _LARGEST_REQUEST = 1 << 16, 1 << 20
+_SHARED = struct.Struct("<QQ64s32s")  # This is SharedMemory in csrc/agent/device_memory.h.
+_QUIET_SECONDS = 0.2
 
 
 class Reason(IntEnum):
@@ -83,51 +88,138 @@ class Settings:
 class Notice(NamedTuple):
     reason: int
     signal: int
-    address: int  # That of a faulting access.
     status: int  # The exit status.
-    tid: int
-    pthread: int
-    log: int  # This and the rest are addresses, or 0.
-    python_runtime: int
-    python_version: int
-    abort_message: int
+    pthread: int  # The thread that has failed, or else the main one.
+    address: int  # That of a faulting access. The next four are registers at that moment.
+    instruction: int
+    stack_pointer: int
+    trap: int
+    trap_code: int
+    abort_message: int  # This and the rest are addresses, or 0.
+    device_assert: int  # What the CUDA driver has said about a kernel's failed assert.
     release: int  # The debugger writes 1 there when the held thread is to go on.
+
+
+class SharedMemory(NamedTuple):
+    """One allocation on a GPU. It is opened through its descriptor, or else through its handle."""
+
+    start: int
+    size: int
+    handle: bytes
+    bus_id: bytes  # The GPU's.
+    descriptor: int | None  # The receiver must close it.
 
 
 class HeldProcess:
     """The attendant's end of the socket. Each method raises Unavailable if the process has gone."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
+    def __init__(self, connection: socket.socket, notice: Notice | None = None) -> None:
+        """`notice` is given if another process has received it already."""
+        self.connection = connection
         self._pages: dict[int, bytes | None] = {}
         count = len(Notice._fields)
-        self.notice = Notice(*struct.unpack(f"<{count}Q", self._exchange(b"", 8 * count)))
+        self.notice = notice or Notice(*struct.unpack(f"<{count}Q", self._receive(8 * count)))
 
-    def _exchange(self, request: bytes, size: int) -> bytes:
+    def _request(self, kind: int, first: int = 0, second: int = 0) -> None:
         try:
-            self._connection.sendall(request)
-            answer = self._connection.recv(size, socket.MSG_WAITALL) if size else b""
+            self.connection.sendall(struct.pack("<3Q", kind, first % 2**64, second))
         except OSError:
-            answer = b""
+            raise Unavailable("the process has ended") from None
+
+    def _receive(self, size: int) -> bytes:
+        answer = bytearray()
+        with log.expected(OSError):
+            while len(answer) < size:
+                part = self.connection.recv(size - len(answer), socket.MSG_WAITALL)
+                if not part:
+                    break
+                answer += part
         if len(answer) < size:
             raise Unavailable("the process has ended")
-        return answer
+        return bytes(answer)
+
+    def _receive_descriptor(self) -> int | None:
+        """One byte comes, with a descriptor if there is one."""
+        descriptors = array.array("i")
+        with log.expected(OSError):
+            _, attached, *_ = self.connection.recvmsg(1, socket.CMSG_LEN(descriptors.itemsize))
+            for *_, content in attached:
+                descriptors.frombytes(content)
+        return descriptors[0] if descriptors else None
 
     def read(self, address: int, size: int) -> bytes:
         """This needs no debugger, and no right to trace the process."""
-        first = address - address % _PAGE
-        content = b"".join(map(self._page, range(first, address + size, _PAGE)))
-        return content[address - first :][:size]
-
-    def _page(self, address: int) -> bytes:
-        if address not in self._pages and 0 <= address < 1 << 63:
-            answer = self._exchange(struct.pack("<3Q", _READ, address, _PAGE), _PAGE + 1)
-            self._pages[address] = answer[:_PAGE] if answer[_PAGE] else None
-        page = self._pages.get(address)
-        if page is None:
+        if not 0 <= address <= address + size < 1 << 62:
             raise Unavailable(f"cannot read the memory at {address:#x}")
-        return page
+        first, end = address - address % _PAGE, address + size
+        content: list[bytes] = []
+        if size <= _LARGEST_KEPT:
+            pages: Iterator[bytes | None] = map(self._kept_page, range(first, end, _PAGE))
+        else:
+            pages = self._fetch(first, end)
+        for page in pages:
+            if page is None:
+                unread = max(address, first + _PAGE * len(content))
+                raise Unavailable(f"cannot read the memory at {unread:#x}")
+            content.append(page)
+        return b"".join(content)[address - first : end - first]
 
-    def end_with(self, status: int) -> None:
-        """Say how the process is to end after a signal. This also renews its patience."""
-        self._exchange(struct.pack("<3q", _END_WITH, status, 0), 0)
+    def _kept_page(self, address: int) -> bytes | None:
+        if address not in self._pages:
+            self._pages[address] = next(self._fetch(address, address + _PAGE))
+        return self._pages[address]
+
+    def _fetch(self, first: int, end: int) -> Iterator[bytes | None]:
+        """Each page comes with a byte that says whether it could be read."""
+        for start in range(first, end, _LARGEST_REQUEST):
+            count = len(range(start, min(end, start + _LARGEST_REQUEST), _PAGE))
+            self._request(_READ, start, count)
+            answer = self._receive(count * (_PAGE + 1))
+            for at in range(0, len(answer), _PAGE + 1):
+                yield answer[at : at + _PAGE] if answer[at + _PAGE] else None
+
+    def maps(self) -> bytes:
+        """The content of its /proc/self/maps, which another process may not be allowed to open."""
+        self._request(_MAPS)
+        descriptor = self._receive_descriptor()
+        if descriptor is None:
+            raise Unavailable("the process cannot open the list of its mappings")
+        with open(descriptor, "rb") as file:
+            return file.read()
+
+    def share_device_memory(self, address: int) -> SharedMemory:
+        """The allocation that has this address."""
+        self._request(_SHARE, address)
+        descriptor = self._receive_descriptor()
+        start, size, handle, bus_id = _SHARED.unpack(self._receive(_SHARED.size))
+        if not start <= address < start + size:
+            raise Unavailable(f"the GPU's memory at {address:#x} cannot be shared")
+        return SharedMemory(start, size, handle, bus_id.partition(b"\0")[0], descriptor)
+
+    def copy_from_device(self, address: int, size: int) -> bytes:
+        parts = []
+        for start in range(address, address + size, _LARGEST_REQUEST):
+            count = min(address + size - start, _LARGEST_REQUEST)
+            self._request(_COPY, start, count)
+            if self._receive(1) != b"\1":
+                raise Unavailable("they are on the GPU, and the CUDA driver did not give them")
+            parts.append(self._receive(count))
+        return b"".join(parts)
+
+    def park_threads(self) -> None:
+        """Keep the program's threads where they are, for good."""
+        self._request(_PARK)
+
+    def discard_answers(self) -> None:
+        """Call this when a reader has been killed, or the process may wait to send it the rest."""
+        with log.expected(OSError):
+            while select.select([self.connection], [], [], _QUIET_SECONDS)[0]:
+                if not self.connection.recv(_LARGEST_REQUEST):
+                    return
+
+    def end_with(self, status: int, is_final: bool = False) -> None:
+        """Say how the process is to end after a signal. This also renews its patience.
+
+        Unless it is final, the status counts only if a debugger has seen the signal.
+        """
+        self._request(_END_WITH, status, int(is_final))

@@ -7,7 +7,8 @@ A record is a header, then a code object and a position for each Python frame, t
 An argument is a tag and a value. More words follow a text and a tensor, and a list is followed by
 its first items. A signature is a call's kind, name, overload and argument names, parted by tabs.
 
-Under standby the log also has the latest C++ exceptions, each with the calls that it left.
+Under standby the log also has the latest C++ exceptions, each with the calls that it left. In any
+mode it says which Python exception each one became, and has the latest launch that failed.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from enum import IntEnum
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..errors import Unavailable
+from ..failures.launches import FailedLaunch
 from ..failures.stacks import PYTHON, Frame
 from ..system import log
 from ..tensors.objects import Objects
@@ -25,12 +27,12 @@ from ..tensors.pycode import PyCode
 from ..tensors.pyobjects import PyObjects
 
 SYMBOL = "gdb_torch_log"
-FORMAT = 2
+FORMAT = 3
 
 _TEXT_WORDS, _RECORD_WORDS, _LARGEST_ARGUMENT_WORDS = 3, 512, 31
 _COUNT_BITS = 16  # Below its sequence number, a mark counts its stream's calls.
 _NATIVE_FRAMES, _MOST_COPIES, _MESSAGE_BYTES, _MOST_THROWS = 64, 32, 4096, 16
-_LONGEST_SIGNATURE = 4096
+_LONGEST_SIGNATURE, _KEPT_TRANSLATIONS = 4096, 256
 _TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its code's address.
 _MOST_THREADS, _MOST_RING_WORDS = 4096, 1 << 24
 _DEVICE_TYPES = {0: "cpu", 1: "cuda", 14: "meta"}
@@ -66,6 +68,10 @@ class _Root(NamedTuple):
     captured_words: int
     throws: int
     untouched_throw: int
+    throw_count: int
+    translations: int
+    translation_count: int
+    failed_launch: int
 
 
 class _Thread(NamedTuple):
@@ -93,6 +99,7 @@ class _Throw(NamedTuple):
     older: int
     number: int
     exception: int
+    translations_before: int
     type_info: int
     depth: int
     running: int
@@ -129,12 +136,41 @@ class LoggedThrow:
     """A C++ exception as it was thrown."""
 
     number: int  # It rises with each throw.
+    exception: int  # The address that its object had.
+    translations_before: int
     type_info: int
     message: str
     returns: tuple[int, ...]  # The return address of each native frame, innermost first.
     calls: list[Record]  # Outermost first.
     copies: dict[tuple[int, int], int]  # From a tensor's address and span to a copy's address.
     is_untouched: bool  # Whether no call has begun since, so that its tensors are unchanged.
+
+
+class Translation(NamedTuple):
+    """torch has turned a C++ exception into a Python one. Both addresses may be in new use."""
+
+    number: int  # How many came before it.
+    thrown: int
+    raised: int
+
+
+class _FailedLaunch(NamedTuple):
+    depth: int
+    running: int
+    throws_before: int
+    is_current: int
+    name: int
+
+
+@dataclass(frozen=True)
+class LoggedLaunch:
+    """A launch of an extension's kernel that has failed."""
+
+    calls: list[Record]  # Outermost first.
+    throws_before: int
+    is_current: bool  # Whether its thread has yet to return from it.
+    name: int  # The address of the kernel's mangled name, or 0.
+    launch: FailedLaunch  # It has no name.
 
 
 class Opaque(NamedTuple):
@@ -313,7 +349,7 @@ class OperatorLog:
         found = [calls for calls in map(self._running, others) if calls and calls[0].header.frames]
         return found[0] if len(found) == 1 else []
 
-    def _running(self, thread: _Thread | _Throw) -> list[Record]:
+    def _running(self, thread: _Thread | _Throw | _FailedLaunch) -> list[Record]:
         depths = range(min(thread.depth, self._root.deepest))
         size = 8 * self._root.record_words
         return [self.record_at(thread.running + depth * size) for depth in depths]
@@ -335,6 +371,8 @@ class OperatorLog:
         copies = words[_NATIVE_FRAMES:][: 3 * head.copy_count]
         return LoggedThrow(
             head.number,
+            head.exception,
+            head.translations_before,
             head.type_info,
             self._memory.text(rest + 8 * len(words), _MESSAGE_BYTES),
             words[: min(head.frame_count, _NATIVE_FRAMES)],
@@ -342,6 +380,43 @@ class OperatorLog:
             dict(zip(zip(copies[::3], copies[1::3]), copies[2::3])),
             head.number == self._root.untouched_throw,
         )
+
+    @property
+    def translation_count(self) -> int:
+        return self._root.translation_count
+
+    def translations(self) -> list[Translation]:
+        """The latest ones, newest first."""
+        count = self._root.translation_count
+        words = self._words(self._root.translations, 2 * _KEPT_TRANSLATIONS) if count else ()
+        found = []
+        for number in reversed(range(max(0, count - _KEPT_TRANSLATIONS), count)):
+            at = 2 * (number % _KEPT_TRANSLATIONS)
+            found.append(Translation(number, words[at], words[at + 1]))
+        return found
+
+    def failed_launch(self) -> LoggedLaunch | None:
+        """The latest one, if there has been any."""
+        if not self._root.failed_launch:
+            return None
+        head = _FailedLaunch(*self._words(self._root.failed_launch, len(_FailedLaunch._fields)))
+        error, *extents, shared, most_threads, most_shared, registers = self._words(
+            self._root.failed_launch + 8 * len(head), 11
+        )
+        launch = FailedLaunch(
+            error, extents[:3], extents[3:], shared, most_threads, most_shared, registers
+        )
+        calls = self._running(head)
+        return LoggedLaunch(calls, head.throws_before, bool(head.is_current), head.name, launch)
+
+    def latest_on_gpu(self) -> int:
+        """The pthread_t of the thread that is inside the latest call with a CUDA tensor, or 0."""
+        latest = pthread = 0
+        for thread in self._threads():
+            for record in self._running(thread):
+                if thread.pthread and record.header.sequence > latest:
+                    latest, pthread = record.header.sequence, thread.pthread
+        return pthread
 
     def reached_mark(self, stream: int) -> int:
         """The sequence number of the latest marked call that the stream has got to, or 0."""

@@ -4,13 +4,26 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Iterable, NamedTuple, Sequence
+from typing import Collection, Iterable, NamedTuple, Sequence
 
 from ..failures import calls
 from .operator_log import OperatorLog, Record
 
 _MOST_LISTED = 6
 _COPIES_TO_HOST = ("aten::item", "aten::_local_scalar_dense")
+
+# How a kernel's call was found.
+BY_PARAMETERS = "it is the one recent call whose tensors are the kernel's parameters"
+BY_BUFFERS = "it is the call that made the kernel's buffers"
+BY_MARKS = "it is the call that the GPU had got to"
+
+
+class Candidate(NamedTuple):
+    """A call that may have launched the kernel, and those around it, outermost first."""
+
+    chain: list[Record]
+    # Whether the GPU cannot be in any other call of its stream. Then its tensors are intact.
+    is_alone: bool
 
 
 class Launcher(NamedTuple):
@@ -19,7 +32,8 @@ class Launcher(NamedTuple):
     chain: list[Record]
     suspects: list[Record]
     replays: list[Record]  # Those of CUDA graphs that may be under way.
-    by_parameters: bool = True  # Otherwise it is simply the call that the GPU had got to.
+    how: str = BY_PARAMETERS
+    candidates: Sequence[Candidate] = ()  # There are some unless the parameters have settled it.
 
 
 class _Match(NamedTuple):
@@ -36,14 +50,15 @@ class PendingCalls:
         self._source = source
         self._captured = source.captured()
         recent = [each for ring in source.recent() for each in ring if not each.header.is_captured]
+        # A call that resizes a buffer has a second record, which is the newer and has that buffer.
+        recent = list({each.header.sequence: each for each in reversed(recent)}.values())
+        self._recent = recent
         self._by_sequence = {each.header.sequence: each for each in (*recent, *self._captured)}
         streams: dict[int, list[Record]] = {}
         for record in sorted(recent, key=lambda each: each.header.sequence):
             streams.setdefault(record.stream, []).append(record)
-        pending = [
-            each for stream, records in streams.items() for each in self._window(stream, records)
-        ]
-        self._pending = self._with_callers(pending)
+        self._windows = [self._window(stream, records) for stream, records in streams.items()]
+        self._pending = self._with_callers(each for window in self._windows for each in window)
 
     def _window(self, stream: int, records: list[Record]) -> list[Record]:
         """The calls from the mark that the stream has reached, up to its next one."""
@@ -71,26 +86,54 @@ class PendingCalls:
 
     def suspects(self) -> list[Record]:
         """For a kernel of which nothing is known."""
-        return self._one_for_each_place(each for each in self._pending if _may_launch(each))
+        return self._one_for_each_place(each.chain[-1] for each in self.candidates())
 
-    def launcher_of(self, kernel: str, parameters: set[int], is_replaying: bool) -> Launcher:
-        """`is_replaying` says that the host is still waiting in the replay of a CUDA graph."""
+    def candidates(self) -> list[Candidate]:
+        """Each call that the GPU may be in, oldest first. The steps of an operator count as it."""
+        found = []
+        for window in self._windows:
+            chains = self._launching_chains(window)
+            for chain in chains:
+                is_alone = all(chain[-1] in other or other[-1] in chain for other in chains)
+                found.append(Candidate(chain, is_alone))
+        return sorted(found, key=lambda each: each.chain[-1].header.sequence)
+
+    def _launching_chains(self, records: list[Record]) -> list[list[Record]]:
+        """An extension launches kernels between its operators, but a mere scope does not."""
+        chains = {}
+        for record in self._with_callers(records):
+            chain = self.chain(record)
+            while len(chain) > 1 and _is_step(chain[-1], chain[-2]):
+                chain.pop()
+            if _may_launch(chain[-1]):
+                chains[chain[-1]] = chain
+        callers = {caller for chain in chains.values() for caller in chain[:-1]}
+        return [
+            chain for last, chain in chains.items() if not (last in callers and _is_torchs(last))
+        ]
+
+    def launcher_of(
+        self, kernel: str, parameters: Collection[int] | None, is_replaying: bool
+    ) -> Launcher:
+        """Without cuda-gdb, a kernel has neither a name nor parameters.
+
+        `is_replaying` says that the host is still waiting in the replay of a CUDA graph.
+        """
         pending = [] if is_replaying else self._pending
         replays = [each for each in pending if each.signature()[0] == calls.GRAPH]
         records = [*pending, *self._captured] if replays or is_replaying else pending
-        matches = [found for each in records if (found := _match(each, kernel, parameters))]
+        given = set(parameters or ())
+        matches = [found for each in records if (found := _match(each, kernel, given))]
         if "at::native" in kernel:  # Only torch's own kernels have such a name.
             matches = [each for each in matches if _is_torchs(each.record)]
         else:
             owned = [each._replace(record=self._owner(each.record)) for each in matches]
             matches = [each for each in owned if not _is_torchs(each.record)] or matches
         if not matches:
-            suspects = [] if is_replaying else self.suspects()
-            # Such a kernel works on buffers that the extension has made for itself.
-            is_sole = len(suspects) == 1 and not replays and "at::native" not in kernel
-            if is_sole and not _is_torchs(suspects[0]):
-                return Launcher(self.chain(suspects[0]), [], replays, by_parameters=False)
-            return Launcher([], suspects, replays)
+            makers = [] if "at::native" in kernel else self._makers_of_buffers(pending, given)
+            if len(makers) == 1:
+                return Launcher(self.chain(makers[0]), [], replays, BY_BUFFERS)
+            return self._by_marks(kernel, replays, is_replaying)
         best = max(matches, key=lambda each: (each[:3], each.record.header.depth))
         rivals = [each for each in matches if each[:2] == best[:2]]
         # A later call that only uses the kernel's result also has one of its parameters.
@@ -101,6 +144,30 @@ class PendingCalls:
         if len(places) > 1:
             return Launcher([], places, replays)
         return Launcher(self.chain(best.record), [], replays)
+
+    def _makers_of_buffers(self, pending: list[Record], parameters: set[int]) -> list[Record]:
+        """The extensions' calls whose own operators had a tensor that a parameter points into."""
+        waiting = {each for each in pending if not _is_torchs(each)}
+        makers = set()
+        for record in self._recent if waiting and parameters else ():
+            owner = self._owner(record)
+            if owner in waiting and owner is not record and _holds_any(record, parameters):
+                makers.add(owner)
+        return list(makers)
+
+    def _by_marks(self, kernel: str, replays: list[Record], is_replaying: bool) -> Launcher:
+        """For a kernel whose parameters are unknown, or fit no call."""
+        candidates = [] if is_replaying else self.candidates()
+        suspects = [] if is_replaying else self.suspects()
+        if replays or is_replaying:
+            captured = self._launching_chains(self._captured)
+            candidates += [Candidate(chain, is_alone=False) for chain in captured]
+        elif len(suspects) == 1 and candidates[0].is_alone:
+            # One of torch's operators would have had the parameters of its kernel.
+            is_extensions = not _is_torchs(suspects[0]) and "at::native" not in kernel
+            if is_extensions or not kernel:
+                return Launcher(candidates[0].chain, [], replays, BY_MARKS, candidates)
+        return Launcher([], suspects, replays, candidates=candidates)
 
     def _owner(self, record: Record) -> Record:
         """The innermost call of an extension that it is, or is inside. Failing that, itself."""
@@ -137,6 +204,17 @@ def describe_call(source: OperatorLog, record: Record) -> str:
 def _is_torchs(record: Record) -> bool:
     kind, name, *_ = record.signature()
     return name.startswith("aten::") or kind in (calls.AUTOGRAD, calls.SCOPE)
+
+
+def _is_step(record: Record, caller: Record) -> bool:
+    """Whether one of torch's own operators has made the call, with no Python between."""
+    is_in_operator = caller.signature()[1].startswith("aten::")
+    return is_in_operator and record.frames()[:1] == caller.frames()[:1]
+
+
+def _holds_any(record: Record, addresses: set[int]) -> bool:
+    on_gpu = (each for each in record.tensors() if each.device.startswith("cuda") and each.data)
+    return any(0 <= at - each.data < each.storage_bytes for each in on_gpu for at in addresses)
 
 
 def _may_launch(record: Record) -> bool:

@@ -1,37 +1,46 @@
 """The process that a job under standby starts when it fails. It sees the failure explained.
 
-It first records what needs no debugger. Then it attaches one, and bounds the time that this takes.
+It first has the cause found from the process's memory, which needs no debugger. Then it attaches
+one for the native frames, a kernel's state and the prompt. It bounds the time that each takes.
 The held process waits until the attendant ends, however that comes about.
 """
 
 from __future__ import annotations
 
 import ctypes
+import errno
+import json
 import os
 import select
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import termios
 import time
+from dataclasses import replace
+from pathlib import Path
 from typing import Iterator, NoReturn
 
+from ..diagnosis import held_failure
 from ..errors import Error, Unavailable
-from ..failures import hints, text
+from ..failures import hints, reports, text
 from ..failures.failure import Failure
 from ..ipc.holding import AS_IT_WOULD, HeldProcess, Reason, Settings
 from ..ipc.plan import Hold, Plan
-from ..system import debuggers, log, procfs
+from ..program.held import HeldProgram
+from ..system import debuggers, log, paths, procfs
 from . import program
 from .debugger import exec_debugger
-from .first_account import FirstAccount
 
 _FAILED = 1
 _PREFIX = "gdb-torch: "
 # A debugger that catches its own crash says one of these, and may then exit with a plain status.
 _WORDS_OF_A_CRASH = ("A problem internal to", "This is a bug", "Recursive internal problem")
 _POLL_SECONDS, _LEAVING_SECONDS = 0.05, 5
+_LEAST_EXAMINING_SECONDS = 30
+_PEERS_SECONDS = 10  # How much later than here another rank may notice the same hang.
 _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
 
 
@@ -40,8 +49,9 @@ class _Attendant:
         self._settings, self._process, self._pid = settings, process, pid
         self._since = time.time()
         self._reason = Reason(process.notice.reason)
-        self._account = FirstAccount(process, pid)
+        self._program = HeldProgram(process, pid)
         self._rank_file = settings.rank_file()
+        self._deadline = self._since + settings.hold  # For the step that is under way.
         self._is_interrupted = self._is_told_to_end = False
 
     def run(self) -> None:
@@ -50,7 +60,12 @@ class _Attendant:
         elif self._reason is Reason.TERMINATED:
             self._record_end(None)
         else:
-            self._see_explained(self._account.failure(self._since, self._settings.hang_after))
+            # With another rank's end, a stuck thread would move on. One that waits for a GPU may
+            # hold a lock that cuda-gdb needs, so it is left alone.
+            if self._reason is Reason.HANG and not procfs.uses_cuda(self._pid):
+                self._process.park_threads()
+            outline = held_failure.outline(self._program, self._settings.hang_after)
+            self._see_explained(replace(outline, time=self._since, pid=self._pid))
 
     def on_signal(self, number: int, _frame: object) -> None:
         self._is_interrupted |= number == signal.SIGINT
@@ -59,6 +74,9 @@ class _Attendant:
     def _see_explained(self, failure: Failure) -> None:
         is_echo = hints.is_echo(failure.message)
         self._record_failure(failure, is_final=is_echo)
+        if not is_echo:
+            failure = self._examine() or failure
+            self._record_failure(failure, is_final=False)
         self._let_first_rank_go_first()
         if is_echo:
             return
@@ -66,9 +84,38 @@ class _Attendant:
         if not (self._is_told_to_end or self._is_interrupted):
             obstacle = self._explain(failure)
         if obstacle:
-            self._record_failure(failure, is_final=True)
-            _say(f"{self._name} could not be examined: {obstacle}\n\n{text.render(failure)}\n")
-            self._end_with(AS_IT_WOULD)
+            _say(f"{self._name} could not be examined by a debugger: {obstacle}")
+            _write(f"\n{text.render(failure)}\n\n")
+            self._end_with(self._status if failure.kind == "check" else AS_IT_WOULD, is_final=True)
+        self._record_as_final()
+        if self._reason is Reason.HANG:
+            self._let_stuck_ranks_finish()
+
+    def _begin_step(self, seconds: float, status: int = AS_IT_WOULD) -> None:
+        self._deadline = time.time() + seconds
+        self._end_with(status)
+
+    def _examine(self) -> Failure | None:
+        """The failure with its cause, from launcher/examiner.py. None if that has not worked."""
+        self._begin_step(max(self._settings.hold, _LEAST_EXAMINING_SECONDS))
+        arguments = [self._settings.to_json(), json.dumps(self._process.notice), str(self._pid)]
+        command = [self._settings.python, str(paths.LOADER), "launcher.examiner", *arguments]
+        with log.expected(OSError, ValueError), tempfile.TemporaryFile() as answer:
+            examiner = subprocess.Popen(
+                command,
+                stdin=self._process.connection.fileno(),
+                stdout=answer,
+                preexec_fn=_become_helper,
+            )
+            while examiner.poll() is None:
+                if self._is_interrupted or time.time() > self._deadline:
+                    examiner.kill()
+                time.sleep(_POLL_SECONDS / 5)
+            if examiner.returncode:
+                self._process.discard_answers()
+            answer.seek(0)
+            return replace(Failure.from_json(json.load(answer)), time=self._since)
+        return None
 
     @property
     def _name(self) -> str:
@@ -77,21 +124,50 @@ class _Attendant:
 
     def _let_first_rank_go_first(self) -> None:
         """Were this rank to end, its launcher would kill that one. And debuggers are heavy."""
-        while self._settings.report and not (self._is_told_to_end or self._is_interrupted):
+        self._begin_step(self._settings.hold)
+        while self._may_wait_for_ranks():
             first = self._rank_file.first_being_explained(since=self._settings.leader_started)
-            if first is None or time.time() > self._since + self._settings.hold:
+            if first is None:
                 return
             time.sleep(10 * _POLL_SECONDS)
+
+    def _let_stuck_ranks_finish(self) -> None:
+        """Were this rank to end, the others would leave their collectives, or be killed."""
+        self._begin_step(self._settings.hold)
+        while self._may_wait_for_ranks():
+            others = self._other_ranks()
+            may_yet_notice = time.time() < self._since + self._settings.hang_after + _PEERS_SECONDS
+            is_any_running = any(each.state == reports.RUNNING for each in others)
+            is_any_held = any(each.is_being_explained for each in others)
+            if not (is_any_held or (may_yet_notice and is_any_running)):
+                return
+            time.sleep(10 * _POLL_SECONDS)
+
+    def _may_wait_for_ranks(self) -> bool:
+        is_ended = self._is_told_to_end or self._is_interrupted or time.time() > self._deadline
+        return bool(self._settings.report) and not is_ended
+
+    def _other_ranks(self) -> list[reports.Report]:
+        """The folder may also have the reports of an earlier job."""
+        own, found = self._rank_file, []
+        for file in Path(own.folder).glob("rank-*.json"):
+            with log.expected(Error):
+                report = reports.read(file)
+                is_recent = report.state == reports.RUNNING or report.time > own.started
+                if is_recent and report.world_size == own.world_size and report.rank != own.rank:
+                    found.append(report)
+        return found
 
     def _explain(self, failure: Failure) -> str:
         """Returns why no debugger has explained it, or nothing if one has."""
         obstacle = ""
+        self._begin_step(self._settings.hold)
         try:
             for debugger in self._debuggers(failure):
                 _say(f"{self._name} is held, and {os.path.basename(debugger)} is attaching to it")
                 self._end_with(self._status)
                 obstacle = self._run(debugger)
-                is_out_of_time = time.time() > self._since + self._settings.hold
+                is_out_of_time = time.time() > self._deadline
                 if not obstacle or self._is_interrupted or is_out_of_time:
                     break
         except Error as error:
@@ -109,6 +185,8 @@ class _Attendant:
         is_heap_sound = not self._process.notice.abort_message
         uses_gpu = procfs.uses_cuda(self._pid) and is_device_usable and is_heap_sound
         first = debuggers.choose(self._settings.debugger or None, may_use_gpu=uses_gpu)
+        if self._reason is Reason.DEVICE_FAULT and not debuggers.is_cuda_gdb(first):
+            raise Error("only cuda-gdb can look at a kernel")
         yield first
         if not self._settings.debugger and self._reason is not Reason.DEVICE_FAULT:
             second = debuggers.choose(None, may_use_gpu=False)
@@ -125,7 +203,8 @@ class _Attendant:
         with log.expected(OSError):
             is_leader = self._pid == settings.leader  # It may have redirected its own input.
             path = os.ttyname(1) if is_leader else os.readlink(f"/proc/{self._pid}/fd/0")
-            if path.startswith(("/dev/pts/", "/dev/tty")) and os.tcgetpgrp(1) == os.getpgrp():
+            is_ours = _is_in_foreground(if_detached=rank == settings.interactive_rank)
+            if path.startswith(("/dev/pts/", "/dev/tty")) and is_ours:
                 return os.open(path, os.O_RDWR | os.O_NOCTTY)
         return None
 
@@ -156,8 +235,7 @@ class _Attendant:
         if status == -signal.SIGKILL:
             return "the debugger was killed"
         if status < 0 or any(words in said for words in _WORDS_OF_A_CRASH):
-            is_on_device = self._reason is Reason.DEVICE_FAULT
-            return "the debugger crashed" + (f". {hints.LATE_WRITE}" if is_on_device else "")
+            return "the debugger crashed"
         last_words = f', after saying "{last_line}"' if last_line else ""
         return f"the debugger ended early with status {status}{last_words}"
 
@@ -200,7 +278,8 @@ class _Attendant:
 
     def _supervise(self, child: int, heard: int, terminal: int | None) -> str | int:
         """Wait for the debugger. Returns what `_explain` does or, if it left early, its status."""
-        has_explained, active_at, limit = False, self._since, self._settings.hold
+        has_explained, limit = False, self._settings.hold
+        active_at = self._deadline - limit
         while True:
             has_left, status = os.waitpid(child, os.WNOHANG)
             if not has_explained and select.select([heard], [], [], 0)[0] and os.read(heard, 1):
@@ -221,23 +300,44 @@ class _Attendant:
             _end_debugger(child, politely=has_explained and bool(terminal))
             return "" if has_explained else obstacle
 
-    def _end_with(self, status: int) -> None:
+    def _end_with(self, status: int, is_final: bool = False) -> None:
         with log.expected(Unavailable):
-            self._process.end_with(status)
+            self._process.end_with(status, is_final)
 
     def _record_failure(self, failure: Failure, is_final: bool) -> None:
         if self._settings.report:
-            threads = self._account.main_thread() if self._reason is Reason.HANG else []
+            threads = held_failure.main_thread(self._program) if self._reason is Reason.HANG else []
             status = self._status if self._reason is not Reason.EXCEPTION else AS_IT_WOULD
             with self._rank_file.complaining():
                 self._rank_file.record_failure(failure, threads, is_final)
                 if not is_final and status == _FAILED:
                     self._rank_file.record_end(status, [])
 
+    def _record_as_final(self) -> None:
+        """The report has the debugger's account by now, if there is one."""
+        report = self._rank_file.own() if self._settings.report else None
+        if report and report.failure and report.failure.time == self._since:
+            with self._rank_file.complaining():
+                self._rank_file.record_failure(report.failure, [], is_final=True)
+
     def _record_end(self, status: int | None) -> None:
         with self._rank_file.complaining():
-            threads = self._account.main_thread() if status is None else []
+            threads = held_failure.main_thread(self._program) if status is None else []
             self._rank_file.record_end(status, threads)
+
+
+def _is_in_foreground(if_detached: bool) -> bool:
+    """torchrun starts each rank in a session of its own, where the terminal has no foreground."""
+    try:
+        return os.tcgetpgrp(1) == os.getpgrp()
+    except OSError as error:
+        return if_detached and error.errno == errno.ENOTTY
+
+
+def _become_helper() -> None:
+    """It ends with the attendant, and signals for the job are not for it."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
 
 
 def _end_debugger(child: int, politely: bool) -> None:
@@ -253,8 +353,12 @@ def _end_debugger(child: int, politely: bool) -> None:
 
 
 def _say(message: str) -> None:
+    _write(f"{_PREFIX}{message}\n")
+
+
+def _write(lines: str) -> None:
     with log.expected(OSError):
-        os.write(2, f"{_PREFIX}{message}\n".encode(errors="replace"))
+        os.write(2, lines.encode(errors="replace"))
 
 
 def main() -> None:

@@ -38,6 +38,6 @@ def _preloading(settings: Settings, others: str | None) -> dict[str, str]:
         raise Error(f"{library} cannot be preloaded; set GDB_TORCH_CACHE to a plainer path")
     settings = standby.lead(settings)
     return {
-        PRELOAD: settings.orders(True, standby.has_device_debugger(settings)),
+        PRELOAD: settings.orders(True, standby.may_freeze_gpu()),
         "LD_PRELOAD": library if others is None else f"{library}:{others}",
     }

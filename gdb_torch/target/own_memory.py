@@ -1,22 +1,32 @@
-"""Lets the program read what its own agent keeps, as a debugger would."""
+"""Lets the program read its own memory and what its agent keeps, as a debugger would."""
 
 from __future__ import annotations
 
 import ctypes
+import os
+import sys
+import threading
+from pathlib import Path
 from typing import Any
 
 from ..errors import Unavailable
 from ..ipc import operator_log
 from ..ipc.operator_log import OperatorLog
+from ..program import regions
+from ..program.local import LocalProgram
+from ..program.regions import Region
+from ..system import procfs
 from ..tensors.array import HOST
 from ..tensors.objects import Objects
 
 _SCALAR_TYPE = 16  # Where a torch.dtype has its number.
 
 
-class OwnMemory:
+class OwnMemory(LocalProgram):
+    """The thread that asks counts as the stopped one."""
+
     def __init__(self, library: ctypes.PyDLL, torch: Any) -> None:
-        self._library = library
+        self._library, self.pid = library, os.getpid()
         library.gdb_torch_read.restype = ctypes.c_bool
         self.objects = Objects(lambda address, size: self.read(HOST, address, size))
         self.log = OperatorLog(self.objects, self.address_of(operator_log.SYMBOL))
@@ -35,3 +45,15 @@ class OwnMemory:
         if not self._library.gdb_torch_read(space != HOST, *place, content):
             raise Unavailable(f"cannot read the memory at {address:#x}")
         return content.raw
+
+    def mappings(self) -> list[Region]:
+        return regions.parse(Path("/proc/self/maps").read_bytes())
+
+    def environment(self) -> dict[str, str]:
+        return procfs.environment("self")
+
+    def executable(self) -> str:
+        return sys.executable
+
+    def pthread(self) -> int:
+        return threading.get_ident()

@@ -102,13 +102,9 @@ def lead(settings: Settings) -> Settings:
     return settings
 
 
-def has_device_debugger(settings: Settings) -> bool:
-    """Whether there is a GPU, and a debugger that could look at it."""
-    if not debuggers.has_gpu() or os.environ.get("CUDA_ENABLE_COREDUMP_ON_EXCEPTION") == "1":
-        return False
-    if settings.debugger:
-        return debuggers.is_cuda_gdb(settings.debugger)
-    return any(debuggers.cuda_debuggers())
+def may_freeze_gpu() -> bool:
+    """Whether there is a GPU whose faults are ours to hold. A frozen one writes no core file."""
+    return debuggers.has_gpu() and os.environ.get("CUDA_ENABLE_COREDUMP_ON_EXCEPTION") != "1"
 
 
 class _Standby:
@@ -130,23 +126,24 @@ class _Standby:
         from .agent import loading
 
         agent = loading.start(torch) if self._settings.keeps_log else None
-        operator_log = None
         if agent:
             agent.gdb_torch_serve_standby(self._library.gdb_torch_on_new_thread)
-            operator_log = ctypes.byref(ctypes.c_char.in_dll(agent, "gdb_torch_log"))
-        self._library.gdb_torch_on_torch(operator_log)
-        if not (torch.version.cuda and has_device_debugger(self._settings)):
+        self._library.gdb_torch_on_torch()
+        if not (torch.version.cuda and may_freeze_gpu()):
             return
         self._library.gdb_torch_catch_device_faults.restype = ctypes.c_bool
         if procfs.uses_cuda(os.getpid()):  # Even torch.cuda.is_available() starts it.
             _say("CUDA had started before standby did, so a kernel's fault cannot be inspected")
         elif not self._library.gdb_torch_catch_device_faults():
-            _say("this CUDA driver cannot hold a kernel's fault for a debugger")
+            _say("this CUDA driver cannot hold a kernel's fault")
         elif agent:
-            agent.gdb_torch_limit_run_ahead(True)
+            self._limit_run_ahead(agent, has_log=True)
         elif not self._settings.keeps_log:
             with log.expected(Error, OSError):
-                ctypes.CDLL(str(building.library_for(torch))).gdb_torch_limit_run_ahead(False)
+                self._limit_run_ahead(ctypes.CDLL(str(building.library_for(torch))), has_log=False)
+
+    def _limit_run_ahead(self, agent: ctypes.CDLL, has_log: bool) -> None:
+        agent.gdb_torch_limit_run_ahead(has_log, self._library.gdb_torch_has_device_failed)
 
     def _on_main_thread_end(self) -> None:
         """pytest also leaves an exception in `sys`, but not one from the outermost frame."""

@@ -10,6 +10,7 @@ from tests.support.compiling import built
 from tests.support.environment import GDB, GDB_TORCH
 from tests.support.paths import PROGRAMS
 from tests.support.processes import ex_options, run
+from tests.support.standing_by import held_reports
 
 # For each case: the rule, the operator, the argument, and words of the message.
 ANSWERS = {
@@ -47,10 +48,14 @@ ANSWERS = {
 }
 
 
-@pytest.fixture(scope="module")
-def reports(tmp_path_factory):
+@pytest.fixture(scope="module", params=["run", "standby"])
+def reports(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("addresses")
     library = built("strays.so", "-shared", "-fPIC", "-O1", "-xc", PROGRAMS / "strays.c")
+    if request.param == "standby":
+        program = [sys.executable, PROGRAMS / "strays.py", library, "cpu"]
+        held = held_reports(program, list(ANSWERS), cwd=folder)
+        return {**json.loads(json.dumps(held).replace(str(folder), "FOLDER")), "is_held": True}
     commands = ex_options(*["torch-why --json", "continue"] * len(ANSWERS))[:-2]
     program = [sys.executable, PROGRAMS / "strays.py", library, "cpu", *ANSWERS]
     command = [*GDB_TORCH, "run", "--debugger", GDB, "--batch", *commands, "--", *program]
@@ -63,6 +68,10 @@ def reports(tmp_path_factory):
 @pytest.mark.parametrize("case", ANSWERS)
 def test_the_cause_of_a_fault(reports, case):
     rule, operator, argument, words = ANSWERS[case]
+    if "is_held" in reports and case == "no_address_at_all":
+        pytest.skip("only a debugger can work out an address that Linux does not give")
+    if "is_held" in reports and case == "endless_recursion":
+        words = "has used all"  # Only a debugger has the native frames.
     finding = reports[case]["findings"][0]
     assert (finding["rule"], finding["severity"], finding["field"]) == (rule, "error", argument)
     assert words in finding["message"]
@@ -76,6 +85,8 @@ def test_an_index_is_given_as_numbers_too(reports):
 
 
 def test_the_place_is_the_kernel_and_no_line_is_enormous(reports):
+    if "is_held" in reports:
+        pytest.skip("only a debugger has the native frames")
     assert reports["freed_storage"]["stack"][0]["function"] == "at::native::add_kernel"
     assert max(len(frame["function"]) for frame in reports["freed_storage"]["stack"]) < 200
     assert max(len(line) for line in reports["text"].splitlines() if line[:1] != "{") < 400

@@ -1,13 +1,19 @@
-"""gdb-torch run gives the bad value behind an exception or a crash in one of torch's operators."""
+"""The bad value behind an exception or a crash in one of torch's operators is given."""
+
+import sys
 
 import pytest
 
+from tests.support.paths import PROGRAMS
+from tests.support.standing_by import held_reports
 from tests.support.value_causes import CRASHES, EXCEPTIONS, LABEL, answer, reports
 
 
-@pytest.fixture(scope="module")
-def found():
+@pytest.fixture(scope="module", params=["run", "standby"])
+def found(request):
     names = ["wrong_type_and_bad_index", *EXCEPTIONS, "wild_label_in_a_worker", *CRASHES]
+    if request.param == "standby":
+        return held_reports([sys.executable, PROGRAMS / "bad_values.py", "cpu"], names)
     return reports("cpu", names, "--catch", "")
 
 

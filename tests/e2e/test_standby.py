@@ -15,8 +15,8 @@ import pytest
 from tests.support.compiling import built
 from tests.support.environment import GDB_TORCH
 from tests.support.paths import PROGRAMS
-from tests.support.processes import exits_soon, run
-from tests.support.standing_by import STANDBY, stand_by, why
+from tests.support.processes import ex_options, exits_soon, run
+from tests.support.standing_by import STANDBY, stand_by, stand_in, why
 from tests.support.value_causes import CRASHES, EXCEPTIONS, answer
 
 CRASH = "import ctypes; ctypes.string_at(8)"
@@ -166,14 +166,6 @@ def test_a_failed_test_is_no_failure_of_the_job(tmp_path):
     assert finished.returncode == 1 and "gdb-torch" not in finished.stdout
 
 
-def stand_in(folder, command):
-    """A gdb that runs this shell command when it should attach."""
-    path = folder / "gdb"
-    path.write_text(f'#!/bin/sh\ncase "$*" in *-iex*) {command};; esac\nexec gdb "$@"\n')
-    path.chmod(0o755)
-    return path
-
-
 @pytest.fixture
 def stuck_debugger(tmp_path):
     """It says who started it, and never attaches."""
@@ -209,8 +201,15 @@ def test_a_debugger_that_dies_is_named_as_the_obstacle(tmp_path, ending, reason)
     debugger = stand_in(tmp_path, f"ulimit -c 0; exec gdb -q -iex 'print 42' -iex '{ending}'")
     finished = stand_by("--debugger", debugger, script=CRASH)
     assert finished.returncode == -signal.SIGSEGV
-    assert f"could not be examined: {reason}\n" in finished.stdout
+    assert f"could not be examined by a debugger: {reason}\n" in finished.stdout
     assert "error: SIGSEGV" in finished.stdout and "string_at" in finished.stdout
+
+
+def test_a_debugger_that_dies_leaves_no_breakpoint_to_end_the_job():
+    commands = ["set breakpoint always-inserted on", "break exit", "shell kill -KILL $PPID"]
+    script = "import atexit; atexit.register(print, 'cleaned up'); raise KeyError('lost')"
+    finished = stand_by(*ex_options(*commands), script=script)
+    assert finished.returncode == 1 and "cleaned up" in finished.stdout
 
 
 def test_the_prompt_in_a_terminal():

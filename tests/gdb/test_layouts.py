@@ -52,7 +52,7 @@ def test_an_unknown_torch_calibrates_itself_once(tmp_path, probe):
         assert "measuring the layout" in gdb("print t")
         assert gdb("output t") == LINE
         (cached,) = (tmp_path / "cache/layouts").iterdir()
-        forget = "python import gdb_torch.debugger.inferior.layouts as m; m._calibrations.clear()"
+        forget = "python import gdb_torch.program.layouts as m; m._calibrations.clear()"
         gdb(forget)
         gdb("set torch layout")
         assert gdb("output t") == LINE

@@ -1,14 +1,15 @@
 """Under standby a kernel's fault gets the cause that it gets under the debugger."""
 
 import json
+import os
 import sys
 
 import pytest
 
-from tests.support.kernel_faults import ANSWERS, build_strays, check
+from tests.support.kernel_faults import ANSWERS, build_strays, check, report_of
 from tests.support.paths import PROGRAMS
 from tests.support.processes import run
-from tests.support.standing_by import stand_by, why
+from tests.support.standing_by import stand_by, stand_in, why, why_with_no_debugger
 from tests.support.value_causes import CRASHES, EXCEPTIONS, ON_A_GPU, answer
 
 TRAINING = """\
@@ -78,18 +79,108 @@ def test_with_no_log_no_line_is_blamed(tmp_path):
     assert (report["operator"], report["python"]) == (None, [])
 
 
-def test_with_a_debugger_that_fails_the_suspects_are_listed(tmp_path):
-    script = training(tmp_path, "batches[33, 5, 2] = 100")
-    finished = stand_by("--hold", "0.01", script=script)
-    assert finished.returncode == 1 and "could not be examined" in finished.stdout
-    assert "aten::embedding at " in finished.stdout and "train.py:11" in finished.stdout
+@pytest.mark.parametrize("name", ON_A_GPU)
+def test_the_bad_value_with_no_debugger(name):
+    report = why_with_no_debugger(script=[sys.executable, PROGRAMS / "bad_values.py", "cuda", name])
+    assert answer(report) == {**EXCEPTIONS, **CRASHES}[name] and report["status"] == 1
 
 
-def test_a_fault_while_profiling_lists_the_suspects(tmp_path):
+@pytest.mark.parametrize("allocator", ["", "expandable_segments:True", "backend:cudaMallocAsync"])
+@pytest.mark.parametrize(
+    "mistake, line, index",
+    [("batches[33, 5, 2] = 100", 11, [5, 2]), ("answers[33, 5, 2] = 100", 12, [42])],
+)
+def test_the_step_and_the_line_with_no_debugger(tmp_path, allocator, mistake, line, index):
+    variables = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": allocator}
+    report = why_with_no_debugger(script=training(tmp_path, mistake), env=variables)
+    finding = report["findings"][0]
+    assert (finding["severity"], finding["index"], finding["value"]) == ("error", index, 100)
+    assert report["operator"]["called_at"]["line"] == line
+    assert f"cause: {finding['message']}" in report["text"]
+
+
+def test_with_no_debugger_a_call_in_a_graph_is_only_a_guess(program):
+    finding = why_with_no_debugger(script=[*program, "in_a_graph"])["findings"][0]
+    assert (finding["severity"], finding["value"]) == ("warning", -3)
+
+
+def test_with_no_debugger_an_extensions_wild_index_is_a_guess(program):
+    report = why_with_no_debugger(script=[*program, "wild_element"])
+    finding = report["findings"][0]
+    assert (finding["severity"], finding["index"]) == ("warning", [13, 7])
+    assert report["operator"]["name"] == "strays::pick"
+
+
+def test_a_fault_while_profiling_gets_its_cause(tmp_path):
     last_lines = "with torch.profiler.profile(): print(train().item())"
     finished = stand_by(script=training(tmp_path, "batches[33, 5, 2] = 100", last_lines))
     assert finished.returncode == 1 and "while a profiler uses the GPU" in finished.stdout
-    assert "aten::embedding at " in finished.stdout and "train.py:11" in finished.stdout
+    assert "cause: indices[5, 2] is 100" in finished.stdout and "train.py:11" in finished.stdout
+
+
+CLEANING_UP = """
+import atexit
+atexit.register(print, "at exit")
+try:
+    {work}
+finally:
+    torch.save({{"step": 33}}, "last.pt")
+    try:
+        print("from the GPU:", head.weight.cpu())
+    except RuntimeError as error:
+        print("refused:", error)
+"""
+
+
+@pytest.mark.parametrize(
+    "debugger, work",
+    [
+        ("works", "print(train().item())"),
+        ("works", "while True: train()"),
+        ("is missing", "print(train().item())"),
+        ("is missing", "train()"),
+        ("dies", "print(train().item())"),
+    ],
+)
+def test_after_a_fault_the_job_cleans_up(tmp_path, debugger, work):
+    script = training(tmp_path, "batches[33, 5, 2] = 100", CLEANING_UP.format(work=work))
+    options = {
+        "works": [],
+        "is missing": ["--debugger", stand_in(tmp_path, "exit 1")],
+        "dies": ["-ex", "set breakpoint always-inserted on", "-ex", "shell kill -KILL $PPID"],
+    }
+    finished = stand_by(*options[debugger], "--hold", "60", script=script, cwd=tmp_path)
+    assert finished.returncode == 1 and finished.stdout.count("cause: indices[5, 2] is 100") == 1
+    assert (tmp_path / "last.pt").exists() and "\nat exit\n" in finished.stdout
+    assert "refused: CUDA error" in finished.stdout and "from the GPU" not in finished.stdout
+
+
+@pytest.fixture(scope="module")
+def with_torchs_runtime(tmp_path_factory):
+    return build_strays(tmp_path_factory.mktemp("launches"), "--cudart=shared")
+
+
+@pytest.mark.parametrize(
+    "case, words",
+    [
+        ("too_many_threads", "2,048 threads in a block, and the limit is 1,024"),
+        (
+            "too_much_shared_memory",
+            "100,000 bytes of dynamic shared memory, and its limit is 49,152",
+        ),
+        ("no_blocks", "no blocks: its grid is (0,1,1)"),
+    ],
+)
+@pytest.mark.parametrize("mode", ["run", "standby", "no debugger"])
+def test_a_failed_launch_is_not_laid_on_the_next_operator(with_torchs_runtime, mode, case, words):
+    command = [*with_torchs_runtime, case]
+    if mode == "run":
+        report = report_of(*command)
+    else:
+        report = why(script=command) if mode == "standby" else why_with_no_debugger(script=command)
+    assert report["findings"][0]["message"] == f"fill_kernel was launched with {words}"
+    assert report["operator"]["name"].startswith("strays::fill")
+    assert report["operator"]["called_at"]["function"] == case
 
 
 def test_a_fault_in_compiled_code(tmp_path):
@@ -131,13 +222,14 @@ def test_running_out_of_memory(tmp_path):
     assert "kept" in why(script=script)["findings"][0]["message"]
 
 
-def test_a_rasterizers_fault(rasterizer):
+@pytest.mark.parametrize("explain", [why, why_with_no_debugger])
+def test_a_rasterizers_fault(rasterizer, explain):
     code = (
         "from tiny_rasterizer import *; from tiny_rasterizer import scenes\n"
         "set_guarded(False); rasterize(scenes.broken('cuda'))\n"
         "import torch; torch.cuda.synchronize()"
     )
-    report = why(script=code, cwd=rasterizer)
+    report = explain(script=code, cwd=rasterizer)
     assert "rasterize_gaussians" in report["operator"]["name"]
     assert any(each["severity"] == "error" for each in report["splats"]["findings"])
 

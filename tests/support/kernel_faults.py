@@ -30,10 +30,10 @@ ANSWERS = {
 }
 
 
-def build_strays(folder):
+def build_strays(folder, *more_flags):
     """The program's command, without its case."""
     library = folder / "strays.so"
-    flags = ["-shared", "-Xcompiler", "-fPIC", "-lineinfo", "-arch=native"]
+    flags = ["-shared", "-Xcompiler", "-fPIC", "-lineinfo", "-arch=native", *more_flags]
     succeed(nvcc(), *flags, "-o", library, PROGRAMS / "strays.cu")
     return [sys.executable, PROGRAMS / "strays.py", library, "cuda"]
 

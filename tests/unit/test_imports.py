@@ -24,6 +24,8 @@ ROOMS = {
     "pages": {"numpy", "jinja2", "markupsafe", "pygments"},
     "explainers": {"numpy"},
     "worker": {"numpy", "pystack", "elftools"},
+    "program": set(),
+    "diagnosis": set(),
     "target": {"torch", "setuptools"},
     "debugger.gdbapi": {"gdb"},
     "debugger.inferior": {"gdb"},

@@ -3,15 +3,15 @@ from __future__ import annotations
 import os
 from typing import Sequence
 
+from ...diagnosis import current_call, logged_calls
 from ...errors import Error
 from ...failures import calls
 from ...ipc.operator_log import Record
 from ...system import paths
 from ...tensors.summary import in_units
-from ..data import current_call, logged_calls
 from ..gdbapi import filenames
 from ..gdbapi.command import FORCE, JSON, Call, command
-from ..inferior import layouts, memory
+from ..inferior import debugged, layouts, memory
 
 
 @command("torch-call-save", "FILE", JSON, FORCE)
@@ -27,7 +27,8 @@ def torch_call_save(call: Call) -> None:
     _, name = filenames.split_last(f"call {call.text}", ())
     if not name:
         raise Error("name a file, as in: torch-call-save call.snapshot")
-    source, chain = logged_calls.open_log(), current_call.find()
+    program = debugged.current()
+    source, chain = logged_calls.open_log(program), current_call.find(program)
     if source is None:
         raise Error('only "gdb-torch run" logs calls, in a Python program')
     if chain.calls and not chain.records:

@@ -2,16 +2,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...diagnosis import census
 from ...errors import Unavailable
+from ...program import heap
 from ...system import log
 from ...tensors import holders
 from ...tensors.pysearch import Place
 from ...tensors.storages import Storage, Storages
 from ...tensors.summary import autograd_label, in_units, table
-from ..data import census
 from ..gdbapi import output
 from ..gdbapi.command import JSON, Call, Option, command
-from ..inferior import frames, heap, lazy_symbols, python
+from ..inferior import debugged, frames, lazy_symbols, python
 
 _TOP = Option("--top", "how many of each device's largest storages to list (default 10)", "N")
 _SECONDS_FOR_A_STEP = 10
@@ -30,9 +31,9 @@ def torch_memory(call: Call) -> None:
     top = max(0, int(call.number(_TOP, 10)))
     with frames.selection_kept():
         lazy_symbols.enter_host()
-        found = census.from_variables(_SECONDS_FOR_A_STEP)
+        found = census.from_variables(debugged.current(), _SECONDS_FOR_A_STEP)
         found.search_memory()
-        devices, totals = _devices(found.storages), heap.allocator_totals()
+        devices, totals = _devices(found.storages), heap.allocator_totals(found.program)
     for device, counters in totals.items():
         devices.setdefault(device, _empty_device())["allocator"] = counters
     for gap in found.gaps:

@@ -8,6 +8,7 @@ from typing import Any, Iterator, NamedTuple
 import gdb
 
 from ...errors import Unavailable
+from ...program.interpreter import Namespace
 from ...system import log
 from ...system.deadline import Deadline
 from ...tensors.caching import CachedObjects
@@ -137,7 +138,7 @@ def _python_listing() -> _Listing:
     return _Listing("Python", {})
 
 
-def _namespace_listing(namespace: python.Namespace) -> _Listing:
+def _namespace_listing(namespace: Namespace) -> _Listing:
     variables = [
         Place(address, name, namespace.title)
         for name, address in sorted(namespace.variables.items())

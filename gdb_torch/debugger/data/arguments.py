@@ -6,13 +6,14 @@ import re
 
 import gdb
 
+from ...diagnosis import current_call
 from ...errors import Error, Unavailable
 from ...failures.calls import Argument
 from ...system import log
 from ...tensors.tensor import Tensor, UndefinedTensor
 from ..gdbapi import output
-from ..inferior import python
-from . import current_call, python_paths, tensors
+from ..inferior import debugged, python
+from . import python_paths, tensors
 
 _NAME = re.compile(r"(?P<prefix>call\.)?(?P<name>(?P<root>[A-Za-z_]\w*)(\[\d+\])?(\.\w+)?)")
 
@@ -40,7 +41,7 @@ def lookup(text: str) -> Tensor | None:
 def _named(name: str) -> Argument | None:
     """The innermost call that Python made comes first, then those inside it, then those around."""
     with log.expected(Unavailable):
-        chain = current_call.find().calls
+        chain = current_call.find(debugged.current()).calls
         for call in sorted(chain, key=lambda each: each.python[:1] != chain[-1].python[:1]):
             argument = call.argument(name)
             if argument:

@@ -6,12 +6,13 @@ import struct
 from dataclasses import replace
 from typing import Callable, NamedTuple
 
+from ...diagnosis import python_values
 from ...errors import Error, Unavailable
-from ...tensors import autograd, decode, dtypes, pypaths
+from ...tensors import dtypes
 from ...tensors.array import dense
 from ...tensors.pypaths import Follower, Path, Value
 from ...tensors.tensor import Tensor, UndefinedTensor, from_array
-from ..inferior import layouts, memory, python
+from ..inferior import debugged, memory, python
 
 # The dtype and the `struct` code for each kind of Python number.
 _NUMBERS = {"bool": ("bool", "?"), "int": ("int64", "q"), "float": ("float64", "d")}
@@ -50,35 +51,18 @@ class Found(NamedTuple):
         raise Error(f"{self.name} is of type {self.type_name}, not a tensor")
 
 
-def follower(key: Callable[[str], object]) -> Follower:
-    """A follower of the program's paths. `key` evaluates the subscripts that are not literals."""
-    return Follower(python.objects(), pypaths.Program(_tensor_at, _grad_of, key))
-
-
 def lookup(path: Path, key: Callable[[str], object]) -> Found | None:
     """What the stopped Python code means by the path. None if it has no such variable."""
     root = python.variable(path.root, is_path=bool(path.steps))
     if root is None:
         return None
-    walker = follower(key)
+    walker = python_values.follower(debugged.current(), key)
     return Found(str(path), walker.follow(root, path), walker)
 
 
 def is_number(tensor: Tensor) -> bool:
     """Whether the tensor stands for a plain Python number."""
     return not tensor.address and not tensor.storage and tensor.python_type in _NUMBERS
-
-
-def _tensor_at(impl: int) -> Tensor:
-    return decode.decode(memory.objects, layouts.current(), impl)
-
-
-def _grad_of(tensor: Tensor) -> Tensor | None:
-    impl = autograd.grad_of(memory.objects, layouts.current().offsets, tensor.address)
-    try:
-        return _tensor_at(impl) if impl else None
-    except UndefinedTensor:
-        return None
 
 
 def from_number(number: float, name: str) -> Tensor:

@@ -1,1 +1,1 @@
-"""Classifies a stop, and gathers the evidence about it."""
+"""Classifies a stop, and adds the evidence that only a debugger can gather."""

@@ -1,121 +1,83 @@
-"""Gathers what the stopped program can tell: its stacks, its source and its tensors."""
+"""Adds to an investigation what only a debugger can see: native frames, and their variables."""
 
 from __future__ import annotations
 
 import linecache
-import time
-from typing import Callable, Mapping
+from typing import Mapping
 
 import gdb
 
+from ...diagnosis import logged_calls, operators, pictures
+from ...diagnosis.investigation import Gatherer, Investigation
 from ...errors import Error, Unavailable
-from ...failures import stacks as model
 from ...failures.evidence import Evidence
 from ...failures.failure import Failure
-from ...failures.findings import Explanation
-from ...failures.stacks import CUDA, NATIVE, PYTHON, Frame
-from ...ipc import protocol
+from ...failures.stacks import NATIVE, PYTHON, Frame
+from ...ipc.operator_log import LoggedThrow
 from ...system import log
 from ...tensors.array import Array
 from ...tensors.summary import describe, summary
 from ...tensors.tensor import UnusableTensor
-from ..data import current_call, logged_calls, tensors
-from ..inferior import calls, cuda, frames, memory, process, worker
-from . import mentions, operators, pictures, running_test, stacks
-
-# It gets the evidence so far, with the newest frame selected. It returns JSON for an explainer, or
-# None if this is not its kind of failure.
-Gatherer = Callable[[Evidence], object]
+from ..data import tensors
+from ..inferior import cuda, debugged, frames, memory
+from . import kept_frames, stacks
 
 _CONTEXT_LINES = 2
 _BRIEF_FRAMES = 40
 _MOST_CALLERS = 4
-_MAY_HAVE_MOVED_ON = (
-    "launches are asynchronous, so the host may have moved on from the line that launched "
-    "this kernel; CUDA_LAUNCH_BLOCKING=1 holds it there"
-)
 
 
-def gather(failure: Failure, gatherers: Mapping[str, Gatherer]) -> Evidence:
-    """Fill in the failure for its reader, and return the evidence for the explainers.
+class DebuggersInvestigation(Investigation):
+    """It is about the current stop."""
 
-    A failure that comes with a stack is one whose frames have gone.
-    """
-    _add_identity(failure)
-    chain = operators.find_calls(failure)
-    has_frames = not failure.stack
-    if has_frames:
-        failure.stack = stacks.whole(failure.notes)
-    if failure.kind == "check":  # The native frames are only those of the agent and its callers.
-        failure.stack = [frame for frame in failure.stack if frame.language == PYTHON]
-    if chain.is_long_past:
-        failure.stack = [*chain.calls[-1].python]
-    _add_python(failure)
-    if chain.has_host_moved_on:
-        _go_back_to_launch(failure, chain)
-    elif process.is_live() and not (chain.calls or current_call.is_host_at_launch()):
-        failure.notes.append(_MAY_HAVE_MOVED_ON)
-    failure.test = running_test.behind(failure, chain)
-    _add_source(failure)
-    if has_frames:
-        _add_tensors(failure, with_values=True)
-    evidence = Evidence(failure.kind, failure.type, failure.message, chain.calls, chain.note)
-    evidence.variables = mentions.of_failure(failure)
-    operators.name_arguments(failure, evidence)
-    if chain.is_elsewhere or not (chain.calls or current_call.is_host_at_launch()):
-        evidence.variables = []  # The names may stand for other tensors by now.
-    for name, gatherer in gatherers.items():
-        with log.expected(Error, gdb.error), frames.selection_kept():
+    def __init__(self, gatherers: Mapping[str, Gatherer]) -> None:
+        super().__init__(debugged.current(), gatherers)
+
+    def complete_briefly(self, failure: Failure) -> None:
+        """This takes milliseconds. It has the inner frames, the calls, and dtypes and shapes."""
+        self._add_identity(failure)
+        failure.stack = stacks.compiled(_BRIEF_FRAMES)
+        _add_source(failure)
+        _add_tensors(failure, with_values=False)
+        evidence = Evidence(failure.kind, failure.type, failure.message)
+        with log.expected(Unavailable):
+            evidence.calls = logged_calls.running(self._program)
+        if evidence.calls:
+            failure.explanations = self._explain(evidence)
+        operators.present(self._program, failure, evidence, with_statistics=False)
+
+    def add_callers(self, failure: Failure) -> None:
+        """For a failure that Python code has found, add only the user's lines that led to it."""
+        self._add_identity(failure)
+        failure.stack = [each for each in self._stack(failure.notes) if each.language == PYTHON]
+        main = self._main_stack(failure.notes)
+        own = dict.fromkeys(frame for frame in (*failure.stack, *main) if frame.is_users)
+        failure.set_python(list(own)[-_MOST_CALLERS:])
+
+    def _add_identity(self, failure: Failure) -> None:
+        super()._add_identity(failure)
+        failure.thread = stacks.number_of(gdb.selected_thread())
+
+    def _stack(self, notes: list[str]) -> list[Frame]:
+        return stacks.whole(notes)
+
+    def _main_stack(self, notes: list[str]) -> list[Frame]:
+        return [frame for frame, _ in stacks.python_of(self._program.pid, notes)]
+
+    def _frames_of(self, throw: LoggedThrow) -> list[Frame]:
+        return kept_frames.of_throw(throw)
+
+    def _add_own_frame(self, failure: Failure, has_frames: bool) -> None:
+        _add_source(failure)
+        if has_frames:
+            _add_tensors(failure, with_values=True)
+
+    def _run_gatherer(self, name: str, evidence: Evidence) -> object:
+        """Each runs with the newest frame selected."""
+        with log.expected(gdb.error), frames.selection_kept():
             gdb.newest_frame().select()
-            extra = gatherer(evidence)
-            if extra is not None:
-                evidence.extras[name] = extra
-    return evidence
-
-
-def _go_back_to_launch(failure: Failure, chain: current_call.Chain) -> None:
-    """Put the line that launched the kernel in place of the one that the host has got to."""
-    reached = next((frame for frame in failure.python if frame.is_users), None)
-    where = f" to {reached.place}" if reached else ""
-    failure.notes.append(f"launches are asynchronous, and the host had already gone on{where}")
-    launching = chain.calls[-1].python if chain.calls else []
-    failure.stack = [*(frame for frame in failure.stack if frame.language == CUDA), *launching]
-    failure.python_is_main_threads = False
-    _set_python(failure, model.python_frames(launching))
-
-
-def gather_briefly(failure: Failure) -> Evidence:
-    """This takes milliseconds. It has only the inner frames, the calls, and dtypes and shapes."""
-    _add_identity(failure)
-    failure.stack = stacks.compiled(_BRIEF_FRAMES)
-    _add_source(failure)
-    _add_tensors(failure, with_values=False)
-    evidence = Evidence(failure.kind, failure.type, failure.message)
-    with log.expected(Unavailable):
-        evidence.calls = logged_calls.running()
-    return evidence
-
-
-def gather_callers(failure: Failure) -> None:
-    """For a failure that Python code has found, add only the user's lines that led to it."""
-    _add_identity(failure)
-    failure.stack = [frame for frame in stacks.whole(failure.notes) if frame.language == PYTHON]
-    main = [frame for frame, _ in stacks.python_of(failure.pid, failure.notes)]
-    own = dict.fromkeys(frame for frame in (*failure.stack, *main) if frame.is_users)
-    _set_python(failure, list(own)[-_MOST_CALLERS:])
-
-
-def run_explainers(evidence: Evidence) -> dict[str, Explanation]:
-    """They run in the worker. If there is none, the failure is reported without them."""
-    with log.expected(Error), calls.forbidden():
-        answers = worker.ask(protocol.Explain(evidence.to_json()))
-        return {name: Explanation.from_json(answer) for name, answer in answers.items()}
-    return {}
-
-
-def _add_identity(failure: Failure) -> None:
-    failure.time, failure.pid = time.time(), gdb.selected_inferior().pid
-    failure.thread = stacks.number_of(gdb.selected_thread())
+            return super()._run_gatherer(name, evidence)
+        return None
 
 
 def _add_source(failure: Failure) -> None:
@@ -126,20 +88,6 @@ def _add_source(failure: Failure) -> None:
     for number in range(max(1, own.line - _CONTEXT_LINES), own.line + _CONTEXT_LINES + 1):
         if text := linecache.getline(own.file, number):
             failure.source.append((number, text.rstrip()))
-
-
-def _add_python(failure: Failure) -> None:
-    chosen = model.python_frames(failure.stack)
-    if not chosen:
-        main = stacks.python_of(failure.pid, failure.notes)
-        chosen = model.python_frames(frame for frame, _ in main)
-        failure.python_is_main_threads = bool(chosen)
-    _set_python(failure, chosen)
-
-
-def _set_python(failure: Failure, chosen: list[Frame]) -> None:
-    failure.python = chosen
-    failure.python_source = [linecache.getline(each.file, each.line).strip() for each in chosen]
 
 
 def _add_tensors(failure: Failure, with_values: bool) -> None:
@@ -159,7 +107,8 @@ def _add_tensors(failure: Failure, with_values: bool) -> None:
                     failure.tensors[name] = line
             if failure.tensors:
                 failure.tensors_of = described.function
-                pictures.add(failure, {failure.label_of_tensor(n): a for n, a in arrays.items()})
+                labelled = {failure.label_of_tensor(name): each for name, each in arrays.items()}
+                pictures.add(debugged.current(), failure, labelled)
                 return
 
 

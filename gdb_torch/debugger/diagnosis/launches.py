@@ -1,39 +1,56 @@
-"""Under cuda-gdb, stops at a kernel launch that fails. Many extensions never check for that."""
+"""Stops at a kernel launch that fails. Many extensions never check for that."""
 
 from __future__ import annotations
 
+import gdb
+
+from ...diagnosis import logged_calls
+from ...failures.launches import ERRORS
+from ...system import libraries
 from ..gdbapi import settings
-from ..inferior import cuda, memory, symbols
+from ..inferior import cuda, debugged, frames, memory, symbols
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
 
-_REPORTER = "cudbgReportDriverApiError"  # The driver calls it for the debugger's sake.
-_ERRORS = {
-    1: "invalid argument",
-    9: "invalid configuration argument",
-    98: "invalid device function",
-    209: "no kernel image is available for execution on the device",
-    701: "too many resources requested for launch",
-}
+# The driver calls the first for cuda-gdb's sake. The agent calls the second, for the launches that
+# it hears, once it has noted what they asked for.
+_DRIVERS_REPORTER, _AGENTS_REPORTER = "cudbgReportDriverApiError", "gdb_torch_on_failed_launch"
+_DEEPEST_LAUNCH = 32
 
 
 class LaunchWatcher:
     def __init__(self) -> None:
         self.stopped_at = ""  # The error, while the program is stopped at one.
-        self._breakpoint = HiddenBreakpoint(_REPORTER, self._is_failed_launch)
+        self._in_driver = HiddenBreakpoint(_DRIVERS_REPORTER, self._on_drivers_report)
+        self._in_agent = HiddenBreakpoint(_AGENTS_REPORTER, self._on_agents_report)
 
     def on_library(self, name: str) -> None:
         if name.startswith("libcuda.so") and cuda.is_cuda_gdb():
-            self._breakpoint.start()
+            self._in_driver.start()
+        if libraries.is_agent(name):
+            self._in_agent.start()
 
     def on_resume(self) -> None:
         self.stopped_at = ""
 
-    def _is_failed_launch(self) -> bool:
+    def _on_drivers_report(self) -> bool:
         function = memory.objects.string(_reported("FuncNameAddr"))
         code = _reported("Code") % 2**32
-        if "Launch" in function and code in _ERRORS and settings.why.value:
-            self.stopped_at = f"{function} returned error {code}, {_ERRORS[code]}"
+        return "Launch" in function and not _is_heard_by_agent() and self._stops(function, code)
+
+    def _on_agents_report(self) -> bool:
+        source = logged_calls.open_log(debugged.current())
+        found = source.failed_launch() if source else None
+        return found is not None and self._stops("cudaLaunchKernel", found.launch.error)
+
+    def _stops(self, function: str, code: int) -> bool:
+        if code in ERRORS and settings.why.value:
+            self.stopped_at = f"{function} returned error {code}, {ERRORS[code]}"
         return bool(self.stopped_at)
+
+
+def _is_heard_by_agent() -> bool:
+    callers = frames.outwards(gdb.newest_frame(), _DEEPEST_LAUNCH)
+    return any("gdb_torch::noted_launch" in (frame.name() or "") for frame in callers)
 
 
 def _reported(name: str) -> int:

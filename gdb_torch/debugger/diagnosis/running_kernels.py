@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from ...errors import Unavailable
 from ...failures.evidence import Evidence
+from ...program.program import Program
 from ...system import log
 from ..inferior import cuda, kernels
 from . import stacks
 
 
-def as_evidence(evidence: Evidence) -> dict[str, object] | None:
+def as_evidence(_program: Program, evidence: Evidence) -> dict[str, object] | None:
     if evidence.kind not in ("hang", "interrupt") or not cuda.focus():
         return None
     parameters: list[int] = []

@@ -9,21 +9,18 @@ from enum import Enum, auto
 
 import gdb
 
+from ...diagnosis import checks, faults
 from ...errors import Unavailable
 from ...failures import cxx
 from ...failures.failure import Failure
 from ...failures.findings import Explanation
 from ...ipc.watch_hits import WatchHit
 from ...system import log
-from ...tensors.array import DEVICE
-from ..data import checks
-from ..gdbapi import values
-from ..inferior import cuda, memory, process, python, symbols, x86_64
+from ..inferior import cuda, debugged, memory, process, symbols, x86_64
 from . import stacks, watch_hits
 
 FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGSYS")
 _SENT_BY_THE_THREAD = -6  # SI_TKILL
-_FAULT_CODES = range(1, 128)  # The values of si_code with which si_addr is a faulting address.
 
 
 class Kind(Enum):
@@ -59,7 +56,7 @@ class Stop:
 
 def classify(caught: cxx.Thrown | None, failed_launch: str, stuck_for: float) -> Stop:
     """The arguments say whether gdb-torch itself has stopped the program, and for what."""
-    if python.is_at_final_exception:
+    if debugged.is_at_final_exception:
         return Stop(Kind.PYTHON_ERROR)
     if stuck_for:
         return Stop(Kind.HANG, meaning=f"no progress for {stuck_for:g} s")
@@ -75,7 +72,7 @@ def classify(caught: cxx.Thrown | None, failed_launch: str, stuck_for: float) ->
         return Stop(Kind.KERNEL_FAULT, name, meaning)
     if name == "SIGINT" and cuda.focus():
         return Stop(Kind.INTERRUPTED_KERNEL, name, meaning)
-    if name == "SIGABRT" and (check := checks.failed_check()):
+    if name == "SIGABRT" and (check := checks.failed_check(debugged.current())):
         return Stop(Kind.FAILED_CHECK, name, f"the {check} check has found a mistake")
     if name == "SIGABRT":
         return Stop(Kind.ABORT, name, meaning, thrown=_uncaught_exception())
@@ -141,7 +138,9 @@ def describe(stop: Stop) -> Failure:
     if stop.kind is Kind.ABORT:
         return Failure("abort", "SIGABRT", _abort_message() or "the program aborted")
     if stop.kind is Kind.FATAL_SIGNAL:
-        return Failure("signal", stop.signal, stop.meaning, _bad_access(stop.signal))
+        has_address = stop.signal in ("SIGSEGV", "SIGBUS")
+        how = faults.describe_access(debugged.current()) if has_address else ""
+        return Failure("signal", stop.signal, stop.meaning, how)
     if stop.kind is Kind.PYTHON_BREAKPOINT:
         return Failure("stop", "gdb_torch.breakpoint()")
     if stop.signal:
@@ -190,24 +189,3 @@ def _abort_message() -> str:
         record = memory.objects.pointer(symbols.address_of("__abort_msg") or 0)
         return memory.objects.text(record + 4, 4096).strip()
     return ""
-
-
-def has_faulting_address() -> bool:
-    """Whether a SIGSEGV or a SIGBUS came with an address. One that was sent has none."""
-    return signal_code() in _FAULT_CODES
-
-
-def faulting_address() -> int:
-    return values.address(gdb.parse_and_eval("$_siginfo._sifields._sigfault.si_addr"))
-
-
-def _bad_access(signal_name: str) -> str:
-    if signal_name not in ("SIGSEGV", "SIGBUS") or not has_faulting_address():
-        return ""
-    address = faulting_address()
-    if address < 4096:
-        return f"it accessed {address:#x}, through a null pointer"
-    is_mapped = any(region.start <= address < region.end for region in process.mappings())
-    if is_mapped and memory.space_of(address) == DEVICE:
-        return f"it accessed {address:#x}, which looks like device memory, from the host"
-    return f"it accessed {address:#x}"

@@ -12,11 +12,13 @@ from typing import Callable, NamedTuple
 
 import gdb
 
-from ...errors import escape_controls
+from ...diagnosis import logged_calls, throw_matching
+from ...errors import Unavailable, escape_controls
 from ...failures import cxx
 from ...failures.failure import Failure
+from ...system import log
 from ..gdbapi import output, settings
-from ..inferior import memory, process, x86_64
+from ..inferior import debugged, memory, process, x86_64
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
 from . import stops
 
@@ -58,6 +60,7 @@ class Catch:
 class Record(NamedTuple):
     address: int  # Of the exception object.
     failure: Failure
+    translations_before: int  # How many C++ exceptions had become Python's by then.
 
 
 class ThrowLog:
@@ -124,7 +127,7 @@ class ThrowLog:
         failure = stops.describe_throw(thrown)
         self._diagnose(failure, self._may_record_in_full())
         failure.rerun = self.command_that_stops_at(failure, self._count_alike(failure))
-        self.records.append(Record(thrown.address, failure))
+        self.records.append(Record(thrown.address, failure, _translation_count()))
         self._on_record()
         self.released_at = time.time()
         return failure
@@ -176,12 +179,39 @@ class ThrowLog:
             failure.python_is_main_threads = aborted.python_is_main_threads
         return failure
 
+    def behind_final_exception(
+        self, of_others: list[Failure]
+    ) -> tuple[Failure | None, throw_matching.Match]:
+        """The throw that became it. `of_others` are the throws in the program's other processes."""
+        records = [*(Record(0, failure, 0) for failure in of_others), *self.records]
+        records.sort(key=lambda each: each.failure.time)
+        throws = [
+            throw_matching.Throw(failure.message, _details(failure), address, translations)
+            for address, failure, translations in records
+        ]
+        program, source = debugged.current(), None
+        with log.expected(Unavailable):
+            source = logged_calls.open_log(program)
+        match = throw_matching.match(program, source, throws)
+        return None if match.position is None else records[match.position].failure, match
+
     def _record_of(self, thrown: cxx.Thrown) -> Failure | None:
         wanted = (thrown.address, gdb.selected_inferior().pid, (thrown.message or "").strip())
-        for address, failure in reversed(self.records):
+        for address, failure, _ in reversed(self.records):
             if (address, failure.pid, failure.message) == wanted:
                 return failure
         return None
+
+
+def _translation_count() -> int:
+    with log.expected(Unavailable):
+        if source := logged_calls.open_log(debugged.current()):
+            return source.translation_count
+    return 0
+
+
+def _details(failure: Failure) -> tuple[str, ...]:
+    return tuple(finding.message for finding in failure.findings if finding.severity == "error")
 
 
 def _quoted(failure: Failure) -> str:
@@ -204,9 +234,3 @@ def describe_briefly(failure: Failure, verb: str) -> str:
 def recall(record: Failure, how: str) -> Failure:
     """A recorded throw as a failure. Its frames have gone, so their numbers are dropped."""
     return replace(record, how=how, stack=[replace(frame, level=None) for frame in record.stack])
-
-
-def behind_python_error(message: str, records: list[Failure]) -> Failure | None:
-    """The throw whose message a Python exception repeats: the longest, and of those the latest."""
-    fitting = [record for record in records if cxx.is_quoted(record.message, message)]
-    return max(fitting, key=lambda record: (len(record.message), record.time), default=None)

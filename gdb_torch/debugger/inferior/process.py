@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-import bisect
 import os
 import re
-from typing import NamedTuple
 
 import gdb
 
 from ...errors import Unavailable
+from ...program import regions
+from ...program.regions import Region
 from ...system import elf, log, procfs
 from ..gdbapi import caches
 from . import x86_64
-
-
-class Region(NamedTuple):
-    """A range of the program's addresses, and the file that is mapped there, if any."""
-
-    start: int
-    end: int
-    readable: bool  # Whether reading it as host memory gives what the program would see.
-    path: str = ""
-    offset: int = 0
-    writable: bool = False
 
 
 def _connection() -> str:
@@ -72,7 +61,6 @@ def interpreter() -> str | None:
     return os.path.abspath(gdb.objfiles()[0].username or program)
 
 
-_PROC_LINE = re.compile(r"^(\w+)-(\w+) (..)\S+ (\w+) \S+ \d+ *(.*)$", re.MULTILINE)
 _GDB_LINE = re.compile(
     r"^ *(0x\w+) +(0x\w+) +0x\w+ +(0x\w+)(?: +([r-][w-])[x-][ps])? *(.*?) *$", re.MULTILINE
 )
@@ -92,23 +80,13 @@ def mappings() -> list[Region]:
     try:
         if is_local():
             with open(f"/proc/{gdb.selected_inferior().pid}/maps", "rb") as file:
-                rows = _PROC_LINE.findall(os.fsdecode(file.read()))
-        else:
-            listed = _GDB_LINE.findall(gdb.execute("info proc mappings", to_string=True))
-            rows = [(start, end, access, at, path) for start, end, at, access, path in listed]
+                return regions.parse(file.read())
+        listed = _GDB_LINE.findall(gdb.execute("info proc mappings", to_string=True))
     except (OSError, gdb.error) as error:
         log.logger.debug("the mappings cannot be read: %r", error)
         return []
     return [
-        Region(
-            int(start, 16),
-            int(end, 16),
-            not access.startswith("-") and not path.startswith("/dev/nvidia"),
-            path,
-            int(offset, 16),
-            "w" in access,
-        )
-        for start, end, access, offset, path in rows
+        regions.from_words(start, end, access, at, path) for start, end, at, access, path in listed
     ]
 
 
@@ -135,15 +113,15 @@ def _core_regions() -> list[Region]:
     with log.expected(Unavailable):
         segments = elf.segments(elf.file_reader(path))
     file_size = os.path.getsize(path)
-    regions = []
+    found = []
     for part in segments:
         if part.kind == elf.LOAD:
             saved = max(0, min(part.file_size, file_size - part.offset))  # It may be truncated.
             is_readable = bool(part.flags & elf.READABLE)
             is_writable = bool(part.flags & elf.WRITABLE)
             end = part.address + saved
-            regions.append(Region(part.address, end, is_readable, writable=is_writable))
-    return sorted(regions)
+            found.append(Region(part.address, end, is_readable, writable=is_writable))
+    return sorted(found)
 
 
 def saved_access(address: int) -> tuple[bool, bool] | None:
@@ -157,8 +135,7 @@ def saved_access(address: int) -> tuple[bool, bool] | None:
 
 def writable() -> list[Region]:
     """The memory that the program's objects can be in."""
-    regions = _core_regions() if is_core() else mappings()
-    return [r for r in regions if r.readable and r.writable and not r.path.startswith("/")]
+    return regions.with_objects(_core_regions() if is_core() else mappings())
 
 
 def is_host_memory(address: int, size: int) -> bool:
@@ -168,28 +145,13 @@ def is_host_memory(address: int, size: int) -> bool:
     debugger can read such a reservation, and gets zeros with no error.
     """
     if is_core():
-        return _covers(_core_regions(), address, size)
-    if _covers(mappings(), address, size):
+        return regions.covers(_core_regions(), address, size)
+    if regions.covers(mappings(), address, size):
         return True
     caches.forget_stop()  # In a breakpoint's condition the program has run with no stop event.
-    return _covers(mappings(), address, size)
-
-
-def _covers(regions: list[Region], address: int, size: int) -> bool:
-    """Whether neighbouring readable regions cover the whole range. `regions` must be sorted."""
-    end = address + size
-    first = max(0, bisect.bisect(regions, (address + 1,)) - 1)
-    for index in range(first, len(regions)):
-        region = regions[index]
-        if not (region.readable and region.start <= address < region.end):
-            return False
-        if end <= region.end:
-            return True
-        address = region.end
-    return False
+    return regions.covers(mappings(), address, size)
 
 
 def library(name: str) -> Region | None:
     """The first mapping of the loaded library with this file name."""
-    pattern = re.compile(rf"/{re.escape(name)}(\.[\d.]+)?( \(deleted\))?$")
-    return next((r for r in mappings() if not r.offset and pattern.search(r.path)), None)
+    return regions.library(mappings(), name)

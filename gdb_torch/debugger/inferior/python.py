@@ -1,29 +1,23 @@
-"""The Python side of the debugged program: its stacks, variables and final exception."""
+"""The Python side of the debugged program: its threads' stacks, and its variables."""
 
 from __future__ import annotations
 
 import os
 import re
 from dataclasses import dataclass
-from typing import Iterator, NamedTuple, Sequence
+from typing import Iterator
 
 import gdb
 
 from ...errors import PtraceDenied, Unavailable
-from ...failures import stacks
 from ...ipc.protocol import PythonStacks
-from ...system import log
-from ...tensors.pyframes import PyFrame, PyFrames, TracebackEntry
+from ...program.interpreter import Namespace
 from ...tensors.pyobjects import PyObjects
 from ...tensors.tensor import UnusableTensor
 from ..gdbapi import caches, output
-from . import calls, cuda, frames, memory, process, symbols, worker, x86_64
+from . import calls, cuda, debugged, frames, process, worker
 
 _SET_PTRACER = 0x59616D61  # PR_SET_PTRACER, an operation of prctl.
-_MODULES_OWN_NAMES = 10  # Those that importing gives a module, such as `__file__`, come first.
-
-# Whether standby holds the program for an uncaught exception. Its traceback is then the stack.
-is_at_final_exception = False
 
 
 @dataclass(frozen=True)
@@ -48,14 +42,17 @@ class Thread:
 
 def is_present() -> bool:
     """Whether the program contains a Python interpreter."""
-    return symbols.address_of("_PyRuntime") is not None
+    return debugged.current().python.is_present
 
 
 def objects() -> PyObjects:
     """A reader of Python objects for the program's version of Python."""
-    known = symbols.address_of("Py_Version")  # New in Python 3.11.
-    minor = memory.objects.number("B", known + 2) if known else 10
-    return PyObjects(memory.objects, (3, minor))
+    return debugged.current().python.objects
+
+
+def namespaces() -> Iterator[Namespace]:
+    """Those of the stopped Python code, in the order in which a name is looked up."""
+    return debugged.current().python.namespaces()
 
 
 @caches.per_stop
@@ -107,116 +104,6 @@ def stack(variables: bool = False) -> list[Frame]:
     return thread.frames if thread else []
 
 
-class Namespace(NamedTuple):
-    """The local variables of one Python frame, or the globals of one module."""
-
-    title: str  # The name of the function, or of the module.
-    variables: dict[str, int]  # The address of each one's object, or 0 if it has no value yet.
-    is_users: bool
-    is_module: bool = False
-
-
-def frame_reader() -> PyFrames:
-    return PyFrames(memory.objects, objects())
-
-
-def running_frames() -> list[PyFrame]:
-    """The selected thread's Python frames, innermost first.
-
-    A thread that runs no Python, such as one of OpenMP's or autograd's, gets the main thread's.
-    """
-    runtime = symbols.address_of("_PyRuntime")
-    if runtime is None:
-        return []
-    if is_at_final_exception:
-        return [entry.frame for entry in last_traceback()]
-    running = frame_reader()
-    found = running.thread_stack(runtime, pthread())
-    if found:
-        return found
-    every_stack = running.every_stack(runtime)
-    return every_stack[-1] if every_stack else []  # The oldest thread comes last.
-
-
-def last_traceback() -> list[TracebackEntry]:
-    """The traceback that Python last printed for an uncaught exception, innermost first."""
-    runtime = symbols.address_of("_PyRuntime")
-    address = objects().sys_attribute(runtime, "last_traceback") if runtime else None
-    return frame_reader().traceback(address) if address else []
-
-
-def namespaces() -> Iterator[Namespace]:
-    """The namespaces of the stopped Python code, in the order in which a name is looked up.
-
-    The stopped frame comes first, with its locals and then its module's globals. Each caller
-    follows in the same way, and last come the globals of the main script.
-    """
-    runtime = symbols.address_of("_PyRuntime")
-    if runtime is not None:
-        yield from _namespaces_of(running_frames(), runtime)
-
-
-def _namespaces_of(stack: Sequence[PyFrame], runtime: int) -> Iterator[Namespace]:
-    running, modules = frame_reader(), set()
-    for frame in stack:
-        if not stacks.is_gdb_torchs_python(frame.file):
-            is_users = stacks.is_users_python(frame.file)
-            yield Namespace(frame.function, running.locals_of(frame), is_users)
-            if frame.globals not in modules:
-                modules.add(frame.globals)
-                yield _module(frame.globals, is_users)
-    main = objects().main_globals(runtime)
-    if main not in modules:
-        yield _module(main, True)
-
-
-def every_namespace() -> Iterator[Namespace]:
-    """All that may keep an object alive, with each thread's outermost namespace first.
-
-    After the running frames come those of the last traceback, and the user's other modules.
-    """
-    runtime = symbols.address_of("_PyRuntime")
-    if runtime is None:
-        return
-    failed = [entry.frame for entry in last_traceback()]
-    for stack in (running_frames(), *frame_reader().every_stack(runtime), failed):
-        found = list(_namespaces_of(stack, runtime))[::-1]
-        yield from sorted(found, key=lambda each: not each.is_module)
-    reader = objects()
-    libraries = set()
-    for name, module in reader.entries(reader.sys_attribute(runtime, "modules") or 0).items():
-        with log.expected(Unavailable):
-            if name.partition(".")[0] in libraries or reader.type_name(module) != "module":
-                continue
-            file = _file_of(reader, module)
-            if file and stacks.is_users_python(file):
-                yield _module(reader.module_globals(module), True)
-            elif file:
-                libraries.add(name.partition(".")[0])
-
-
-def _file_of(reader: PyObjects, module: int) -> str:
-    file = reader.entries(reader.module_globals(module), _MODULES_OWN_NAMES).get("__file__")
-    return reader.text(file) if file and reader.type_name(file) == "str" else ""
-
-
-def pthread() -> int:
-    """The pthread_t of the selected thread or, from a kernel, of the thread that launched it."""
-    with frames.selection_kept():
-        frames.leave_kernel()
-        return x86_64.thread_pointer(gdb.newest_frame())
-
-
-def _module(dictionary: int, is_users: bool) -> Namespace:
-    reader = objects()
-    variables = reader.entries(dictionary)
-    try:
-        title = reader.text(variables.get("__name__", 0))
-    except Unavailable:
-        title = "<module>"
-    return Namespace(title, variables, is_users, is_module=True)
-
-
 def variable(name: str, is_path: bool = False) -> int | None:
     """The address of the object that the stopped Python code means by this name, if it has one.
 
@@ -250,12 +137,3 @@ def _is_tensor_or_number(address: int) -> bool:
             continue
         return True
     return False
-
-
-def final_exception() -> tuple[str, str] | None:
-    """The class and text of the exception whose traceback Python printed as it gave up."""
-    reader, runtime = objects(), symbols.address_of("_PyRuntime")
-    if not runtime:
-        return None
-    value = reader.sys_attribute(runtime, "last_value")
-    return reader.exception(value) if value else None

@@ -7,13 +7,14 @@ import shlex
 
 import gdb
 
+from ...diagnosis import pictures
 from ...failures import hints, threads
 from ...ipc.holding import Reason, Settings
 from ...ipc.plan import Plan
 from ...system import log
-from ..diagnosis import pictures, stacks
+from ..diagnosis import stacks
 from ..gdbapi import hooks, output, parameters
-from ..inferior import cuda, kernels, plt_stubs, python, worker
+from ..inferior import cuda, debugged, kernels, plt_stubs, worker
 from .attaching import Attachment
 from .held import HeldJob
 from .job import FAILED, UNUSABLE, Job
@@ -164,7 +165,7 @@ def _reach_held_failure(job: Job, held: HeldJob) -> bool:
     if held.reason is Reason.SIGNAL:  # The signal now arrives again, as if for the first time.
         held.release()
         return job.execute("continue") and held.is_explained
-    python.is_at_final_exception = held.reason is Reason.EXCEPTION
+    debugged.hold_at_final_exception(held.reason is Reason.EXCEPTION)
     if held.reason is Reason.HANG:
         kernels.focus_on_any()
     stop = session.classify()

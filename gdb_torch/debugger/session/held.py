@@ -35,11 +35,13 @@ class HeldJob:
         self._streams.clear()
 
     def on_failure(self, failure: Failure, threads: list[Thread]) -> None:
-        """The attendant's first account in the report has the time of the hold."""
+        """The attendant's own account has the time of the hold. It ends the report later."""
         if self._settings.report:
             file = self._settings.rank_file()
             with file.complaining():
-                file.record_failure(replace(failure, time=self._hold.since), threads, is_final=True)
+                file.record_failure(
+                    replace(failure, time=self._hold.since), threads, is_final=False
+                )
         if not self.is_explained:
             self.is_explained = True
             with log.expected(OSError):
@@ -48,7 +50,11 @@ class HeldJob:
     def on_quit(self) -> None:
         """gdb detaches, and the process ends itself. cuda-gdb's detach would kill a faulted one."""
         pid = gdb.selected_inferior().pid
-        if pid and self.is_explained and cuda.is_cuda_gdb() and self.reason is not Reason.EXCEPTION:
-            gdb.flush()
+        if not (pid and cuda.is_cuda_gdb()) or self.reason is Reason.EXCEPTION:
+            return
+        gdb.flush()
+        if self.reason is Reason.DEVICE_FAULT:  # The program goes on, to clean up after itself.
+            os._exit(0)
+        if self.is_explained:
             os.kill(pid, END_SIGNAL)
             os._exit(0)

@@ -12,6 +12,7 @@ from typing import ContextManager, Iterator, Mapping
 
 import gdb
 
+from ...diagnosis import investigation, throw_matching
 from ...errors import Error
 from ...failures import text
 from ...failures.failure import Failure
@@ -19,13 +20,22 @@ from ...ipc.mailbox import Topic
 from ...ipc.plan import Plan
 from ...ipc.protocol import Highlight
 from ...system import log
-from ..data import current_call
-from ..diagnosis import evidence, imports, kept_throws, operators, python_errors, stops, throws
+from ..diagnosis import stops, throws
 from ..diagnosis.build_hints import BuildHints
+from ..diagnosis.evidence import DebuggersInvestigation
 from ..diagnosis.launches import LaunchWatcher
 from ..diagnosis.stops import Kind, Stop
 from ..gdbapi import caches, output, settings
-from ..inferior import cuda, frames, kernels, lazy_symbols, process, python, symbols, worker
+from ..inferior import (
+    cuda,
+    debugged,
+    frames,
+    kernels,
+    lazy_symbols,
+    process,
+    symbols,
+    worker,
+)
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
 from .family import Family
 from .internal_stops import InternalStops
@@ -41,7 +51,7 @@ class Session:
 
     _current: Session | None = None
 
-    def __init__(self, gatherers: Mapping[str, evidence.Gatherer]) -> None:
+    def __init__(self, gatherers: Mapping[str, investigation.Gatherer]) -> None:
         self.job: Job | None = None  # There is none if the user started the debugger.
         self.family = Family(Plan(python=""))
         self.internal_stops = InternalStops()
@@ -107,7 +117,7 @@ class Session:
             return self._diagnose_held_exception()
         failure = stops.describe(stop)
         if stop.kind is Kind.WATCHED_CALL:  # The watch has explained it already.
-            evidence.gather_callers(failure)
+            self._investigation().add_callers(failure)
             return failure
         self._investigate(failure)
         if stop.kind is Kind.ABORT and stop.thrown:
@@ -116,12 +126,12 @@ class Session:
 
     def _investigate(self, failure: Failure, in_full: bool = True) -> None:
         if in_full:
-            gathered = evidence.gather(failure, self._gatherers)
+            self._investigation().complete(failure)
         else:
-            gathered = evidence.gather_briefly(failure)
-        if in_full or gathered.calls:
-            failure.explanations = evidence.run_explainers(gathered)
-        operators.present(failure, gathered, with_statistics=in_full)
+            self._investigation().complete_briefly(failure)
+
+    def _investigation(self) -> DebuggersInvestigation:
+        return DebuggersInvestigation(self._gatherers)
 
     def report(self, stop: Stop, is_silent: bool = False) -> None:
         """Diagnose the stop, tell the user and the job, and select the user's own frame."""
@@ -130,7 +140,7 @@ class Session:
         failure = self.diagnose(stop)
         if stop.is_failure:
             is_awaited = bool(self.job and self.job.held)  # Standby has said that it is attaching.
-            is_worth_saying = is_awaited or python_errors.has_news(failure)
+            is_worth_saying = is_awaited or _has_news(failure)
             self._announce(failure, is_silent or not is_worth_saying)
         else:
             self.show(failure)
@@ -173,38 +183,32 @@ class Session:
 
     def _on_python_exit(self) -> bool:
         """Python has printed any final traceback, and still holds its exception."""
-        final = python.final_exception() if self.explains_failures else None
+        final = debugged.current().python.final_exception() if self.explains_failures else None
         if final:
             self._explain_python_error(*final)
         return False
 
     def _explain_python_error(self, name: str, message: str) -> None:
-        pid = gdb.selected_inferior().pid
-        record = throws.behind_python_error(message, self.family.throws() + self.throws.failures)
-        of_import = imports.explain(name, message)
+        pid, inquiry = gdb.selected_inferior().pid, self._investigation()
+        record, match = self.throws.behind_final_exception(self.family.throws())
+        of_import = inquiry.explain_import(name, message)
         if record and not of_import:
             where = f"thread {record.thread}" if record.pid == pid else f"process {record.pid}"
             how = f"thrown in {where}; it ended the program as {name}"
             failure = throws.recall(record, how)
-            python_errors.add_memory_holders(failure)
+            if match.is_guess:
+                failure.explanations = investigation.as_guesses(failure.explanations)
+                failure.notes = [*failure.notes, throw_matching.MAY_BE_ANOTHER]
+            inquiry.add_memory_holders(failure)
             self._announce(failure)
         elif name != "KeyboardInterrupt":
-            failure = python_errors.describe(name, message, of_import)
-            self._announce(failure, is_silent=not python_errors.has_news(failure))
+            failure = inquiry.of_python_error(name, message, of_import, match)
+            self._announce(failure, is_silent=not _has_news(failure))
 
     def _diagnose_held_exception(self) -> Failure:
-        """Under standby no debugger has seen the throw, but the agent has kept it."""
-        name, message = python.final_exception() or ("an exception", "")
-        of_import, throw = imports.explain(name, message), None
-        with log.expected(Error):
-            throw = current_call.final_throw()
-        if of_import or throw is None:
-            return python_errors.describe(name, message, of_import)
-        failure = kept_throws.describe(throw)
-        failure.how = f"it ended the program as {name}"
-        failure.stack += python_errors.traceback_frames()
-        self._investigate(failure)
-        failure.rerun = self.throws.command_that_stops_at(failure)
+        failure = self._investigation().of_held_exception()
+        if failure.kind == "exception":
+            failure.rerun = self.throws.command_that_stops_at(failure)
         return failure
 
     def _explain_child_status(self, code: int | None) -> None:
@@ -286,6 +290,11 @@ def guarded(purpose: str) -> Iterator[None]:
         pass
     except Exception as error:
         output.note(f"cannot {purpose}: {output.explain(error)}")
+
+
+def _has_news(failure: Failure) -> bool:
+    """Whether there is anything to add to the traceback that Python has printed."""
+    return failure.kind != "python" or bool(failure.hints or failure.findings or failure.variables)
 
 
 def _highlight(code: str, file: str) -> str:

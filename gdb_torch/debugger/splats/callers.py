@@ -1,11 +1,11 @@
-"""Finds a rasterizer call's inputs without debug info: in registers, Python or the log."""
+"""Finds a rasterizer call's inputs without debug info: in registers or in Python."""
 
 from __future__ import annotations
 
 import gdb
 
+from ...diagnosis.rasterizers import FEWEST_ARGUMENTS
 from ...errors import Error, Unavailable
-from ...failures.calls import FUNCTION, Argument, Call
 from ...splats import calls, profiles, releases
 from ...splats.profiles import Profile
 from ...splats.scope import ABSENT, Problem, Scope, Variable
@@ -15,7 +15,7 @@ from ..data import tensors
 from ..gdbapi import values
 from ..inferior import frames, memory, python, x86_64
 
-_FEWEST_ARGUMENTS, _MOST_ARGUMENTS = 12, 64
+_MOST_ARGUMENTS = 64
 _DEEPEST_STACK = 1 << 18
 
 
@@ -35,22 +35,6 @@ def from_registers(frame: gdb.Frame, known: dict[str, Profile]) -> Scope | None:
         ]
         return calls.label(frames.function_name(frame), arguments, known)
     return None
-
-
-def from_log(chain: list[Call], known: dict[str, Profile]) -> Scope | None:
-    """The rasterizer's call among these, which the operator log has kept."""
-    for call in reversed(chain):
-        if call.kind == FUNCTION and len(call.arguments) >= _FEWEST_ARGUMENTS:
-            return calls.label("Python", [_logged(each) for each in call.arguments], known)
-    return None
-
-
-def _logged(argument: Argument) -> Variable:
-    if argument.tensor:
-        return argument.array or Problem(argument.tensor.problem)
-    if argument.is_known and isinstance(argument.value, (int, float)):
-        return argument.value
-    return Problem("it is neither a tensor nor a number")
 
 
 def from_python(known: dict[str, Profile]) -> Scope | None:
@@ -82,7 +66,7 @@ def _call_at(address: int, reader: PyObjects, known: dict[str, Profile]) -> Scop
     """Nearly all the addresses that are tried hold no tuple of a rasterizer's arguments."""
     try:
         items = reader.items(address, _MOST_ARGUMENTS)
-        if len(items) < _FEWEST_ARGUMENTS:
+        if len(items) < FEWEST_ARGUMENTS:
             return None
         return calls.label("Python", [_variable(item) for item in items], known)
     except Unavailable:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from typing import Sequence
 
 import gdb
 
+from ...diagnosis import current_call, rasterizers
 from ...errors import Error
 from ...failures.calls import Call
 from ...failures.evidence import Evidence
+from ...program.program import Program
 from ...splats import profiles, releases
 from ...splats.profiles import Profile
 from ...splats.scope import ABSENT, GRADIENT, Pointer, Problem, Scope, Stack, Variable
@@ -17,14 +20,19 @@ from ...system import binaries, log
 from ...tensors import slicing
 from ...tensors.array import HOST, Array
 from ...tensors.tensor import UndefinedTensor
-from ..data import current_call, numbers, operands, tensors
+from ..data import numbers, operands, tensors
 from ..gdbapi import values
-from ..inferior import cuda, frames, lazy_symbols, memory, process
+from ..inferior import cuda, debugged, frames, lazy_symbols, memory, process
 from . import callers
 
 
-def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
-    """`overrides` has the expression that the user gave for each field that they named."""
+def collect(
+    known: dict[str, Profile], overrides: dict[str, str], calls: Sequence[Call] = ()
+) -> Stack:
+    """`overrides` has the expression that the user gave for each field that they named.
+
+    `calls` are those behind the stop, if they are known already.
+    """
     in_kernel = cuda.focus() is not None
     given = {role: (text, _given(text)) for role, text in overrides.items()}
     thread = _gpu_thread() if in_kernel else None
@@ -32,7 +40,7 @@ def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
         found = _stack(frames.selected(), known, in_kernel)
         launch = _earlier_launch() if in_kernel else None
         if launch is not None:
-            logged = callers.from_log(launch, known)
+            logged = rasterizers.from_log(list(calls) or launch, known)
             return Stack([*found, logged] if logged else found, given, thread, True)
         is_on_host = not in_kernel or lazy_symbols.enter_host()
         if in_kernel and is_on_host:
@@ -49,20 +57,20 @@ def collect(known: dict[str, Profile], overrides: dict[str, str]) -> Stack:
 def _earlier_launch() -> list[Call] | None:
     """The calls that launched the kernel, if the host has left them. Otherwise None."""
     with log.expected(Error):
-        chain = current_call.find()
+        chain = current_call.find(debugged.current())
         return chain.calls if chain.has_host_moved_on else None
     return None
 
 
-def as_evidence(_evidence: Evidence) -> dict[str, object] | None:
+def as_evidence(program: Program, evidence: Evidence) -> dict[str, object] | None:
     """The scopes of the stop, for the splat explainer, if it is inside a known rasterizer."""
     known = profiles.load()
-    stack = collect(known, {})
+    stack = collect(known, {}, evidence.calls)
     signatures = [set(names) for profile in known.values() for names in profile.signature]
     for scope in stack.scopes:
         if scope.profile or any(names <= scope.variables.keys() for names in signatures):
             return stack.to_json()
-    return None
+    return rasterizers.as_evidence(program, evidence)
 
 
 def _has_inputs(scopes: list[Scope], known: dict[str, Profile]) -> bool:

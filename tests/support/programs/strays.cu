@@ -37,6 +37,10 @@ void put(float* table, const int64_t* picks, int64_t count) {
 
 void fill(float* out, int64_t count) { fill_kernel<<<(count + 63) / 64, 64>>>(out, count); }
 
+void fill_in_one_block(float* out, int64_t threads, int64_t shared_bytes) {
+  fill_kernel<<<1, threads, shared_bytes>>>(out, threads);
+}
+
 void double_by_fours(float4* values) { double_kernel<<<1, 32>>>(values); }
 
 void spin(int* flag) { spin_kernel<<<3, 64>>>(flag); }

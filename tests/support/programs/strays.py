@@ -31,6 +31,7 @@ define("fill(Tensor out, int count)")
 define("read_row(Tensor image, int row)", lambda image, _: (image.stride(0),))
 define("recurse()")
 define("double_by_fours(Tensor values)")
+define("fill_in_one_block(Tensor out, int threads, int shared_bytes)")
 define("spin(Tensor flag)")
 
 
@@ -122,6 +123,18 @@ def misaligned():
     ops.double_by_fours(torch.ones(200, device=device)[1:])
 
 
+def too_many_threads():
+    ops.fill_in_one_block(torch.ones(2048, device=device), 2048, 0)
+
+
+def too_much_shared_memory():
+    ops.fill_in_one_block(torch.ones(8, device=device), 8, 100_000)
+
+
+def no_blocks():
+    ops.fill(torch.ones(8, device=device), 0)
+
+
 def stuck():
     ready = torch.zeros(1, dtype=torch.int32, device=device)
     print("launching", flush=True)
@@ -158,7 +171,7 @@ def in_triton():
     first_column[(len(picture),)](picture, picture.new_empty(len(picture)), 2**16)
 
 
-if device == "cpu" and "freed_storage" not in sys.argv[3:4]:
+if device == "cpu" and len(sys.argv) > 4:
     native.survive_faults()
 for case in sys.argv[3:]:
     globals()[case]()

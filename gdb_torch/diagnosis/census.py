@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-import gdb
-
-from ...errors import Unavailable
-from ...system import log
-from ...system.deadline import Deadline
-from ...tensors import pysearch
-from ...tensors.caching import CachedObjects
-from ...tensors.pyobjects import PyObjects
-from ...tensors.pysearch import Place
-from ...tensors.storages import Storages
-from ..inferior import heap, layouts, memory, python
+from ..errors import Unavailable
+from ..program import heap
+from ..program.program import Program
+from ..system import log
+from ..system.deadline import Deadline
+from ..tensors import pysearch
+from ..tensors.caching import CachedObjects
+from ..tensors.pyobjects import PyObjects
+from ..tensors.pysearch import Place
+from ..tensors.storages import Storages
 
 
 @dataclass
 class Census:
+    program: Program
     storages: Storages
     objects: CachedObjects
     gaps: list[str] = field(default_factory=list)  # What was not searched to its end, and why.
@@ -29,24 +29,26 @@ class Census:
         deadline = Deadline(seconds)
         on_host = [each for each in self.storages.by_size() if each.device == "cpu"]
         elements = [(each.address, each.address + each.size) for each in on_host]
-        for tensor in heap.live_tensors(self.objects, elements, deadline, self.storages.impls()):
+        for tensor in heap.live_tensors(
+            self.program, self.objects, elements, deadline, self.storages.impls()
+        ):
             with log.expected(Unavailable):
                 self.storages.add(tensor)
         if deadline.was_reached:
             self.gaps.append(f"the search of memory for other tensors stopped after {seconds:g} s")
 
 
-def from_variables(seconds: float) -> Census:
+def from_variables(program: Program, seconds: float) -> Census:
     """The tensors that Python's variables and their autograd graphs keep.
 
     Each of its three steps may take so many seconds.
     """
-    objects = CachedObjects(memory.objects.read)
-    census = Census(Storages(objects, layouts.current()), objects)
+    objects = CachedObjects(program.objects.read)
+    census = Census(program, Storages(objects, program.layout()), objects)
     searching = Deadline(seconds)
     try:
-        found = _named_tensors(objects, searching)
-    except (Unavailable, gdb.error) as error:
+        found = _named_tensors(program, objects, searching)
+    except Unavailable as error:
         census.gaps.append(f"Python's variables are unavailable: {error}")
         return census
     decoding = Deadline(seconds)
@@ -60,16 +62,18 @@ def from_variables(seconds: float) -> Census:
     return census
 
 
-def _named_tensors(objects: CachedObjects, deadline: Deadline) -> list[tuple[Place, int]]:
+def _named_tensors(
+    program: Program, objects: CachedObjects, deadline: Deadline
+) -> list[tuple[Place, int]]:
     """The user's variables are searched first, so that a library's do not name their objects."""
     variables: dict[tuple[str, str, int], Place] = {}
-    for namespace in python.every_namespace():
+    for namespace in program.python.every_namespace():
         if namespace.is_module and not namespace.is_users:
             continue
         for name, address in namespace.variables.items():
             if address and name.isidentifier() and not name.startswith("__"):
                 place = Place(address, name, namespace.title, namespace.is_users)
                 variables.setdefault((namespace.title, name, address), place)
-    search = pysearch.Search(PyObjects(objects, python.objects().version), deadline)
+    search = pysearch.Search(PyObjects(objects, program.python.objects.version), deadline)
     found = list(search.tensors(place for place in variables.values() if place.is_users))
     return found + list(search.tensors(place for place in variables.values() if not place.is_users))

@@ -1,4 +1,4 @@
-"""The C++ exception behind a Python one, as the agent kept it under standby."""
+"""The native frames of a C++ exception, from the addresses that the agent kept under standby."""
 
 from __future__ import annotations
 
@@ -6,29 +6,22 @@ import re
 
 import gdb
 
-from ...errors import Unavailable
 from ...failures import stacks
-from ...failures.failure import Failure
 from ...failures.stacks import NATIVE, Frame
 from ...ipc.operator_log import LoggedThrow
 from ...system import libraries, log
-from ..inferior import memory, symbols
+from ..inferior import symbols
 
 _FRAMES_WITH_NAMES = 8  # Beyond so many, no large library is read only to name a frame.
 
 
-def describe(throw: LoggedThrow) -> Failure:
-    """Its class, its message and its native frames."""
-    failure = Failure("exception", "a C++ exception", throw.message.strip())
-    with log.expected(Unavailable):
-        failure.type = next(iter(memory.objects.classes(throw.type_info)))
+def of_throw(throw: LoggedThrow) -> list[Frame]:
     # A return address may already belong to the next line, or to the next function.
     places = [address - 1 for address in throw.returns]
     places = [pc for pc in places if not libraries.is_agent(gdb.solib_name(pc) or "")]
     wanted = {gdb.solib_name(pc) for pc in places[:_FRAMES_WITH_NAMES]}
     symbols.read([path for path in symbols.unread() if path in wanted])
-    failure.stack = [_frame(pc) for pc in places]
-    return failure
+    return [_frame(pc) for pc in places]
 
 
 def _frame(pc: int) -> Frame:

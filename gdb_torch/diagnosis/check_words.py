@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-from ...errors import Unavailable
-from ...ipc.checked_memory import Sink, Site, View
-from ...ipc.operator_log import OperatorLog
-from ...system import log
-from ...tensors.array import Array
-from ...tensors.storages import Storage
-from ..data import census
-from ..gdbapi import caches
-from ..inferior import layouts
+from functools import lru_cache
+
+from ..errors import Unavailable
+from ..ipc.checked_memory import Sink, Site, View
+from ..ipc.operator_log import OperatorLog
+from ..program.program import Program
+from ..system import log
+from ..tensors.array import Array
+from ..tensors.storages import Storage
+from . import census
 
 _SEARCH_SECONDS = 2
 
 
-@caches.per_stop
-def named_storages() -> dict[int, Storage]:
+@lru_cache(maxsize=1)
+def named_storages(program: Program) -> dict[int, Storage]:
     """Those that Python's variables lead to, by the address of their bytes."""
     with log.expected(Unavailable):
-        found = census.from_variables(_SEARCH_SECONDS).storages.by_size()
+        found = census.from_variables(program, _SEARCH_SECONDS).storages.by_size()
         return {each.address: each for each in found if each.places}
     return {}
 
 
-def name_of_sink(sink: Sink, storage: int) -> str:
+def name_of_sink(program: Program, sink: Sink, storage: int) -> str:
     """A parameter's first gradient is the very tensor that autograd was given."""
-    named = named_storages().get(storage) if sink in (Sink.GRADIENT, Sink.WEIGHT) else None
+    named = named_storages(program).get(storage) if sink in (Sink.GRADIENT, Sink.WEIGHT) else None
     for place in named.places if named else ():
         if place.path.endswith(".grad") == (sink is Sink.GRADIENT):
             return place.path
     return sink.description
 
 
-def to_array(view: View | None, device: str) -> Array | None:
-    return view.to_array(layouts.current().dtypes, device) if view else None
+def to_array(program: Program, view: View | None, device: str) -> Array | None:
+    return view.to_array(program.layout().dtypes, device) if view else None
 
 
 def describe(

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import re
 
-from ...errors import Unavailable
-from ...failures.failure import Failure
-from ...system import log
-from ..data.current_call import Chain
-from ..inferior import memory, process, symbols
+from ..errors import Unavailable
+from ..failures.failure import Failure
+from ..program.program import Program
+from ..system import log
+from .current_call import Chain
 
 _PREFIX = "PYTEST_CURRENT_TEST="
 _MOST_VARIABLES, _LONGEST = 4096, 1024
 
 
-def behind(failure: Failure, chain: Chain) -> str:
+def behind(program: Program, failure: Failure, chain: Chain) -> str:
     """Such as "test_ops.py::test_scale[3]". It is empty if the failure may be another test's."""
-    inherited = process.environment().get(_PREFIX[:-1])  # A test may have started this program.
-    if not process.has_host():
+    inherited = program.environment().get(_PREFIX[:-1])  # A test may have started this program.
+    if not program.has_host:
         return ""
     test = ""
     with log.expected(Unavailable):
-        current = _current()
+        current = _current(program)
         if current != inherited:
             test = re.sub(r" \(\w+\)$", "", current)
     function = test.partition("[")[0].rpartition("::")[2]
@@ -30,10 +30,10 @@ def behind(failure: Failure, chain: Chain) -> str:
     return test
 
 
-def _current() -> str:
+def _current(program: Program) -> str:
     """/proc has only the environment that the program started with."""
-    objects = memory.objects
-    entries = objects.pointer(symbols.address_of("__environ") or 0)
+    objects = program.objects
+    entries = objects.pointer(program.symbol("__environ") or 0)
     for position in range(_MOST_VARIABLES):
         entry = objects.pointer(entries + 8 * position)
         if not entry:

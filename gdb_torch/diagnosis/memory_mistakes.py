@@ -2,75 +2,61 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
-import gdb
-
-from ...failures import stacks
-from ...failures.evidence import Evidence
-from ...failures.faults import Fault
-from ...failures.memory_mistakes import Buffer, MemoryMistake
-from ...ipc.checked_memory import Allocation, CheckedMemory, Mistake
-from ...ipc.operator_log import OperatorLog
-from ...system import log
-from ..data import checks, current_call, logged_calls
-from ..inferior import memory
-from . import check_words
-
-_LONGEST_NAME = 4096
+from ..failures.evidence import Evidence
+from ..failures.faults import Fault
+from ..failures.memory_mistakes import Buffer, MemoryMistake
+from ..ipc.checked_memory import Allocation, CheckedMemory, Mistake
+from ..ipc.operator_log import OperatorLog
+from ..program.program import Program
+from . import check_words, checks, current_call, kernel_names, logged_calls
 
 
-def as_evidence(evidence: Evidence) -> dict[str, Any] | None:
-    table = checks.open_table()
-    source = logged_calls.open_log() if table else None
+def as_evidence(program: Program, evidence: Evidence) -> dict[str, Any] | None:
+    table = checks.open_table(program)
+    source = logged_calls.open_log(program) if table else None
     if table is None or source is None:
         return None
     mistake = table.mistake()
     if mistake and evidence.kind == "check":
-        return _from_account(mistake, source).to_json()
+        return _from_account(program, mistake, source).to_json()
     if "fault" not in evidence.extras:
         return None
-    found = _around_fault(Fault.from_json(evidence.extras["fault"]), table, source)
+    found = _around_fault(program, Fault.from_json(evidence.extras["fault"]), table, source)
     return found.to_json() if found.buffers else None
 
 
-def _from_account(mistake: Mistake, source: OperatorLog) -> MemoryMistake:
-    buffer = _buffer(mistake.allocation, source)
+def _from_account(program: Program, mistake: Mistake, source: OperatorLog) -> MemoryMistake:
+    buffer = _buffer(program, mistake.allocation, source)
     buffer.is_output = mistake.is_result
     return MemoryMistake(
         mistake.kind,
         [buffer],
         mistake.address,
         mistake.amount,
-        check_words.to_array(mistake.view, buffer.device),
+        check_words.to_array(program, mistake.view, buffer.device),
         mistake.is_by_running_call,
         mistake.was_input,
-        check_words.name_of_sink(mistake.sink, mistake.sink_storage),
+        check_words.name_of_sink(program, mistake.sink, mistake.sink_storage),
         [source.name_in(signature) for signature in mistake.hops],
-        _kernel_name(mistake.kernel) if mistake.kernel else "",
+        kernel_names.at(program, mistake.kernel) if mistake.kernel else "",
         mistake.grid,
         mistake.block,
     )
 
 
-def _kernel_name(address: int) -> str:
-    name = memory.objects.text(address, _LONGEST_NAME)
-    if re.fullmatch(r"_Z\w+", name):
-        with log.expected(gdb.error):
-            name = gdb.execute(f"demangle -l c++ {name}", to_string=True).strip()
-    return stacks.short_name(name)
-
-
-def _around_fault(fault: Fault, table: CheckedMemory, source: OperatorLog) -> MemoryMistake:
+def _around_fault(
+    program: Program, fault: Fault, table: CheckedMemory, source: OperatorLog
+) -> MemoryMistake:
     certain = [access.address for access in fault.accesses if access.is_certain]
     found = table.around(certain or fault.parameters)
     allocations = {each.address: each for each in found.values()}
-    chain = current_call.find()
+    chain = current_call.find(program)
     made = [each.address for each in table.made_by_running_calls()]
     buffers = []
     for allocation in allocations.values():
-        buffer = _buffer(allocation, source)
+        buffer = _buffer(program, allocation, source)
         buffer.is_output = made == [allocation.address]
         if chain.has_host_moved_on:
             # Since the launch the host may have freed it, and given its memory to another tensor.
@@ -81,13 +67,13 @@ def _around_fault(fault: Fault, table: CheckedMemory, source: OperatorLog) -> Me
     return MemoryMistake("fault", buffers)
 
 
-def _buffer(allocation: Allocation, source: OperatorLog) -> Buffer:
+def _buffer(program: Program, allocation: Allocation, source: OperatorLog) -> Buffer:
     is_own = allocation.is_maker_running
     return Buffer(
         allocation.address,
         allocation.size,
         allocation.device,
-        check_words.to_array(allocation.view, allocation.device),
+        check_words.to_array(program, allocation.view, allocation.device),
         check_words.describe(
             allocation.made, source, is_in_same_call=is_own and allocation.is_live
         ),

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import re
 
-from ...errors import Error, Unavailable
-from ...failures import calls
-from ...failures.calls import Argument, Call, Operator, Shown
-from ...failures.evidence import Evidence
-from ...failures.failure import Failure
-from ...failures.stacks import PYTHON, Frame
-from ...ipc import protocol
-from ...system import log
-from ...tensors.array import Array
-from ...tensors.tensor import Tensor
-from ..data import current_call, tensors
-from ..inferior import layouts, memory, python, worker
-from . import pictures
+from ..errors import Error, Unavailable
+from ..failures import calls
+from ..failures.calls import Argument, Call, Operator, Shown
+from ..failures.evidence import Evidence
+from ..failures.failure import Failure
+from ..failures.stacks import PYTHON, Frame
+from ..ipc import operator_log, protocol
+from ..program.program import Program
+from ..system import log
+from ..tensors.array import Array
+from ..tensors.tensor import Tensor
+from . import current_call, logged_calls, pictures, python_values
 
 _ON_THE_STACK = {
     calls.OPERATOR: re.compile(r"(at::_ops::\w+)::(call|redispatch)$"),
@@ -24,21 +23,14 @@ _ON_THE_STACK = {
 }
 _LARGEST_COMPARED = 8 << 20
 _NO_LOG = 'its arguments are unavailable: only "gdb-torch run" logs them, in a Python program'
+_NOT_LOGGED = "its arguments are unavailable: they could not be found in the operator log"
 
 
-def find_calls(failure: Failure) -> current_call.Chain:
-    try:
-        return current_call.find()
-    except Unavailable as error:
-        failure.notes.append(f"the operator is unavailable: {error}")
-        return current_call.Chain([])
-
-
-def name_arguments(failure: Failure, evidence: Evidence) -> None:
+def name_arguments(program: Program, failure: Failure, evidence: Evidence) -> None:
     """Give the calls' tensors the names that the user has for them."""
     if not evidence.calls:
         return
-    users = _users_variables()
+    users = _users_variables(program)
     line = _users_line(failure)
     for call in evidence.calls:
         # An operator that is written in Python has lines of its own, whose names say little.
@@ -48,18 +40,19 @@ def name_arguments(failure: Failure, evidence: Evidence) -> None:
             if argument.tensor:
                 argument.variable = _name_among(known, argument.tensor)
             if argument.array and not argument.variable:
-                argument.variable = _original_of(argument.array, evidence.variables)
+                argument.variable = _original_of(program, argument.array, evidence.variables)
                 argument.is_copy = bool(argument.variable)
 
 
-def _users_variables() -> list[Argument]:
+def _users_variables(program: Program) -> list[Argument]:
     found = []
     with log.expected(Unavailable):
-        reader = python.objects()
-        for namespace in python.namespaces():
+        reader = program.python.objects
+        for namespace in program.python.namespaces():
             for name, address in namespace.variables.items() if namespace.is_users else ():
                 try:
-                    found.append(Argument(name, tensors.at_impl(reader.tensor_impl(address))))
+                    impl = reader.tensor_impl(address)
+                    found.append(Argument(name, python_values.tensor_at(program, impl)))
                 except Unavailable:  # Most variables are not tensors.
                     continue
     return found
@@ -82,7 +75,7 @@ def _place_of(tensor: Tensor) -> object:
     return in_storage, tensor.dtype, tensor.shape, strides
 
 
-def _original_of(array: Array, variables: list[Argument]) -> str:
+def _original_of(program: Program, array: Array, variables: list[Argument]) -> str:
     """The line's one tensor on another device with the same bytes, as `x` has for `x.cuda()`."""
     if not (array.is_contiguous and array.numel > 1 and array.span <= _LARGEST_COMPARED):
         return ""
@@ -93,35 +86,38 @@ def _original_of(array: Array, variables: list[Argument]) -> str:
             continue
         if (other.dtype, other.shape) == (array.dtype, array.shape):
             with log.expected(Unavailable):
-                contents = (each.fetch(memory.read, 0, each.numel) for each in (array, other))
+                contents = (each.fetch(program.read, 0, each.numel) for each in (array, other))
                 if len(set(contents)) == 1:
                     names.append(variable.name)
     return names[0] if len(names) == 1 else ""
 
 
-def present(failure: Failure, evidence: Evidence, with_statistics: bool) -> None:
+def present(program: Program, failure: Failure, evidence: Evidence, with_statistics: bool) -> None:
     """Fill in the failure's operator and variables. Call this once it has its findings."""
     position = _choose(evidence.calls, failure)
     arguments = [] if position is None else evidence.calls[position].arguments
     named = {argument.variable for argument in arguments}
     variables = [variable for variable in evidence.variables if variable.name not in named]
-    shown = _show([*arguments, *variables], with_statistics)
+    shown = _show(program, [*arguments, *variables], with_statistics)
     if with_statistics:
         pairs = zip(shown, (*arguments, *variables))
-        pictures.add(failure, {each.label: argument.array for each, argument in pairs})
+        pictures.add(program, failure, {each.label: argument.array for each, argument in pairs})
     failure.variables = shown[len(arguments) :]
     if position is None:
         if evidence.calls_note:
             failure.notes.append(evidence.calls_note)
-        elif current_call.is_host_at_launch():
-            failure.operator = _from_stack(failure)
+        elif current_call.is_host_at_launch(program):
+            failure.operator = _from_stack(program, failure)
         return
     call = evidence.calls[position]
+    # A thread that runs none of the user's lines may pass its exception on to one that does.
+    is_whole_thread = any(frame.function == "_bootstrap" for frame in call.python[-1:])
+    is_elsewhere = evidence.calls_note or is_whole_thread
     failure.operator = Operator(
         name=call.name,
         kind=call.kind,
         overload=call.overload,
-        called_at=call.called_at or (None if evidence.calls_note else _users_line(failure)),
+        called_at=call.called_at or (None if is_elsewhere else _users_line(failure)),
         arguments=shown[: len(arguments)],
         callers=[each.name for each in evidence.calls[:position]],
         callees=[each.name for each in evidence.calls[position + 1 :]],
@@ -146,24 +142,25 @@ def _users_line(failure: Failure) -> Frame | None:
     return next((frame for frame in failure.python if frame.is_users), None)
 
 
-def _from_stack(failure: Failure) -> Operator | None:
+def _from_stack(program: Program, failure: Failure) -> Operator | None:
     """Without the log, the dispatcher's frames still give the name of one of torch's operators."""
-    found = None
+    has_log = program.has_host and logged_calls.address_in_agent(program, operator_log.SYMBOL)
+    found, note = None, _NOT_LOGGED if has_log else _NO_LOG
     for frame in failure.stack:
         if frame.language == PYTHON:
             break
         for kind, pattern in _ON_THE_STACK.items():
             if match := pattern.match(frame.function):
-                found = Operator(match.group(1), kind, called_at=_users_line(failure), note=_NO_LOG)
+                found = Operator(match.group(1), kind, called_at=_users_line(failure), note=note)
     return found
 
 
-def _show(arguments: list[Argument], with_statistics: bool) -> list[Shown]:
+def _show(program: Program, arguments: list[Argument], with_statistics: bool) -> list[Shown]:
     statistics = [""] * len(arguments)
     if with_statistics and any(argument.array for argument in arguments):
         arrays = [argument.array.to_json() if argument.array else None for argument in arguments]
         with log.expected(Error):  # With no worker there are only dtypes and shapes.
-            statistics = worker.ask(protocol.SummariseArrays(arrays))
+            statistics = program.ask(protocol.SummariseArrays(arrays))
     shown = []
     for argument, figures in zip(arguments, statistics):
         if argument.tensor and argument.tensor.kind == "dense" and argument.array is None:
@@ -171,6 +168,6 @@ def _show(arguments: list[Argument], with_statistics: bool) -> list[Shown]:
         each = Shown.from_argument(argument, figures)
         if argument.name == "dtype" and isinstance(argument.value, int):
             with log.expected(Unavailable):
-                each.summary = layouts.current().dtypes.get(argument.value, each.summary)
+                each.summary = program.layout().dtypes.get(argument.value, each.summary)
         shown.append(each)
     return shown

@@ -7,19 +7,17 @@ import linecache
 import operator
 from typing import Any, Callable, Iterator, Sequence
 
-import gdb
-
-from ...errors import Error
-from ...failures.calls import Argument
-from ...failures.failure import Failure
-from ...failures.stacks import Frame
-from ...system import log
-from ...tensors import pycontainers, pypaths, pystatements
-from ...tensors.pycontainers import PyRef
-from ...tensors.pyframes import PyFrame
-from ...tensors.pypaths import Value
-from ..data import python_paths
-from ..inferior import python
+from ..errors import Error
+from ..failures.calls import Argument
+from ..failures.failure import Failure
+from ..failures.stacks import Frame
+from ..program.program import Program
+from ..system import log
+from ..tensors import pycontainers, pypaths, pystatements
+from ..tensors.pycontainers import PyRef
+from ..tensors.pyframes import PyFrame
+from ..tensors.pypaths import Value
+from . import python_values
 
 _MOST_TENSORS, _MOST_ITEMS = 24, 8
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
@@ -32,26 +30,35 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
 }
 
 
-def of_failure(failure: Failure, stack: Sequence[PyFrame] | None = None) -> list[Argument]:
+def of_failure(
+    program: Program, failure: Failure, stack: Sequence[PyFrame] | None = None
+) -> list[Argument]:
     """Those of the innermost line that is the user's own, each named as the line writes it.
 
     `stack` has the frames that the failure's Python lines belong to, if they are not running.
     """
     # A program that is installed has no line of the user's own, so its innermost line is taken.
     places = [frame for frame in failure.python if frame.is_users] or failure.python
-    with log.expected(Error, gdb.error):
+    with log.expected(Error):
         if places:
-            return _at(places[0], python.running_frames() if stack is None else stack)
+            return _at(
+                program, places[0], program.python.running_frames() if stack is None else stack
+            )
     return []
 
 
-def _at(place: Frame, stack: Sequence[PyFrame]) -> list[Argument]:
+def _at(program: Program, place: Frame, stack: Sequence[PyFrame]) -> list[Argument]:
     functions = [(frame.file, frame.function) for frame in stack]
     lines = linecache.getlines(place.file)
     if not lines or (place.file, place.function) not in functions:
         return []
-    statement = _Statement(_variables(stack[functions.index((place.file, place.function)) :]))
-    in_comprehension = place.function in _COMPREHENSIONS or python.objects().version >= (3, 12)
+    statement = _Statement(
+        program, _variables(program, stack[functions.index((place.file, place.function)) :])
+    )
+    in_comprehension = place.function in _COMPREHENSIONS or program.python.objects.version >= (
+        3,
+        12,
+    )
     found: dict[str, Argument] = {}
     for mention in pystatements.mentions(lines, place.line, place.function, in_comprehension):
         with log.expected(Error):  # Most paths lead to a function, or would need code to run.
@@ -60,26 +67,26 @@ def _at(place: Frame, stack: Sequence[PyFrame]) -> list[Argument]:
     return list(found.values())[:_MOST_TENSORS]
 
 
-def _variables(stack: Sequence[PyFrame]) -> dict[str, int]:
+def _variables(program: Program, stack: Sequence[PyFrame]) -> dict[str, int]:
     """The names that the statement of the first frame can use.
 
     Before Python 3.12 a comprehension has a frame of its own, which its statement's frame calls.
     """
-    running = python.frame_reader()
+    running = program.python.frames
     found: dict[str, int] = {}
     for frame in stack:
         found = {**running.locals_of(frame), **found}
         if frame.function not in _COMPREHENSIONS:
             break
-    return {**python.objects().entries(stack[0].globals), **found}
+    return {**program.python.objects.entries(stack[0].globals), **found}
 
 
 class _Statement:
     """Evaluates a statement's paths with the variables of its own frame, and no others."""
 
-    def __init__(self, variables: dict[str, int]) -> None:
+    def __init__(self, program: Program, variables: dict[str, int]) -> None:
         self._variables = variables
-        self._follower = python_paths.follower(self._key)
+        self._follower = python_values.follower(program, self._key)
 
     def tensors(self, mention: pystatements.Mention) -> Iterator[Argument]:
         """The tensor that the path is or passes through, or those in the container that it is."""

@@ -6,22 +6,23 @@ import bisect
 import struct
 from typing import Container, Iterable, Iterator
 
-from ...errors import Unavailable
-from ...system import log
-from ...system.deadline import Deadline
-from ...tensors import decode
-from ...tensors.objects import Objects
-from ...tensors.tensor import Tensor
-from ..gdbapi import output
-from . import layouts, memory, process, symbols
+from ..errors import Unavailable
+from ..system import log
+from ..system.deadline import Deadline
+from ..tensors import decode
+from ..tensors.objects import Objects
+from ..tensors.tensor import Tensor
+from .program import Program
+from .regions import Region
 
 _CHUNK, _WORTH_SKIPPING = 16 << 20, 1 << 18
-_ALLOCATOR = "c10::cuda::CUDACachingAllocator::allocator"
+_ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 _STATISTICS = 6  # DeviceStats begins with six statistics. The last two count bytes.
 
 
 def live_tensors(
-    objects: Objects = memory.objects,
+    program: Program,
+    objects: Objects,
     elements: Iterable[tuple[int, int]] = (),
     deadline: Deadline | None = None,
     known: Container[int] = (),
@@ -32,16 +33,18 @@ def live_tensors(
     `elements` has the start and end of tensors' data that is known, and needs no searching.
     The tensors at the `known` addresses are left out.
     """
-    layout, table = layouts.current(), symbols.address_of("_ZTVN3c1010TensorImplE")
+    layout, table = program.layout(), program.symbol("_ZTVN3c1010TensorImplE")
     if table is None:
         raise Unavailable("the symbols of torch's libc10.so are not loaded")
     mark = struct.pack("<Q", table + 16)
-    regions = sorted(process.writable(), key=lambda r: (r.path != "[heap]", r.end - r.start))
+    regions = sorted(program.writable(), key=lambda r: (r.path != "[heap]", r.end - r.start))
     skipped = sorted((low, high) for low, high in elements if high - low >= _WORTH_SKIPPING)
     try:
         for done, region in enumerate(regions):
-            output.progress(f"searching memory: {100 * done // len(regions)}%")
-            for address in _occurrences_outside(skipped, mark, region, deadline or Deadline()):
+            program.show_progress(f"searching memory: {100 * done // len(regions)}%")
+            for address in _occurrences_outside(
+                program, skipped, mark, region, deadline or Deadline()
+            ):
                 if address in known:
                     continue
                 try:
@@ -53,11 +56,15 @@ def live_tensors(
                     bisect.insort(skipped, data)
                 yield tensor
     finally:
-        output.progress("")
+        program.show_progress("")
 
 
 def _occurrences_outside(
-    skipped: list[tuple[int, int]], mark: bytes, region: process.Region, deadline: Deadline
+    program: Program,
+    skipped: list[tuple[int, int]],
+    mark: bytes,
+    region: Region,
+    deadline: Deadline,
 ) -> Iterator[int]:
     """Where the mark is in the region, but not in the sorted ranges, which may grow meanwhile."""
     start = region.start
@@ -69,16 +76,16 @@ def _occurrences_outside(
         end = min(start + _CHUNK, region.end)
         if following < len(skipped):
             end = min(end, skipped[following][0])
-        for address in _occurrences(mark, start, end):
+        for address in _occurrences(program, mark, start, end):
             if deadline.has_passed():
                 return
             yield address
         start = end
 
 
-def _occurrences(mark: bytes, start: int, end: int) -> Iterator[int]:
+def _occurrences(program: Program, mark: bytes, start: int, end: int) -> Iterator[int]:
     try:
-        content = memory.objects.read(start, end - start)
+        content = program.objects.read(start, end - start)
     except Unavailable:
         return
     at = content.find(mark)
@@ -88,19 +95,21 @@ def _occurrences(mark: bytes, start: int, end: int) -> Iterator[int]:
         at = content.find(mark, at + 1)
 
 
-def allocator_totals() -> dict[str, dict[str, int]]:
+def allocator_totals(program: Program) -> dict[str, dict[str, int]]:
     """The CUDA caching allocator's allocated, peak and reserved bytes, by device.
 
     The counters have no symbols, so they are recognised by how they add up. The result is empty if
     they are not found.
     """
-    words = _allocator_words()
+    words = _allocator_words(program)
     for begin, end in zip(words, words[1:]):  # Look for a vector with an allocator for each device.
         is_aligned = begin % 8 == 0 and end % 8 == 0
         if not (begin and is_aligned and 0 < end - begin <= 8 * 64):
             continue
         try:
-            devices = [_counters(memory.objects.pointer(at)) for at in range(begin, end, 8)]
+            devices = [
+                _counters(program, program.objects.pointer(at)) for at in range(begin, end, 8)
+            ]
         except Unavailable:
             continue
         if any(devices):
@@ -108,25 +117,25 @@ def allocator_totals() -> dict[str, dict[str, int]]:
     return {}
 
 
-def _allocator_words() -> list[int]:
+def _allocator_words(program: Program) -> list[int]:
     """The words of the allocator object. Its size is unknown, so what follows it is included."""
-    holder = symbols.address_of(_ALLOCATOR)
+    holder = program.symbol(_ALLOCATOR)
     words: list[int] = []
     if holder:
         with log.expected(Unavailable):  # Reading ends where the memory does.
-            start = memory.objects.pointer(holder)
+            start = program.objects.pointer(holder)
             for at in range(0, 64 << 10, 256):
-                words += struct.unpack("<32Q", memory.objects.read(start + at, 256))
+                words += struct.unpack("<32Q", program.objects.read(start + at, 256))
     return words
 
 
-def _counters(allocator: int) -> dict[str, int]:
+def _counters(program: Program, allocator: int) -> dict[str, int]:
     """The totals of one device's allocator, or none if its words do not add up as counters do.
 
     Each statistic is four words (current, peak, allocated and freed) for all pools together, then
     four for the small pool, and four for the large one.
     """
-    words = struct.unpack("<96q", memory.objects.read(allocator, 768))
+    words = struct.unpack("<96q", program.objects.read(allocator, 768))
     for first in range(16):
         blocks = [words[first + 12 * n : first + 12 * n + 12] for n in range(_STATISTICS)]
         allocated, reserved = blocks[-2:]

@@ -1,0 +1,161 @@
+"""The calls behind the current stop: those that run, or that launched the focused kernel."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple, Sequence
+
+from ..errors import Unavailable
+from ..failures import calls, hints
+from ..failures.calls import Call
+from ..ipc import pending_calls
+from ..ipc.nan_account import NanAccount
+from ..ipc.operator_log import LoggedTensor, OperatorLog, Record
+from ..ipc.pending_calls import Launcher, PendingCalls
+from ..program.program import Kernel, Program
+from ..system import log
+from ..tensors.tensor import Tensor
+from . import checks, failed_launches, logged_calls, throw_matching
+
+_MOST_CANDIDATES = 256
+
+
+class Chain(NamedTuple):
+    calls: list[Call]  # Each is inside the one before.
+    note: str = ""  # How they were found if they were not simply running, or why there are none.
+    has_host_moved_on: bool = False  # Whether its stack is known to be of no use for the failure.
+    sequence: int = 0  # If it has, the innermost call's number in the log.
+    is_long_past: bool = False  # Whether the stop's own stack has nothing to do with them.
+    records: Sequence[Record] = ()  # The log's own, if their tensors are still in memory.
+    candidates: Sequence[Chain] = ()  # Others that may have launched the kernel, oldest first.
+    is_guess: bool = False  # Whether other calls fit what is known of the failure just as well.
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the program is no longer where it made the calls."""
+        return self.has_host_moved_on or self.is_long_past
+
+
+def is_host_at_launch(program: Program) -> bool:
+    """Whether the host's stack is that of the stop. After a launch it may have moved on."""
+    if not program.is_in_kernel():
+        return True
+    with log.expected(Unavailable):
+        source = logged_calls.open_log(program) if program.has_host else None
+        if source:
+            return source.launches_block
+    return program.environment().get("CUDA_LAUNCH_BLOCKING") == "1"
+
+
+def find(program: Program) -> Chain:
+    """Raises Unavailable if the log is damaged."""
+    source = logged_calls.open_log(program) if program.has_host else None
+    if source is None:
+        stands_by = program.library("libgdb_torch_standby.so") is not None
+        return Chain([], has_host_moved_on=stands_by and not is_host_at_launch(program))
+    if program.is_at_final_exception:
+        return _behind_final_exception(program, source)
+    mistake = checks.mistake(program)
+    if mistake and mistake.record:
+        record = source.record_at(mistake.record)
+        return Chain(logged_calls.to_calls(program, source, [record], logged_calls.without_values))
+    if account := checks.first_nan(program):
+        return _behind_nan(program, source, account)
+    records = logged_calls.running_records(program, source)
+    running = logged_calls.to_running_calls(program, source, records)
+    if not program.is_in_kernel():
+        return Chain(running, records=records)
+    if not is_host_at_launch(program):
+        return _behind_kernel(program, source, [])
+    if running and running[-1].kind == calls.GRAPH:
+        return _behind_kernel(program, source, running)
+    return Chain(running, records=records)
+
+
+def _behind_nan(program: Program, source: OperatorLog, account: NanAccount) -> Chain:
+    """In the backward pass, the node has the Python frames of the line that made it."""
+    sighting = account.in_backward or account.origin
+    record = source.record_at(sighting.record)
+    found = logged_calls.to_calls(program, source, [record], logged_calls.without_values)
+    if sighting.node:
+        found[-1].python = found[-1].python or list(source.frames_at(sighting.backward.frames))
+        forward = list(source.frames_at(sighting.forward.frames))
+        found.insert(0, Call(source.name_in(sighting.node), calls.AUTOGRAD, python=forward))
+    return Chain(found, is_long_past=True)
+
+
+def _behind_final_exception(program: Program, source: OperatorLog) -> Chain:
+    final = program.python.final_exception()
+    if final and hints.follows_a_fault(final[1]) and not source.launches_block:
+        pending = _pending_calls(program)
+        return Chain([], pending.describe(pending.suspects()), has_host_moved_on=True)
+    if launch := failed_launches.behind_stop(program, source):
+        found = logged_calls.to_calls(program, source, launch.calls, logged_calls.without_values)
+        return Chain(found, is_long_past=bool(found))
+    throw, match = throw_matching.match_kept(program, source)
+    found = logged_calls.of_throw(program, source, throw) if throw else []
+    return Chain(found, is_guess=match.is_guess)
+
+
+@lru_cache(maxsize=1)
+def _pending_calls(program: Program) -> PendingCalls:
+    source = logged_calls.open_log(program)
+    assert source
+    return PendingCalls(source)
+
+
+def _behind_kernel(program: Program, source: OperatorLog, replay: list[Call]) -> Chain:
+    """The call that launched the kernel, among those that the GPU had got to.
+
+    Its tensors still hold what the kernel was given, as no later kernel of its stream has run.
+    """
+    kernel, pending = program.kernel(), _pending_calls(program)
+    launcher = pending.launcher_of(kernel.name, kernel.parameters, bool(replay))
+    suspicion = pending.describe(launcher.suspects)
+    chain = Chain(replay, suspicion, has_host_moved_on=not replay)
+    if launcher.chain:
+        chain = _launching(program, source, kernel, launcher, replay)
+    candidates = []
+    for candidate in launcher.candidates[:_MOST_CANDIDATES]:
+        found = launcher._replace(chain=candidate.chain, how=pending_calls.BY_MARKS)
+        each = _launching(program, source, kernel, found, replay)
+        if not candidate.is_alone:
+            note = f"it is a guess, for its bad arguments: {pending.describe(pending.suspects())}"
+            each = each._replace(note=note, is_guess=True)
+        candidates.append(each)
+    return chain._replace(candidates=candidates)
+
+
+def _launching(
+    program: Program, source: OperatorLog, kernel: Kernel, launcher: Launcher, replay: list[Call]
+) -> Chain:
+    running = {each.header.sequence for each in source.running(program.pthread())}
+    has_returned = launcher.chain[-1].header.sequence not in running
+
+    def find_tensor(program: Program, logged: LoggedTensor) -> Tensor:
+        """The stream's order does not protect a CPU tensor, which may have been freed since."""
+        is_parameter = logged.address in (kernel.parameters or ())
+        if has_returned and logged.device == "cpu" and not is_parameter:
+            return logged_calls.without_values(program, logged)
+        return logged_calls.as_logged(program, logged)
+
+    found = logged_calls.to_calls(program, source, launcher.chain, find_tensor)
+    if not found[-1].is_captured:
+        on_host = any(each.device == "cpu" for each in launcher.chain[-1].tensors())
+        records = [] if has_returned and on_host else launcher.chain
+        sequence = launcher.chain[-1].header.sequence
+        return Chain(found, launcher.how, has_returned, sequence, records=records)
+    note = "it was captured in a CUDA graph"
+    numbers = [each.header.ordinal for each in launcher.replays]
+    if replay and (argument := replay[-1].argument("replay")):
+        numbers = [argument.value]
+    if len(numbers) == 1:
+        note += f", and this is that graph's {_ordinal(numbers[0])} replay"
+    return Chain(found, note, has_host_moved_on=not replay)
+
+
+def _ordinal(number: int) -> str:
+    words = {1: "first", 2: "second", 3: "third"}
+    is_teen = number % 100 in (11, 12, 13)
+    suffix = "th" if is_teen else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return words.get(number, f"{number:,}{suffix}")

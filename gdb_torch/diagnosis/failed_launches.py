@@ -1,0 +1,31 @@
+"""The launch that CUDA has refused, if that is what the program has failed over."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from ..failures.evidence import Evidence
+from ..ipc.operator_log import LoggedLaunch, OperatorLog
+from ..program.program import Program
+from . import kernel_names, logged_calls, throw_matching
+
+
+def behind_stop(program: Program, source: OperatorLog) -> LoggedLaunch | None:
+    """CUDA keeps a launch's error until someone asks, and that is often the next operator."""
+    found = source.failed_launch()
+    if found is None or found.is_current:
+        return found
+    throw = throw_matching.match_kept(program, source)[0] if program.is_at_final_exception else None
+    is_next_throw = throw and throw.number == found.throws_before + 1
+    return found if throw and is_next_throw and found.launch.meaning in throw.message else None
+
+
+def as_evidence(program: Program, evidence: Evidence) -> dict[str, Any] | None:
+    is_possible = evidence.kind in ("launch", "exception") and program.has_host
+    source = logged_calls.open_log(program) if is_possible else None
+    found = behind_stop(program, source) if source else None
+    if found is None:
+        return None
+    name = kernel_names.at(program, found.name) if found.name else ""
+    return asdict(replace(found.launch, kernel=name))

@@ -1,0 +1,36 @@
+"""Finds the cause of a held process's failure from its memory, with no debugger.
+
+The attendant runs this as a process of its own. So its time can be bounded, it can have NumPy, and
+the CUDA context that it may need is gone before a debugger attaches.
+"""
+
+from __future__ import annotations
+
+import json
+import socket
+import sys
+
+from ..diagnosis import held_failure, pictures
+from ..diagnosis.investigation import Investigation
+from ..errors import Error
+from ..failures.failure import Failure
+from ..ipc.holding import HeldProcess, Notice, Settings
+from ..program.held import HeldProgram
+from ..system import log
+
+
+def _examine(program: HeldProgram, settings: Settings) -> Failure:
+    investigation = Investigation(program)
+    if program.is_at_final_exception:
+        return investigation.of_held_exception()
+    failure = held_failure.headline(program, settings.hang_after)
+    investigation.complete(failure)
+    return failure
+
+
+def main() -> None:
+    settings, notice = Settings.from_json(sys.argv[1]), Notice(*json.loads(sys.argv[2]))
+    program = HeldProgram(HeldProcess(socket.socket(fileno=0), notice), int(sys.argv[3]))
+    pictures.are_wanted = bool(settings.report)
+    with log.expected(Error):  # The process has been killed meanwhile, or its Python is damaged.
+        print(json.dumps(_examine(program, settings).to_json()))

@@ -1,0 +1,167 @@
+"""The Python inside a stopped program: its frames, its variables and its final exception."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Callable, Iterator, NamedTuple, Sequence
+
+from ..errors import Unavailable
+from ..failures import stacks
+from ..failures.stacks import PYTHON, Frame
+from ..system import log
+from ..tensors.objects import Objects
+from ..tensors.pyframes import PyFrame, PyFrames, TracebackEntry
+from ..tensors.pyobjects import PyObjects
+
+_MODULES_OWN_NAMES = 10  # Those that importing gives a module, such as `__file__`, come first.
+# These count words from an exception's traceback.
+_TRACEBACK, _CONTEXT, _CAUSE = 0, 1, 2
+
+
+class Namespace(NamedTuple):
+    """The local variables of one Python frame, or the globals of one module."""
+
+    title: str  # The name of the function, or of the module.
+    variables: dict[str, int]  # The address of each one's object, or 0 if it has no value yet.
+    is_users: bool
+    is_module: bool = False
+
+
+class Interpreter:
+    """In a program that has no Python, there are no frames, no namespaces and no exception."""
+
+    def __init__(
+        self,
+        memory: Objects,
+        symbol: Callable[[str], int | None],
+        pthread: Callable[[], int],
+        is_at_final_exception: bool,
+    ) -> None:
+        self._memory, self._symbol, self._pthread = memory, symbol, pthread
+        self._is_at_final_exception = is_at_final_exception
+
+    @cached_property
+    def _runtime(self) -> int:
+        return self._symbol("_PyRuntime") or 0
+
+    @property
+    def is_present(self) -> bool:
+        return bool(self._runtime)
+
+    @cached_property
+    def objects(self) -> PyObjects:
+        known = self._symbol("Py_Version")  # New in Python 3.11.
+        return PyObjects(self._memory, (3, self._memory.number("B", known + 2) if known else 10))
+
+    @property
+    def frames(self) -> PyFrames:
+        return PyFrames(self._memory, self.objects)
+
+    def in_sys(self, name: str) -> int:
+        """The address of the object `sys.NAME`, or 0."""
+        return (self.objects.sys_attribute(self._runtime, name) or 0) if self._runtime else 0
+
+    def thread_frames(self) -> list[PyFrame]:
+        """Those of the stopped thread, innermost first. There are none if it runs no Python."""
+        return self.frames.thread_stack(self._runtime, self._pthread()) if self._runtime else []
+
+    def main_frames(self) -> list[PyFrame]:
+        every_stack = self.frames.every_stack(self._runtime) if self._runtime else []
+        return every_stack[-1] if every_stack else []  # The oldest thread comes last.
+
+    def running_frames(self) -> list[PyFrame]:
+        """A thread that runs no Python, such as one of OpenMP's, gets the main thread's frames."""
+        if self._is_at_final_exception:
+            return [entry.frame for entry in self.last_traceback()]
+        return self.thread_frames() or self.main_frames()
+
+    def places_of(self, frames: Sequence[PyFrame]) -> list[Frame]:
+        """Where these running frames are. That is kept differently in Python 3.9 and 3.10."""
+        if not frames:
+            return []
+        minor = int(self.objects.text(self.in_sys("version")).split(".")[1])
+        return [Frame(PYTHON, *self.frames.place_of_frame(each, minor)) for each in frames]
+
+    def final_exception(self) -> tuple[str, str] | None:
+        """The class and text of the exception whose traceback Python printed as it gave up."""
+        value = self.in_sys("last_value")
+        return self.objects.exception(value) if value else None
+
+    def last_traceback(self) -> list[TracebackEntry]:
+        """The traceback of that exception, innermost first."""
+        address = self.in_sys("last_traceback")
+        return self.frames.traceback(address) if address else []
+
+    def last_traceback_frames(self) -> list[Frame]:
+        return [Frame(PYTHON, *self.frames.place_of_entry(each)) for each in self.last_traceback()]
+
+    def exception_member(self, exception: int, position: int) -> int:
+        """`position` counts words from the exception's traceback."""
+        traceback_at = 40 if self.objects.version >= (3, 11) else 32
+        return self._memory.pointer(exception + traceback_at + 8 * position)
+
+    def traceback_of(self, exception: int) -> list[TracebackEntry]:
+        return self.frames.traceback(self.exception_member(exception, _TRACEBACK))
+
+    def cause_of(self, exception: int) -> int:
+        return self.exception_member(exception, _CAUSE)
+
+    def context_of(self, exception: int) -> int:
+        return self.exception_member(exception, _CONTEXT)
+
+    def namespaces(self) -> Iterator[Namespace]:
+        """The namespaces of the stopped Python code, in the order in which a name is looked up.
+
+        The stopped frame comes first, with its locals and then its module's globals. Each caller
+        follows in the same way, and last come the globals of the main script.
+        """
+        if self._runtime:
+            yield from self._namespaces_of(self.running_frames())
+
+    def every_namespace(self) -> Iterator[Namespace]:
+        """All that may keep an object alive, with each thread's outermost namespace first.
+
+        After the running frames come those of the last traceback, and the user's other modules.
+        """
+        if not self._runtime:
+            return
+        failed = [entry.frame for entry in self.last_traceback()]
+        for stack in (self.running_frames(), *self.frames.every_stack(self._runtime), failed):
+            found = list(self._namespaces_of(stack))[::-1]
+            yield from sorted(found, key=lambda each: not each.is_module)
+        reader, libraries = self.objects, set()
+        for name, module in reader.entries(self.in_sys("modules")).items():
+            with log.expected(Unavailable):
+                if name.partition(".")[0] in libraries or reader.type_name(module) != "module":
+                    continue
+                file = self._file_of(module)
+                if file and stacks.is_users_python(file):
+                    yield self._module(reader.module_globals(module), True)
+                elif file:
+                    libraries.add(name.partition(".")[0])
+
+    def _namespaces_of(self, stack: Sequence[PyFrame]) -> Iterator[Namespace]:
+        modules = set()
+        for frame in stack:
+            if not stacks.is_gdb_torchs_python(frame.file):
+                is_users = stacks.is_users_python(frame.file)
+                yield Namespace(frame.function, self.frames.locals_of(frame), is_users)
+                if frame.globals not in modules:
+                    modules.add(frame.globals)
+                    yield self._module(frame.globals, is_users)
+        main = self.objects.main_globals(self._runtime)
+        if main not in modules:
+            yield self._module(main, True)
+
+    def _file_of(self, module: int) -> str:
+        reader = self.objects
+        file = reader.entries(reader.module_globals(module), _MODULES_OWN_NAMES).get("__file__")
+        return reader.text(file) if file and reader.type_name(file) == "str" else ""
+
+    def _module(self, dictionary: int, is_users: bool) -> Namespace:
+        variables = self.objects.entries(dictionary)
+        try:
+            title = self.objects.text(variables.get("__name__", 0))
+        except Unavailable:
+            title = "<module>"
+        return Namespace(title, variables, is_users, is_module=True)

@@ -1,0 +1,106 @@
+"""What diagnosis may ask of a stopped program."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, TypeVar
+
+from ..failures.faults import Access
+from ..ipc.protocol import Request
+from ..tensors.layout import Layout
+from ..tensors.objects import Objects
+from . import regions
+from .interpreter import Interpreter
+from .regions import Region
+
+Answer = TypeVar("Answer")
+
+
+class Kernel(NamedTuple):
+    """The kernel that the program is stopped in. Without cuda-gdb little is known of it."""
+
+    name: str = ""
+    parameters: list[int] | None = None
+
+
+class HostFault(NamedTuple):
+    """The access with which host code has earned a SIGSEGV or a SIGBUS."""
+
+    access: Access
+    instruction: int
+    stack_pointer: int
+
+
+class Program(ABC):
+    """A debugger, a held process and the process itself each provide one.
+
+    An instance stands for one stop, so what is read through it may be kept. Each method raises
+    Unavailable for what it cannot read.
+    """
+
+    pid: int
+    objects: Objects  # It reads C++ and Python objects in the host's memory.
+    has_host = True  # A GPU core alone has no host memory.
+    is_local = True  # Whether it is a running process of this machine.
+    is_at_final_exception = False  # Whether Python's last traceback stands for its stack.
+
+    @abstractmethod
+    def read(self, space: str, address: int, size: int) -> bytes:
+        """The bytes of a tensor's elements, on the host or on a device."""
+
+    @abstractmethod
+    def symbol(self, name: str) -> int | None:
+        """The address of what a loaded file exports under this mangled name, if one does."""
+
+    @abstractmethod
+    def layout(self) -> Layout:
+        """That of the loaded torch."""
+
+    @abstractmethod
+    def mappings(self) -> list[Region]:
+        """They are in order. A core file lists only those of files."""
+
+    @abstractmethod
+    def environment(self) -> dict[str, str]:
+        """The variables that it started with."""
+
+    @abstractmethod
+    def executable(self) -> str:
+        """Its path, which for Python is the one that selects the virtual environment."""
+
+    @abstractmethod
+    def pthread(self) -> int:
+        """The pthread_t of the thread that has stopped or, for a kernel, that launched it."""
+
+    @abstractmethod
+    def ask(self, request: Request[Answer]) -> Answer:
+        """Carry out an analysis of the program's memory. Raises Error if there is no NumPy."""
+
+    def is_in_kernel(self) -> bool:
+        return False
+
+    def kernel(self) -> Kernel:
+        """Ask this only if the program is in one."""
+        return Kernel()
+
+    def host_fault(self) -> HostFault | None:
+        return None
+
+    def writable(self) -> list[Region]:
+        """The memory that the program's objects can be in."""
+        return regions.with_objects(self.mappings())
+
+    def access_rights(self, region: Region, address: int) -> tuple[bool, bool]:
+        """Whether the program could read, and write, at this address of the region."""
+        return region.readable, region.writable
+
+    def show_progress(self, text: str) -> None:  # noqa: B027
+        """Say how far a long search has got, if anyone is watching. An empty text ends that."""
+
+    def library(self, name: str) -> Region | None:
+        """The first mapping of the loaded library with this file name."""
+        return regions.library(self.mappings(), name)
+
+    @property
+    def python(self) -> Interpreter:
+        return Interpreter(self.objects, self.symbol, self.pthread, self.is_at_final_exception)

@@ -1,0 +1,57 @@
+"""The cause is that of the failure which ended the program, under `run` and under standby."""
+
+import sys
+
+import pytest
+
+from tests.support.paths import PROGRAMS
+from tests.support.processes import debug, ex_options, last_json
+from tests.support.standing_by import held_reports
+
+PROGRAM = PROGRAMS / "misleading.py"
+THROWS = ["later_throw_in_a_thread", "first_of_several_futures", "raised_again_in_other_words"]
+OTHERS = ["first_of_many_futures", "raised_again_as_text", "write_towards_the_log"]
+
+
+@pytest.fixture(scope="module")
+def held():
+    return held_reports([sys.executable, PROGRAM], [*THROWS, *OTHERS])
+
+
+def debugged(case):
+    script = f"import runpy, sys; sys.argv[1:] = [{case!r}]; runpy.run_path({str(PROGRAM)!r})"
+    return last_json(debug(*ex_options("torch-why --json"), script=script).stdout)
+
+
+def verdicts(report):
+    return [(each["severity"], each["value"]) for each in report["findings"]]
+
+
+@pytest.mark.parametrize("case", THROWS)
+def test_standby_blames_the_throw_that_ended_the_program(held, case):
+    assert verdicts(held[case]) == [("error", 7)]
+
+
+def test_so_does_the_debugger():
+    assert verdicts(debugged("first_of_many_futures")) == [("error", 7)]
+
+
+def test_no_other_throw_stands_in_for_one_that_is_no_longer_kept(held):
+    report = held["first_of_many_futures"]
+    assert report["findings"] == [] and "has given way to later ones" in report["notes"][0]
+
+
+def test_where_only_the_text_is_left_the_latest_throw_is_a_guess(held):
+    for report in (held["raised_again_as_text"], debugged("raised_again_as_text")):
+        assert verdicts(report) == [("warning", 70)]
+        assert any("only the latest of them" in note for note in report["notes"])
+
+
+def test_a_write_cannot_run_on_into_the_log(held):
+    report = held["write_towards_the_log"]
+    assert (report["type"], report["operator"]["name"]) == ("SIGSEGV", "misleading::overwrite")
+
+
+def test_the_log_outlasts_an_overwritten_heap():
+    report = debugged("overwritten_heap")
+    assert report["operator"]["name"].startswith("aten::") and report["operator"]["arguments"]

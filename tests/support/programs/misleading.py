@@ -1,0 +1,86 @@
+"""Failures whose evidence is easily mistaken or lost. The argument is the case."""
+
+import contextlib
+import ctypes
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+rows = torch.ones(5, 2)
+
+
+def look_up(*indices):
+    return torch.embedding(rows, torch.tensor(indices))
+
+
+def tolerate(index):
+    with contextlib.suppress(IndexError):
+        look_up(index)
+
+
+def later_throw_in_a_thread():
+    try:
+        look_up(0, 7)
+    finally:
+        other = threading.Thread(target=tolerate, args=[70])
+        other.start()
+        other.join()
+
+
+def first_of_several_futures(count=3):
+    with ThreadPoolExecutor(1) as pool:
+        futures = [pool.submit(look_up, 7 + number) for number in range(count)]
+    futures[0].result()
+
+
+def first_of_many_futures():
+    first_of_several_futures(12)
+
+
+def raised_again_in_other_words():
+    try:
+        look_up(7)
+    except IndexError as error:
+        tolerate(70)
+        raise ValueError(f"a bad batch: {error}") from error
+
+
+def raised_again_as_text():
+    messages = []
+    for index in (7, 70):
+        try:
+            look_up(index)
+        except IndexError as error:
+            messages.append(str(error))
+    raise ValueError(messages[0])
+
+
+def write_towards_the_log():
+    library = torch.library.Library("misleading", "DEF")
+    library.define("overwrite(Tensor rows, int count) -> ()")
+
+    def overwrite(_rows, _count):
+        log = ctypes.CDLL(agent)["gdb_torch_log"]
+        thread = (ctypes.c_uint64 * 7).from_address(ctypes.cast(log, ctypes.c_void_p).value)[6]
+        running = (ctypes.c_uint64 * 4).from_address(thread)[3]
+        ctypes.memset(running - 1, 0, 4096)  # As a write that runs on from a neighbour would.
+
+    with open("/proc/self/maps") as maps:
+        agent = next(line.split()[-1] for line in maps if "libgdb_torch_agent" in line)
+    library.impl("overwrite", overwrite, "CPU")
+    torch.ops.misleading.overwrite(rows, 3)
+
+
+def overwritten_heap():
+    """to_dense believes the row starts, and fills the heap to its end with one row's number."""
+    starts = torch.tensor([0, 1, 1 << 24, 3])
+    shape = (3, 3)
+    matrix = torch.sparse_csr_tensor(
+        starts, torch.arange(3), torch.ones(3), shape, check_invariants=False
+    )
+    matrix.to_dense()
+
+
+globals()[sys.argv[1]]()
