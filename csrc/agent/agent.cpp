@@ -142,14 +142,15 @@ EXPORTED void gdb_torch_check_nan(void (*on_stop)()) {
 
 EXPORTED void gdb_torch_stop_checking_nan() { nan_check->switch_off(); }
 
-// Call this once, after the check has first been switched on.
+// Call this once.
 EXPORTED void gdb_torch_serve_nan_check(const Courier* courier, PyObject* numpy, PyObject* data_ptr) {
+  start_nan_check();
   nan_check->courier = *courier;
   listen_to_method<3, on_exposed>(numpy);
   listen_to_method<4, on_exposed>(data_ptr);
 }
 
-EXPORTED void gdb_torch_set_findings_file(const char* path) { findings_file = intern(path); }
+EXPORTED void gdb_torch_mark_at_finding(char* mark) { marks_of_finding->push_back(mark); }
 
 EXPORTED const char* gdb_torch_device_obstacle() { return device_obstacle; }
 

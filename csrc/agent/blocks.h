@@ -113,7 +113,7 @@ extern CheckedMemory gdb_torch_memory;
 
 [[noreturn]] inline void abort_for(const char* check) {
   std::fprintf(stderr, "gdb-torch: the %s check has found a mistake\n", check);
-  tell_job_of_finding(check);
+  for (char* mark : *marks_of_finding) *mark = 1;
   std::abort();
 }
 

@@ -2,13 +2,11 @@
 // reads this, and an all-clear is printed only together with it.
 #pragma once
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstdint>
-#include <cstdio>
+#include <vector>
 
 namespace gdb_torch {
 
@@ -57,14 +55,7 @@ struct alignas(4096) Coverage {
   }
 };
 
-// The file in which a job's processes tell each other that a check has stopped one of them.
-inline const char* findings_file = nullptr;
-
-inline void tell_job_of_finding(const char* check) {
-  const int file = findings_file ? open(findings_file, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
-  if (file < 0) return;
-  dprintf(file, "the %s check found a mistake in process %d\n", check, getpid());
-  close(file);
-}
+// Bytes that the process shares with its ancestors, which then give no all-clear.
+inline auto* const marks_of_finding = new std::vector<char*>;
 
 }  // namespace gdb_torch

@@ -11,7 +11,7 @@ extern "C" {
 extern const NanAccount* gdb_torch_nan;
 }
 
-// Functions of gdb_torch/target/checks/parcels.py. One process leaves the account of a NaN that it
+// Functions of gdb_torch/target/checks/courier.py. One process leaves the account of a NaN that it
 // sends, and the one that gets it asks for that.
 struct Courier {
   void (*leave)(const NanAccount*, Word parcel);

@@ -164,7 +164,7 @@ class Verdicts {
     const auto past = std::make_shared<PastCall>();
     past->record.resize(kHeaderWords);
     past->record[kSize] = kHeaderWords;
-    past->record[kSignature] = reinterpret_cast<Word>("scope\tthe check's last search\t\t");
+    past->record[kSignature] = reinterpret_cast<Word>("scope\t\t\t");
     return past;
   }
 

@@ -15,8 +15,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import Error, escape_controls
-from ..ipc.plan import CHECK_KINDS, CHECKS, Checks
-from ..launcher import launch, program
+from ..ipc.plan import CHECK_KINDS, Checks
+from ..launcher import checking, launch, program
 from ..system import debuggers, paths, pythons
 from .options import add_check_option, add_debugger_options, add_stop_options, plan_from
 
@@ -77,7 +77,8 @@ def execute(options: argparse.Namespace) -> int:
             program.replace_process(
                 command, program.original_environment()
             )  # It needs no debugger.
-    variables = {CHECKS: Checks(kinds, command_line=shlex.join(command)).to_json()} if kinds else {}
+    checks = Checks(kinds, command_line=shlex.join(command))
+    variables = checking.variables_for(checks) if kinds else {}
     launch.launch(debuggers.choose(options.debugger), command, plan, variables=variables)
 
 

@@ -23,8 +23,8 @@ from typing import NoReturn
 
 from ..errors import Error
 from ..ipc.holding import HOLD_SECONDS, Settings
-from ..ipc.plan import CHECK_KINDS, CHECKS, GUARD_BUDGET_MB, WATCH, Checks
-from ..launcher import gpu_cores, launch, program, standby, torchrun
+from ..ipc.plan import CHECK_KINDS, GUARD_BUDGET_MB, WATCH, Checks
+from ..launcher import checking, gpu_cores, launch, program, standby, torchrun
 from ..system import debuggers, ranks
 from .options import WATCH_NAME, add_check_option, add_debugger_options, add_stop_options, plan_from
 
@@ -147,11 +147,14 @@ def _variables_for_checks(command: list[str], options: argparse.Namespace) -> di
         return {}
     if not options.keeps_log:
         raise Error("--check needs the log of operators, so it takes no --no-log")
-    if standby.is_libtorch_program(program.resolve(command, program.original_environment())):
+    environment = program.original_environment()
+    started = program.resolve(command, environment)
+    checking.refuse_unreachable(started, environment)
+    if standby.is_libtorch_program(started):
         raise Error(f"--check is for Python programs, and {command[0]} is a LibTorch program")
     budget = GUARD_BUDGET_MB if options.guard_budget is None else options.guard_budget
     checks = Checks(options.checks, options.guard or "end", budget << 20, shlex.join(command))
-    return {CHECKS: checks.to_json()}
+    return checking.variables_for(replace(checks, launcher=os.getpid() if started.is_python else 0))
 
 
 def _stand_by(
@@ -214,7 +217,7 @@ def execute(options: argparse.Namespace) -> int:
         own += ["--debugger", debugger]
         if report:
             own += ["--report", report]
-        torchrun.start(command, own)
+        torchrun.start(command, own, variables)
     rank = ranks.current()
     if report:
         report = str(ranks.report_folder(Path(report)))

@@ -76,6 +76,8 @@ def _behind_nan(program: Program, source: OperatorLog, account: NanAccount) -> C
     """In the backward pass, the node has the Python frames of the line that made it."""
     sighting = account.in_backward or account.origin
     record = source.record_at(sighting.record)
+    if not record.signature()[1]:  # It was found as the program ended.
+        return Chain([])
     found = logged_calls.to_calls(program, source, [record], logged_calls.without_values)
     if sighting.node:
         found[-1].python = found[-1].python or list(source.frames_at(sighting.backward.frames))

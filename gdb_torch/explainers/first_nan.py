@@ -7,7 +7,7 @@ from typing import Iterator
 
 from ..failures.evidence import Evidence
 from ..failures.findings import Finding
-from ..failures.first_nan import KEY, FirstNan, Sighting
+from ..failures.first_nan import KEY, FirstNan, Making, Sighting, Value
 from ..system.wording import counted
 from ..tensors.array import Reader
 
@@ -19,10 +19,21 @@ _ACTIONS = {
     "sub": "subtracted {1} from {0}",
     "pow": "raised {} to the power {}",
 }
+# From finite values, these can make Inf only when a result is too large for its type.
+_OVERFLOWING = (
+    *("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot", "einsum"),
+    *("conv1d", "conv2d", "conv3d", "convolution", "sum", "prod", "cumsum", "cumprod"),
+)
+_ADVICE_FOR_REGIONS = {
+    "compiled code": "run it with TORCHDYNAMO_DISABLE=1 to find the operator; "
+    "if that gives no NaN or Inf, the compiled code computes something else than yours",
+    "CUDAGraph.replay": "run it without the CUDA graph to find the operator",
+}
 _MASKED_FIX = (
     "masking a result does not protect its gradient, because 0 times NaN is NaN; "
     "clamp or mask the input instead"
 )
+_NOT_FINITE = ("NaN", "Inf", "-Inf")
 
 
 def explain(evidence: Evidence, _read: Reader) -> Iterator[Finding]:
@@ -31,30 +42,56 @@ def explain(evidence: Evidence, _read: Reader) -> Iterator[Finding]:
 
 
 def finding_of(found: FirstNan) -> Finding:
-    origin, shown = found.origin, found.in_backward or found.origin
-    fix = ""
-    if origin.making == "in the data":
-        rule, lines = "non-finite-data", _in_the_data(origin)
-    elif found.in_backward:
-        rule, lines, fix = "first-nan", _taken_up(origin, found.in_backward), _MASKED_FIX
-    else:
-        rule, lines = "first-nan", _made(origin)
-    if found.mask:
-        mask = found.mask
-        lines.append(f"its input had {mask.value}, from {mask.operator}{_at(mask.line)}")
-    reached = f"it has reached {found.reached}"
-    if found.skipped_steps:
-        reached += f", and GradScaler has skipped {found.skipped_steps} steps in a row"
-    lines.append(reached)
-    if not found.is_certain:
-        lines.append("this is a guess: on the way, a call took only a part of a tensor that had it")
-    field = shown.argument or next((each.argument for each in shown.values), "")
-    severity = "error" if found.is_certain else "warning"
-    operator = shown.node or shown.operator
-    message = "\n".join(lines)
+    shown = found.in_backward or found.origin
+    first = found.senders[0].origin if found.senders else found.origin
+    lines = [*_story(found), _arrival(found), *_doubts(found)]
+    fix = _ADVICE_FOR_REGIONS.get(first.operator, "") if first.making is Making.COMPUTED else ""
+    if found.in_backward and found.origin.value == "NaN" and not fix:
+        fix = _MASKED_FIX
     return Finding(
-        rule, severity, field, message, fix, shown.count, operator=operator, index=shown.index
+        "non-finite-data" if first.making is Making.IN_THE_DATA else "first-nan",
+        "error" if found.is_certain else "warning",
+        shown.argument or next((each.argument for each in shown.values if each.label), ""),
+        "\n".join(lines),
+        fix,
+        shown.count,
+        operator=shown.node or shown.operator,
+        index=shown.index,
     )
+
+
+def _story(found: FirstNan) -> list[str]:
+    """Its first line is the headline."""
+    origin = found.origin
+    if found.senders:
+        lines = _sent(origin, found.senders)
+    elif found.in_backward:
+        lines = _taken_up(origin, found.in_backward)
+    else:
+        lines = [_event(origin, _subject(origin)), _extent(origin), *_details(origin)]
+    if found.mask:
+        lines.append(f"its input had {found.mask.value}, {_source(found.mask)}")
+    if found.rivals or found.has_unread_input:
+        lines[0] = f"guess: {lines[0]}"
+    return lines
+
+
+def _arrival(found: FirstNan) -> str:
+    text = f"it has reached {found.reached}"
+    if found.is_nan_there != ((found.in_backward or found.origin).value == "NaN"):
+        text += ", as NaN" if found.is_nan_there else ", as Inf"
+    if found.skipped_steps:
+        text += f", and the loss scaler has skipped {found.skipped_steps} steps in a row"
+    return text
+
+
+def _doubts(found: FirstNan) -> list[str]:
+    lines = [f"another guess: {_placed_event(rival)}" for rival in found.rivals]
+    if found.has_unread_input:
+        lines.append("another guess: it was in an input that cannot be searched, as a sparse one")
+    for sender in found.senders:
+        lines += [f"{line}, in {sender.process}" for line in _doubts(sender)]
+    return lines
 
 
 def _at(line: str) -> str:
@@ -69,31 +106,118 @@ def _short(operator: str) -> str:
     return re.sub(r"^aten::(_foreach_)?|_$", "", operator)
 
 
+def _subject(sighting: Sighting) -> str:
+    if not sighting.node or sighting.operator in _ADVICE_FOR_REGIONS:
+        return sighting.operator
+    return f"{_short(sighting.forward)}'s backward" if sighting.forward else sighting.node
+
+
+def _placed_subject(sighting: Sighting) -> str:
+    return _subject(sighting) + _at(sighting.forward_line or sighting.line)
+
+
+def _tensor(sighting: Sighting) -> str:
+    is_found_late = sighting.making in (Making.IN_THE_DATA, Making.UNWRITTEN, Making.UNSEEN)
+    name = "a tensor" if is_found_late and not sighting.argument else sighting.tensor
+    return f"{name}, {sighting.dtype}{sighting.shape}"
+
+
 def _action(sighting: Sighting) -> str:
     """Such as "divided 0 by NaN". It is empty if the operator has no such words."""
     action = _ACTIONS.get(_short(sighting.operator), "")
     names = [each.argument for each in sighting.values[:2]]
-    if action and names in (["self", "other"], ["self", "exponent"]):
+    is_scaled = any(each.argument == "alpha" and each.text != "1" for each in sighting.values)
+    if action and names in (["self", "other"], ["self", "exponent"]) and not is_scaled:
         return action.format(*(each.text for each in sighting.values))
     return ""
 
 
+def _culprits(sighting: Sighting) -> list[Value]:
+    """Those of the tensors' values that made the result what it is."""
+    values = [each for each in sighting.values if each.label]
+    if _short(sighting.operator) == "div" and sighting.value != "NaN":
+        zeros = [each for each in values if each.argument == "other" and each.text in ("0", "-0")]
+        return zeros or values
+    return values
+
+
 def _because(sighting: Sighting) -> str:
-    named = [f"{each.label} is {each.text}" for each in sighting.values if each.label]
-    is_elementwise = sighting.operator.startswith("aten::")  # Of an extension that is not known.
-    return f", {'because' if is_elementwise else 'where'} {' and '.join(named)}" if named else ""
+    values = _culprits(sighting)
+    if _action(sighting):  # That has given the values, so they are repeated only for their names.
+        values = [each for each in values if not re.match(r"(self|other|exponent)\b", each.label)]
+    named = " and ".join(f"{each.label} is {each.text}" for each in values)
+    return f", {'because' if sighting.has_every_value else 'where'} {named}" if named else ""
 
 
-def _subject(sighting: Sighting) -> str:
-    if not sighting.node:
-        return sighting.operator
-    return f"{_short(sighting.forward)}'s backward" if sighting.forward else sighting.node
+def _bad_number(sighting: Sighting) -> str:
+    """Such as "the number NaN as alpha"."""
+    for each in sighting.values:
+        if each.text in _NOT_FINITE and each.label in ("", each.argument):
+            return f"the number {each.text} as {each.argument}"
+    return "a number that is not finite"
+
+
+def _event(origin: Sighting, subject: str) -> str:
+    """What happened at the origin, in one line."""
+    value, where = origin.value, _element(origin)
+    if origin.making is Making.IN_THE_DATA:
+        return f"{value} came with the data: {_tensor(origin)}, had it{where}"
+    if origin.making is Making.UNWRITTEN:
+        return f"{value} was in an empty tensor made{_at(origin.made_at)},{where or ' unwritten'}"
+    if origin.making is Making.UNSEEN:
+        return f"{value} of unknown origin was in {_tensor(origin)}{where and ','}{where}"
+    if origin.making is Making.RECEIVED:
+        return f"{subject} gave {value}{where}, which this rank had not sent"
+    if origin.making is Making.FROM_A_CONSTANT:
+        return f"{subject} was given the number {value}{where and ', and put it'}{where}"
+    if origin.making is Making.FROM_A_NUMBER:
+        return f"{subject} was given {_bad_number(origin)}, which made {value}{where}"
+    if action := _action(origin):
+        return f"{subject} {action}{where}, which made {value}{_because(origin)}"
+    if value != "NaN" and _short(origin.operator) in _OVERFLOWING:
+        return f"{subject} overflowed {origin.dtype}{where}, which made {value} from finite values"
+    return f"{subject} made {value}{where}{_because(origin)}"
+
+
+def _placed_event(origin: Sighting) -> str:
+    text = _event(origin, _placed_subject(origin))
+    if origin.making in (Making.IN_THE_DATA, Making.UNSEEN) and origin.operator:
+        text += f", when {_placed_subject(origin)} got it"
+    return text
+
+
+def _source(mask: Sighting) -> str:
+    if mask.making is Making.IN_THE_DATA:
+        return "which came with the data"
+    if mask.making is Making.UNWRITTEN:
+        return f"from an empty tensor made{_at(mask.made_at)}"
+    if mask.making is Making.UNSEEN:
+        return "of unknown origin"
+    return f"from {mask.operator}{_at(mask.line)}"
 
 
 def _extent(sighting: Sighting) -> str:
     last = f"; the last is {sighting.last_index}" if sighting.last_index else ""
     kind = "NaN" if sighting.value == "NaN" else "Inf"
-    return f"{sighting.tensor}, has {kind} in {counted(sighting.count, 'element')}{last}"
+    amount = counted(sighting.count, "part" if "complex" in sighting.dtype else "element")
+    return f"{_tensor(sighting)}, has {kind} in {amount}{last}"
+
+
+def _details(origin: Sighting) -> list[str]:
+    getter = "the check found it as the program ended"
+    if origin.operator:
+        getter = f"{origin.operator}{_at(origin.line)} got it first"
+    if origin.making is Making.IN_THE_DATA:
+        return [f"{getter}; its memory was filled outside torch's operators, as by NumPy or a file"]
+    if origin.making is Making.UNWRITTEN:
+        return [f"{getter}, and no call had been seen to write that element"]
+    if origin.making is Making.UNSEEN:
+        return [f"{getter}; it was made before the check began, or by code that is no logged call"]
+    lines = _about_node(origin)
+    renamed = [f"{name} is {path}" for name, path in origin.names.items() if name != path]
+    if renamed and not _culprits(origin):
+        lines.insert(0, f"in that call, {' and '.join(renamed)}")
+    return lines
 
 
 def _about_node(sighting: Sighting) -> list[str]:
@@ -105,38 +229,24 @@ def _about_node(sighting: Sighting) -> list[str]:
     return lines
 
 
-def _made(origin: Sighting) -> list[str]:
-    action = _action(origin)
-    if origin.making == "from a constant":
-        headline = (
-            f"{_subject(origin)} was given the number {origin.value}, and put it{_element(origin)}"
-        )
-    elif action:
-        headline = f"{_subject(origin)} {action}{_element(origin)}, which made {origin.value}"
-    else:
-        headline = f"{_subject(origin)} made {origin.value}{_element(origin)}"
-    is_said = action and all(
-        re.match(r"(self|other)\b", each.label or "self") for each in origin.values
-    )
-    return [headline + ("" if is_said else _because(origin)), _extent(origin), *_about_node(origin)]
-
-
 def _taken_up(origin: Sighting, backward: Sighting) -> list[str]:
     """The forward pass made it and then dropped it, but autograd had saved it."""
-    action = _action(backward) or f"made {backward.value}"
-    because = _because(origin) if origin.index == backward.index else ""
-    made = f"{origin.operator}{_at(origin.line)} had made {origin.value}{_element(origin)}"
-    return [
-        f"{_subject(backward)} {action}{_element(backward)}{because}",
-        _extent(backward),
-        *_about_node(backward),
-        f"{made} in the forward pass{'' if because else _because(origin)}",
-    ]
+    action = _action(backward) or f"gave {backward.value}"
+    headline = f"{_subject(backward)} {action}{_element(backward)}"
+    lines = [_extent(backward), *_about_node(backward)]
+    is_direct = (origin.operator, origin.line) == (backward.forward, backward.forward_line)
+    if is_direct and origin.making is Making.COMPUTED and origin.index == backward.index:
+        made = f"{origin.operator}{_at(origin.line)} had made {origin.value}{_element(origin)}"
+        return [headline + _because(origin), *lines, f"{made} in the forward pass"]
+    return [headline, *lines, f"in the forward pass, {_placed_event(origin)}"]
 
 
-def _in_the_data(origin: Sighting) -> list[str]:
-    return [
-        f"{origin.value} came with the data: {origin.tensor}, had it{_element(origin)}",
-        _extent(origin),
-        f"{origin.operator}{_at(origin.line)} got it first, and no operator had made it",
+def _sent(arrival: Sighting, senders: list[FirstNan]) -> list[str]:
+    first, *others = senders
+    lines = [
+        f"{arrival.value} came from {first.process}, where {_placed_event(first.origin)}",
+        _extent(arrival),
     ]
+    if first.mask:
+        lines.append(f"there, the call's input had {first.mask.value}, {_source(first.mask)}")
+    return lines + [f"in {each.process}, {_placed_event(each.origin)}" for each in others]

@@ -1,27 +1,23 @@
-"""The NaN check's account, from the program's memory. csrc/agent/nan_causes.h writes it."""
+"""The NaN check's account, from the program's memory. csrc/agent/nan_account.h defines it."""
 
 from __future__ import annotations
 
 import struct
-from enum import IntEnum
 from typing import Iterator, NamedTuple
 
 from ..errors import Unavailable
+from ..failures.first_nan import Making
 from ..tensors.objects import Objects
 from .checked_memory import SITE_WORDS, VIEW_WORDS, Sink, Site, View, take, take_site, take_view
 
 SYMBOL = "gdb_torch_nan"
-FORMAT = 1
+FORMAT = 2
+LONGEST_SENDERS = 1 << 16
 
-_MOST_CAPTURED = 3
-_SIGHTING_WORDS = 2 + 2 * SITE_WORDS + 3 + VIEW_WORDS + 8 + 4 * _MOST_CAPTURED
-_LAST_POSITION = 2**31 - 1  # It stands for any later one too.
-
-
-class Making(IntEnum):
-    COMPUTED = 0
-    FROM_A_CONSTANT = 1
-    IN_THE_DATA = 2
+_MOST_CAPTURED = _MOST_RIVALS = 3
+_SIGHTING_WORDS = 2 + 3 * SITE_WORDS + 3 + VIEW_WORDS + 6 + 4 * _MOST_CAPTURED
+_ACCOUNT_WORDS = 9 + (3 + _MOST_RIVALS) * _SIGHTING_WORDS
+_LAST_POSITION = 2**32 - 1  # On a GPU it stands for any later one too.
 
 
 class Captured(NamedTuple):
@@ -30,7 +26,7 @@ class Captured(NamedTuple):
     argument: int
     dtype: int
     offset: int  # In elements, from the input's first.
-    bits: int  # For a float64, only the upper half.
+    bits: int
 
 
 class Sighting(NamedTuple):
@@ -38,65 +34,74 @@ class Sighting(NamedTuple):
     node: int  # The address of its signature, or 0 outside the backward pass.
     forward: Site
     backward: Site
+    made: Site  # Where an empty tensor was made.
     making: Making
     argument: int  # Its position among the call's arguments, or -1 for a result.
     storage: int
-    view: View | None
-    nan_count: int
-    inf_count: int
-    first: int | None  # This and the next are offsets in elements.
-    last_nan: int
-    bits: int
+    view: View
+    is_nan: bool
+    is_negative: bool
+    amount: int  # This and the next two count real numbers, so a complex element is two.
+    first: int | None
+    last: int | None
+    has_every_value: bool
     captured: list[Captured]
 
 
 class NanAccount(NamedTuple):
     sink: Sink
     sink_storage: int
+    is_nan_at_sink: bool
     skipped_steps: int
-    is_certain: bool
+    has_unread_input: bool
+    is_ordinary: bool  # Whether it is the program's own constant, or an overflow of gradients.
+    senders: str  # What the processes that sent it have said of it, as a list in JSON.
     origin: Sighting
     in_backward: Sighting | None
     mask: Sighting | None
+    rivals: list[Sighting]
 
 
 def _sighting(words: Iterator[int]) -> Sighting | None:
     record, node = take(words, 2)
-    forward, backward = take_site(words), take_site(words)
+    forward, backward, made = (take_site(words) for _ in range(3))
     making, argument, storage = take(words, 3)
     view = take_view(words)
-    nan_count, inf_count, last_nan, first = take(words, 4)
-    values, _ = take(words, _MOST_CAPTURED), next(words)
-    sources = zip(*(take(words, _MOST_CAPTURED) for _ in range(4)), values)
-    if not record:
+    is_nan, amount, first, last, is_negative, has_every_value = take(words, 6)
+    values = [Captured(*take(words, 4)) for _ in range(_MOST_CAPTURED)]
+    if not (record and view):
         return None
-    position = ~first >> 32 & _LAST_POSITION
-    captured = [
-        Captured(at, dtype, position // repeats % count, ~value & 0xFFFFFFFF)
-        for at, dtype, repeats, count, value in sources
-        if at >= 0 and position < _LAST_POSITION
-    ]
+    has_position = first != _LAST_POSITION
     return Sighting(
-        *(record, node, forward, backward, Making(making), argument, storage, view),
-        *(nan_count, inf_count, position if position < _LAST_POSITION else None, last_nan),
-        ~first & 0xFFFFFFFF,
-        captured,
+        *(record, node, forward, backward, made, Making(making), argument, storage, view),
+        *(bool(is_nan), bool(is_negative), amount),
+        first if has_position else None,
+        last if last != _LAST_POSITION else None,
+        bool(has_every_value) and has_position,
+        [value for value in values if value.argument >= 0 and has_position],
     )
 
 
 def read(memory: Objects, symbol: int) -> NanAccount | None:
     """None if the check has not stopped the program. Raises Unavailable if it cannot be read."""
-    address, count = memory.pointer(symbol), 5 + 3 * _SIGHTING_WORDS
-    if not address:
-        return None
-    words = iter(struct.unpack(f"<{count}q", memory.read(address, 8 * count)))
-    version, sink, storage, skipped_steps, is_certain = take(words, 5)
+    address = memory.pointer(symbol)
+    return read_at(memory, address) if address else None
+
+
+def read_at(memory: Objects, address: int) -> NanAccount:
+    words = iter(struct.unpack(f"<{_ACCOUNT_WORDS}q", memory.read(address, 8 * _ACCOUNT_WORDS)))
+    version, sink, storage, is_nan, skipped_steps, has_unread_input, is_ordinary = take(words, 7)
+    senders, rival_count = take(words, 2)
     try:
-        origin, in_backward, mask = (_sighting(words) for _ in range(3))
+        origin, in_backward, mask, *rivals = (_sighting(words) for _ in range(3 + _MOST_RIVALS))
         if version == FORMAT and origin:
             return NanAccount(
-                Sink(sink), storage, skipped_steps, bool(is_certain), origin, in_backward, mask
+                *(Sink(sink), storage, bool(is_nan), skipped_steps),
+                *(bool(has_unread_input), bool(is_ordinary)),
+                memory.text(senders, LONGEST_SENDERS) if senders else "[]",
+                *(origin, in_backward, mask),
+                [rival for rival in rivals[:rival_count] if rival],
             )
-    except (ValueError, ZeroDivisionError):
+    except ValueError:
         pass
     raise Unavailable("the NaN check's account is damaged, or of another release")

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import math
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping
 
+from ..errors import Unavailable
 from ..failures.first_nan import FirstNan, Sighting, Value
-from ..tensors import dtypes, summary
+from ..tensors import dtypes
 from ..tensors.array import Array
 from . import nan_account
 from .checked_memory import View
 from .operator_log import LoggedTensor, OperatorLog, Record
 
-_NOT_OPERANDS = ("alpha", "dtype", "layout", "memory_format", "non_blocking", "copy", "pin_memory")
+_NOT_OPERANDS = ("dtype", "layout", "memory_format", "non_blocking", "copy", "pin_memory")
+_FEWEST_DIGITS, _MOST_DIGITS = 5, 17
 
 
 @dataclass
@@ -27,36 +30,50 @@ class Interpreter:
             self._sighting(account.origin),
             self._sighting(account.in_backward) if account.in_backward else None,
             self._sighting(account.mask) if account.mask else None,
+            [self._sighting(rival) for rival in account.rivals],
+            account.has_unread_input,
             reached,
+            account.is_nan_at_sink,
             account.skipped_steps,
-            account.is_certain,
+            senders=[FirstNan.from_json(each) for each in json.loads(account.senders)],
         )
 
     def _sighting(self, found: nan_account.Sighting) -> Sighting:
         source = self.source
         record = source.record_at(found.record)
         arguments = record.named_arguments()
-        array = found.view.to_array(self.dtype_names) if found.view else None
-        assert array and found.view
+        array = found.view.to_array(self.dtype_names)
+        if array is None:
+            raise Unavailable("the NaN check's account is damaged")
         name, label = "", "its result"
         if 0 <= found.argument < len(arguments):
             name, value = arguments[found.argument]
             tensor = _item_in(value, found.storage)
             label = (self.users_name(tensor) if tensor else "") or name
+        infinity = "-Inf" if found.is_negative else "Inf"
         return Sighting(
-            record.signature()[1],
-            source.line_of(record.frames()),
-            found.making.name.lower().replace("_", " "),
-            f"{label}, {array.dtype.name}{list(array.shape)}",
-            name,
-            self._text_of(found.bits, found.view.dtype),
-            found.nan_count or found.inf_count,
-            _index_of(array, found.first),
-            _index_of(array, found.last_nan) if found.nan_count > 1 else None,
-            self._values(found, record) if found.captured else [],
-            source.name_in(found.node) if found.node else "",
-            source.name_in(found.forward.call) if found.forward.call else "",
-            source.line_of(found.forward.frames),
+            operator=record.signature()[1],
+            line=source.line_of(record.frames()),
+            making=found.making,
+            tensor=label,
+            dtype=array.dtype.name,
+            shape=list(array.shape),
+            argument=name,
+            value="NaN" if found.is_nan else infinity,
+            count=found.amount,
+            index=_index_of(array, found.first),
+            last_index=_index_of(array, found.last) if found.amount > 1 else None,
+            values=self._values(found, record),
+            has_every_value=found.has_every_value,
+            names={
+                argument: path
+                for argument, value in arguments
+                if isinstance(value, LoggedTensor) and (path := self.users_name(value))
+            },
+            made_at=source.line_of(found.made.frames),
+            node=source.name_in(found.node) if found.node else "",
+            forward=source.name_in(found.forward.call) if found.forward.call else "",
+            forward_line=source.line_of(found.forward.frames),
         )
 
     def _values(self, found: nan_account.Sighting, record: Record) -> list[Value]:
@@ -65,27 +82,44 @@ class Interpreter:
         for position, (name, value) in enumerate(record.named_arguments()):
             if position in captured and isinstance(value, LoggedTensor):
                 array = View(0, value.dtype, value.shape, value.strides).to_array(self.dtype_names)
-                index = array.index_of(captured[position].offset) if array else []
+                if array is None or array.dtype.kind == "opaque":
+                    continue
+                index = array.index_of(captured[position].offset)
                 label = f"{self.users_name(value) or name}{index or ''}"
-                text = self._text_of(captured[position].bits, value.dtype)
-                values.append(Value(name, label, text))
+                values.append(Value(name, label, exact_text(captured[position].bits, array.dtype)))
             elif type(value) in (int, float) and name not in _NOT_OPERANDS:
-                values.append(Value(name, "", f"{value:g}"))
+                values.append(Value(name, "", _spelled(repr(value))))
         return values
 
-    def _text_of(self, bits: int, dtype_number: int) -> str:
-        """A float64 has only the upper half of its bits, which is enough for five digits."""
-        dtype = dtypes.named(self.dtype_names[dtype_number])
-        whole = bits << 32 if dtype.size == 8 else bits
-        (value,) = dtype.decode(whole.to_bytes(dtype.size, "little"))
-        assert isinstance(value, float)
-        return "NaN" if math.isnan(value) else summary.short(value).replace("inf", "Inf")
+
+def _spelled(number: str) -> str:
+    """1.0 is written as 1, and NaN and Inf with their capitals."""
+    whole = number[:-2] if number.endswith(".0") else number
+    return whole.replace("nan", "NaN").replace("inf", "Inf")
 
 
-def _index_of(array: Array, offset: int | None) -> list[int] | None:
+def exact_text(bits: int, dtype: dtypes.DType) -> str:
+    """Enough digits to tell the value from its neighbours: acos takes 1, but not 1.0000001."""
+
+    def decoded(pattern: int) -> Any:
+        return dtype.decode((pattern % 256**dtype.size).to_bytes(dtype.size, "little"))[0]
+
+    value = decoded(bits)
+    if not isinstance(value, float) or not math.isfinite(value) or not value:
+        return _spelled(str(value))
+    gap = min(abs(value - near) for near in map(decoded, (bits - 1, bits + 1)) if near == near)
+    for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1):
+        text = f"{value:.{digits}g}"
+        if abs(float(text) - value) * 2 < gap:
+            break
+    return text
+
+
+def _index_of(array: Array, position: int | None) -> list[int] | None:
     """A search covers the gaps of a strided tensor too, and what lies there has no index."""
-    if offset is None:
+    if position is None:
         return None
+    offset = position // 2 if array.dtype.kind == "complex" else position
     index = array.index_of(offset)
     is_inside = all(at < size for at, size in zip(index, array.shape))
     return index if is_inside and array.offsets([[at] for at in index]) == [offset] else None

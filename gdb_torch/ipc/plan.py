@@ -25,6 +25,9 @@ class Checks:
     guard: str = "end"  # The side of each tensor that has its guard: "start" or "end".
     budget: int = GUARD_BUDGET_MB << 20  # The bytes that guards may waste, on each device.
     command_line: str = ""
+    board: str = ""  # The path of the job's Board.
+    launcher: int = 0  # It becomes the program or its debugger. It is 0 if that is no Python.
+    ancestors: list[int] = field(default_factory=list)  # The checked ones, outermost first.
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

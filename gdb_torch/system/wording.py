@@ -1,4 +1,4 @@
-"""Plurals, for messages."""
+"""Plurals and lists, for messages."""
 
 
 def plural(count: int, noun: str) -> str:
@@ -9,3 +9,9 @@ def plural(count: int, noun: str) -> str:
 def counted(count: int, noun: str) -> str:
     """The number with its noun, such as "1 tensor" or "2,000 tensors"."""
     return f"{count:,} {plural(count, noun)}"
+
+
+def listed(items: "list[str]") -> str:
+    """Such as "a, b and c"."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last

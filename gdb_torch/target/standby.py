@@ -20,7 +20,7 @@ from typing import Any
 from ..errors import Error
 from ..ipc.holding import HOLD_SECONDS, SETTINGS, Settings
 from ..system import debuggers, log, procfs, ranks
-from . import import_hooks
+from . import checks, import_hooks
 from .agent import building
 from .startup import sitecustomize
 
@@ -77,11 +77,10 @@ def start(settings_json: str) -> str:
             settings = lead(settings)
         _Standby.current = _Standby(library, settings, is_leader)
     except (Error, OSError) as error:
-        from .agent import loading
-
-        loading.refuse_if_checks_are_wanted(str(error))
+        checks.refuse(str(error))
         _say(f"{error}, so the program runs without standby")
     except Exception as error:
+        checks.refuse(f"standby has failed ({type(error).__name__})")
         log.unexpected(error)
     return settings.to_json()
 

@@ -6,13 +6,12 @@ import atexit
 import ctypes
 import functools
 import importlib.machinery
-import os
 import re
 import sys
 import weakref
 from contextlib import contextmanager
 from types import BuiltinFunctionType, ModuleType
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 from ...errors import Error
 from ...failures import calls
@@ -20,10 +19,9 @@ from ...ipc.operator_log import signature
 from ...system import log
 from ...tensors import pyframes
 from .. import checks, import_hooks
+from ..rasterizers.notices import first_line
 from . import building
-
-# From the object whose method is called to the call's signature, and its ordinal or 0.
-Describe = Callable[[Any], "tuple[bytes, int]"]
+from .methods import Describe, log_method
 
 # Triton's own launcher, and the one that torch.compile has in its place: a module and its class.
 _TRITON_LAUNCHERS = {
@@ -49,12 +47,12 @@ def start(torch: Any) -> ctypes.PyDLL | None:
         try:
             library = ctypes.PyDLL(str(building.library_for(torch)))
         except (Error, OSError) as error:
-            refuse_if_checks_are_wanted(str(error))
+            checks.refuse(str(error))
             print(f"gdb-torch: {error}, {_WITHOUT_AGENT}", file=sys.stderr, flush=True)
             return None
         can_read_python = _share_python_layout(library, torch)
         if not can_read_python:
-            refuse_if_checks_are_wanted("the agent cannot read this release of Python")
+            checks.refuse("the agent cannot read this release of Python")
         checks.start(library, torch)
         library.gdb_torch_start()
         if can_read_python:
@@ -65,18 +63,12 @@ def start(torch: Any) -> ctypes.PyDLL | None:
     return None
 
 
-def refuse_if_checks_are_wanted(obstacle: str) -> None:
-    """A program that ran on with no check would seem to have passed it."""
-    if checks.wanted.kinds:
-        print(f"gdb-torch: {obstacle}, so --check cannot run", file=sys.stderr, flush=True)
-        os._exit(2)
-
-
 @contextmanager
 def _shielded() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        checks.refuse(f"the agent has failed ({type(error).__name__}: {first_line(error)})")
         log.unexpected(error)
 
 
@@ -149,12 +141,6 @@ def _parameters(function: Any) -> list[str]:
     return re.findall(r"[( ](\w+): ", positional)
 
 
-def _log_method(library: ctypes.PyDLL, holder: type, name: str, describe: Describe) -> None:
-    library.gdb_torch_logged_method.restype = ctypes.py_object
-    pair = ctypes.py_object((getattr(holder, name), describe))
-    setattr(holder, name, library.gdb_torch_logged_method(pair, name.encode()))
-
-
 def _log_cuda_graphs(library: ctypes.PyDLL, torch: Any) -> None:
     """The calls of a capture are kept, because their kernels run at each later replay."""
     if not torch.version.cuda:
@@ -175,7 +161,7 @@ def _log_cuda_graphs(library: ctypes.PyDLL, torch: Any) -> None:
         return signature(calls.GRAPH, "CUDAGraph.replay"), replays[graph]
 
     for name, describe in (("capture_begin", begin), ("capture_end", end), ("replay", replay)):
-        _log_method(library, torch.cuda.CUDAGraph, name, describe)
+        log_method(library, torch.cuda.CUDAGraph, name, describe)
 
 
 def _log_triton_launches(library: ctypes.PyDLL) -> None:
@@ -188,7 +174,27 @@ def _log_triton_launches(library: ctypes.PyDLL) -> None:
         launcher = getattr(module, _TRITON_LAUNCHERS[module.__name__], None)
         if launcher and hasattr(launcher, "run"):
             with _shielded():
-                _log_method(library, launcher, "run", describe)
+                log_method(library, launcher, "run", describe)
+        elif hasattr(launcher, "_make_launcher"):
+            with _shielded():
+                _log_own_launchers(library, launcher, describe)
 
     for name in _TRITON_LAUNCHERS:
         import_hooks.when_imported(name, log_launches)
+
+
+def _log_own_launchers(library: ctypes.PyDLL, kernel_class: Any, describe: Describe) -> None:
+    """In Triton 2.1 and earlier, each kernel's `run` is a function that is made for it alone."""
+    make_launcher = kernel_class._make_launcher
+
+    @functools.wraps(make_launcher)
+    def make_logged_launcher(kernel: Any) -> Any:
+        kernel.gdb_torch_launcher = make_launcher(kernel)
+        return kernel.gdb_torch_run
+
+    def run(kernel: Any, *arguments: Any, **options: Any) -> Any:
+        return kernel.gdb_torch_launcher(*arguments, **options)
+
+    kernel_class.gdb_torch_run = run
+    log_method(library, kernel_class, "gdb_torch_run", describe)
+    kernel_class._make_launcher = make_logged_launcher

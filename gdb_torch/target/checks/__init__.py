@@ -5,35 +5,100 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
+import sys
+from dataclasses import replace
 from typing import Any, Callable
 
+from ...errors import Error
+from ...ipc.board import Mark
 from ...ipc.plan import Checks
+from ...system import log, ranks
 from ..rasterizers.notices import say
 from .coverage import Coverage
+from .family import COULD_NOT_RUN, FOUND_MISTAKE, Family, exit_with
+
+_TITLES = {"memory": "the memory check", "nan": "the NaN check"}
 
 wanted = Checks()
+_family: Family | None = None
+_finishers: dict[str, Callable[[], Coverage]] = {}
+_coverages: dict[str, Coverage] = {}
+
+
+def ask_for(checks_json: str) -> str:
+    """Call this as Python starts. Returns what to ask of this process's children."""
+    global wanted, _family
+    wanted = Checks.from_json(checks_json)
+    _family = Family(wanted)
+    atexit.register(_close, _family)  # It runs after whatever the program registers.
+    return replace(wanted, ancestors=_family.lineage).to_json()
 
 
 def start(library: ctypes.PyDLL, torch: Any) -> None:
     """Call this before the agent begins to log."""
-    finishers: dict[str, Callable[[], Coverage]] = {}
+    if _family is None:
+        return
+    _family.tell(Mark.STARTED)
+    _family.have_findings_told(library)
     if "memory" in wanted.kinds:
         from . import memory
 
-        finishers["the memory check"] = memory.start(library, torch, wanted)
+        _finishers["memory"] = memory.start(library, torch, wanted)
     if "nan" in wanted.kinds:
         from . import nan
 
-        finishers["the NaN check"] = nan.start(library, torch)
-    atexit.register(_finish, finishers, os.getpid())
+        _finishers["nan"] = nan.start(library, torch, _family.board)
+    atexit.register(_finish, library, _family)  # The agent can still read Python's frames then.
 
 
-def _finish(finishers: dict[str, Callable[[], Coverage]], pid: int) -> None:
-    if pid == os.getpid():
-        for title, finish in finishers.items():
-            say("\n  ".join(finish().closing_lines(title)))
+def refuse(obstacle: str) -> None:
+    """End the process if it was to be checked. With no check it would seem to have passed one."""
+    if _family:
+        _family.tell(Mark.COULD_NOT_RUN)
+        print(f"gdb-torch: {obstacle}, so --check cannot run", file=sys.stderr, flush=True)
+        os._exit(COULD_NOT_RUN)
 
 
-def ask_for(checks_json: str) -> None:
-    global wanted
-    wanted = Checks.from_json(checks_json)
+def _finish(library: ctypes.PyDLL, family: Family) -> None:
+    if family.pid != os.getpid():
+        return
+    library.gdb_torch_device_obstacle.restype = ctypes.c_char_p
+    for kind, finish in _finishers.items():
+        coverage = _coverages[kind] = finish()
+        on_device = (library.gdb_torch_device_obstacle() or b"").decode()
+        coverage.obstacle = coverage.obstacle or on_device
+
+
+def _close(family: Family) -> None:
+    if family.pid != os.getpid():
+        return
+    if family.has_heard(Mark.FOUND_MISTAKE):
+        say("a check has found a mistake in a child process")
+        exit_with(FOUND_MISTAKE)
+        return
+    if any(coverage.obstacle for coverage in _coverages.values()):
+        family.tell(Mark.COULD_NOT_RUN)
+    elif family.has_heard(Mark.COULD_NOT_RUN):
+        say("--check could not run in a child process")
+        _coverages.clear()
+    elif family.is_the_program and not family.has_heard(Mark.STARTED):
+        say("the program never imported torch, so --check has checked nothing")
+        family.tell(Mark.COULD_NOT_RUN)
+    for kind, coverage in _coverages.items():
+        if coverage.obstacle or not _is_data_worker():
+            say("\n  ".join(coverage.closing_lines(_TITLES[kind] + _place(family))))
+    if family.has_heard(Mark.COULD_NOT_RUN):
+        exit_with(COULD_NOT_RUN)
+
+
+def _is_data_worker() -> bool:
+    """A DataLoader starts new ones for each epoch, and their batches are checked when used."""
+    return sys.modules["torch"].utils.data.get_worker_info() is not None
+
+
+def _place(family: Family) -> str:
+    """An all-clear is for one process, so it says which if there may be several."""
+    with log.expected(Error):
+        if rank := ranks.current():
+            return f" of rank {rank.number}"
+    return f" of process {family.pid}" if family.has_ancestors else ""

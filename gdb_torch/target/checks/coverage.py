@@ -5,20 +5,30 @@ from __future__ import annotations
 import ctypes
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Iterable
 
-_MOST_REASONS = 32
+_MOST_ENTRIES = 32
 
 
-class _Skipped(ctypes.Structure):
-    _fields_ = (("reason", ctypes.c_char_p), ("count", ctypes.c_uint64))
+class _Entry(ctypes.Structure):
+    _fields_ = (("text", ctypes.c_char_p), ("count", ctypes.c_uint64))
 
 
 class _Counts(ctypes.Structure):
     _fields_ = (
         ("examined", ctypes.c_uint64),
         ("obstacle", ctypes.c_char_p),
-        ("skipped", _Skipped * _MOST_REASONS),
+        ("skipped", _Entry * _MOST_ENTRIES),
+        ("seen", _Entry * _MOST_ENTRIES),
     )
+
+
+def _tally(entries: Iterable[_Entry]) -> Counter[str]:
+    tally: Counter[str] = Counter()
+    for each in entries:
+        if each.text:
+            tally[each.text.decode()] += each.count
+    return tally
 
 
 @dataclass
@@ -30,15 +40,13 @@ class Coverage:
     obstacle: str = ""  # Why the check could not do its work.
     all_clear: str = ""  # Such as "found no mistake; 2 of 2 tensors had a guard".
     notes: list[str] = field(default_factory=list)
+    seen: Counter[str] = field(default_factory=Counter)  # Whatever else the check counts.
 
     @classmethod
     def from_agent(cls, library: ctypes.CDLL, symbol: str) -> Coverage:
         counts = _Counts.in_dll(library, symbol)
-        skipped: Counter[str] = Counter()
-        for each in counts.skipped:
-            if each.reason:
-                skipped[each.reason.decode()] += each.count
-        return cls(counts.examined, skipped, (counts.obstacle or b"").decode())
+        obstacle = (counts.obstacle or b"").decode()
+        return cls(counts.examined, _tally(counts.skipped), obstacle, seen=_tally(counts.seen))
 
     def closing_lines(self, title: str) -> list[str]:
         """`title` is such as "the NaN check"."""

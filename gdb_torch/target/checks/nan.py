@@ -1,31 +1,49 @@
-"""Switches the NaN check on and off, and tells it of a GradScaler and of the program's end."""
+"""Switches the NaN check on and off, and says at the end what it has covered."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Callable
 
+from ...failures import calls
+from ...ipc.board import Board
+from ...ipc.operator_log import signature
+from ...system.wording import counted, listed
+from .. import import_hooks
+from ..agent.methods import log_method
 from .coverage import Coverage
 
 if TYPE_CHECKING:
     from ..own_memory import OwnMemory
+    from .courier import Courier
 
+_HOMES_OF_COMPILED_GRAPHS = ("torch._inductor.output_code", "torch._inductor.codecache")
+# The agent's name for each place where NaN matters, and the words for one and for several.
+_SINKS = {
+    "loss": ("loss", "losses"),
+    "gradient": ("gradient", "gradients"),
+    "weight": ("change of a weight", "changes of weights"),
+    "item": ("call of item()", "calls of item()"),
+}
+
+_courier: Courier | None = None
 _library: ctypes.CDLL | None = None
 
 
-def start(library: ctypes.PyDLL, torch: Any) -> Callable[[], Coverage]:
+def start(library: ctypes.PyDLL, torch: Any, board: Board) -> Callable[[], Coverage]:
     """Check the whole program, and stop it at a mistake. Returns the function that ends that."""
-    switch_on(library, torch, None)
+    switch_on(library, torch, None, board)
     return _finish
 
 
-def switch_on(library: ctypes.PyDLL, torch: Any, on_stop: Any) -> None:
+def switch_on(library: ctypes.PyDLL, torch: Any, on_stop: Any, board: Board | None = None) -> None:
     """`on_stop` is a C function to call at a mistake. With None the program is stopped."""
     global _library
     if _library is None:
         _library = ctypes.CDLL(library._name)  # It lets go of the GIL, as it may wait for a GPU.
-        _listen_to_scaler(library, torch)
+        _serve(library, torch, board or Board(""))
     library.gdb_torch_check_nan(on_stop)
 
 
@@ -38,17 +56,29 @@ def switch_off(waits: bool) -> None:
         _library.gdb_torch_stop_checking_nan()
 
 
-def _listen_to_scaler(library: ctypes.PyDLL, torch: Any) -> None:
-    scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-    scale = scaler.scale
+def _serve(library: ctypes.PyDLL, torch: Any, board: Board) -> None:
+    """Have the agent told of what its hooks in the dispatcher do not see."""
+    from .courier import Courier
 
-    @functools.wraps(scale)
-    def tell_and_scale(self: Any, outputs: Any) -> Any:
-        if self.is_enabled():
-            library.gdb_torch_expect_scaler()
-        return scale(self, outputs)
+    global _courier
+    _courier = Courier(library, torch, board)
+    methods = (vars(torch.Tensor.__base__)[name] for name in ("numpy", "data_ptr"))
+    functions = ctypes.byref(_courier.functions)
+    library.gdb_torch_serve_nan_check(functions, *map(ctypes.py_object, methods))
+    for name in _HOMES_OF_COMPILED_GRAPHS:
+        import_hooks.when_imported(name, functools.partial(_log_compiled_code, library))
 
-    scaler.scale = tell_and_scale
+
+def _log_compiled_code(library: ctypes.PyDLL, module: ModuleType) -> None:
+    """Inductor's kernels for the CPU are no logged calls, so each graph counts as one."""
+
+    def describe(graph: Any) -> tuple[bytes, int]:
+        inputs = "changed_inputs" if getattr(graph, "mutated_inputs", True) else "inputs"
+        return signature(calls.SCOPE, "compiled code", [inputs]), 0
+
+    holder = getattr(module, "CompiledFxGraph", None)
+    if holder and holder.__module__ == module.__name__:
+        log_method(library, holder, "__call__", describe)
 
 
 def expect_finite(tensor: Any) -> None:
@@ -60,7 +90,6 @@ def expect_finite(tensor: Any) -> None:
 def explain(memory: OwnMemory) -> tuple[dict[str, Any], str]:
     """What the check has just found, as JSON and as text, with no debugger."""
     from ...explainers import first_nan
-    from ...failures import calls
     from ...ipc import nan_account, nan_evidence
 
     account = nan_account.read(memory.objects, memory.address_of(nan_account.SYMBOL))
@@ -69,13 +98,28 @@ def explain(memory: OwnMemory) -> tuple[dict[str, Any], str]:
     found = interpreter.evidence(account, account.sink.description)
     finding, shown = first_nan.finding_of(found), found.in_backward or found.origin
     headline, *details = finding.message.splitlines()
-    place = f"in {finding.operator}, called at {shown.forward_line or shown.line}"
+    if shown.operator:
+        details.insert(0, f"in {finding.operator}, called at {shown.forward_line or shown.line}")
     operator = {"name": finding.operator, "kind": calls.AUTOGRAD if shown.node else calls.OPERATOR}
     report = {"operator": operator, "findings": [finding.to_json()]}
-    return report, "\n  ".join([headline, place, *details])
+    return report, "\n  ".join([headline, *details])
 
 
 def _finish() -> Coverage:
     assert _library
     _library.gdb_torch_finish_nan_check(None)
-    return Coverage(all_clear="found none in a loss, a gradient or a weight")
+    coverage = Coverage.from_agent(_library, "gdb_torch_nan_coverage")
+    seen, searched = coverage.seen, f"it searched {counted(coverage.examined, 'tensor')}"
+    places = [
+        f"{seen[key]:,} {one if seen[key] == 1 else several}"
+        for key, (one, several) in _SINKS.items()
+        if seen[key]
+    ]
+    if places:
+        coverage.all_clear = f"found none in {listed(places)}; {searched}"
+    else:
+        coverage.all_clear = f"saw no loss, gradient, change of a weight or item(); {searched}"
+    if seen["nan"]:
+        made = f"NaN was made {counted(seen['nan'], 'time')}"
+        coverage.notes.append(f"{made}, but got to no loss, gradient, weight or item()")
+    return coverage

@@ -161,7 +161,8 @@ def _start() -> None:
     if sys.version_info >= (3, 8) and wanted:
         _load_package()
         if "GDB_TORCH_CHECKS" in _OWN and not _is_a_tool(_arguments()):
-            __import__("gdb_torch.target.checks", fromlist=["_"]).ask_for(_OWN["GDB_TORCH_CHECKS"])
+            checks = __import__("gdb_torch.target.checks", fromlist=["_"])
+            _OWN["GDB_TORCH_CHECKS"] = checks.ask_for(_OWN["GDB_TORCH_CHECKS"])
         if "GDB_TORCH_AGENT" in _OWN:
             __import__("gdb_torch.target.agent", fromlist=["_"]).start_with_torch()
         if "GDB_TORCH_STANDBY" in _OWN and not _is_a_tool(_arguments()):

@@ -1,0 +1,45 @@
+"""Prepares a job for `--check`."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from dataclasses import replace
+
+from ..errors import Error
+from ..ipc import board
+from ..ipc.plan import CHECKS, Checks
+from . import program
+
+_PROBE = "import sys, sitecustomize; sitecustomize.pass_to_children"
+
+
+def variables_for(checks: Checks) -> dict[str, str]:
+    """The launchers of torchrun's ranks are given the board of the one that started torchrun."""
+    outer = os.environ.get(CHECKS)
+    try:
+        path = Checks.from_json(outer).board if outer else board.create()
+    except OSError as error:
+        raise Error(f"--check cannot share memory with the program: {error.strerror}") from None
+    return {CHECKS: replace(checks, board=path).to_json()}
+
+
+def refuse_unreachable(started: program.Program, environment: dict[str, str]) -> None:
+    """Raise Error if that Python would run with no check, and so seem to have passed one."""
+    if not started.is_python:
+        return
+    flags = ""
+    for word in started.argv[1:]:
+        letters = re.match(r"-([bBdEiIOPqsSuvx]*)", word)
+        if not letters:
+            break
+        flags += re.sub("[^EIS]", "", letters[1])
+        if word[letters.end() :].startswith(("c", "m")):
+            break
+    if not flags:
+        return
+    probe = [started.argv[0], f"-{flags}", "-c", _PROBE]
+    variables = {**environment, **program.startup_variables(environment)}
+    if subprocess.run(probe, env=variables, capture_output=True).returncode:
+        raise Error(f"python -{flags} does not load gdb-torch, so --check cannot run")

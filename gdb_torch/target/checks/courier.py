@@ -1,0 +1,82 @@
+"""Tells a process where the NaN came from that a DataLoader's worker or another rank has sent it.
+
+The agent gives both sides the same number for what was sent. See Courier in csrc/agent/nan_check.h.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import multiprocessing
+import os
+import time
+from typing import Any
+
+from ...errors import Unavailable
+from ...ipc import nan_account
+from ...ipc.board import Board
+from ...ipc.nan_evidence import Interpreter
+from ...system import log
+from ..own_memory import OwnMemory
+from . import family
+
+_WAIT_SECONDS = 2  # A rank may learn what it has sent only after its peer has got it.
+_MOST_SENDERS = 3
+
+_Word = ctypes.c_uint64
+_Leave = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Word)
+_Fetch = ctypes.CFUNCTYPE(
+    None, _Word, ctypes.c_bool, ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(_Word)
+)
+
+
+class _Functions(ctypes.Structure):
+    _fields_ = (("leave", _Leave), ("fetch", _Fetch), ("is_in_child", _Word))
+
+
+class Courier:
+    """It must live as long as the agent may call it."""
+
+    def __init__(self, library: ctypes.PyDLL, torch: Any, board: Board) -> None:
+        self._library, self._torch, self._board = library, torch, board
+        self._senders = ctypes.create_string_buffer(0)
+        is_in_child = "--multiprocessing-fork" in family.arguments()
+        self.functions = _Functions(_Leave(self._leave), _Fetch(self._fetch), is_in_child)
+
+    def _leave(self, address: int, parcel: int) -> None:
+        with log.expected(Unavailable):
+            memory = OwnMemory(self._library, self._torch)
+            account = nan_account.read_at(memory.objects, address)
+            found = Interpreter(memory.log, memory.dtype_names).evidence(account, "")
+            found.process = self._own_name()
+            letter = {"pid": os.getpid(), "is_ordinary": account.is_ordinary, "of": found.to_json()}
+            self._board.leave(parcel, json.dumps(letter).encode())
+
+    def _own_name(self) -> str:
+        if worker := self._torch.utils.data.get_worker_info():
+            return f"DataLoader worker {worker.id}"
+        distributed = self._torch.distributed
+        if distributed.is_available() and distributed.is_initialized():
+            return f"rank {distributed.get_rank()}"
+        return multiprocessing.current_process().name
+
+    def _fetch(self, parcel: int, may_be_late: bool, senders: Any, is_ordinary: Any) -> None:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not (letters := self._letters(parcel)):
+            if not may_be_late or time.monotonic() > deadline:
+                return
+            time.sleep(0.01)
+        accounts = [letter["of"] for letter in letters[:_MOST_SENDERS]]
+        self._senders = ctypes.create_string_buffer(json.dumps(accounts).encode())
+        senders[0] = ctypes.addressof(self._senders)
+        is_ordinary[0] = all(letter["is_ordinary"] for letter in letters)
+
+    def _letters(self, parcel: int) -> list[dict[str, Any]]:
+        """One from each other process."""
+        letters = {}
+        for text in self._board.letters_about(parcel):
+            with log.expected(ValueError):  # It is torn.
+                letter = json.loads(text)
+                letters[letter["pid"]] = letter
+        letters.pop(os.getpid(), None)
+        return list(letters.values())
