@@ -96,10 +96,16 @@ def read_at(memory: Objects, address: int) -> NanAccount:
         origin, in_backward, mask, *rivals = (_sighting(words) for _ in range(3 + _MOST_RIVALS))
         if version == FORMAT and origin:
             return NanAccount(
-                *(Sink(sink), storage, bool(is_nan), skipped_steps),
-                *(bool(has_unread_input), bool(is_ordinary)),
+                Sink(sink),
+                storage,
+                bool(is_nan),
+                skipped_steps,
+                bool(has_unread_input),
+                bool(is_ordinary),
                 memory.text(senders, LONGEST_SENDERS) if senders else "[]",
-                *(origin, in_backward, mask),
+                origin,
+                in_backward,
+                mask,
                 [rival for rival in rivals[:rival_count] if rival],
             )
     except ValueError:
