@@ -143,7 +143,8 @@ EXPORTED void gdb_torch_check_nan(void (*on_stop)()) {
 EXPORTED void gdb_torch_stop_checking_nan() { nan_check->switch_off(); }
 
 // Call this once.
-EXPORTED void gdb_torch_serve_nan_check(const Courier* courier, PyObject* numpy, PyObject* data_ptr) {
+EXPORTED void gdb_torch_serve_nan_check(
+    const Courier* courier, PyObject* numpy, PyObject* data_ptr) {
   start_nan_check();
   nan_check->courier = *courier;
   listen_to_method<3, on_exposed>(numpy);

@@ -50,7 +50,8 @@ static_assert(sizeof(Search) == 216 && sizeof(PackedSpot) == 72, "The kernel has
 inline std::optional<Search> search_of(const View& view, const Sources& sources) {
   const View real = real_view(view);
   const FloatFormat& format = format_of(view.dtype);
-  Search search{real.start, real.start + real.bytes().size, real.width, format.bad, format.infinity};
+  Search search{
+      real.start, real.start + real.bytes().size, real.width, format.bad, format.infinity};
   const Word each = ~Word{0} / (~Word{0} >> (64 - 8 * real.width));
   const bool has_sign_to_carry_into = format.bad.mask != 0xff;
   search.exponents = has_sign_to_carry_into ? format.bad.low * each : 0;

@@ -31,7 +31,7 @@ struct Sighting {
   const Word* record;  // It is null if there is no sighting.
   const char* node;
   Site forward, backward;
-  Site made;  // Where an empty tensor was made.
+  Site made;  // Where an empty tensor was made, or where torch took over the data.
   Making making;
   int64_t argument;  // The tensor's position among the call's arguments, or -1 for a result.
   const void* storage;
@@ -46,7 +46,7 @@ struct NanAccount {
   Sink sink;
   const void* sink_storage;
   Word is_nan_at_sink;
-  Word skipped_steps;  // How many in a row a loss scaler has skipped, if that is why it matters.
+  Word skipped_steps;     // How many in a row a loss scaler has skipped, if that is why it matters.
   Word has_unread_input;  // Whether the origin had an input that could not be searched.
   Word is_ordinary;       // Whether it is the program's own constant, or an overflow of gradients.
   const char* senders;    // What the process that sent it has said of it, as JSON, or null.

@@ -14,7 +14,7 @@ namespace gdb_torch {
 inline bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0; }
 
 // The innermost call around this one that has the trait, or null.
-inline const CheckedCall* call_around(const CheckedCall& call, bool Traits::*trait) {
+inline const CheckedCall* call_around(const CheckedCall& call, bool Traits::* trait) {
   for (const CheckedCall* outer = &call; outer-- != own_log->checked->calls;) {
     if (outer->traits.*trait) return outer;
   }

@@ -82,7 +82,8 @@ class NanCheck final : public Check {
     } else if (call.traits.is_collective) {
       note_collective(call);
     } else if (call.traits.replays_graph) {
-      gdb_torch_nan_coverage.skip("replays of CUDA graphs, of which only the results were searched");
+      gdb_torch_nan_coverage.skip(
+          "replays of CUDA graphs, of which only the results were searched");
       verdicts_.note_replay(call);
     } else if (!is_idle && !is_mere_scope(call) && own.inputs.size() == call.inputs.size()) {
       add_results(guard, call, tracing.get());
@@ -104,7 +105,8 @@ class NanCheck final : public Check {
     for (const Operand& weight : result ? std::vector<Operand>() : storages_.live_weights()) {
       if (!weight.device->is_usable()) continue;
       const VerdictPtr verdict = verdicts_.search_anew(nullptr, weight);
-      queue_.add({Arrival::kSink, verdict, Sink::kWeight, weight.storage, storages_.of(weight).weight});
+      queue_.add(
+          {Arrival::kSink, verdict, Sink::kWeight, weight.storage, storages_.of(weight).weight});
     }
     queue_.settle(Patience::kWait);
     queue_.sinks.finish();
@@ -128,7 +130,9 @@ class NanCheck final : public Check {
   static const CheckedCall* wrapper_around(const CheckedCall& call) {
     const CheckedCall* found = nullptr;
     for (const CheckedCall* outer = &call; outer-- != own_log->checked->calls;) {
-      if (!outer->has_wrapper || (outer->traits.is_scope && !outer->traits.accumulates_gradient)) break;
+      if (is_mere_scope(*outer) && !outer->traits.is_node) continue;  // torch adds one here.
+      const bool is_other_node = outer->traits.is_scope && !outer->traits.accumulates_gradient;
+      if (!outer->has_wrapper || is_other_node) break;
       nan_call(*outer).has_inner_calls |= !call.inputs.empty();
       found = outer;
     }
@@ -191,12 +195,14 @@ class NanCheck final : public Check {
       add_sink(guard, call, call.inputs[last], own.inputs[last], Sink::kWeight);
     }
     for (const Input& input : own.inputs) {
-      if (input.verdict && call.traits.may_test_finiteness) queue_.add({Arrival::kTest, input.verdict});
+      if (input.verdict && call.traits.may_test_finiteness)
+        queue_.add({Arrival::kTest, input.verdict});
     }
   }
 
   // A search of its own tells whether the storage's verdict applies to this view.
-  void add_sink(Guard& guard, const CheckedCall& call, const Operand& operand, Input input, Sink sink) {
+  void add_sink(
+      Guard& guard, const CheckedCall& call, const Operand& operand, Input input, Sink sink) {
     if (!input.verdict || !operand.device->is_usable()) return;
     const char* const names[] = {"", "item", "gradient", "loss", "weight"};
     gdb_torch_nan_coverage.seen.add(names[static_cast<size_t>(sink)]);
@@ -216,7 +222,8 @@ class NanCheck final : public Check {
     if (call.traits.is_collective || call.traits.gives_to_python || is_capturing) return;
     const auto verdict_at = [&](size_t at) -> VerdictPtr {
       const Operand& input = call.inputs[at];
-      if (own.inputs[at].verdict || !call.may_write(input) || input.is_whole()) return own.inputs[at].verdict;
+      if (own.inputs[at].verdict || !call.may_write(input) || input.is_whole())
+        return own.inputs[at].verdict;
       return storages_.of(input).verdict;
     };
     bool is_wanted = false;
@@ -236,7 +243,8 @@ class NanCheck final : public Check {
       const VerdictPtr verdict = verdict_at(at);
       if (!verdict || !verdict->is_bad()) continue;
       const Operand& input = call.inputs[at];
-      given.push_back({input, verdict, storages_.of(input).labels, own.inputs[at].verdict != nullptr});
+      given.push_back(
+          {input, verdict, storages_.of(input).labels, own.inputs[at].verdict != nullptr});
     }
     without_lock(guard, [&] { own.tracing = std::make_unique<Tracing>(call, std::move(given)); });
   }
@@ -255,9 +263,9 @@ class NanCheck final : public Check {
       const bool is_a_view = call.signature.written && known.verdict;  // set_ can make one.
       if (is_a_view) continue;
       const auto writer = std::make_shared<Writer>(Writer{Making::kInTheData});
+      writer->made.note();
       if (call.traits.makes_empty) {
         writer->making = Making::kUnwritten;
-        writer->made.note();
       } else if (result.view.count() == 1 && !is_borrowed(result) && !call.signature.written) {
         writer->making = Making::kFromAConstant;  // It is a number in the program's own text.
       }
@@ -284,7 +292,8 @@ class NanCheck final : public Check {
     writer->parcel = std::hash<std::string_view>()(signature) + ++collectives_[signature];
     for (const Input& input : writer->given) {
       if (is_in_backward()) break;  // A gradient's NaN stops its own rank.
-      queue_.add({Arrival::kOtherProcess, input.verdict, Sink::kNone, nullptr, nullptr, writer->parcel});
+      queue_.add(
+          {Arrival::kOtherProcess, input.verdict, Sink::kNone, nullptr, nullptr, writer->parcel});
     }
     for (const Operand& result : call.results) {
       if (can_hold_nan(result.view)) storages_.of(result).writer = writer;
@@ -302,7 +311,8 @@ class NanCheck final : public Check {
     for (const Operand& input : call.inputs) {
       if (keeps_inputs || !Tracing::is_written(call, input) || !storages_.find(input)) continue;
       // With no schema, a call that gives results is taken to leave alone what has a gradient.
-      const bool has_results = !call.traits.is_operator && !call.traits.is_compiled && !call.results.empty();
+      const bool has_results =
+          !call.traits.is_operator && !call.traits.is_compiled && !call.results.empty();
       if (!(has_results && input.requires_grad) && !call.traits.is_node) written.push_back(input);
     }
     for (const Operand& result : call.results) {
@@ -317,7 +327,8 @@ class NanCheck final : public Check {
 
   void add_results(Guard& guard, const CheckedCall& call, Tracing* tracing) {
     NanCall& own = nan_call(call);
-    if (call.traits.is_compiled) gdb_torch_nan_coverage.skip("runs of compiled code, of which only the results were searched");
+    if (call.traits.is_compiled)
+      gdb_torch_nan_coverage.skip("runs of compiled code, of which only the results were searched");
     const std::vector<Operand> written = written_by(call);
     std::vector<std::shared_ptr<Step>> steps;
     for (const Operand& result : written) {
@@ -356,7 +367,8 @@ class NanCheck final : public Check {
     for (const Operand& input : call.inputs) {  // A storage is copied as bytes.
       const Known* source = input.owner == result.owner ? nullptr : storages_.find(input);
       if (!source || !source->verdict || source->verdict == all_finite()) continue;
-      if (is_in_flight || call.traits.overwrites) writer->given.push_back({source->verdict, true, 1});
+      if (is_in_flight || call.traits.overwrites)
+        writer->given.push_back({source->verdict, true, 1});
     }
     if (known || !writer->given.empty()) storages_.of(result).writer = writer;
     return true;
@@ -385,10 +397,12 @@ class NanCheck final : public Check {
       const bool is_copy = known->writer && !known->writer->given.empty();
       const VerdictPtr verdict = is_copy ? known->writer->given[0].verdict : known->verdict;
       if (verdict && verdict->is_bad()) {
-        queue_.add({Arrival::kOtherProcess, verdict, Sink::kNone, nullptr, nullptr, parcel_of(result)});
+        queue_.add(
+            {Arrival::kOtherProcess, verdict, Sink::kNone, nullptr, nullptr, parcel_of(result)});
       }
     }
-    const CheckedCall* wrapper = known->weight || result.argument < 0 ? nullptr : wrapper_around(call);
+    const CheckedCall* wrapper =
+        known->weight || result.argument < 0 ? nullptr : wrapper_around(call);
     if (wrapper && wrapper->has_wrapped_weight && result.argument == 0) {
       const NanCall& own = nan_call(call);
       const VerdictPtr born = own.inputs[result.is_item ? result.item : 0].verdict;

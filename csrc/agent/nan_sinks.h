@@ -1,4 +1,5 @@
-// Decides whether a NaN or an Inf matters, once it has got to a loss, a gradient, a weight or item().
+// Decides whether a NaN or an Inf matters, once it has got to a loss, a gradient, a weight or
+// item().
 #pragma once
 
 #include "nan_storages.h"
@@ -85,9 +86,11 @@ class Sinks {
     const Weight& weight = *arrival.weight;
     const Making making = cause.making();
     if (making == Making::kFromAConstant || making == Making::kUnwritten) return true;
-    if (making == Making::kInTheData && cause.account.origin.storage == arrival.storage) return true;
+    if (making == Making::kInTheData && cause.account.origin.storage == arrival.storage)
+      return true;
     if (kind == kInf && (making == Making::kInTheData || cause.step <= weight.since)) return true;
-    return weight.born && weight.born->causes[kind] && weight.born->causes[kind]->step == cause.step;
+    return weight.born && weight.born->causes[kind] &&
+        weight.born->causes[kind]->step == cause.step;
   }
 
   // A loss scaler skips such a step. After so many, its scale has fallen a billionfold in vain.

@@ -81,7 +81,8 @@ inline bool is_borrowed(const Operand& operand) { return !operand.owner->resizab
 inline Word parcel_of(const Operand& operand) {
   constexpr size_t kLargest = 1 << 30;
   if (operand.device->is_gpu() || operand.storage_bytes > kLargest) return 0;
-  return std::hash<std::string_view>()({static_cast<char*>(operand.storage), operand.storage_bytes});
+  return std::hash<std::string_view>()(
+      {static_cast<char*>(operand.storage), operand.storage_bytes});
 }
 
 }  // namespace gdb_torch

@@ -141,7 +141,8 @@ struct Given {
   std::vector<Share> shares;
 };
 
-// One call. If its constructor throws, or a method fails, the verdicts stay as nan_causes.h has them.
+// One call. If its constructor throws, or a method fails, the verdicts stay as nan_causes.h has
+// them.
 class Tracing {
  public:
   Tracing(const CheckedCall& call, std::vector<Given> given) : given_(std::move(given)) {
@@ -163,7 +164,8 @@ class Tracing {
   }
 
   // Gives the step's verdict its true causes. Returns labels if there is more than one of a kind.
-  std::shared_ptr<const Labels> refine(const CheckedCall& call, const Step& step, Verdict& verdict) {
+  std::shared_ptr<const Labels> refine(
+      const CheckedCall& call, const Step& step, Verdict& verdict) {
     const Quietly quietly;
     if (is_unchanged(step)) return labels_before(step);
     for (Given& input : given_) find_shares(input);
@@ -198,7 +200,8 @@ class Tracing {
       const Word first = offset_of(real, row.argmax().item<int64_t>());
       const Word last = offset_of(real, row.numel() - 1 - row.flip({0}).argmax().item<int64_t>());
       const Hits hits{static_cast<Word>(count), first, last};
-      shares.push_back({cause_at(spot_of(hits, *step.operand.device, real, step.sources)), kind, mask});
+      shares.push_back(
+          {cause_at(spot_of(hits, *step.operand.device, real, step.sources)), kind, mask});
       left = left.logical_xor(mask);
     }
 
@@ -227,7 +230,8 @@ class Tracing {
     input.shares = shares_of(input.operand, *input.verdict, input.labels.get());
     input.is_read = false;
     for (const Share& share : input.shares) {
-      if (std::count(causes_.begin(), causes_.end(), share.cause) == 0) causes_.push_back(share.cause);
+      if (std::count(causes_.begin(), causes_.end(), share.cause) == 0)
+        causes_.push_back(share.cause);
     }
     const auto by_rank = [](const CausePtr& one, const CausePtr& other) {
       return comes_first(*one, *other);
@@ -294,7 +298,9 @@ class Tracing {
       for (const Share& share : input.shares) {
         if (share.cause == kept) continue;
         if (value.isList() && !value.isTensorList()) throw std::invalid_argument("it is no copy");
-        mend((value.isList() ? value.toListRef()[input.operand.item] : value).toTensor(), share.mask);
+        mend(
+            (value.isList() ? value.toListRef()[input.operand.item] : value).toTensor(),
+            share.mask);
       }
     }
     std::vector<at::Tensor> all = tensors_in(stack);
@@ -353,7 +359,8 @@ class Tracing {
       if (mask.numel() == result.numel()) return mask.reshape(result.sizes());
       return {};
     }
-    if (!mask.dim() || !result.dim() || mask.size(0) != result.size(0) || mask.size(0) < 2) return {};
+    if (!mask.dim() || !result.dim() || mask.size(0) != result.size(0) || mask.size(0) < 2)
+      return {};
     std::vector<int64_t> column(result.dim(), 1);
     column[0] = -1;
     return mask.reshape({mask.size(0), -1}).any(1).reshape(column);
@@ -372,7 +379,8 @@ class Tracing {
       for (const CausePtr& cause : causes_) {
         for (const Given& input : given_) {
           const Operand& operand = input.operand;
-          if (call.traits.is_for_each && operand.is_item && operand.item != step.operand.item) continue;
+          if (call.traits.is_for_each && operand.is_item && operand.item != step.operand.item)
+            continue;
           for (const Share& share : input.shares) {
             if (share.cause != cause || (share.kind == kNan && sorting.kind == kInf)) continue;
             if (!(cause->is_meant && sorting.kind == kNan)) given = either(given, cause);
@@ -387,7 +395,8 @@ class Tracing {
         }
       }
     }
-    if (!given || (is_all_aligned && !step.call->is_opaque)) return sorting.take_as_made(sorting.left);
+    if (!given || (is_all_aligned && !step.call->is_opaque))
+      return sorting.take_as_made(sorting.left);
     sorting.take(sorting.left, [&](const Spot& spot) {
       given = passed_on(given, step, sorting.kind, spot);
       if (!step.call->is_opaque || is_surely_passed_through(step, *given)) return given;
@@ -415,7 +424,8 @@ class Tracing {
     return earlier && is_left ? earlier->labels : nullptr;
   }
 
-  std::shared_ptr<const Labels> store(const Step& step, std::vector<Share> shares, Verdict& verdict) {
+  std::shared_ptr<const Labels> store(
+      const Step& step, std::vector<Share> shares, Verdict& verdict) {
     const Operand whole = whole_storage(step.operand);
     const View real = real_view(whole.view);
     const auto labels = std::make_shared<Labels>();

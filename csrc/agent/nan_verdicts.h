@@ -13,7 +13,7 @@ struct NanCall {
   uint64_t first_node;
   Word node_run, first_step;
   std::vector<Input> inputs;  // One for each of the call's. It has no verdict if it is not read.
-  std::vector<Input> inner;   // For compiled code, the results of the extensions that it has called.
+  std::vector<Input> inner;  // For compiled code, the results of the extensions that it has called.
   std::shared_ptr<const PastCall> past;
   std::unique_ptr<Tracing> tracing;
 };
@@ -32,7 +32,8 @@ class Verdicts {
     NanCall& own = nan_call(call);
     if (own.past) return own.past;
     const auto past = past_call_of(call);
-    if (const CheckedCall* node = call.traits.is_node ? &call : call_around(call, &Traits::is_node)) {
+    if (const CheckedCall* node =
+            call.traits.is_node ? &call : call_around(call, &Traits::is_node)) {
       past->node = node->signature.text;
       past->node_run = nan_call(*node).node_run;
       past->backward = backward;
@@ -114,7 +115,8 @@ class Verdicts {
     }
     ++gdb_torch_nan_coverage.examined;
     const VerdictPtr before = known.verdict;
-    const bool is_from_inside = known.written_at > own.first_step;
+    const bool is_new_result = call.traits.is_foreign && result.argument < 0;
+    const bool is_from_inside = is_new_result || known.written_at > own.first_step;
     if (is_whole) {
       known.writer = nullptr;
       known.replays = replays_;
@@ -137,7 +139,9 @@ class Verdicts {
     return step;
   }
 
-  static std::shared_ptr<Writer> unseen() { return std::make_shared<Writer>(Writer{Making::kUnseen}); }
+  static std::shared_ptr<Writer> unseen() {
+    return std::make_shared<Writer>(Writer{Making::kUnseen});
+  }
 
  private:
   static bool is_finite_on_host(const Operand& operand) {
@@ -152,7 +156,8 @@ class Verdicts {
     return !(verdict.is_from_parts && verdict.is_bad() && input.is_whole());
   }
 
-  static std::shared_ptr<Step> new_step(std::shared_ptr<const PastCall> call, const Operand& operand) {
+  static std::shared_ptr<Step> new_step(
+      std::shared_ptr<const PastCall> call, const Operand& operand) {
     const auto step = std::make_shared<Step>();
     step->call = std::move(call);
     step->operand = operand;
@@ -168,12 +173,14 @@ class Verdicts {
     return past;
   }
 
-  std::shared_ptr<const Writer> writer_of(const CheckedCall* call, const Operand& operand, Known& known) {
+  std::shared_ptr<const Writer> writer_of(
+      const CheckedCall* call, const Operand& operand, Known& known) {
     const bool is_data = known.writer ? known.writer->making == Making::kInTheData
                                       : is_borrowed(operand) && !operand.device->is_gpu();
     if (is_data) {
       if (!known.parcel && is_borrowed(operand)) known.parcel = parcel_of(operand);
-      return std::make_shared<Writer>(Writer{Making::kInTheData, {}, nullptr, {}, known.parcel});
+      const Site made = known.writer ? known.writer->made : Site{};
+      return std::make_shared<Writer>(Writer{Making::kInTheData, made, nullptr, {}, known.parcel});
     }
     const bool may_be_replayed = operand.device->is_gpu() && known.replays != replays_;
     if (may_be_replayed && known.is_read_by_graph) return latest_replay_;
@@ -212,8 +219,8 @@ class Verdicts {
       if (given.verdict) step.inputs.push_back(given);
       are_whole &= given.is_exact() && input.view.dtype == result.view.dtype;
       // An extension's input of the same size is likely to be what its element was made from.
-      const bool is_alike = call.traits.is_foreign && given.verdict &&
-          input.view.count() == result.view.count();
+      const bool is_alike =
+          call.traits.is_foreign && given.verdict && input.view.count() == result.view.count();
       const bool is_wanted = (call.traits.is_elementwise || is_alike) && !is_itself && is_alive;
       if (!is_wanted || !capture(step, input)) step.has_every_value = false;
     }

@@ -208,7 +208,8 @@ def _details(origin: Sighting) -> list[str]:
     if origin.operator:
         getter = f"{origin.operator}{_at(origin.line)} got it first"
     if origin.making is Making.IN_THE_DATA:
-        return [f"{getter}; its memory was filled outside torch's operators, as by NumPy or a file"]
+        made = f"the tensor was made at {origin.made_at}" if origin.made_at else "it was filled"
+        return [f"{made} with values from outside torch, as from NumPy, a list or a file", getter]
     if origin.making is Making.UNWRITTEN:
         return [f"{getter}, and no call had been seen to write that element"]
     if origin.making is Making.UNSEEN:

@@ -48,7 +48,7 @@ class Sighting:
     values: list[Value] = field(default_factory=list)
     has_every_value: bool = False
     names: dict[str, str] = field(default_factory=dict)  # The user's, for the call's arguments.
-    made_at: str = ""  # The line that made an empty tensor.
+    made_at: str = ""  # The line that made an empty tensor, or one of the data.
     node: str = ""  # This and the next two are for a call in the backward pass.
     forward: str = ""  # The operator that made the node.
     forward_line: str = ""

@@ -34,7 +34,7 @@ class Sighting(NamedTuple):
     node: int  # The address of its signature, or 0 outside the backward pass.
     forward: Site
     backward: Site
-    made: Site  # Where an empty tensor was made.
+    made: Site  # Where an empty tensor was made, or where torch took over the data.
     making: Making
     argument: int  # Its position among the call's arguments, or -1 for a result.
     storage: int
