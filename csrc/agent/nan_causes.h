@@ -2,6 +2,8 @@
 // Where that leaves two origins it keeps both. nan_tracing.h can then tell which.
 #pragma once
 
+#include <numeric>
+
 #include "gpu_searches.h"
 #include "nan_account.h"
 
@@ -74,6 +76,31 @@ struct Writer {
   Word parcel = 0;
 };
 
+// A copy of an input on the host that is laid out otherwise than the result.
+struct KeptInput {
+  View view;
+  std::vector<char> bytes;
+
+  // The offset of the element that the result's element at that offset was made from.
+  Word offset_for(const View& result, Word position) const {
+    std::vector<size_t> axes(result.dims);
+    std::iota(axes.begin(), axes.end(), 0);
+    std::sort(axes.begin(), axes.end(), [&](size_t one, size_t other) {
+      return result.strides[one] > result.strides[other];
+    });
+    Word offset = 0;
+    for (const size_t axis : axes) {
+      if (result.sizes[axis] == 1 || !result.strides[axis]) continue;
+      const Word index = position / result.strides[axis];
+      position %= result.strides[axis];
+      if (axis + view.dims < result.dims) continue;
+      const size_t own = axis + view.dims - result.dims;
+      offset += index % view.sizes[own] * view.strides[own];
+    }
+    return offset;
+  }
+};
+
 // One tensor that a call has written, or one input that has to be searched.
 struct Step {
   Word number;
@@ -85,7 +112,8 @@ struct Step {
   VerdictPtr inner;   // What a call inside this one had put in the same storage.
   std::shared_ptr<Verdict> verdict;
   Sources sources{};
-  Captured values[kMostCaptured];  // Those with no source have their bits already.
+  std::unique_ptr<KeptInput> kept[kMostCaptured];
+  Captured values[kMostCaptured];  // Those with neither of the above have their bits already.
   bool has_every_value = false;
   bool is_searched = false;
   bool has_been_sound = false;  // Whether its place has run before, and never made any.
@@ -108,6 +136,11 @@ inline Sighting sighting_of(const Step& step, const PastCall& call, Kind kind, c
   seen.has_every_value = step.has_every_value;
   for (size_t at = 0; at < kMostCaptured; ++at) {
     seen.values[at] = step.values[at];
+    if (const KeptInput* input = step.kept[at].get()) {
+      const Word offset = seen.values[at].offset = input->offset_for(seen.view, spot.first);
+      const Word width = input->view.width;
+      std::memcpy(&seen.values[at].bits, &input->bytes[offset * width], width);
+    }
     if (!step.sources[at].start) continue;
     seen.values[at].offset = step.sources[at].offset_for(spot.first);
     seen.values[at].bits = spot.sources[at];

@@ -27,7 +27,10 @@ class NanCheck final : public Check {
   // With no `on_stop`, the check stops the program itself.
   void switch_on(void (*on_stop)()) {
     const std::lock_guard<std::mutex> guard(changing);
-    if (!is_on_) storages_.clear();
+    if (!is_on_) {
+      storages_.clear();
+      queue_.forget();
+    }
     on_stop_ = on_stop;
     is_on_ = true;
   }

@@ -69,6 +69,12 @@ class NanQueue {
     }
   }
 
+  void forget() {
+    settle(Patience::kWait);
+    sinks = {};
+    sites.clear();
+  }
+
  private:
   static constexpr Word kWaitsAfterANan = 100;
 

@@ -400,7 +400,8 @@ class Tracing {
     sorting.take(sorting.left, [&](const Spot& spot) {
       given = passed_on(given, step, sorting.kind, spot);
       if (!step.call->is_opaque || is_surely_passed_through(step, *given)) return given;
-      return one_of(given, made_by(step, sorting.kind, spot));
+      const CausePtr own = made_by(step, sorting.kind, spot);
+      return is_all_aligned ? one_of(own, given) : one_of(given, own);
     });
   }
 

@@ -104,7 +104,7 @@ def exact_text(bits: int, dtype: dtypes.DType) -> str:
     def decoded(pattern: int) -> Any:
         return dtype.decode((pattern % 256**dtype.size).to_bytes(dtype.size, "little"))[0]
 
-    value = decoded(bits)
+    value = int(decoded(bits)) if dtype.kind == "bool" else decoded(bits)
     if not isinstance(value, float) or not math.isfinite(value) or not value:
         return _spelled(str(value))
     gap = min(abs(value - near) for near in map(decoded, (bits - 1, bits + 1)) if near == near)

@@ -96,7 +96,7 @@ MISTAKES_IN_AN_UPDATE = [
 
 _PROGRAM = """\
 {update}
-scaler = torch.amp.GradScaler(device, init_scale=2.0**{scale}, enabled={scales} and may_scale)
+scaler = torch.amp.GradScaler(device, 2.0**{scale}, 2, 2**-6, enabled={scales} and may_scale)
 for step in range(4):
     faulty = is_planted and step >= {first_bad_step}
     h = F.linear(torch.randn(8, 6, device=device), weights[0], bias)
