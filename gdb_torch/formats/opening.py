@@ -27,20 +27,24 @@ _MISTAKEN_FILES = {
     b"<!doctype": "it is a web page: the download went wrong",
     b"\xff\xfe": "it is text in UTF-16, as a redirection in PowerShell writes; copy it as bytes",
     b"\xfe\xff": "it is text in UTF-16; save it as ASCII or UTF-8",
+    b"```": "it is inside a Markdown fence; remove the lines of backticks",
     b"glTF": "it is a glTF model",
 }
 
 
 @contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[Source]:
-    """Open a file. Damaged, raised within the block, becomes an Error that names the file."""
+    """Open a file. Damaged or MemoryError within the block becomes an Error that names it."""
     try:
         try:
             source = Source(path)
         except OSError as error:
             raise Damaged(str(error.strerror).lower()) from None
         with source.file:
-            yield source
+            try:
+                yield source
+            except MemoryError:
+                raise Damaged("there is not enough memory to read it") from None
     except Damaged as error:
         raise Error(escape_controls(f"{os.fspath(path)}: {error}", keep="")) from None
 

@@ -61,8 +61,11 @@ def _write(path: Path, array: Array, content: Iterable[bytes]) -> None:
 
 
 def _is_safetensors(source: Source) -> bool:
-    """The format has no mark of its own, but its JSON begins right after the length."""
-    return source.head[8:9] == b"{"
+    """The format has no mark of its own, but its JSON begins right after the length.
+
+    A length has zeros among its bytes, and a text that has a brace there does not.
+    """
+    return source.head[8:9] == b"{" and b"\0" in source.head[:8]
 
 
 def _load(source: Source) -> Contents:

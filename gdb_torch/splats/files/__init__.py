@@ -23,7 +23,7 @@ from ..profiles import Profile
 from ..scene import Scene
 from ..study import Study
 from . import calls, checkpoints, registry
-from .builder import check_count_fits
+from .builder import check_count_fits, most_elements
 
 
 def _load_tensors(source: Source) -> Contents:
@@ -85,8 +85,7 @@ def study(path: str, profile: str, progress: Callable[[str], None]) -> Iterator[
         scene = _read_scene(source, known)
         scene.function, scene.is_file = name, True
         for role, given in {**scene.inputs, **scene.buffers}.items():
-            # An expanded view costs nothing to store, and any amount to check.
-            if given.array and given.array.numel > 64 * source.size_with_companions + (1 << 16):
+            if given.array and given.array.numel > most_elements(source):
                 raise Damaged(
                     f"its {role} has {given.array.numel:,} elements, far more than it stores"
                 )

@@ -37,9 +37,14 @@ def check_packed_count(count: int) -> None:
         raise Damaged(f"it promises {count:,} Gaussians, and at most {_MOST_PACKED:,} are unpacked")
 
 
-def check_count_fits(source: Source, count: int) -> None:
-    """Refuse a number of Gaussians that so small a file cannot hold."""
-    if count > 64 * source.size_with_companions:
+def most_elements(source: Source) -> int:
+    """How many elements one field may have. An expanded or a packed one costs little to store."""
+    return 64 * source.size_with_companions + (1 << 16)
+
+
+def check_count_fits(source: Source, count: int, widest: int = 1) -> None:
+    """Refuse more Gaussians than the file can hold, if their widest field has so many numbers."""
+    if count * widest > most_elements(source):
         raise Damaged(f"it promises {count:,} Gaussians, far more than it stores")
 
 
@@ -90,6 +95,10 @@ class SceneBuilder:
         """Add opacities that may be above 1, as they are where Gaussians have been merged."""
         self.scene.most_opacity = math.inf
         self.add("opacities", name, (1,), opacities)
+
+    def add_missing(self, role: str, name: str, problem: str) -> None:
+        """Add a field that the file lacks. The report says so, and the others are checked."""
+        self.scene.inputs[role] = Input(name, None, problem)
 
     def add_extra(self, name: str, rows: Rows) -> None:
         """Add numbers that play no known role. They are only searched for NaN and Inf."""

@@ -87,7 +87,7 @@ def _of_groups(
             role: tensors[n] for role, names in _PARAMETERS.items() for n in names if n in tensors
         }
         is_model = "base" in found or owners[-1:] == ("splats",) or "_scaling" in group
-        if is_model and found.keys() >= {"means", "scales", "rotations", "opacities"}:
+        if is_model and found.keys() >= {"means", "scales", "rotations"}:
             extras = {name: each for name, each in tensors.items() if each not in found.values()}
             return _of_parameters(
                 source, found, extras, "gsplat" if "quats" in tensors else "inria"
@@ -130,7 +130,10 @@ def _of_parameters(
     builder.add("means", names["means"], (3,), rows(found["means"]))
     builder.add_scales(names["scales"], scales, rows(found["scales"]))
     builder.add("rotations", names["rotations"], (4,), rows(found["rotations"]))
-    builder.add_opacities(names["opacities"], rows(found["opacities"]))
+    if "opacities" in found:
+        builder.add_opacities(names["opacities"], rows(found["opacities"]))
+    else:
+        builder.add_missing("opacities", names["opacities"], "the file has no tensor of that name")
     if "base" in found:
         more = math.prod(found["rest"].shape[1:]) // 3 if "rest" in found else 0
         builder.add("sh", f"{names['base']}, {names['rest']}", (1 + more, 3), harmonics)

@@ -123,18 +123,30 @@ def _plain(source: Source, ply: Ply, vertex: Element) -> Scene:
         used.update(names)
         return _columns(ply, vertex, _require(vertex, list(names)))
 
-    scales = _numbered(vertex, "scale")
+    def has(role: str, name: str, *properties: str) -> bool:
+        """A file that has only some of a field's properties is damaged, and `columns` says so."""
+        if any(each in vertex.properties for each in properties):
+            return True
+        builder.add_missing(role, name, f"the file has no property {', '.join(properties)}")
+        return False
+
+    scales = _numbered(vertex, "scale") or ["scale_0", "scale_1", "scale_2"]
     if len(scales) > 3:
         raise Damaged(f"its vertices have {len(scales)} scales each, and a Gaussian has 2 or 3")
-    _require(vertex, ["scale_0", "scale_1"])
+    if len(scales) == 1:
+        raise Damaged("it lacks the property scale_1")
+    rotations = [f"rot_{n}" for n in range(4)]
     builder = SceneBuilder(source, "inria", vertex.count, len(scales))
-    builder.add("means", "x, y, z", (3,), columns(*"xyz"))
-    builder.add_scales("scale", len(scales), columns(*scales))
-    builder.add("rotations", "rot", (4,), columns(*(f"rot_{n}" for n in range(4))))
+    if has("means", "x, y, z", *"xyz"):
+        builder.add("means", "x, y, z", (3,), columns(*"xyz"))
+    if has("scales", "scale", *scales):
+        builder.add_scales("scale", len(scales), columns(*scales))
+    if has("rotations", "rot", *rotations):
+        builder.add("rotations", "rot", (4,), columns(*rotations))
     if "opacity_linear" in vertex.properties:
         used.add("opacity")  # Where both are there, this one is clamped.
         builder.add_unbounded_opacities("opacity_linear", columns("opacity_linear"))
-    else:
+    elif has("opacities", "opacity", "opacity"):
         builder.add_opacities("opacity", columns("opacity"))
     if "f_dc_0" in vertex.properties:
         rest = _numbered(vertex, "f_rest")
@@ -143,6 +155,8 @@ def _plain(source: Source, ply: Ply, vertex: Element) -> Scene:
         colours = columns("red", "green", "blue")
         white = 255 if vertex.dtype["red"].kind == "u" else 1
         builder.add("colors", "red, green, blue", (3,), lambda *span: colours(*span) / white)
+    else:
+        builder.scene.notes.append("it has no colours: no property is called f_dc_0 or red")
     _add_extras(builder, ply, vertex, used)
     return builder.scene
 

@@ -66,7 +66,7 @@ def _header(source: Source, raw: bytes) -> _Header:
     if header.degree > _HIGHEST_DEGREE or header.fractional_bits > 24:
         raise Damaged("its SPZ header is damaged")
     check_packed_count(header.gaussians)
-    check_count_fits(source, header.gaussians)
+    check_count_fits(source, header.gaussians, max(4, 3 * (header.degree + 1) ** 2))
     return header
 
 
