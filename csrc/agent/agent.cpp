@@ -23,17 +23,31 @@ void on_thread_end(void* log) {
   own_log = nullptr;
 }
 
+// The locks are taken in the order in which every other thread takes them.
+void before_fork() {
+  heap_lock->lock();
+  shared_state->lock();
+}
+
+void on_fork_in_parent() {
+  shared_state->unlock();
+  heap_lock->unlock();
+}
+
 // Only the thread that forked lives on in the child.
 void on_fork_in_child() {
   for (ThreadLog* log = gdb_torch_log.threads; log; log = log->next) {
     if (log != own_log) log->pthread = 0;
   }
   shared_state->unlock();
+  new (heap_lock) std::recursive_mutex;  // Its owner was a thread of the parent.
   may_mark = false;
+  if (gdb_torch_memory.blocks) is_forked = true;
 }
 
-void on_elements_read(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, true); }
-void on_address_taken(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, false); }
+void on_elements_read(c10::TensorImpl* impl) {
+  memory::MemoryCheck::on_elements_read(impl, Sink::kPython);
+}
 
 }  // namespace
 
@@ -46,7 +60,7 @@ EXPORTED void gdb_torch_start() {
   const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
   gdb_torch_log.launches_block = blocking && !std::strcmp(blocking, "1");
   pthread_key_create(&thread_end, on_thread_end);
-  pthread_atfork([] { shared_state->lock(); }, [] { shared_state->unlock(); }, on_fork_in_child);
+  pthread_atfork(before_fork, on_fork_in_parent, on_fork_in_child);
   log_operators();
   leave_out_steps_of_leaves();
 }
@@ -85,11 +99,13 @@ EXPORTED PyObject* gdb_torch_logged_method(PyObject* pair, const char* name) {
 
 EXPORTED CheckedMemory gdb_torch_memory = {kMemoryFormat, sizeof(Block) / sizeof(Word)};
 
+EXPORTED Coverage gdb_torch_memory_coverage{};
+
 // Call this before gdb_torch_start.
 EXPORTED void gdb_torch_check_memory(size_t budget, bool at_start) {
   padding_budget = budget;
   guards_start = at_start;
-  start_memory_check();
+  memory::start_memory_check();
 }
 
 EXPORTED bool gdb_torch_check_gpu_memory() { return replace_gpu_allocator(); }
@@ -97,7 +113,15 @@ EXPORTED bool gdb_torch_check_gpu_memory() { return replace_gpu_allocator(); }
 EXPORTED void gdb_torch_listen_to_tensors(PyObject* tolist, PyObject* numpy, PyObject* data_ptr) {
   listen_to_method<0, on_elements_read>(tolist);
   listen_to_method<1, on_elements_read>(numpy);
-  listen_to_method<2, on_address_taken>(data_ptr);
+  listen_to_method<2, memory::MemoryCheck::on_address_taken>(data_ptr);
+}
+
+EXPORTED void gdb_torch_note_saving(c10::TensorImpl* impl) {
+  memory::MemoryCheck::on_elements_read(impl, Sink::kFile);
+}
+
+EXPORTED void gdb_torch_note_lending(c10::TensorImpl* impl) {
+  memory::MemoryCheck::on_address_taken(impl);
 }
 
 EXPORTED void gdb_torch_count_pools(int change) { pools_in_use += change; }
@@ -117,11 +141,12 @@ EXPORTED void gdb_torch_empty_cache() {
   for (auto& [_, heap] : *heaps) heap.empty_cache(0);
 }
 
-// Returns the signature of a call whose NaN is suspicious, or null.
-EXPORTED const char* gdb_torch_finish_memory_check() {
-  const HeapLock lock(*heap_lock);
-  for (auto& [_, heap] : *heaps) heap.sweep();
-  return maker_of_nan;
+// `suspects` gets three signatures, or nulls: see maker_of_nan and FirstLoss.
+EXPORTED void gdb_torch_finish_memory_check(bool has_used_gpu, const char** suspects) {
+  memory::finish_memory_check(has_used_gpu);
+  suspects[0] = memory::maker_of_nan;
+  suspects[1] = memory::first_loss.maker;
+  suspects[2] = memory::first_loss.call;
 }
 
 EXPORTED const NanAccount* gdb_torch_nan = nullptr;

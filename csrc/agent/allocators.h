@@ -30,19 +30,42 @@ inline void free_block(void* data) {
   }
   Device& device = *block->device;
   if ((!device.is_gpu() || block->is_exposed) && device.is_usable()) {
-    const Damage damage = find_damage(device, {block});
+    Damage damage = find_damage(device, {block});
+    if (!damage.block && !device.is_gpu()) damage = find_far_damage(*block);
     if (damage.block) stop_at(write_outside(damage, block->is_maker_running));
   }
   if (!device.is_gpu()) c10::profiledCPUMemoryReporter().Delete(data);
   heap_of(device).give_back(*block);
 }
 
+inline auto* const torchs_code = new std::vector<Bytes>;
+
+inline void find_torchs_code() {
+  const auto collect = [](dl_phdr_info* file, size_t, void*) {
+    for (int at = 0; is_torchs_library(file->dlpi_name) && at < file->dlpi_phnum; ++at) {
+      const auto& part = file->dlpi_phdr[at];
+      if (part.p_type != PT_LOAD || !(part.p_flags & PF_X)) continue;
+      torchs_code->push_back(
+          {reinterpret_cast<char*>(file->dlpi_addr + part.p_vaddr), part.p_memsz});
+    }
+    return 0;
+  };
+  dl_iterate_phdr(collect, nullptr);
+}
+
+// Whether the memory is for other code's own use, as with raw_allocate, and not for a tensor. With
+// no operator running, torch itself still makes storages, such as those of compiled code.
+inline bool is_raw_request(const CheckedCall* call, const void* caller) {
+  if (call && !call->traits.is_scope) return call->traits.is_foreign;
+  const auto has_caller = [&](Bytes code) { return holds(code, caller); };
+  return std::none_of(torchs_code->begin(), torchs_code->end(), has_caller);
+}
+
 // Returns null if torch's own allocator is to serve it.
-inline void* allocate_block(Device& device, size_t size) {
+inline void* allocate_block(Device& device, size_t size, const void* caller) {
   constexpr size_t kLeastAlignment = 16, kLargest = size_t{1} << 46;
   const CheckedCall* call = checked_calls().innermost();
-  const bool is_raw =
-      call && call->traits.is_foreign;  // It is no tensor's, or an operator would run.
+  const bool is_raw = is_raw_request(call, caller);
   Request request{size, kLeastAlignment, call && call->traits.makes_empty};
   if (is_raw || (call && call->traits.uses_library)) request.alignment = device.is_gpu() ? 256 : 64;
   // A GPU's raw memory goes back to torch's allocator without passing through here.
@@ -59,7 +82,7 @@ inline void* allocate_block(Device& device, size_t size) {
 }
 
 inline c10::DataPtr allocate_on_host(c10::Allocator* self, size_t size) {
-  void* data = size ? allocate_block(host(), size) : nullptr;
+  void* data = size ? allocate_block(host(), size, __builtin_return_address(0)) : nullptr;
   if (!data) return torchs_host_allocate(self, size);
   c10::profiledCPUMemoryReporter().New(data, size);
   return {data, data, free_block, c10::Device(c10::DeviceType::CPU)};
@@ -67,7 +90,8 @@ inline c10::DataPtr allocate_on_host(c10::Allocator* self, size_t size) {
 
 inline c10::DataPtr allocate_on_gpu(c10::Allocator* self, size_t size) {
   const c10::Device device = cuda_streams().current(kCurrentDevice).device();
-  void* data = size ? allocate_block(gpu(device.index()), size) : nullptr;
+  const void* caller = __builtin_return_address(0);
+  void* data = size ? allocate_block(gpu(device.index()), size, caller) : nullptr;
   if (!data) return torchs_gpu_allocate(self, size);
   return {data, data, free_block, device};
 }
@@ -117,6 +141,7 @@ inline size_t slot_of_record_stream(c10::Allocator* allocator) {
 }
 
 inline void replace_host_allocator() {
+  find_torchs_code();
   c10::Allocator* allocator = c10::GetCPUAllocator();
   torchs_host_free = allocator->raw_deleter();
   c10::DeleterFnPtr (*our_deleter)() = []() -> c10::DeleterFnPtr { return free_block; };
@@ -125,15 +150,26 @@ inline void replace_host_allocator() {
       replace_virtual(allocator, slot_of(&c10::Allocator::allocate), allocate_on_host);
 }
 
-// Returns false if this torch does not show its allocator, as before release 2.0.
-inline bool replace_gpu_allocator() {
+// It is null if this torch does not show its allocator, as before release 2.0.
+inline c10::Allocator* gpu_allocator() {
   c10::Allocator** current = nullptr;
-  if (!find_function(current, "libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE")) {
-    return false;
-  }
-  torchs_record_stream = replace_virtual(*current, slot_of_record_stream(*current), record_stream);
+  find_function(current, "libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
+  return current ? *current : nullptr;
+}
+
+// A program can put an allocator of its own in the place of torch's.
+inline bool is_replaced(c10::Allocator* allocator, Allocate ours) {
+  return allocator &&
+      table_of(allocator)[slot_of(&c10::Allocator::allocate)] == reinterpret_cast<void*>(ours);
+}
+
+inline bool replace_gpu_allocator() {
+  c10::Allocator* allocator = gpu_allocator();
+  if (!allocator) return false;
+  torchs_record_stream =
+      replace_virtual(allocator, slot_of_record_stream(allocator), record_stream);
   torchs_gpu_allocate =
-      replace_virtual(*current, slot_of(&c10::Allocator::allocate), allocate_on_gpu);
+      replace_virtual(allocator, slot_of(&c10::Allocator::allocate), allocate_on_gpu);
   return true;
 }
 

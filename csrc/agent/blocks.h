@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "checked_calls.h"
+#include "coverage.h"
 
 namespace gdb_torch {
 
@@ -61,6 +62,10 @@ struct Allocation {
   Site made, freed;
 };
 
+namespace memory {
+struct Taint;
+}
+
 struct Block : Allocation {
   Device* device;
   Bytes cushion;  // Memory that is mapped after its own, in place of a part of the guard.
@@ -69,12 +74,24 @@ struct Block : Allocation {
   std::vector<void*> other_streams;  // Those that record_stream has named.
   bool is_exposed;                   // Whether an extension or Python has had its address.
   bool is_scratch;                   // Whether it is the check's own.
-  uint32_t filler;                   // The word that it was filled with, while any may be left.
-  std::shared_ptr<const struct Taint> taint;
+  bool is_unfilled;                  // Whether it was made empty, and could not get a filler.
+  bool has_slack_pattern;            // See margins.h.
+  uint32_t filler;                   // The number of its filler, while any of that may be left.
+  std::shared_ptr<const std::vector<memory::Taint>> taints;
 };
 
-enum class MistakeKind : Word { kNone, kWriteOutside, kReadOutside, kUnwritten, kChangedInput };
-enum class Sink : Word { kNone, kPython, kGradient, kLoss, kWeight, kResult };
+enum class MistakeKind : Word {
+  kNone,
+  kWriteOutside,
+  kReadOutside,
+  kUnwritten,
+  kChangedInput,
+  kWritePastSharedMemory,
+  kResultInFreedMemory,
+  kResultOnStack,
+};
+
+enum class Sink : Word { kNone, kPython, kGradient, kLoss, kWeight, kResult, kFile, kIndex };
 
 struct OnlyKernel {
   const char* name;
@@ -108,6 +125,22 @@ struct CheckedMemory {
 
 extern "C" {
 extern CheckedMemory gdb_torch_memory;
+extern Coverage gdb_torch_memory_coverage;  // What it has examined are the calls of extensions.
+}
+
+inline bool holds(Bytes bytes, const void* address) {
+  return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(bytes.start) <
+      bytes.size;
+}
+
+// `path` may be only a file's name.
+inline bool is_torchs_library(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  for (const std::string_view start :
+       {"libc10.", "libc10_", "libtorch.", "libtorch_cpu", "libtorch_cuda", "libtorch_python"}) {
+    if (name.substr(0, start.size()) == start) return true;
+  }
+  return false;
 }
 
 [[noreturn]] inline void abort_for(const char* check) {

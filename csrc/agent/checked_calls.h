@@ -168,6 +168,7 @@ void begin_checks(const Recorder& record, AddInputs add_inputs) {
   call.signature = own_log->kinds[depth];
   auto known = own.traits.find(call.signature.text);
   if (known == own.traits.end()) {
+    const std::lock_guard<std::mutex> guard(*shared_state);  // A fork must not copy regexec's lock.
     known = own.traits.emplace(call.signature.text, Traits{call.signature.text}).first;
   }
   call.traits = known->second;

@@ -11,8 +11,9 @@
 
 namespace gdb_torch {
 
-inline auto* const heap_lock =
-    new std::recursive_mutex;  // For every heap, and for the blocks' table.
+// It is for every heap, and for the blocks' table. A thread that holds it may take shared_state, so
+// none may take it while holding that.
+inline auto* const heap_lock = new std::recursive_mutex;
 using HeapLock = std::lock_guard<std::recursive_mutex>;
 
 inline bool guards_start = false;  // Whether a tensor begins where its mapping does instead.
@@ -21,6 +22,7 @@ inline size_t padding_budget = 0;  // How many bytes the mappings of smaller ten
 // The Python side reads these as they are.
 struct Totals {
   Word guarded, unguarded, unchecked;  // How many tensors there have been of each kind.
+  Word outsiders;                      // See outsiders.h.
   Word left_open;            // How many exposed ones were not closed when they were freed.
   Word left_cushioned;       // How often an input has kept its cushion.
   Word in_use, peak_in_use;  // Their bytes, rounded as torch's own allocator does.
@@ -78,7 +80,8 @@ class GuardedHeap {
     block->serial = ++serial_;
     block->sequence = sequence;
     block->view.start = nullptr;
-    block->is_exposed = block->is_maker_running = block->filler = 0;
+    block->is_exposed = block->is_maker_running = block->is_unfilled = false;
+    block->filler = 0;
     block->is_scratch = request.is_scratch;
     block->made.note();
     live_.emplace(block->tensor.start, block);
@@ -97,7 +100,7 @@ class GuardedHeap {
     live_bytes_ -= block.memory.size;
     if (!block.is_scratch) totals.in_use -= round_up(block.tensor.size, kTorchsUnit);
     block.serial = ++serial_;
-    block.taint.reset();
+    block.taints.reset();
     block.freed.note();
     if (should_close(block)) return close_and_pay(block);
     totals.left_open += block.is_exposed;
@@ -125,7 +128,7 @@ class GuardedHeap {
     block.cushion = cushion;
     padding_ += cushion.size;
     totals.held += cushion.size;
-    device_.fill(cushion, kCushionWord);
+    device_.fill(cushion, kFarWord);
     Margins(block).write(device_);
   }
 
@@ -156,9 +159,11 @@ class GuardedHeap {
     std::vector<Block*> blocks;
     for (const auto& entry : live_) blocks.push_back(entry.second);
     for (const auto& entry : cache_) blocks.push_back(entry.second);
-    if (const Damage damage = find_damage(device_, blocks); damage.block) {
-      stop_at(write_outside(damage, false));
+    Damage damage = find_damage(device_, blocks);
+    for (Block* block : blocks) {
+      if (!damage.block && !device_.is_gpu()) damage = find_far_damage(*block);
     }
+    if (damage.block) stop_at(write_outside(damage, false));
   }
 
  private:
@@ -257,6 +262,7 @@ class GuardedHeap {
     if (tensor.start == block.tensor.start && tensor.size == block.tensor.size) return;
     padding_ -= padding_of(block);
     block.tensor = tensor;
+    block.has_slack_pattern = false;
     padding_ += padding_of(block);
     Margins(block).write(device_);
   }

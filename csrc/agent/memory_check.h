@@ -2,14 +2,18 @@
 #pragma once
 
 #include "allocators.h"
+#include "following.h"
 #include "launches.h"
-#include "unwritten.h"
+#include "outsiders.h"
 
-namespace gdb_torch {
+namespace gdb_torch::memory {
 
-// The first extension's call on a GPU that made NaN from finite inputs. A GPU's arithmetic loses
-// the pattern of a NaN, so that may have been a read of a margin, or of an unwritten element.
+// The first extension's call that may have made NaN by reading a pattern. A GPU's arithmetic loses
+// the bits of a NaN, and the pattern of the slack does not say whose it is.
 inline std::atomic<const char*> maker_of_nan{nullptr};
+
+inline auto* const known_extensions = new std::unordered_set<const char*>;  // Their signatures.
+inline auto next_sweep = std::chrono::steady_clock::now() + std::chrono::seconds(1);
 
 class MemoryCheck final : public Check {
  public:
@@ -23,13 +27,7 @@ class MemoryCheck final : public Check {
     }
     check_margins(call, own.inputs, false);
     if (call.traits.is_foreign) prepare_for_extension(call, own);
-    own.inflow = inflow_of(call, own.inputs);
-    if (!own.inflow.taint) return;
-    const Operand& first = call.inputs[0];
-    if (call.traits.gives_to_python) stop_at_sink(*own.inflow.taint, Sink::kPython, first.storage);
-    if (call.traits.may_start_backward && first.requires_grad && first.view.count() == 1) {
-      stop_at_sink(*own.inflow.taint, Sink::kLoss, first.storage);
-    }
+    own.inflow = Inflow(call, own.inputs);
   }
 
   void end(const CheckedCall& call) override {
@@ -38,19 +36,13 @@ class MemoryCheck final : public Check {
     gather_tensors(call, own);
     if (call.traits.makes_empty) fill_results(call, tensors);
     if (!call.signature.computes_nothing) check_margins(call, tensors, true);
-    if (call.traits.is_foreign) compare_inputs(own);
-    for (const Tracked& tensor : tensors) {
-      const bool is_written = tensor.operand.argument < 0 || call.may_write(tensor.operand);
-      if (!is_written || !tensor.block.get() || call.traits.is_scope) continue;
-      if (call.traits.is_foreign) {
-        examine_written(call, own, tensor);
-      } else {
-        pass_on(call, own.inflow, tensor);
-      }
+    if (call.traits.is_foreign) {
+      check_outsiders(call, own);
+      compare_inputs(own);
     }
-    if (call.traits.accumulates_gradient && own.inflow.taint) {
-      stop_at_sink(*own.inflow.taint, Sink::kGradient, call.inputs[0].storage);
-    }
+    if (!call.traits.is_scope && !call.signature.computes_nothing) follow_elements(call, own);
+    own.inflow.stop_if_gradient();
+    own.inflow.finish();
     hand_over_blocks(call, own);
     own.clear();
     sweep_now_and_then();
@@ -63,17 +55,28 @@ class MemoryCheck final : public Check {
     running(*call).made.emplace_back(&block);
   }
 
-  // Python is about to read the tensor's elements, or only its address.
-  static void on_python_use(c10::TensorImpl* impl, bool reads_elements) {
-    const auto operand = operand_of(impl, 0);
-    const Tracked tensor{
-        operand.value_or(Operand{}), BlockRef(operand ? live_block(operand->storage) : nullptr)};
-    if (!tensor.block.get()) return;
-    if (!reads_elements) {
-      tensor.block.get()->is_exposed = true;
-    } else if (const auto taint = present_taint(tensor)) {
-      stop_at_sink(*taint, Sink::kPython, operand->storage);
+  // Python is about to read the tensor's elements, or to save them.
+  static void on_elements_read(c10::TensorImpl* impl, Sink sink) {
+    const Tracked tensor = tracked(impl);
+    for (const Source& source : sources_in(tensor)) {
+      stop_at_sink(source.taint, sink, tensor.operand.storage);
     }
+  }
+
+  // Python is about to take the tensor's address, through which any code may read and write it.
+  static void on_address_taken(c10::TensorImpl* impl) {
+    const Tracked tensor = tracked(impl);
+    Block* block = tensor.block.get();
+    if (!block) return;
+    block->is_exposed = true;
+    if (!block->device->is_gpu()) expose(*block);
+    const CheckedCall* call = checked_calls().innermost();
+    std::vector<Taint> taints = taints_of(tensor);
+    if (taints.empty() || (call && !call->traits.is_scope)) return;
+    note_loss(taints[0], kLostToOtherCode);
+    const auto could_go_stale = [](const Taint& taint) { return taint.spread != Taint::kFiller; };
+    taints.erase(std::remove_if(taints.begin(), taints.end(), could_go_stale), taints.end());
+    set_taints(tensor, taints);
   }
 
  private:
@@ -87,6 +90,7 @@ class MemoryCheck final : public Check {
     std::vector<Tracked> tensors;  // At its end: the inputs that are left, and what it has made.
     std::vector<BlockRef> made;
     std::vector<Copy> copies;
+    std::vector<RestOfPage> shared;
     Inflow inflow;
 
     void clear() {
@@ -98,11 +102,23 @@ class MemoryCheck final : public Check {
       tensors.clear();
       made.clear();
       copies.clear();
+      shared.clear();
       inflow = {};
     }
   };
 
   static Running& running(const CheckedCall& call) { return state_of<Running>(call); }
+
+  static Tracked tracked(c10::TensorImpl* impl) {
+    const std::optional<Operand> operand = operand_of(impl, 0);
+    return operand ? Tracked{*operand, BlockRef(live_block(operand->storage))} : Tracked{};
+  }
+
+  static void expose(Block& block) {
+    const HeapLock lock(*heap_lock);
+    block.is_exposed = true;
+    fill_slack(block);
+  }
 
   static const CheckedCall* extension_around(const CheckedCall& call) {
     const CheckedCalls& own = *own_log->checked;
@@ -140,6 +156,7 @@ class MemoryCheck final : public Check {
       if (!made.get()) continue;
       if (around) {
         made.get()->is_exposed = true;
+        if (call.traits.makes_output || !made.get()->device->is_gpu()) expose(*made.get());
         if (call.traits.makes_output) set_cushion(*made.get(), true);
         running(*around).made.push_back(made);
       } else {
@@ -167,7 +184,8 @@ class MemoryCheck final : public Check {
       }
       Damage damage = find_damage(*device, blocks);
       for (Block* block : blocks) {
-        if (has_run && !damage.block) damage = find_damage_to_cushion(*block);
+        const bool is_due = call.traits.is_foreign && (has_run || !device->is_gpu());
+        if (is_due && !damage.block) damage = find_far_damage(*block);
       }
       for (const Tracked& tensor : tensors) {
         if (!damage.block || tensor.block.get() != damage.block) continue;
@@ -189,14 +207,20 @@ class MemoryCheck final : public Check {
   static void prepare_for_extension(const CheckedCall& call, Running& own) {
     listen_to_new_extension(call);
     launches.count = 0;
+    ++gdb_torch_memory_coverage.examined;
+    quarantine.is_open = true;
     for (Tracked& input : own.inputs) {
       Block* block = input.block.get();
+      if (!block) {
+        count_outsider(input.operand);
+        if (is_shared_memory(input.operand)) own.shared.emplace_back(input.operand);
+      }
       if (!block || !block->device->is_usable()) continue;
-      block->is_exposed = true;
+      expose(*block);
       const Hits hits = find_filler(input.operand, block->filler);
       input.unwritten = hits.count;
       if (!hits.count && is_whole(input.operand.view, *block)) block->filler = 0;
-      if (hits.count && !call.may_write(input.operand) && !taint_of(input)) {
+      if (hits.count && !call.may_write(input.operand) && !has_own_gap(input)) {
         note_gap(call, input, hits, true);
       }
       if (must_stay_unchanged(call, input.operand)) keep_copy(own, input);
@@ -218,27 +242,41 @@ class MemoryCheck final : public Check {
   }
 
   static void listen_to_new_extension(const CheckedCall& call) {
-    static auto* const known = new std::unordered_set<const char*>;
     std::unique_lock<std::recursive_mutex> lock(*heap_lock);
-    const bool is_new = known->insert(call.signature.text).second;
+    if (!known_extensions->insert(call.signature.text).second) return;
     lock.unlock();
-    if (is_new && torchs_gpu_allocate) listen_to_launches();
+    listen_to_frees();
+    if (torchs_gpu_allocate) listen_to_launches();
+  }
+
+  static void check_outsiders(const CheckedCall& call, const Running& own) {
+    for (const RestOfPage& rest : own.shared) rest.stop_if_changed();
+    for (const Operand& result : call.results) {
+      if (live_block(result.storage)) continue;
+      const auto is_given = [&](const Operand& input) { return input.storage == result.storage; };
+      if (std::none_of(call.inputs.begin(), call.inputs.end(), is_given)) {
+        stop_if_dangling(call, result);
+      }
+      count_outsider(result);
+    }
+    if (!extension_around(call)) quarantine.close();
+    forget_dead_outsiders();
   }
 
   static bool must_stay_unchanged(const CheckedCall& call, const Operand& input) {
-    constexpr size_t kLargestCopied = size_t{1} << 30;
     const auto may_change_it = [&](const Operand& other) {
       return call.may_write(other) && other.view.overlaps(input.view);
     };
-    return input.view.bytes().size <= kLargestCopied &&
-        std::none_of(call.inputs.begin(), call.inputs.end(), may_change_it);
+    return std::none_of(call.inputs.begin(), call.inputs.end(), may_change_it);
   }
 
   static void keep_copy(Running& own, const Tracked& input) {
+    constexpr size_t kLargest = size_t{1} << 30;
     const Bytes bytes = input.operand.view.bytes();
     const HeapLock lock(*heap_lock);
-    Block* copy = heap_of(*input.operand.device).take({bytes.size, 16, false, true});
-    if (!copy) return;
+    GuardedHeap& heap = heap_of(*input.operand.device);
+    Block* copy = bytes.size > kLargest ? nullptr : heap.take({bytes.size, 16, false, true});
+    if (!copy) return gdb_torch_memory_coverage.skip("inputs too large to be checked for changes");
     copy->device->copy(copy->tensor, bytes.start);
     own.copies.push_back({input, copy});
   }
@@ -257,28 +295,53 @@ class MemoryCheck final : public Check {
     }
   }
 
+  static void follow_elements(const CheckedCall& call, Running& own) {
+    for (const Tracked& tensor : own.tensors) {
+      const bool is_written = tensor.operand.argument < 0 || call.may_write(tensor.operand);
+      if (!is_written || !tensor.block.get()) continue;
+      if (call.traits.is_foreign) {
+        examine_written(call, own, tensor);
+      } else if (tensor.is_result || tensor.operand.argument >= 0) {
+        own.inflow.pass_on(tensor);
+      }
+    }
+    if (own.inflow.is_empty()) return;
+    // What it has written to other memory, or to a tensor that it has resized, is not followed.
+    for (const Operand& result : call.results) {
+      const auto has_it = [&](const Tracked& each) {
+        return each.operand.storage == result.storage;
+      };
+      if (std::none_of(own.tensors.begin(), own.tensors.end(), has_it))
+        own.inflow.pass_on({result});
+    }
+  }
+
   // The tensor is one that an extension has made, or has been free to write.
-  static void examine_written(const CheckedCall& call, const Running& own, const Tracked& tensor) {
+  static void examine_written(const CheckedCall& call, Running& own, const Tracked& tensor) {
     const Operand& operand = tensor.operand;
     Block& block = *tensor.block.block;
+    if (std::exchange(block.is_unfilled, false)) {
+      gdb_torch_memory_coverage.skip(
+          "outputs in which unwritten elements cannot be seen, for their type or their size");
+    }
+    const bool is_carried = own.inflow.pass_on(tensor);
     const bool is_new = operand.argument < 0;
-    if (!(is_new || tensor.unwritten || own.inflow.taint) || !block.device->is_usable()) return;
-    const Word nan_count = is_float(operand.view) ? scan(operand, is_nan(operand.view)).count : 0;
+    if (!(is_new || tensor.unwritten) || !block.device->is_usable()) return;
+    const Word nan_count = count_nan(operand);
     const Hits left =
         nan_count || !is_float(operand.view) ? find_filler(operand, block.filler) : Hits{};
     if (!left.count && is_whole(operand.view, block)) block.filler = 0;
     if (left.count && (is_new || left.count < tensor.unwritten)) {
       note_gap(call, tensor, left, false);
-    } else if (left.count && !taint_of(tensor)) {  // It has written nothing there.
+    } else if (left.count && !has_own_gap(tensor)) {  // It has written nothing there.
       note_gap(call, tensor, left, left.count < operand.view.count());
     }
-    const bool is_fresh = is_new || tensor.unwritten;
-    if (is_fresh && nan_count > left.count) look_for_margins(own, operand);
-    const bool is_carried =
-        !left.count && (is_fresh || !taint_of(tensor)) && pass_on(call, own.inflow, tensor);
-    if (is_fresh && nan_count > left.count && !is_carried && block.device->is_gpu()) {
-      note_maker_of_nan(call, own);
-    }
+    if (nan_count <= left.count) return;
+    look_for_margins(own, operand);
+    const bool is_suspect = block.device->is_gpu()
+        ? !is_carried
+        : operand.view.width == 4 && scan(operand, {0x7fffffff, kFarWord, 0}).count;
+    if (is_suspect) note_maker_of_nan(call, own);
   }
 
   static void look_for_margins(const Running& own, const Operand& written) {
@@ -326,31 +389,44 @@ class MemoryCheck final : public Check {
   // The sweeps take no more than a fiftieth of the time, and are at least a second apart.
   static void sweep_now_and_then() {
     using Clock = std::chrono::steady_clock;
-    static Clock::time_point due = Clock::now() + std::chrono::seconds(1);
-    if (Clock::now() < due) return;
+    if (Clock::now() < next_sweep) return;
     const HeapLock lock(*heap_lock);
     for (auto& [number, heap] : *heaps) {
       if (number >= 0 && gpu(number).is_usable()) gpu(number).wait_for_stream();
     }
     const Clock::time_point start = Clock::now();
     for (auto& [_, heap] : *heaps) heap.sweep();
-    due = Clock::now() +
+    next_sweep = Clock::now() +
         std::max<Clock::duration>(std::chrono::seconds(1), 50 * (Clock::now() - start));
   }
 };
 
 inline void start_memory_check() {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  gdb_torch_memory.blocks = static_cast<Block*>(
-      mmap(nullptr, kMostBlocks * sizeof(Block), PROT_READ | PROT_WRITE, flags, -1, 0));
+  void* table = mmap(nullptr, kMostBlocks * sizeof(Block), PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (table == MAP_FAILED)
+    return gdb_torch_memory_coverage.fail("there is no memory for its table");
+  gdb_torch_memory.blocks = static_cast<Block*>(table);
   on_new_block = MemoryCheck::on_new_block;
+  host();  // It is made now, because a fork in the middle of that would leave the child waiting.
+  find_function(
+      named_shared_memory_of, "libshm.so",
+      "_ZN21THManagedMapAllocator11fromDataPtrERKN3c107DataPtrE");
   add_check(new MemoryCheck);
-  const auto in_child = [] {
-    new (heap_lock) std::recursive_mutex;  // Its owner was a thread of the parent.
-    is_forked = true;
-  };
-  pthread_atfork([] { heap_lock->lock(); }, [] { heap_lock->unlock(); }, in_child);
   replace_host_allocator();
 }
 
-}  // namespace gdb_torch
+// Makes the last sweep, and notes an allocator that has kept its tensors from the check.
+inline void finish_memory_check(bool has_used_gpu) {
+  if (!is_replaced(c10::GetCPUAllocator(), allocate_on_host)) {
+    gdb_torch_memory_coverage.fail("the program has an allocator of its own for the CPU");
+  } else if (has_used_gpu && !gpu_allocator()) {
+    gdb_torch_memory_coverage.fail("on a GPU it needs torch 2.0 or newer, built for CUDA");
+  } else if (has_used_gpu && !is_replaced(gpu_allocator(), allocate_on_gpu)) {
+    gdb_torch_memory_coverage.fail("the program has an allocator of its own for the GPU");
+  }
+  const HeapLock lock(*heap_lock);
+  for (auto& [_, heap] : *heaps) heap.sweep();
+}
+
+}  // namespace gdb_torch::memory

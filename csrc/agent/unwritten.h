@@ -1,31 +1,39 @@
-// Finds the elements that an extension leaves unwritten, and follows them to where they matter.
+// Finds the elements that an extension leaves unwritten, and keeps track of where they are.
 //
-// An empty tensor is filled with a NaN of its own. What an extension leaves of that is a gap, which
-// is no mistake yet: scratch space and culled rows are unwritten on purpose. Its block is tainted,
-// and so is each result that has NaN from it. The mistake is for that to reach a gradient, a loss
-// or Python.
+// An empty tensor is filled with a NaN of its own, the filler. What an extension leaves of that is
+// a gap, which is no mistake yet: scratch space and culled rows are unwritten on purpose. A taint
+// says which elements of a block have come from a gap, and following.h passes it from call to call.
+// The mistake is for one of those elements to reach a sink, such as a gradient or Python.
 #pragma once
 
+#include "elements.h"
 #include "guarded_heap.h"
 
-namespace gdb_torch {
+namespace gdb_torch::memory {
 
 struct Gap {
+  uint32_t filler;  // The number of its block's filler.
   Mistake account;
   Word record[kRecordWords];
+
+  const char* maker() const { return reinterpret_cast<const char*>(record[kSignature]); }
 };
 
 struct Taint {
   enum Spread {
-    kFiller,
-    kAnyNan,
-    kEverything
-  };  // Which elements of the block have come from the gap.
+    kFiller,     // The elements that hold the gap's filler.
+    kAnyNan,     // Every NaN in the block.
+    kPositions,  // Those in `positions`. Their values do not show it, as in a mask.
+    kSomewhere,  // It is not known which, so only the whole block is sure to have one.
+  };
 
   std::shared_ptr<const Gap> gap;
   Spread spread;
-  uint32_t filler;
+  Word width;  // That of the elements.
   std::vector<const char*> hops;
+  std::shared_ptr<const std::vector<bool>> positions;
+
+  bool is_in_values() const { return spread == kFiller || spread == kAnyNan; }
 };
 
 // A tensor of a running call, with the block that it is in.
@@ -34,6 +42,11 @@ struct Tracked {
   BlockRef block;
   bool is_result = false;
   Word unwritten = 0;  // How many of its elements had the filler when the call began.
+
+  // Where its first element is among those of its storage.
+  int64_t first() const {
+    return (operand.view.start - static_cast<char*>(operand.storage)) / operand.view.width;
+  }
 };
 
 // In a narrower integer, any filler is too likely to be a real value.
@@ -42,32 +55,42 @@ inline bool can_be_filled(const View& view) {
       view.type() == c10::ScalarType::Long;
 }
 
+// The bits of the filler with this number, repeated to fill a word. No half is 0x7fd0, which is
+// what every wider filler becomes when it is converted.
+inline Word filler_bits(uint32_t number, Word width) {
+  if (width != 2) return (0x7ffa0000 | (number & 0xffff)) * Word{0x100000001};
+  const Word half = 0x7fc1 + number % 53;
+  return (half < 0x7fd0 ? half : half + 1) * 0x1000100010001;
+}
+
+inline Test is_filler(const View& view, uint32_t number) {
+  const Word mask = is_float(view) ? all_but_sign(view) : ~Word{0} >> (64 - 8 * view.width);
+  return {mask, filler_bits(number, view.width) & mask, 0};
+}
+
+inline std::atomic<uint32_t> fillers_used{0};
+
 inline void fill_empty(Block& block, const View& view) {
   constexpr size_t kLargest = size_t{1} << 30;
-  static std::atomic<uint32_t> count{0};
-  if (!can_be_filled(view) || block.tensor.size > kLargest || !block.device->is_usable()) return;
-  const uint32_t number = ++count;
-  block.filler =
-      view.width == 2 ? (0x7fc1 + number % 55) * 0x10001 : 0x7ffa0000 | (number & 0xffff);
-  block.device->fill(block.tensor, block.filler);
+  block.is_unfilled =
+      !can_be_filled(view) || block.tensor.size > kLargest || !block.device->is_usable();
+  if (block.is_unfilled) return;
+  block.filler = ++fillers_used;
+  block.device->fill(block.tensor, filler_bits(block.filler, view.width));
   block.device->wait_for_stream();  // An empty tensor may go to any stream, with no wait.
 }
 
-inline Hits find_filler(const Operand& operand, uint32_t filler) {
+inline Hits find_filler(const Operand& operand, uint32_t number) {
   constexpr size_t kFewIntegers = 1 << 16;
   const View& view = operand.view;
-  const bool is_for_halves = filler >> 16 == (filler & 0xffff);
-  if (!filler || !can_be_filled(view) || is_for_halves != (view.width == 2)) return {};
-  const Word mask = is_float(view) ? all_but_sign(view) : ~Word{0} >> (64 - 8 * view.width);
-  const Hits hits = scan(operand, {mask, filler * Word{0x100000001} & mask, 0});
+  if (!number || !can_be_filled(view)) return {};
+  const Hits hits = scan(operand, is_filler(view, number));
   const bool may_be_chance =
       view.type() == c10::ScalarType::Int && hits.count < 2 && view.count() > kFewIntegers;
   return may_be_chance ? Hits{} : hits;
 }
 
-inline Word count_tainted(const Operand& operand, const Taint& taint) {
-  if (taint.spread == Taint::kEverything) return operand.view.count();
-  if (taint.spread == Taint::kFiller) return find_filler(operand, taint.filler).count;
+inline Word count_nan(const Operand& operand) {
   return is_float(operand.view) ? scan(operand, is_nan(operand.view)).count : 0;
 }
 
@@ -75,20 +98,83 @@ inline bool is_whole(const View& view, const Block& block) {
   return view.has_no_gaps() && view.bytes().size == block.tensor.size;
 }
 
-inline std::shared_ptr<const Taint> taint_of(const Tracked& tensor) {
+// Why unwritten elements could not be followed. The summary counts each.
+constexpr char kLostInOperator[] = "operators through which unwritten elements were not followed";
+constexpr char kLostInExtension[] =
+    "calls of extensions that were given unwritten elements, and may have read them";
+constexpr char kLostToSaveTime[] =
+    "operators on large tensors through which unwritten elements were not followed, to save time";
+constexpr char kLostToOtherCode[] =
+    "tensors with unwritten elements whose address went to code that is not checked";
+
+// The signatures of the first operator that has lost unwritten elements, and of their maker.
+struct FirstLoss {
+  const char *maker, *call;
+};
+
+inline FirstLoss first_loss;
+
+inline void note_loss(const Taint& taint, const char* reason) {
+  gdb_torch_memory_coverage.skip(reason);
+  const CheckedCall* call = checked_calls().innermost();
   const HeapLock lock(*heap_lock);
-  return tensor.block.get() ? tensor.block.get()->taint : nullptr;
+  if (reason == std::string_view(kLostInOperator) && call && !first_loss.call) {
+    first_loss = {taint.gap->maker(), call->signature.text};
+  }
 }
 
-inline void set_taint(const Tracked& tensor, std::shared_ptr<const Taint> taint) {
+inline std::vector<Taint> taints_of(const Tracked& tensor) {
   const HeapLock lock(*heap_lock);
-  if (Block* block = tensor.block.get()) block->taint = std::move(taint);
+  const Block* block = tensor.block.get();
+  return block && block->taints ? *block->taints : std::vector<Taint>();
+}
+
+inline void set_taints(const Tracked& tensor, std::vector<Taint> taints) {
+  const HeapLock lock(*heap_lock);
+  if (Block* block = tensor.block.get()) {
+    block->taints = taints.empty() ? nullptr : std::make_shared<std::vector<Taint>>(taints);
+  }
+}
+
+// Whether a gap has been noted for the block's own filler.
+inline bool has_own_gap(const Tracked& tensor) {
+  const std::vector<Taint> taints = taints_of(tensor);
+  return std::any_of(taints.begin(), taints.end(), [&](const Taint& taint) {
+    return taint.gap->filler == tensor.block.block->filler;
+  });
+}
+
+// Two gaps can have the same bits, as there are few NaNs of 16 bits.
+inline bool look_alike(uint32_t first, uint32_t second, Word width) {
+  return first != second && filler_bits(first, width) == filler_bits(second, width);
+}
+
+inline void add_taint(const Tracked& tensor, const Taint& added) {
+  constexpr size_t kMostTaints = 16;
+  std::vector<Taint> kept;
+  bool is_ambiguous = false;
+  for (const Taint& taint : taints_of(tensor)) {
+    const uint32_t filler = taint.gap->filler;
+    const bool is_in_fillers = taint.spread == Taint::kFiller && added.spread == Taint::kFiller;
+    if (is_in_fillers && look_alike(filler, added.gap->filler, added.width)) {
+      is_ambiguous = true;
+    } else if (!is_in_fillers || filler != added.gap->filler) {
+      kept.push_back(taint);
+    }
+  }
+  is_ambiguous ? note_loss(added, kLostInOperator) : kept.push_back(added);
+  if (kept.size() > kMostTaints) {
+    note_loss(kept.front(), kLostInOperator);
+    kept.erase(kept.begin());
+  }
+  set_taints(tensor, kept);
 }
 
 inline void note_gap(const CheckedCall& call, const Tracked& tensor, Hits hits, bool was_input) {
   const Block& block = *tensor.block.block;
   const View& view = tensor.operand.view;
   const auto gap = std::make_shared<Gap>();
+  gap->filler = block.filler;
   std::copy_n(call.record, call.record[kSize], gap->record);
   gap->account = {MistakeKind::kUnwritten, false, view.start + hits.first * view.width, hits.count};
   gap->account.argument = tensor.operand.argument;
@@ -97,18 +183,48 @@ inline void note_gap(const CheckedCall& call, const Tracked& tensor, Hits hits, 
   gap->account.view = view;
   gap->account.record = gap->record;
   gap->account.was_input = was_input;
-  set_taint(tensor, std::make_shared<Taint>(Taint{gap, Taint::kFiller, block.filler}));
+  add_taint(tensor, {gap, Taint::kFiller, view.width});
 }
 
-// The taint of the tensor, if any of its own elements has it.
-inline std::shared_ptr<const Taint> present_taint(const Tracked& tensor, Word* count = nullptr) {
-  auto taint = taint_of(tensor);
-  if (!taint || !tensor.operand.device->is_usable()) return nullptr;
-  const Word found = count_tainted(tensor.operand, *taint);
-  if (count) *count = found;
-  if (found) return taint;
-  if (is_whole(tensor.operand.view, *tensor.block.block)) set_taint(tensor, nullptr);
-  return nullptr;
+// How many of the tensor's own elements have the taint. There is no answer if that is not known.
+inline std::optional<Word> count_tainted(const Tracked& tensor, const Taint& taint) {
+  const Operand& operand = tensor.operand;
+  if (operand.view.width != taint.width || !operand.device->is_usable()) return {};
+  if (taint.spread == Taint::kFiller) return find_filler(operand, taint.gap->filler).count;
+  if (taint.spread == Taint::kAnyNan) {
+    return is_float(operand.view) ? std::optional(count_nan(operand)) : std::nullopt;
+  }
+  if (taint.spread == Taint::kSomewhere) {
+    return is_whole(operand.view, *tensor.block.block) ? std::optional<Word>(1) : std::nullopt;
+  }
+  Word count = 0;
+  const int64_t first = tensor.first();
+  for_each_element(
+      operand.view, [&](size_t, int64_t offset) { count += (*taint.positions)[first + offset]; });
+  return count;
+}
+
+// A taint that some of a tensor's own elements have.
+struct Source {
+  Taint taint;
+  Word count;
+  size_t input = 0;  // The tensor's position among a call's inputs.
+};
+
+// A taint that the tensor may have, but is not sure to, counts as lost.
+inline std::vector<Source> sources_in(const Tracked& tensor) {
+  std::vector<Source> sources;
+  const std::vector<Taint> taints = taints_of(tensor);
+  std::vector<Taint> left;
+  for (const Taint& taint : taints) {
+    const std::optional<Word> count = count_tainted(tensor, taint);
+    if (!count) note_loss(taint, kLostInOperator);
+    if (count && *count) sources.push_back({taint, *count});
+    const bool is_gone = count && !*count && is_whole(tensor.operand.view, *tensor.block.block);
+    if (!is_gone) left.push_back(taint);
+  }
+  if (left.size() < taints.size()) set_taints(tensor, left);
+  return sources;
 }
 
 [[noreturn]] inline void stop_at_sink(const Taint& taint, Sink sink, const void* storage) {
@@ -120,57 +236,4 @@ inline std::shared_ptr<const Taint> present_taint(const Tracked& tensor, Word* c
   stop_at(mistake);
 }
 
-// What a call's inputs bring in.
-struct Inflow {
-  std::shared_ptr<const Taint> taint;
-  bool has_other_cause = false;  // Whether something else among them could also make NaN.
-};
-
-inline Inflow inflow_of(const CheckedCall& call, const std::vector<Tracked>& inputs) {
-  Inflow inflow{nullptr, call.has_nan_number};
-  std::vector<Word> counts;
-  for (size_t at = 0; at < inputs.size(); ++at) {
-    Word count = 0;
-    const auto taint = present_taint(inputs[at], &count);
-    if (!taint) continue;
-    counts.resize(inputs.size());
-    counts[at] = count;
-    // A tensor that is about to be overwritten is the less likely source.
-    if (!inflow.taint || !call.may_write(inputs[at].operand)) inflow.taint = taint;
-  }
-  for (size_t at = 0; at < counts.size() && !inflow.has_other_cause && !call.traits.is_foreign;
-       ++at) {
-    const Operand& input = inputs[at].operand;
-    if (!inputs[at].block.get() || !is_float(input.view)) continue;
-    inflow.has_other_cause = scan(input, is_nan(input.view)).count > counts[at];
-  }
-  return inflow;
-}
-
-// Taints a tensor that the call has written, if the inflow has got into it. Returns whether it has.
-inline bool pass_on(const CheckedCall& call, const Inflow& inflow, const Tracked& written) {
-  const Operand& operand = written.operand;
-  if (!inflow.taint || !written.block.get() || !operand.device->is_usable()) return false;
-  Taint taint = *inflow.taint;
-  const Word copies = find_filler(operand, taint.filler).count;
-  // An extension may have reasons of its own to give NaN, and may ignore the rows that have it.
-  const bool may_spread = !call.traits.is_foreign && !inflow.has_other_cause;
-  const bool is_sum = call.traits.sums && operand.view.count() == 1 && !is_float(operand.view);
-  if (may_spread && is_float(operand.view) && scan(operand, is_nan(operand.view)).count > copies) {
-    taint.spread = Taint::kAnyNan;
-  } else if (copies) {
-    taint.spread = Taint::kFiller;
-  } else if (may_spread && (is_sum || (taint.spread == Taint::kEverything && written.is_result))) {
-    taint.spread = Taint::kEverything;
-  } else {
-    return false;
-  }
-  if (taint.hops.empty() || taint.hops.back() != call.signature.text) {
-    taint.hops.push_back(call.signature.text);
-  }
-  if (taint.hops.size() > kMostHops) taint.hops.erase(taint.hops.begin());
-  set_taint(written, std::make_shared<Taint>(taint));
-  return true;
-}
-
-}  // namespace gdb_torch
+}  // namespace gdb_torch::memory

@@ -32,6 +32,11 @@ def explain(evidence: Evidence, read: Reader) -> Iterator[Finding]:
         yield _unwritten(mistake, subject)
     elif mistake.kind == "changed input":
         yield _changed_input(mistake, subject, read)
+    elif mistake.kind in ("result in freed memory", "result on the stack"):
+        yield _dangling_result(mistake, subject)
+    elif mistake.kind == "write past shared memory":
+        subject.buffer.made = "in shared memory, as a DataLoader's batches are"
+        yield _outside(Access(mistake.address, "", True, mistake.amount), subject, subject.operator)
     else:
         access = Access(mistake.address, "", mistake.kind == "write outside", mistake.amount)
         finding = _outside(access, subject, subject.operator if mistake.is_by_call else "")
@@ -64,10 +69,16 @@ class _Subject:
             argument.tensor is not None and argument.tensor.storage_address == self.buffer.address
         )
 
+    @property
+    def kind(self) -> str:
+        """Such as "float32[1000] cuda:0"."""
+        array, buffer = self.array, self.buffer
+        size = f"{array.dtype.name}{list(array.shape)}" if array else counted(buffer.size, "byte")
+        return f"{size} {buffer.device}"
+
     def __str__(self) -> str:
         """Such as "its output, float32[1000] cuda:0"."""
-        array, buffer = self.array, self.buffer
-        kind = f"{array.dtype.name}{list(array.shape)}" if array else counted(buffer.size, "byte")
+        buffer = self.buffer
         if self.argument:
             name = self.argument.label
         elif buffer.is_output:
@@ -76,7 +87,7 @@ class _Subject:
             name = "a tensor of its own"
         else:
             name = "a tensor"
-        return f"{name}, {kind} {buffer.device}"
+        return f"{name}, {self.kind}"
 
     def element_at(self, address: int) -> int:
         """How many elements after the tensor's first it is."""
@@ -231,6 +242,20 @@ def _unwritten(mistake: MemoryMistake, subject: _Subject) -> Finding:
     ]
     finding = subject.finding("unwritten-elements", lines, mistake.amount)
     return replace(finding, index=index, fix="write every element, or make the tensor with zeros")
+
+
+def _dangling_result(mistake: MemoryMistake, subject: _Subject) -> Finding:
+    buffer = subject.buffer
+    if mistake.kind == "result on the stack":
+        place = "the call's own stack, which is gone once it returns"
+    else:
+        place = "memory that has been freed"
+    lines = [f"{subject.operator} returned {subject.kind}, which points into {place}"]
+    if buffer.freed:
+        lines += [f"that was a tensor made {buffer.made}", f"it was freed {buffer.freed}"]
+    lines.append("a tensor from from_blob does not keep its memory alive")
+    fix = "return a clone() of it, or give from_blob a deleter that owns the memory"
+    return Finding("dangling-result", "error", "", "\n".join(lines), fix, operator=subject.operator)
 
 
 def _changed_input(mistake: MemoryMistake, subject: _Subject, read: Reader) -> Finding:

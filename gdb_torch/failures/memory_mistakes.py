@@ -33,8 +33,7 @@ class Buffer:
 
 @dataclass
 class MemoryMistake:
-    # A "fault" is at a guard. The agent itself finds a "write outside", a "read outside", elements
-    # that are "unwritten" and a "changed input".
+    # A "fault" is at a guard. ipc/checked_memory.py lists the kinds that the agent itself finds.
     kind: str
     buffers: list[Buffer]  # A fault with no known address has those of the kernel's parameters.
     address: int = 0  # Of the first byte or element that offends.

@@ -25,7 +25,15 @@ _MISTAKE_WORDS = 6 + _ALLOCATION_WORDS + VIEW_WORDS + 7 + 5 + _MOST_HOPS
 _UNUSED, _LIVE = 0, 1
 
 # From a mistake's numbers to the words that the evidence has for them.
-_KINDS = {1: "write outside", 2: "read outside", 3: "unwritten", 4: "changed input"}
+_KINDS = {
+    1: "write outside",
+    2: "read outside",
+    3: "unwritten",
+    4: "changed input",
+    5: "write past shared memory",
+    6: "result in freed memory",
+    7: "result on the stack",
+}
 
 
 class Sink(IntEnum):
@@ -35,10 +43,23 @@ class Sink(IntEnum):
     LOSS = 3
     WEIGHT = 4
     RESULT = 5  # That of a call which is being replayed.
+    FILE = 6
+    INDEX = 7
 
     @property
     def description(self) -> str:
-        return ("", "Python", "a gradient", "the loss", "a weight", "the call's result")[self]
+        return _SINKS.get(self, "")
+
+
+_SINKS = {
+    Sink.PYTHON: "Python",
+    Sink.GRADIENT: "a gradient",
+    Sink.LOSS: "the loss",
+    Sink.WEIGHT: "a weight",
+    Sink.RESULT: "the call's result",
+    Sink.FILE: "torch.save or pickle",
+    Sink.INDEX: "an index",
+}
 
 
 class View(NamedTuple):

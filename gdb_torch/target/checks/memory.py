@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from typing import Any, Callable
 
 from ...ipc.plan import Checks
-from ...system import debuggers
 from ...system.wording import counted
-from ..rasterizers.notices import say
 from .coverage import Coverage
 
 _HOST = -1
@@ -26,6 +25,20 @@ _POOL_CHANGES = {
     "_cuda_endAllocateToPool": -1,
     "_cuda_endAllocateCurrentStreamToPool": -1,
 }
+# What the summary calls each of the totals that counts something left out.
+_SKIPPED = {
+    "unguarded": (
+        "guards for tensors that had only a pattern, which shows writes, because the budget of "
+        "mappings or of --guard-budget had run out"
+    ),
+    "unchecked": "tensors that stayed with torch's allocator, such as those of CUDA graphs",
+    "outsiders": (
+        "tensors of extensions that had no guard, because their memory is NumPy's, shared, pinned "
+        "or from from_blob"
+    ),
+    "left_open": "freed tensors that were not watched, to save time",
+    "left_cushioned": "guards of inputs that had a pattern before them, to save time",
+}
 
 
 class _Totals(ctypes.Structure):
@@ -34,7 +47,7 @@ class _Totals(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_uint64)
         for name in (
-            *("guarded", "unguarded", "unchecked", "left_open", "left_cushioned"),
+            *("guarded", "unguarded", "unchecked", "outsiders", "left_open", "left_cushioned"),
             *("in_use", "peak_in_use", "held", "peak_held"),
         )
     )
@@ -45,13 +58,32 @@ def start(library: ctypes.PyDLL, torch: Any, checks: Checks) -> Callable[[], Cov
     library.gdb_torch_check_memory(ctypes.c_size_t(checks.budget), checks.guard == "start")
     methods = (vars(torch.Tensor.__base__)[name] for name in ("tolist", "numpy", "data_ptr"))
     library.gdb_torch_listen_to_tensors(*map(ctypes.py_object, methods))
+    _listen_to_exits(library, torch)
     library.gdb_torch_check_gpu_memory.restype = ctypes.c_bool
     check = _MemoryCheck(library, torch, checks)
     if torch.version.cuda and library.gdb_torch_check_gpu_memory():
         check.stand_in_for_cuda_allocator()
-    elif torch.version.cuda and debuggers.has_gpu():
-        say("the memory check covers only CPU tensors, because this torch is older than 2.0")
     return check.finish
+
+
+def _listen_to_exits(library: ctypes.PyDLL, torch: Any) -> None:
+    """Tell the agent of the other ways in which a tensor's elements leave torch."""
+    reduce, lend = torch.Tensor._reduce_ex_internal, torch.Tensor.__dlpack__
+
+    @functools.wraps(reduce)
+    def check_and_reduce(tensor: Any, *arguments: Any) -> Any:
+        # copy.copy reduces a tensor too, by way of __reduce_ex__, but nothing leaves the process.
+        caller = sys._getframe(1).f_back
+        if caller is None or caller.f_globals.get("__name__") != "copy":
+            library.gdb_torch_note_saving(ctypes.c_void_p(tensor._cdata))
+        return reduce(tensor, *arguments)
+
+    @functools.wraps(lend)
+    def note_and_lend(tensor: Any, *arguments: Any, **options: Any) -> Any:
+        library.gdb_torch_note_lending(ctypes.c_void_p(tensor._cdata))
+        return lend(tensor, *arguments, **options)
+
+    torch.Tensor._reduce_ex_internal, torch.Tensor.__dlpack__ = check_and_reduce, note_and_lend
 
 
 class _MemoryCheck:
@@ -100,48 +132,52 @@ class _MemoryCheck:
             statistics[name]["all"]["peak"] += getattr(totals, peak)
 
     def finish(self) -> Coverage:
-        self._library.gdb_torch_finish_memory_check.restype = ctypes.c_char_p
-        maker_of_nan = self._library.gdb_torch_finish_memory_check()
         cuda = self._torch.cuda
+        suspects = (ctypes.c_char_p * 3)()
+        self._library.gdb_torch_finish_memory_check(cuda.is_initialized(), suspects)
+        coverage = Coverage.from_agent(self._library, "gdb_torch_memory_coverage")
         devices = [_HOST, *range(cuda.device_count() if cuda.is_initialized() else 0)]
-        lines = self._coverage([self._totals(device) for device in devices])
-        if maker_of_nan:
-            name = maker_of_nan.decode(errors="replace").split("\t")[1]
-            other_side = "start" if self._checks.guard == "end" else "end"
-            lines.append(
-                f"guess: {name} made NaN from finite inputs. Reading an unwritten element does "
-                f"that, as does reading just outside a tensor; try --guard {other_side}"
-            )
-        uncovered = "not covered: memory from NumPy, overruns inside one buffer, and shared memory"
-        if len(devices) > 1:
-            command = (
+        totals = [self._totals(device) for device in devices]
+
+        def total(*names: str) -> int:
+            return sum(getattr(each, name) for each in totals for name in names)
+
+        for name, reason in _SKIPPED.items():
+            if total(name):
+                coverage.skipped[reason] = total(name)
+        tensors = counted(total("guarded", "unguarded", "unchecked", "outsiders"), "tensor")
+        coverage.all_clear = (
+            f"found no mistake; {total('guarded'):,} of {tensors} had a guard, and it examined "
+            f"{counted(coverage.examined, 'call')} of extensions"
+        )
+        coverage.notes += self._guesses(*map(_name_in, suspects))
+        uncovered = "not covered: overruns inside one buffer"
+        if cuda.is_initialized():
+            uncovered += (
+                ", and a kernel's shared memory. A slower check is: "
                 f"PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer {self._checks.command_line}"
             )
-            uncovered += f". A slower check is: {command}"
-        return Coverage(all_clear=lines[0], notes=[*lines[1:], uncovered])
+        coverage.notes.append(uncovered)
+        return coverage
 
-    @staticmethod
-    def _coverage(totals: list[_Totals]) -> list[str]:
-        guarded, unguarded, unchecked, left_open, left_cushioned = (
-            sum(getattr(each, name) for each in totals)
-            for name in ("guarded", "unguarded", "unchecked", "left_open", "left_cushioned")
-        )
-        count = counted(guarded + unguarded + unchecked, "tensor")
-        lines = [f"found no mistake; {guarded:,} of {count} had a guard"]
-        if unguarded:
-            lines.append(
-                f"{unguarded:,} had only a pattern, which shows writes, because the budget of "
-                "mappings or of --guard-budget had run out"
+    def _guesses(self, maker_of_nan: str, maker_of_gap: str, lost_in: str) -> list[str]:
+        guesses = []
+        if maker_of_nan:
+            other_side = "start" if self._checks.guard == "end" else "end"
+            guesses.append(
+                f"guess: {maker_of_nan} made NaN from finite inputs. Reading an unwritten element "
+                f"does that, as does reading outside a tensor; try --guard {other_side}"
             )
-        if unchecked:
-            lines.append(f"{unchecked:,} had no check, such as those of CUDA graphs")
-        if left_open:
-            lines.append(f"{left_open:,} were not watched after they were freed, to save time")
-        if left_cushioned:
-            lines.append(
-                f"{left_cushioned:,} inputs had a pattern before their guard, to save time"
+        if lost_in:
+            guesses.append(
+                f"guess: the elements that {maker_of_gap} left unwritten may matter. They could "
+                f"not be followed through {lost_in}"
             )
-        return lines
+        return guesses
+
+
+def _name_in(signature: bytes | None) -> str:
+    return signature.decode(errors="replace").split("\t")[1] if signature else ""
 
 
 def _refuse_to_share(*_: object, **__: object) -> None:

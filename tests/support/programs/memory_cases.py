@@ -1,0 +1,197 @@
+"""What the memory check must find, must count and must let pass. Each case runs in a fork.
+
+Usage: python -m tests.support.programs.memory_cases LIBRARY
+"""
+
+import copy
+import ctypes
+import io
+import json
+import os
+import sys
+import threading
+import time
+
+import numpy as np
+import torch
+
+from tests.support.checked_forks import CheckedForks
+
+ops = torch.ops.careless
+CASES = []
+
+
+def case(function):
+    CASES.append(function)
+    return function
+
+
+def gapped(height=10, dtype=torch.float32):
+    """Its last two rows are unwritten, and the others are -1."""
+    return ops.rows(-torch.ones(height, 2, dtype=dtype), height - 2, height)
+
+
+@case
+def another_nan_beside_the_gap():
+    for dtype in (torch.float32, torch.bfloat16, torch.float16, torch.float64):
+        gapped(dtype=dtype).float().sqrt().to(dtype)[:8].sum().item()
+
+
+@case
+def another_nan_in_large_tensors():
+    x = (gapped(50_000).bfloat16() + 1).clamp(max=-1)
+    x[:5].sqrt_()
+    x[:5].sum().item()
+    (gapped(50_000).bfloat16() * 2).sqrt()[:-2].sum().item()
+
+
+@case
+def masked_comparison():
+    ((gapped() > 0) & (torch.arange(10) < 8)[:, None]).sum().item()
+    (gapped() > 0)[:8].tolist()
+    mask = gapped() > 0
+    mask[8:] = False
+    mask.tolist()
+
+
+@case
+def masked_backward():
+    shift = torch.ones(2, requires_grad=True)
+    (gapped() + shift).clamp(min=0)[:8].sum().backward()
+
+
+@case
+def saving_the_written_part():
+    x = gapped()
+    torch.save(x[:8], io.BytesIO())
+    copy.copy(x)
+
+
+@case
+def two_origins_of_nan():
+    (gapped(dtype=torch.bfloat16).log() @ torch.ones(2, 2, dtype=torch.bfloat16))[:8].sum().item()
+
+
+@case
+def some_rows_of_argmax():
+    gapped().argmax(1)[:8].tolist()
+
+
+@case
+def lent():
+    np.from_dlpack(gapped())
+
+
+@case
+def argmax():
+    gapped().argmax().item()
+
+
+@case
+def comparison():
+    (gapped() > 0)[9].tolist()
+
+
+@case
+def index():
+    torch.ones(5)[gapped(dtype=torch.int64)]
+
+
+@case
+def saved():
+    torch.save({"weight": torch.nn.Parameter(gapped())}, io.BytesIO())
+
+
+@case
+def large():
+    (gapped(50_000).bfloat16() * 2).relu()[-1].sum().item()
+
+
+@case
+def second_of_two_gaps():
+    torch.cat([gapped(), gapped(20)]).half().exp()[10:].sum().item()
+
+
+@case
+def outsiders():
+    array = torch.from_numpy(np.ones(8, np.float32))
+    for _ in range(200):
+        ops.poke(array, 0)
+        ops.poke(torch.from_numpy(np.ones(8, np.float32)), 0)
+
+
+@case
+def narrow_output():
+    gapped(dtype=torch.uint8).tolist()
+
+
+@case
+def batch_of_a_loader():
+    (batch,) = torch.utils.data.DataLoader(torch.ones(10), batch_size=10, num_workers=1)
+    ops.poke(batch, 10)
+
+
+@case
+def shared_by_name():
+    torch.multiprocessing.set_sharing_strategy("file_system")
+    ops.poke(torch.ones(10).share_memory_(), 12)
+
+
+@case
+def far_write_by_other_code():
+    x = torch.ones(8)
+    ctypes.memset(x.data_ptr() - 2000, 0, 4)
+
+
+@case
+def raw_memory():
+    for size in range(1, 100, 7):
+        assert ctypes.CDLL(sys.argv[1]).misalignment_of_raw_memory(size, False) == 0
+
+
+@case
+def another_allocator():
+    ctypes.CDLL(sys.argv[1]).use_another_allocator()
+
+
+@case
+def threads_and_forks():
+    """A new thread's first act is to free a tensor, or to run operators that it has not seen."""
+    release = ctypes.CDLL(sys.argv[1]).free_in_new_threads
+    is_done = threading.Event()
+
+    def compute():
+        for name in ("sin", "cos", "exp", "abs", "neg", "sum", "mean", "tanh"):
+            getattr(torch.ones(3), name)()
+
+    def in_new_thread():
+        thread = threading.Thread(target=compute)
+        thread.start()
+        thread.join()
+
+    def repeat(work):
+        while not is_done.is_set():
+            work()
+
+    workers = [threading.Thread(target=repeat, args=[w]) for w in (release, release, in_new_thread)]
+    for worker in workers:
+        worker.start()
+    for _ in range(100):
+        if not (child := os.fork()):
+            in_new_thread()
+            os._exit(0)
+        deadline = time.monotonic() + 60
+        while not os.waitpid(child, os.WNOHANG)[0]:
+            if time.monotonic() > deadline:
+                os.kill(child, 9)
+                raise TimeoutError("a child hangs")
+            time.sleep(0.002)
+    is_done.set()
+    for worker in workers:
+        worker.join()
+
+
+if __name__ == "__main__":
+    torch.ops.load_library(sys.argv[1])
+    forks = CheckedForks()
+    print(json.dumps({each.__name__: forks.outcome_of(each) for each in CASES}), flush=True)
