@@ -17,7 +17,8 @@ class Quarantine {
 
   void add(void* freed) {
     const size_t size = malloc_usable_size(freed);
-    while (count_ && (count_ == kMostHeld || (bytes_ > kMostBytes && size > kSmall))) free_oldest();
+    if (size > kMostBytes) return std::free(freed);  // It is unmapped, which shows too.
+    while (count_ == kMostHeld || bytes_ + size > kMostBytes) free_oldest();
     held_[(oldest_ + count_++) % kMostHeld] = {static_cast<char*>(freed), size};
     bytes_ += size;
   }
@@ -35,7 +36,7 @@ class Quarantine {
   }
 
  private:
-  static constexpr size_t kMostHeld = 1024, kMostBytes = 64 << 20, kSmall = 4096;
+  static constexpr size_t kMostHeld = 1024, kMostBytes = 64 << 20;
 
   void free_oldest() {
     std::free(held_[oldest_].start);
@@ -51,7 +52,8 @@ class Quarantine {
 inline thread_local Quarantine quarantine;
 
 inline void free_or_hold(void* memory) {
-  memory&& quarantine.is_open ? quarantine.add(memory) : std::free(memory);
+  if (memory && quarantine.is_open) return quarantine.add(memory);
+  std::free(memory);
 }
 
 inline bool needs_torch(const dl_phdr_info& file) {

@@ -18,7 +18,7 @@ from tests.support.standing_by import stand_by, why
 CHECK = ["--check", "memory"]
 # A damaged margin would be found again in the next case, so there is only one, at the end.
 CASES = [
-    *(case for case in ANSWERS if not case.startswith(("write_b", "write_i"))),
+    *(case for case in ANSWERS if not case.startswith(("write_b", "write_f", "write_i"))),
     "write_into_padding",
 ]
 

@@ -24,6 +24,11 @@ FOUND_BY_THE_AGENT = {
         ["mistakes::double wrote 4 bytes just past the end of its output, float32[1001]"],
     ),
     "write_before_start": (OUTSIDE, "double", "", [-2], ["wrote 8 bytes just before the start"]),
+    "write_far_before_start": (OUTSIDE, "double", "", [-100], ["32 bytes, 368 bytes before the"]),
+    "dangling_result": (
+        *("dangling-result", "borrow", "", None),
+        ["returned float32[1000]", "memory that has been freed", "a tensor made by aten::add"],
+    ),
     "changed_input": (
         *("changed-input", "scribble", "scratch", [2, 1]),
         ["it changed 3 elements; the first is [2, 1], now 2"],
@@ -35,6 +40,9 @@ FOUND_BY_THE_AGENT = {
     "unwritten_in_a_list": (UNWRITTEN, "root_into", "out", [0, 7], ["reached Python"]),
     "unwritten_in_the_loss": (UNWRITTEN, "root", "", [0, 7], ["reached the loss"]),
     "unwritten_in_a_gradient": (UNWRITTEN, "root", "", [0, 7], ["reached means.grad"]),
+    "unwritten_in_a_rank": (UNWRITTEN, "root", "", [0, 7], ["Python, through aten::argmax"]),
+    "unwritten_in_a_mask": (UNWRITTEN, "root", "", [0, 7], ["through aten::mul -> aten::gt"]),
+    "unwritten_in_a_file": (UNWRITTEN, "root", "", [0, 7], ["reached torch.save or pickle"]),
     "many_unwritten": (UNWRITTEN, "root", "", [5, 21], [f"left {2995 * 327:,} elements"]),
     "unwritten_integers": (UNWRITTEN, "counts", "", [7], ["left 3 elements"]),
 }

@@ -8,9 +8,9 @@ import ctypes
 import io
 import json
 import os
+import signal
 import sys
 import threading
-import time
 
 import numpy as np
 import torch
@@ -156,36 +156,24 @@ def another_allocator():
 
 @case
 def threads_and_forks():
-    """A new thread's first act is to free a tensor, or to run operators that it has not seen."""
+    """A new thread's first act is to free a tensor, which takes both of the agent's locks."""
     release = ctypes.CDLL(sys.argv[1]).free_in_new_threads
+    release()  # torch's own first-time work is not safe across a fork.
     is_done = threading.Event()
 
-    def compute():
-        for name in ("sin", "cos", "exp", "abs", "neg", "sum", "mean", "tanh"):
-            getattr(torch.ones(3), name)()
-
-    def in_new_thread():
-        thread = threading.Thread(target=compute)
-        thread.start()
-        thread.join()
-
-    def repeat(work):
+    def keep_releasing():
         while not is_done.is_set():
-            work()
+            release()
 
-    workers = [threading.Thread(target=repeat, args=[w]) for w in (release, release, in_new_thread)]
+    workers = [threading.Thread(target=keep_releasing) for _ in range(2)]
     for worker in workers:
         worker.start()
     for _ in range(100):
         if not (child := os.fork()):
-            in_new_thread()
+            signal.alarm(60)
+            release()
             os._exit(0)
-        deadline = time.monotonic() + 60
-        while not os.waitpid(child, os.WNOHANG)[0]:
-            if time.monotonic() > deadline:
-                os.kill(child, 9)
-                raise TimeoutError("a child hangs")
-            time.sleep(0.002)
+        assert os.waitpid(child, 0)[1] == 0
     is_done.set()
     for worker in workers:
         worker.join()

@@ -4,8 +4,11 @@ Usage: python mistakes.py LIBRARY DEVICE CASE...
 """
 
 import ctypes
+import io
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import torch
 from bad_values import run_each
 
@@ -70,6 +73,20 @@ def counts(x):
     return out
 
 
+@operator("(Tensor x) -> Tensor")
+def borrow(x):
+    """Like from_blob on the memory of a local tensor."""
+    local = x + 1
+    interface = {
+        "shape": x.shape,
+        "typestr": "<f4",
+        "data": (local.data_ptr(), False),
+        "version": 2,
+    }
+    lender = SimpleNamespace(__array_interface__=interface, __cuda_array_interface__=interface)
+    return torch.as_tensor(lender if device == "cuda" else np.asarray(lender), device=device)
+
+
 def ones(*shape):
     return torch.ones(*shape, device=device)
 
@@ -107,6 +124,10 @@ def write_into_padding():
 
 def write_before_start():
     ops.double(ones(1000), 0, -2)
+
+
+def write_far_before_start():
+    ops.double(ones(8), 0, -100)
 
 
 def read_before_start():
@@ -156,6 +177,22 @@ def unwritten_integers():
     print(ops.counts(ones(10)).sum().item())
 
 
+def unwritten_in_a_rank():
+    print(ops.root(with_negatives()).argmax().item())
+
+
+def unwritten_in_a_mask():
+    print((ops.root(with_negatives()) * 2 > 1)[10].tolist())
+
+
+def unwritten_in_a_file():
+    torch.save({"roots": ops.root(with_negatives())}, io.BytesIO())
+
+
+def dangling_result():
+    ops.borrow(ones(1000))
+
+
 def healthy():
     x = with_negatives()
     roots = ops.root(x)
@@ -163,6 +200,7 @@ def healthy():
     print(torch.where(x >= 0, roots * 2, 0).sum().item())
     print(roots.masked_fill(x < 0, float("nan")).sum().item())
     print(ops.double(roots)[x >= 0].sum().item())
+    print((roots - 5).sqrt()[1:10].sum().item(), ((roots > 0) & (x >= 0)).sum().item())
     roots[x < 0] = 0
     print(roots.sum().item(), (roots - 5).log().sum().item())
     out = torch.empty(20, 50, device=device)

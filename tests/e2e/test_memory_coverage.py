@@ -1,0 +1,77 @@
+"""What the memory check finds, lets pass and owns up to, in many short programs."""
+
+import os
+
+import pytest
+
+from tests.support import careless
+
+SEEDS = int(os.environ.get("GDB_TORCH_TEST_SEEDS", 100))
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    return careless.answer_of("memory_cases")
+
+
+def summary(outcome):
+    assert outcome["kind"] is None, outcome
+    return "\n".join(outcome["summary"])
+
+
+@pytest.mark.parametrize(
+    ("case", "kind", "offset", "size", "sink"),
+    [
+        ("argmax", "unwritten", 64, 80, "PYTHON"),
+        ("comparison", "unwritten", 64, 80, "PYTHON"),
+        ("index", "unwritten", 128, 160, "INDEX"),
+        ("saved", "unwritten", 64, 80, "FILE"),
+        ("large", "unwritten", 399_984, 400_000, "PYTHON"),
+        ("second_of_two_gaps", "unwritten", 144, 160, "PYTHON"),
+        ("batch_of_a_loader", "write past shared memory", 40, 40, "NONE"),
+        ("shared_by_name", "write past shared memory", 48, 40, "NONE"),
+        ("far_write_by_other_code", "write outside", -2000, 32, "NONE"),
+    ],
+)
+def test_a_mistake_is_found_in_its_place(outcomes, case, kind, offset, size, sink):
+    wanted = {"kind": kind, "offset": offset, "size": size, "amount": 4, "sink": sink}
+    assert outcomes[case] == wanted
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "another_nan_beside_the_gap",
+        "masked_comparison",
+        "masked_backward",
+        "saving_the_written_part",
+        "raw_memory",
+        "threads_and_forks",
+    ],
+)
+def test_a_right_program_is_cleared_with_nothing_skipped(outcomes, case):
+    text = summary(outcomes[case])
+    assert "found no mistake" in text and "skipped" not in text and "guess" not in text
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("another_nan_in_large_tensors", "could not be followed through aten::sqrt_"),
+        ("two_origins_of_nan", "careless::rows left unwritten may matter"),
+        ("some_rows_of_argmax", "unwritten elements were not followed: 1\n"),
+        ("lent", "went to code that is not checked: 1\n"),
+        ("outsiders", "0 of 201 tensors had a guard, and it examined 400 calls of extensions"),
+        ("narrow_output", "for their type or their size: 1\n"),
+        ("another_allocator", "could not run: the program has an allocator of its own"),
+    ],
+)
+def test_what_cannot_be_told_is_in_the_summary(outcomes, case, words):
+    assert words in summary(outcomes[case])
+
+
+def test_generated_programs():
+    answer = careless.answer_of("generated_memory", "0", str(SEEDS), timeout=300 + SEEDS)
+    print(answer["verdicts"])
+    assert answer["bad"] == {}
+    assert answer["verdicts"]["cause"] >= 0.9 * (SEEDS // 2)
