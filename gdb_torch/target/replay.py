@@ -146,7 +146,9 @@ def _check_gradients(function: Callable[..., Any], inputs: dict[str, Any]) -> in
             "gdb_torch.gradcheck"
         ) from None
     print(report)
-    return 0 if report.ok else 1
+    if report.has_wrong:
+        return 1
+    return 0 if report.ok else 2
 
 
 def _check_rasterizer(
