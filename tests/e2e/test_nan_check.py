@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.first_nans import ANSWERS, check
 from tests.support.paths import PROGRAMS
-from tests.support.processes import reports_of_cases, run
+from tests.support.processes import last_json, reports_of_cases, run, succeed
 from tests.support.standing_by import stand_by
 
 PROGRAM = [sys.executable, PROGRAMS / "nans.py", "cpu"]
@@ -29,3 +29,10 @@ def test_masks_empty_tensors_and_skipped_steps_are_no_alarm_to_either_check():
     assert finished.returncode == 0 and "the NaN check found none" in finished.stderr
     assert finished.stdout == run(*PROGRAM, "healthy", **options).stdout
     assert finished.stdout.endswith("True\n")
+    assert "skipped overflows of gradients that the program tested for: " in finished.stderr
+
+
+def test_generated_programs_get_no_wrong_verdict():
+    outcomes = last_json(succeed(sys.executable, PROGRAMS / "generated_nans.py", "cpu", 0, 150))
+    assert outcomes.keys() <= {"all-clear", "cause", "guess"}
+    assert len(outcomes["cause"]) >= max(50, 9 * len(outcomes.get("guess", [])))

@@ -22,7 +22,22 @@ ANSWERS = {
     "after_a_harmless_one": ("aten::acos", [0], ["aten::acos made NaN at [0]", "is -1.5"]),
     "optimiser_with_no_epsilon": ("aten::_foreach_addcdiv_", [2], ["made NaN at [2]"]),
     "in_an_extension": ("nans::roots", [1], ["made NaN at [1], where ", "[1] is -4"]),
-    "scaler_that_never_recovers": ("SqrtBackward0", [0], ["has skipped 30 steps in a row"]),
+    "made_in_numpy_by_an_extension": ("numpy_nans::load", [1], ["load made NaN at [1]"]),
+    "overflow_in_a_layer": (
+        *("aten::linear", [0, 1]),
+        ["overflowed float16 at [0, 1], which made Inf from finite", "the loss, as NaN"],
+    ),
+    "count_of_zero": ("aten::div", [], ["divided 3 by 0, which made Inf"]),
+    "just_past_one": ("aten::acos", [1], ["[1] is 1.0000001"]),
+    "beside_a_padding_row": ("aten::log", [2], ["made NaN at [2], because ", "[2] is -3"]),
+    "through_running_statistics": ("aten::sqrt", [1, 1], ["[1, 1] is -5"]),
+    "learning_rate_of_nan": ("aten::add_", [0], ["was given the number NaN as alpha"]),
+    "update_through_data": ("aten::div_", [1], ["made Inf at [1], where other[1] is 0"]),
+    "in_complex_numbers": ("aten::div", [1], ["complex64[3], has NaN in 2 parts"]),
+    "in_float8": ("aten::to", [2], ["made Inf at [2], because ", "is 70000", "float8_e5m2[3]"]),
+    "nan_loss_under_a_scaler": ("aten::rsqrt", [1], ["[1] is -1", "reached the loss"]),
+    "root_of_zero_under_a_scaler": ("SqrtBackward0", [1, 0], ["divided 65536 by 0 at [1, 0]"]),
+    "scaler_that_never_recovers": ("ToCopyBackward0", [], ["has skipped 30 steps in a row"]),
 }
 
 
@@ -32,5 +47,5 @@ def check(report, case):
     assert (finding["severity"], finding["index"]) == ("error", index)
     assert finding["rule"] == ("first-nan" if operator else "non-finite-data")
     assert operator in (None, report["operator"]["name"])
-    assert report["operator"]["called_at"]["function"] == case
+    assert report["operator"]["called_at"]["function"] in (case, "<lambda>")
     assert [phrase for phrase in phrases if phrase not in finding["message"]] == []

@@ -14,6 +14,15 @@ def weights(*shape):
     return torch.ones(*shape, device=device).requires_grad_()
 
 
+def train_with_scaler(x, loss_of, steps):
+    scaler, optimiser = torch.amp.GradScaler(device), torch.optim.SGD([x], 0.1)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        scaler.scale(loss_of()).backward()
+        scaler.step(optimiser)
+        scaler.update()
+
+
 def log_of_a_negative():
     depth = torch.ones(20, 50, device=device)
     depth[3, 7] = -2
@@ -75,13 +84,81 @@ def optimiser_with_no_epsilon():
 
 
 def scaler_that_never_recovers():
-    x, scaler = torch.zeros(3, device=device).requires_grad_(), torch.amp.GradScaler(device)
-    optimiser = torch.optim.SGD([x], 0.1)
-    for _ in range(40):
-        optimiser.zero_grad()
-        scaler.scale(x.sqrt().sum()).backward()
-        scaler.step(optimiser)
-        scaler.update()
+    x = torch.full([3], 1e-30, device=device).requires_grad_()
+    train_with_scaler(x, lambda: (x * 1e30).half().sum().float() * 1e15, 40)
+
+
+def nan_loss_under_a_scaler():
+    x = torch.tensor([1.0, -1.0], device=device).requires_grad_()
+    train_with_scaler(x, lambda: x.rsqrt().sum(), 2)
+
+
+def root_of_zero_under_a_scaler():
+    x = torch.tensor([[1.0, 4.0], [0.0, 1.0]], device=device).requires_grad_()
+    train_with_scaler(x, lambda: x.sqrt().sum(), 2)
+
+
+def overflow_in_a_layer():
+    layer = torch.nn.Linear(4, 2, bias=False, device=device)
+    layer.weight.data = torch.tensor([[1.0] * 4, [300.0] * 4], device=device)
+    with torch.autocast(device, torch.float16):
+        scores = layer(torch.full([1, 4], 100.0, device=device))
+    scores.float().log_softmax(-1).sum().backward()
+
+
+def count_of_zero():
+    total, count = weights(3).sum(), torch.zeros(3, device=device).bool().sum()
+    (total / count).backward()
+
+
+def just_past_one():
+    cosine = torch.tensor([1.0, 1 + 2**-23], device=device)
+    (cosine.acos() * weights(2)).sum().backward()
+
+
+def beside_a_padding_row():
+    lengths = torch.tensor([0.0, 1.0, 1.0], device=device)
+    means = torch.tensor([0.0, 9.0, -3.0], device=device) / lengths
+    (means.log()[lengths > 0] * weights(2)).sum().backward()
+
+
+def through_running_statistics():
+    norm = torch.nn.BatchNorm1d(2, device=device)
+    norm(torch.tensor([[1.0, 1.0], [1.0, -5.0]], device=device).sqrt())
+    norm.eval()(torch.ones(3, 2, device=device)).sum().backward()
+
+
+def learning_rate_of_nan():
+    table = weights(3)
+    optimiser = torch.optim.SGD([table], 0.1, foreach=False)
+    table.sum().backward()
+    optimiser.param_groups[0]["lr"] = float("nan")
+    optimiser.step()
+    table.sum().item()
+
+
+def update_through_data():
+    table = weights(3)
+    table.sum().backward()
+    table.data.div_(torch.tensor([1.0, 0.0, 1.0], device=device))
+    table.tolist(), table[0].item()
+
+
+def in_complex_numbers():
+    waves = torch.tensor([1j, 0, 1], device=device)
+    print((waves / waves.abs()).sum().abs().item())
+
+
+def in_float8():
+    wide = torch.tensor([1.0, 2.0, 70000.0], device=device)
+    (wide.to(torch.float8_e5m2).float() * weights(3)).sum().backward()
+
+
+def made_in_numpy_by_an_extension():
+    library = torch.library.Library("numpy_nans", "DEF")
+    library.define("load(Tensor x) -> Tensor")
+    library.impl("load", lambda x: torch.from_numpy(np.array([1, np.nan])).to(device), "Autograd")
+    print(torch.ops.numpy_nans.load(weights(2)).sum().item())
 
 
 def in_an_extension():
@@ -118,7 +195,17 @@ def healthy():
         scaler.scale(layer(x, mask)[..., 0].half().sum().float()).backward()
         scaler.step(optimiser)
         scaler.update()
-    print(scaler.get_scale() < 2**20)
+    print(torch.tensor(torch.nan).item())
+    transitions = weights(3, 3)
+    transitions.data[0] = -torch.inf
+    transitions.logsumexp(0).sum().backward()
+    torch.optim.Adam([transitions]).step()
+    own_scale, x = 2.0**20, weights(4)
+    for _ in range(8):  # A loss scaler of the program's own.
+        x.grad = None
+        (x.half().sum().float() * own_scale).backward()
+        own_scale /= 1 if x.grad.isfinite().all() else 2
+    print(scaler.get_scale() < 2**20 and own_scale == 2**15)
 
 
 if len(sys.argv) > 3:

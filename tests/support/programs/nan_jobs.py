@@ -1,0 +1,88 @@
+"""NaN that crosses a boundary, and checks that cannot finish: python nan_jobs.py DEVICE CASE"""
+
+import multiprocessing
+import subprocess
+import sys
+
+import torch
+import torch.distributed as dist
+
+device = sys.argv[1]
+
+
+def loss_from(values):
+    (values.to(device) * torch.ones(1, device=device, requires_grad=True)).sum().backward()
+
+
+class Images(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, number):
+        image = torch.arange(3.0) * (number != 3)
+        return image / image.max()  # The last image is black.
+
+
+def in_a_worker(context="fork"):
+    options = {"num_workers": 2, "multiprocessing_context": context, "pin_memory": device != "cpu"}
+    for batch in torch.utils.data.DataLoader(Images(), 2, **options):
+        loss_from(batch)
+
+
+def in_a_spawned_worker():
+    in_a_worker("spawn")
+
+
+def on_another_rank():
+    dist.init_process_group("gloo")
+    seen = torch.tensor([4.0, 4.0 * (1 - dist.get_rank())], device=device)
+    share = seen / seen  # Rank 1 has seen nothing.
+    dist.all_reduce(share)
+    if dist.get_rank() == 0:
+        print(share.sum().item())
+    dist.barrier()
+
+
+def in_a_sharded_weight():
+    from torch.distributed.fsdp import fully_shard
+
+    backend = "gloo" if device == "cpu" else "nccl"
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    layer = torch.nn.Linear(2, 2, bias=False, device=device)
+    fully_shard(layer, mesh=dist.device_mesh.init_device_mesh(device, (1,)))
+    layer(torch.zeros(3, 2, device=device)).sqrt().sum().backward()
+    layer.weight.grad.sum().item()
+
+
+def in_compiled_code():
+    loss_from(torch.compile(torch.log)(torch.tensor([1.0, 2.0, -1.0], device=device)) + 1)
+
+
+def before_compiled_code():
+    roots = torch.tensor([1.0, 2.0, -1.0], device=device).sqrt()
+    loss_from(torch.compile(lambda x: x.sin() + 1)(roots))
+
+
+def zero_by_zero():
+    loss_from(torch.zeros(1) / 0)
+
+
+def in_a_fork():
+    child = multiprocessing.Process(target=zero_by_zero)
+    child.start()
+    child.join()
+    loss_from(torch.ones(1))
+
+
+def in_a_subprocess():
+    subprocess.run([sys.executable, __file__, device, "zero_by_zero"])
+    loss_from(torch.ones(1))
+
+
+def partly_unseen():
+    loss_from(torch.eye(3).to_sparse().sum())
+    torch.tensor([-1.0, 1.0]).sqrt()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[2]]()
