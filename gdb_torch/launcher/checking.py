@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from ..errors import Error
 from ..ipc import board
-from ..ipc.plan import CHECKS, Checks
+from ..ipc.plan import AGENT, CHECKS, Checks
 from . import program
 
-_PROBE = "import sys, sitecustomize; sitecustomize.pass_to_children"
+_PROBE = "import sys; sys.modules['gdb_torch']"
 
 
 def variables_for(checks: Checks) -> dict[str, str]:
@@ -37,9 +37,8 @@ def refuse_unreachable(started: program.Program, environment: dict[str, str]) ->
         flags += re.sub("[^EIS]", "", letters[1])
         if word[letters.end() :].startswith(("c", "m")):
             break
-    if not flags:
-        return
-    probe = [started.argv[0], f"-{flags}", "-c", _PROBE]
-    variables = {**environment, **program.startup_variables(environment)}
-    if subprocess.run(probe, env=variables, capture_output=True).returncode:
-        raise Error(f"python -{flags} does not load gdb-torch, so --check cannot run")
+    python = [started.argv[0], *([f"-{flags}"] if flags else [])]
+    variables = {**environment, **program.startup_variables(environment), AGENT: "1"}
+    if subprocess.run([*python, "-c", _PROBE], env=variables, capture_output=True).returncode:
+        name = f"python -{flags}" if flags else started.argv[0]
+        raise Error(f"{name} does not load gdb-torch, so --check cannot run")

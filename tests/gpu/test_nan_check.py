@@ -1,5 +1,6 @@
 """`--check nan` on a GPU, where each verdict comes late."""
 
+import os
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.support.first_nans import ANSWERS, check
 from tests.support.paths import PROGRAMS
-from tests.support.processes import run
+from tests.support.processes import last_json, run, succeed
 from tests.support.standing_by import stand_by, why
 
 CHECK = ["--check", "nan"]
@@ -41,3 +42,40 @@ def test_triton(tmp_path):
     )
     report = why(*CHECK, script=script)
     assert (report["operator"]["name"], report["findings"][0]["index"]) == ("root_kernel", [41])
+
+
+def job(case):
+    return [sys.executable, PROGRAMS / "nan_jobs.py", "cuda", case]
+
+
+def headline(case):
+    return why(*CHECK, script=job(case))["findings"][0]["message"].splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("case", "start"),
+    [
+        ("in_a_worker", "NaN came from DataLoader worker 1, where aten::div"),
+        ("in_a_sharded_weight", "sqrt's backward divided 1 by 0 at [0, 0]"),
+        ("in_compiled_code", "compiled code made NaN at [2]"),
+        ("before_compiled_code", "aten::sqrt made NaN at [2]"),
+        ("in_a_cuda_graph", "CUDAGraph.replay made NaN at [1]"),
+    ],
+)
+def test_a_nan_that_crosses_a_boundary(case, start):
+    assert headline(case).startswith(start)
+
+
+def test_generated_programs_get_no_wrong_verdict():
+    outcomes = last_json(succeed(sys.executable, PROGRAMS / "generated_nans.py", "cuda", 0, 150))
+    assert outcomes.keys() <= {"all-clear", "cause", "guess"}
+    assert len(outcomes["cause"]) >= max(50, 9 * len(outcomes.get("guess", [])))
+
+
+@pytest.mark.parametrize("kind", ["nan", "memory"])
+def test_kernels_that_do_not_load_give_no_all_clear(kind):
+    variables = {**os.environ, "CUDA_DISABLE_PTX_JIT": "1", "CUDA_CACHE_DISABLE": "1"}
+    script = "import torch; print(torch.ones(3, device='cuda').sqrt().sum().item())"
+    finished = stand_by("--check", kind, script=script, env=variables)
+    assert finished.returncode == 2 and "3.0\n" in finished.stdout
+    assert "check could not run: " in finished.stdout and "found no" not in finished.stdout

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import gdb_torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from nan_programs import PLANTED, program  # noqa: E402
+from nan_programs import PLANTED, program
 
 device = sys.argv[1]
 torch.set_num_threads(1)

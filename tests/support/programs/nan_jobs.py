@@ -63,6 +63,16 @@ def before_compiled_code():
     loss_from(torch.compile(lambda x: x.sin() + 1)(roots))
 
 
+def in_a_cuda_graph():
+    given, graph = torch.ones(3, device=device), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        roots = given.sqrt() + 1
+    for value in (4, -1):
+        given[1] = value
+        graph.replay()
+        loss_from(roots.square())
+
+
 def zero_by_zero():
     loss_from(torch.zeros(1) / 0)
 
