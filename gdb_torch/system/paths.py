@@ -6,6 +6,7 @@ import fcntl
 import os
 import re
 import shutil
+import stat
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,15 +42,34 @@ def cache() -> Path:
 
 
 def writable_cache(name: str) -> Path:
-    """A folder in the cache or, where that is read-only, a new temporary one."""
+    """A folder in the cache or, where that cannot be written, in the user's spare cache."""
     folder = cache() / name
     with log.expected(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     if os.path.isdir(folder) and os.access(folder, os.W_OK):
         return folder
-    folder = Path(tempfile.mkdtemp(prefix="gdb-torch-")) / name
-    folder.mkdir()
+    folder = _spare_cache() / name
+    folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def _spare_cache() -> Path:
+    """A temporary folder that is the same for all of this user's processes.
+
+    Code is loaded from it, so a folder that anyone else could have written to is passed over.
+    """
+    number = 1
+    while True:
+        folder = Path(tempfile.gettempdir(), f"gdb-torch-cache-{os.geteuid()}-{number}")
+        try:
+            folder.mkdir(mode=0o700)
+        except FileExistsError:
+            found = folder.lstat()
+            is_own = stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
+            if not is_own or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+                number += 1
+                continue
+        return folder
 
 
 def environment_python(installed: Path) -> Path | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -19,7 +20,10 @@ from ...errors import Error
 from ...system import elf, paths
 
 _POLL_SECONDS = 0.05
-_RETRY_SECONDS = 24 * 3600  # For this long a failed build is not tried again.
+_RETRY_SECONDS = 24 * 3600  # For this long, sources that a compiler has rejected are not retried.
+# Only this form says that the sources are at fault. A full disk or a killed compiler gives a "fatal
+# error" or none, and may be over by the next try.
+_REJECTION = re.compile(rb"^\S.*:\d+:\d+: error: ", re.MULTILINE)
 
 
 def library_for(torch: Any) -> Path:
@@ -51,13 +55,14 @@ def _library(stem: str, identity: str, purpose: str, options: Callable[[], list[
     digest = hashlib.sha256(identity.encode())
     for file in sorted(sources.iterdir()):
         digest.update(file.read_bytes())
-    name = Path(digest.hexdigest()[:16], f"libgdb_torch_{stem}.so")
-    cached = paths.cache() / "agents" / name
+    folder, name = f"agents/{digest.hexdigest()[:16]}", f"libgdb_torch_{stem}.so"
+    cached = paths.cache() / folder / name
     if cached.exists():
         return cached
+    library = paths.writable_cache(folder) / name
+    if library.exists():
+        return library
     command = [*_compiler(), str(sources / f"{stem}.cpp"), *options()]
-    library = paths.writable_cache("agents") / name
-    library.parent.mkdir(exist_ok=True)
     with open(library.with_name("lock"), "w") as lock:
         _wait_for(lock.fileno())  # Another rank may be building it.
         if not library.exists():
@@ -91,7 +96,7 @@ def _record_function_header(root: Path) -> bytes:
 
 
 def _wait_for(lock: int) -> None:
-    """This and `_build` count as they wait, so that --hang-after sees the program make progress."""
+    """This and `_compile` count as they wait, so that --hang-after sees progress."""
     polls = 0
     while True:
         try:
@@ -103,24 +108,32 @@ def _wait_for(lock: int) -> None:
 
 
 def _build(command: list[str], library: Path, purpose: str) -> None:
-    key = hashlib.sha256(repr(command).encode()).hexdigest()[:8]
-    failure = library.with_name(f"failed-{key}.log")
-    if not failure.exists() or time.time() - failure.stat().st_mtime > _RETRY_SECONDS:
+    compiler_version = os.stat(command[0]).st_mtime  # An upgrade deserves a new try.
+    key = hashlib.sha256(repr([command, compiler_version]).encode()).hexdigest()[:8]
+    rejection = library.with_name(f"failed-{key}.log")
+    if not rejection.exists() or time.time() - rejection.stat().st_mtime > _RETRY_SECONDS:
         if purpose:
             print(f"gdb-torch: building its agent {purpose}, once", file=sys.stderr, flush=True)
         draft, messages = library.with_suffix(".draft"), library.with_name("build.log")
-        with open(messages, "wb") as log:
-            compiler = subprocess.Popen(
-                [*command, "-o", str(draft)], stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
-        polls = 0
-        while compiler.poll() is None:
-            polls += 1
-            time.sleep(_POLL_SECONDS)
-        if compiler.returncode == 0 and draft.exists():
+        status = _compile([*command, "-o", str(draft)], messages)
+        if status == 0 and draft.exists():
             draft.replace(library)
             return
-        if compiler.returncode < 0:
-            raise Error("the build of its agent was interrupted")
-        messages.replace(failure)
-    raise Error(f"its agent does not compile {purpose} (see {failure})")
+        draft.unlink(missing_ok=True)
+        if status < 0 or not _REJECTION.search(messages.read_bytes()):
+            raise Error(f"the build of its agent did not finish (see {messages})")
+        messages.replace(rejection)
+    raise Error(f"its agent does not compile {purpose} (see {rejection})")
+
+
+def _compile(command: list[str], messages: Path) -> int:
+    in_english = {**os.environ, "LC_ALL": "C"}
+    with open(messages, "wb") as log:
+        compiler = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=in_english
+        )
+    polls = 0
+    while compiler.poll() is None:
+        polls += 1
+        time.sleep(_POLL_SECONDS)
+    return compiler.returncode
