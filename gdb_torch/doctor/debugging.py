@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
-from pathlib import Path
 
-from ..system import debuggers, paths
+from ..system import debuggers, paths, tracing
 from .report import Report, last_line, output_of
 
 _PYTHON_VERSION = "python import sys; print('Python %d.%d' % sys.version_info[:2])"
-_YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 def check(report: Report) -> dict[str, str]:
@@ -58,13 +55,12 @@ def _version(debugger: str) -> str:
 
 def _check_tracing(report: Report, debugger: str) -> None:
     said = output_of(debugger, "-nx", "-batch", "-ex", "run", "--args", "/bin/sh", "-c", "exit 7")
+    rights = tracing.own_rights()
+    scope = report.facts["ptrace scope"] = rights.yama_scope
     if "exited with code 07" not in said:
-        fix = "in Docker, add --cap-add=SYS_PTRACE --security-opt seccomp=unconfined"
+        fix = rights.ban() or tracing.FILTER_ADVICE
         report.add("ptrace", "error", f"the debugger cannot run a program: {last_line(said)}", fix)
-        return
-    scope = int(_YAMA.read_text()) if _YAMA.exists() else 0
-    report.facts["ptrace scope"] = scope
-    if scope and os.geteuid():
+    elif not rights.may_attach:
         message = f"the debugger can run programs, but Yama's scope {scope} forbids attaching"
         report.add("ptrace", "note", message, 'start the program with "gdb-torch run"')
     else:

@@ -10,13 +10,12 @@ from typing import Callable
 import gdb
 
 from ...ipc.plan import Plan
-from ...system import procfs
+from ...system import procfs, tracing
 from ..gdbapi import background, parameters
 from ..inferior import cuda, lazy_symbols, process
 
 _PATIENCE_SECONDS, _DYING_SECONDS, _POLL_SECONDS = 60, 1, 0.02
 _RETURNING_SECONDS = 0.5
-_ADVICE = 'In a container, add --cap-add=SYS_PTRACE; or start the program with "gdb-torch run"'
 
 
 class Attachment:
@@ -103,7 +102,10 @@ class Attachment:
             self._on_failure(cause)
 
     def _cause(self, complaint: str) -> str:
-        return "it has exited" if has_died(self._plan.attach) else f"{complaint} {_ADVICE}"
+        if has_died(self._plan.attach):
+            return "it has exited"
+        advice = tracing.refusal(self._plan.attach) or tracing.FILTER_ADVICE
+        return f"{complaint.rstrip('.')}; {advice}"
 
 
 def has_died(pid: int) -> bool:

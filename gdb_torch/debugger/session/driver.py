@@ -10,7 +10,7 @@ import gdb
 from ...failures import hints, threads
 from ...ipc.holding import Reason, Settings
 from ...ipc.plan import Plan
-from ...system import log
+from ...system import log, tracing
 from ..diagnosis import pictures, stacks
 from ..gdbapi import hooks, output, parameters
 from ..inferior import cuda, kernels, plt_stubs, python, worker
@@ -154,6 +154,8 @@ def _reach_first_stop(job: Job) -> bool:
     has_no_outcome = not job.has_stopped and job.status is None and gdb.selected_inferior().pid
     if could_run and has_no_outcome and cuda.is_cuda_gdb():
         output.note(_LOST_IN_A_KERNEL)
+    if not could_run and (ban := tracing.own_rights().ban()):
+        output.note(ban)
     return could_run
 
 

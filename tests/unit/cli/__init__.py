@@ -1,1 +1,0 @@
-"""Unit tests of gdb_torch.cli."""
