@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import os
 import re
 import signal
 import sys
+from contextlib import suppress
 from typing import Sequence
 
 from .. import __version__
 from ..errors import Error
-from ..system import paths
+from ..system import paths, standard_streams
 from .options import WATCH_NAME
 
 SUBCOMMANDS = (
@@ -60,15 +60,7 @@ def parser(subcommands: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
-def _fill_standard_streams() -> None:
-    """Open /dev/null for each closed standard stream, or a debugger takes its own pipe for one."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
-
-
-def main() -> None:
-    _fill_standard_streams()
+def _execute() -> int:
     # Importing only the one that was asked for keeps the way to the first breakpoint short.
     whole = parser([name for name in sys.argv[1:2] if name in SUBCOMMANDS] or SUBCOMMANDS)
     options = whole.parse_args(
@@ -76,23 +68,31 @@ def main() -> None:
     )
     if options.place:
         print(options.place)
-        return
+        return 0
     if options.subcommand is None:
         whole.print_help(sys.stderr)
-        sys.exit(2)
+        return 2
+    return int(options.execute(options))
+
+
+def main() -> None:
+    standard_streams.fill()
     try:
-        status = options.execute(options)
+        status = _execute()
         sys.stdout.flush()
-        sys.exit(status)
     except BrokenPipeError:  # As with "| head".
-        os._exit(128 + signal.SIGPIPE)
+        status = 128 + signal.SIGPIPE
     except (Error, OSError) as error:
-        print(f"gdb-torch: {error}", file=sys.stderr)
-        sys.exit(2)
+        status = 2
+        with suppress(OSError):  # Standard error may be what has failed.
+            print(f"gdb-torch: {error}", file=sys.stderr)
     except KeyboardInterrupt:
-        sys.exit(130)
+        status = 130
     except Exception as error:
         from ..system import log  # Importing logging would slow every start.
 
         log.unexpected(error)
         raise
+    finally:
+        standard_streams.flush()
+    sys.exit(status)

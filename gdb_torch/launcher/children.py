@@ -26,7 +26,7 @@ from typing import NoReturn
 from ..errors import Error
 from ..ipc.mailbox import Mailbox, Topic
 from ..ipc.plan import PRELOAD, Plan
-from ..system import debuggers, log, paths
+from ..system import debuggers, log, paths, standard_streams
 from . import program
 from .debugger import exec_debugger
 
@@ -78,6 +78,7 @@ def main() -> None:
     role, *arguments = sys.argv[1:]
     if role == "restore":
         _restore(Path(arguments[0]), arguments[1:])
+    standard_streams.fill()
     shared, debugger, *rest = arguments
     try:
         first = json.loads(Path(shared, "first.json").read_text())

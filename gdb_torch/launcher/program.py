@@ -7,13 +7,12 @@ import re
 import shlex
 import shutil
 import signal
-import sys
 from dataclasses import dataclass
 from typing import NoReturn
 
 from ..errors import Error
 from ..ipc.plan import STARTUP
-from ..system import paths
+from ..system import paths, standard_streams
 
 # The debugger, cuda-gdb's wrapper script or the shell that starts the program sets these.
 _DISTURBED = ("LINES", "COLUMNS", "SHELL", "SHLVL", "PWD", "OLDPWD", "_", "IFS", "PS1", "OPTIND")
@@ -94,7 +93,7 @@ def carry(environment: dict[str, str], extra: dict[str, str]) -> tuple[dict[str,
 
 def replace_process(argv: list[str], environment: dict[str, str]) -> NoReturn:
     """Execute another program in this process, with the signals as a shell would leave them."""
-    sys.stdout.flush()
+    standard_streams.flush()
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(ignored, signal.SIG_DFL)
     os.execve(argv[0], argv, environment)
