@@ -23,7 +23,7 @@ from typing import NoReturn
 
 from ..errors import Error
 from ..ipc.holding import HOLD_SECONDS, Settings
-from ..ipc.plan import CHECK_KINDS, CHECKS, GUARD_BUDGET_MB, WATCH, Checks
+from ..ipc.plan import CHECK_KINDS, CHECKS, GUARD_BUDGET_MB, HANG_WATCH, WATCH, Checks
 from ..launcher import gpu_cores, launch, program, standby, torchrun
 from ..system import debuggers, ranks
 from .options import WATCH_NAME, add_check_option, add_debugger_options, add_stop_options, plan_from
@@ -192,6 +192,8 @@ def execute(options: argparse.Namespace) -> int:
     if options.late and options.watch is not True:
         raise Error("--late is for --watch, with no name")
     variables = _variables_for_checks(command, options)
+    if options.hang_after and (options.standby or options.children != "none"):
+        variables[HANG_WATCH] = str(os.getpid())
     if options.standby:
         _stand_by(command, options, variables)
     if options.hold:

@@ -11,6 +11,7 @@ STARTUP = "GDB_TORCH_STARTUP"  # gdb_torch.pth adds this folder to Python's path
 PRELOAD = "GDB_TORCH_PRELOAD"  # The library that the launcher has added to LD_PRELOAD.
 AGENT = "GDB_TORCH_AGENT"  # It tells the program to load the agent when it imports torch.
 WATCH = "GDB_TORCH_WATCH"  # It tells the program to watch its rasterizer, as JSON.
+HANG_WATCH = "GDB_TORCH_HANG_WATCH"  # It tells children to let the hang watch read them.
 CHECKS = "GDB_TORCH_CHECKS"  # It has the `Checks`, as JSON.
 
 CHECK_KINDS = ("memory", "nan")

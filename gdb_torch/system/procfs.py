@@ -59,6 +59,23 @@ def start_time(pid: int) -> int:
         return 0
 
 
+def processor_seconds(pid: int) -> float:
+    """The processor time that it has used, in all its threads."""
+    try:
+        ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[11:13]
+    except OSError:
+        return 0
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def command(pid: int) -> bytes:
+    """Its arguments, each ended by a zero byte."""
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return b""
+
+
 def uses_cuda(pid: int) -> bool:
     """Whether the CUDA driver has started in the process. It names its threads; a fork has none."""
     try:

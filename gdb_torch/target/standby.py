@@ -19,6 +19,7 @@ from typing import Any
 
 from ..errors import Error
 from ..ipc.holding import HOLD_SECONDS, SETTINGS, Settings
+from ..ipc.plan import HANG_WATCH
 from ..system import debuggers, log, procfs, ranks
 from . import import_hooks
 from .agent import building
@@ -60,7 +61,8 @@ def standby(
         debugger=debugger or "",
         batch=batch,
     )
-    sitecustomize.pass_to_children({SETTINGS: start(settings.to_json())})
+    watched = {HANG_WATCH: str(os.getpid())} if hang_after else {}
+    sitecustomize.pass_to_children({SETTINGS: start(settings.to_json()), **watched})
 
 
 def start(settings_json: str) -> str:

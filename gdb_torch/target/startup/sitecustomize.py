@@ -20,10 +20,12 @@ _VARIABLES = (
     "GDB_TORCH_STANDBY",
     "GDB_TORCH_CHECKS",
     "GDB_TORCH_PRELOAD",
+    "GDB_TORCH_HANG_WATCH",
 )  # The launcher's.
 _OWN = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 _SHARED = _OWN.get("GDB_TORCH_SESSION", "")
 _PRELOAD = _OWN.get("GDB_TORCH_PRELOAD", "")
+_ANYONE = -1  # PR_SET_PTRACER_ANY
 _HELPERS = ("pip", "compileall", "venv", "setup.py", "ninja", "cmake", "tensorboard", "wandb")
 
 
@@ -38,6 +40,20 @@ def _allow_tracing(pid: int) -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(pid), 0, 0, 0)  # PR_SET_PTRACER
+
+
+def _allow_readers() -> None:
+    """Let the debugger's worker read this process, and also the hang watch if there is one.
+
+    Yama takes only one name, which covers that process's descendants. The watch descends from the
+    first debugger and not from a child's, so a child that is watched has to allow anyone.
+    """
+    launcher = int(_OWN.get("GDB_TORCH_HANG_WATCH", 0))
+    is_watched_child = launcher and launcher not in (os.getpid(), _tracer())
+    if is_watched_child:
+        _allow_tracing(_ANYONE)
+    elif _tracer():
+        _allow_tracing(_tracer())
 
 
 def _arguments() -> "list[str]":
@@ -79,7 +95,6 @@ def _find_debugger() -> None:
         if command:  # Nothing of the program has run yet, so it can begin again.
             os.execv(command[0], [*command, sys.executable, *arguments[1:]])
         _attach("attach", *arguments[1:])
-    _allow_tracing(_tracer())  # For the worker, which is the debugger's child.
 
 
 def _attach(role: str, *arguments: str) -> None:
@@ -87,9 +102,10 @@ def _attach(role: str, *arguments: str) -> None:
 
     command = _command(role)
     if command and not _tracer():
-        _allow_tracing(-1)  # Its debugger leaves the family, so that wait() never meets it.
+        _allow_tracing(_ANYONE)  # Its debugger leaves the family, so that wait() never meets it.
         subprocess.run([*command, str(os.getpid()), *arguments], stdin=subprocess.DEVNULL)
         _allow_tracing(_tracer())
+        _allow_readers()
 
 
 def _hide_our_variables() -> None:
@@ -112,6 +128,8 @@ def pass_to_children(variables: "dict[str, str]") -> None:
     _OWN.update(variables, GDB_TORCH_STARTUP=_HERE)
     for name, value in _leading_here(os.environ).items():
         os.putenv(name, value)
+    if "GDB_TORCH_HANG_WATCH" in _OWN:
+        os.register_at_fork(after_in_child=_allow_readers)
     start = subprocess.Popen.__init__
 
     @functools.wraps(start)
@@ -156,6 +174,8 @@ def _start() -> None:
             import multiprocessing.util
 
             multiprocessing.util.register_after_fork(sys, lambda _: _attach("fork"))
+    if not _is_a_tool(_arguments()):
+        _allow_readers()
     _hide_our_variables()
     wanted = _OWN.keys() & {"GDB_TORCH_WATCH", "GDB_TORCH_AGENT", "GDB_TORCH_STANDBY"}
     if sys.version_info >= (3, 8) and wanted:

@@ -1,0 +1,113 @@
+"""--hang-after tells a job that is stuck from one that is only slow, with or without standby."""
+
+import os
+import re
+
+import pytest
+
+from tests.support.compiling import built
+from tests.support.paths import PROGRAMS
+from tests.support.processes import debug
+from tests.support.standing_by import stand_by
+
+in_both_modes = pytest.mark.parametrize("start", [debug, stand_by], ids=["run", "standby"])
+
+# Its worker wakes as a DataLoader's does, only more often, and a thread counts the time.
+STUCK = """
+import multiprocessing, queue, signal, threading, time
+
+def work(tasks):
+    signal.alarm(200)
+    while True:
+        try:
+            tasks.get(timeout=0.3)
+        except queue.Empty:
+            continue
+
+def spin():
+    signal.alarm(200)
+    while True:
+        pass
+
+def beat():
+    global beats
+    for beats in range(10**6):
+        time.sleep(0.1)
+
+def stuck():
+    threading.Event().wait()
+
+for target, arguments in ((work, [multiprocessing.Queue()]), (spin, [])):
+    multiprocessing.get_context("fork").Process(target=target, args=arguments, daemon=True).start()
+threading.Thread(target=beat, daemon=True).start()
+stuck()
+"""
+
+# Each part takes twice the time that counts as a hang, and stays at one line.
+SLOW = """
+import subprocess, threading, time
+
+class Trainer:
+    step = 0
+    def has_more(self):
+        self.step += 1
+        return self.step < 10
+    def train(self):
+        while self.has_more(): time.sleep(0.3)
+
+def count():
+    for step in range(10): time.sleep(0.3)
+
+for step in range(10): time.sleep(0.3)
+Trainer().train()
+thread = threading.Thread(target=count)
+thread.start()
+thread.join()
+subprocess.run(["timeout", "3", "sh", "-c", "while :; do :; done"])
+print("finished")
+"""
+
+
+@in_both_modes
+def test_waking_and_spinning_are_no_progress(start, tmp_path):
+    """The run ends only when the children have, because they keep its output open."""
+    (tmp_path / "job.py").write_text(STUCK)
+    finished = start("--hang-after", "2", script=tmp_path / "job.py", timeout=120)
+    assert finished.returncode == 1 and "error: no progress for 2 s" in finished.stdout
+    assert "stuck at" in finished.stdout
+
+
+def test_a_data_loader_whose_worker_is_stuck():
+    script = """
+        import time, torch
+        torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 0.3
+        load = lambda batch: time.sleep(200)
+        list(torch.utils.data.DataLoader(range(1), num_workers=2, collate_fn=load))
+    """
+    finished = debug("--hang-after", "5", script=script, timeout=120)
+    assert finished.returncode == 1 and "error: no progress for 5 s" in finished.stdout
+
+
+def test_a_job_that_is_only_slow(tmp_path):
+    (tmp_path / "job.py").write_text(SLOW)
+    finished = stand_by("--hang-after", "1.5", script=tmp_path / "job.py")
+    assert finished.returncode == 0 and "finished" in finished.stdout
+
+
+@in_both_modes
+def test_children_let_the_watch_read_them_under_yama(start, tmp_path):
+    """Not every kernel has Yama, so a library makes it seem present, and notes what it is told."""
+    yama = built("yama.so", "-shared", "-fPIC", "-xc", PROGRAMS / "yama.c")
+    (tmp_path / "job.py").write_text(
+        "import ctypes, os, subprocess, sys\n"
+        "ptracer = ctypes.c_long.in_dll(ctypes.CDLL(None), 'ptracer')\n"
+        "def tell(role): print(role, 'allows anyone:', ptracer.value == -1)\n"
+        "tell(sys.argv[-1] if sys.argv[1:] else 'first')\n"
+        "if not sys.argv[1:]:\n"
+        "    subprocess.run([sys.executable, __file__, 'child'])\n"
+        "    os.wait() if os.fork() else tell('fork')\n"
+    )
+    env = {**os.environ, "LD_PRELOAD": str(yama), "PYTHONUNBUFFERED": "1"}
+    output = start("--hang-after", "60", script=tmp_path / "job.py", env=env).stdout
+    told = dict(re.findall(r"(\w+) allows anyone: (\w+)", output))
+    assert told == {"first": "False", "child": "True", "fork": "True"}
