@@ -10,8 +10,8 @@ import argparse
 import json
 from pathlib import Path
 
-from ..errors import Error
-from ..failures import reports
+from ..errors import Error, escape_controls
+from ..failures import earlier_jobs, reports
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +30,30 @@ def execute(options: argparse.Namespace) -> int:
         found += map(reports.read, files)
     job = reports.Job(found)
     written = _write_page(job, options) if options.html else ""
-    print(json.dumps(job.to_json()) if options.json else job.text() + written)
+    earlier = _earlier_failures(options.folders)
+    if options.json:
+        print(json.dumps({**job.to_json(), "earlier_failures": earlier}))
+    else:
+        print(job.text() + _tell_of(earlier) + written)
     return 0 if job.is_clean else 1
+
+
+def _earlier_failures(folders: list[Path]) -> dict[str, str]:
+    """For each earlier job that failed or was stuck, its folder and how it ended."""
+    found = {}
+    for folder in folders:
+        for kept in earlier_jobs.folders(folder):
+            of_job = list(earlier_jobs.readable_reports(kept).values())
+            if any(report.failure for report in of_job):
+                job = reports.Job(of_job)
+                first = job.first
+                found[str(kept)] = f"rank {first.rank} {first.outcome}" if first else job.verdict()
+    return found
+
+
+def _tell_of(earlier: dict[str, str]) -> str:
+    lines = [f"an earlier job is in {folder}: {how}" for folder, how in earlier.items()]
+    return escape_controls("\n".join(["\n", *lines])) if lines else ""
 
 
 def _write_page(job: reports.Job, options: argparse.Namespace) -> str:

@@ -1,4 +1,4 @@
-"""One rank's report under standby, which several processes take turns to write."""
+"""The file of one rank's report. Under standby, several processes take turns to write it."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import socket
 import sys
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Iterator
 
 from ..errors import Error
 from ..system import log, paths
-from . import hints, reports
+from . import earlier_jobs, reports, succession
 from .failure import Failure
 from .reports import Report
 from .threads import Thread
@@ -42,25 +42,51 @@ class RankFile:
 
     def begin(self, job_started: float) -> None:
         """A failure of an earlier program of the same job, as in a shell script, is kept."""
-        earlier = self._read()
+        if self.path.exists():
+            earlier_jobs.set_aside(self.path, job_started)
+        earlier = _read(self.path)
         if not (earlier and earlier.failure and earlier.started >= job_started):
-            self._write(Report(self.rank, self.world_size, socket.gethostname(), self.started))
+            _write(self.path, self.new_report())
+
+    def new_report(self) -> Report:
+        return Report(self.rank, self.world_size, socket.gethostname(), self.started)
 
     def own(self) -> Report | None:
         """None if the file is now another's, as when this process has launched the real ranks."""
-        report = self._read()
-        return report if report and report.started == self.started else None
+        return self._find()[1]
+
+    def write(self, report: Report) -> None:
+        _write(self._find()[0], report)
+
+    def _find(self) -> tuple[Path, Report | None]:
+        """A later job may have set this rank's report aside while the rank still ran."""
+        for folder in (Path(self.folder), *reversed(earlier_jobs.folders(Path(self.folder)))):
+            report = _read(folder / self.path.name)
+            if report and report.started == self.started:
+                return folder / self.path.name, report
+        return self.path, None
 
     def record_failure(self, failure: Failure, threads: list[Thread], is_final: bool) -> None:
-        """The earliest failure stays. A later account of the same one replaces it."""
+        """A later account of the same failure replaces it, and so may another process's failure.
+
+        The job has then survived the first, unless the second only follows from it.
+        """
         report = self.own()
-        if report is None or (report.failure and report.failure.time != failure.time):
+        if report is None:
             return
+        earlier = report.failure
+        if earlier and earlier.time != failure.time:
+            is_sequel = failure.kind == "hang" or succession.follows_another(failure)
+            if is_sequel or earlier.pid == failure.pid or failure.time < earlier.time:
+                return
+            failure = replace(failure, notes=[*failure.notes, *succession.notes_on([earlier])])
+        elif earlier:
+            failure = replace(failure, notes=[*failure.notes, *succession.notes_in(earlier)])
         report.state = reports.HUNG if failure.kind == "hang" else reports.FAILED
         report.time, report.failure = failure.time, failure
         report.threads = threads or report.threads
         report.is_being_explained = not is_final
-        self._write(report)
+        self.write(report)
 
     def record_end(self, status: int | None, threads: list[Thread]) -> None:
         """`status` is None for a rank that is told to end."""
@@ -75,23 +101,24 @@ class RankFile:
         elif report.state == reports.RUNNING:
             report.state, report.time = reports.FAILED, time.time()
             report.failure = Failure("exit", f"exit status {status}", time=report.time)
-        self._write(report)
+        self.write(report)
 
     def first_being_explained(self, since: float) -> Report | None:
         """The rank that failed first, if it is another one and a debugger is at work on it."""
-        failed = []
-        for file in Path(self.folder).glob("rank-*.json"):
-            with log.expected(Error):
-                report = reports.read(file)
-                if report.failure and report.world_size == self.world_size and report.time > since:
-                    failed.append((hints.is_echo(report.failure.message), report.time, report))
-        first = min(failed, key=lambda each: each[:2])[2] if failed else None
+        failed = [
+            report
+            for report in earlier_jobs.readable_reports(Path(self.folder)).values()
+            if report.failure and report.world_size == self.world_size and report.time > since
+        ]
+        first = min(failed, key=lambda each: (bool(each.lost_peer), each.time), default=None)
         return first if first and first.rank != self.rank and first.is_being_explained else None
 
-    def _read(self) -> Report | None:
-        with log.expected(Error):
-            return reports.read(self.path)
-        return None
 
-    def _write(self, report: Report) -> None:
-        paths.write_atomically(self.path, json.dumps(report.to_json()).encode())
+def _read(file: Path) -> Report | None:
+    with log.expected(Error):
+        return reports.read(file)
+    return None
+
+
+def _write(file: Path, report: Report) -> None:
+    paths.write_atomically(file, json.dumps(report.to_json()).encode())

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+import shlex
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Sequence
 
 from ..errors import Error, escape_controls
 from ..system.wording import plural
-from . import hints, stacks, text, threads
+from . import stacks, succession, text, threads
 from .failure import Failure
 from .threads import Thread
 
@@ -35,7 +36,7 @@ class Report:
         return {
             "format": FORMAT,
             **vars(self),
-            "failure": self.failure.to_json() if self.failure else None,
+            "failure": _without_arguments(self.failure).to_json() if self.failure else None,
             "threads": [thread.to_json() for thread in self.threads],
         }
 
@@ -59,13 +60,22 @@ class Report:
         return tuple(f"{f.function} at {Path(f.file).name}:{f.line}" for f in chosen)
 
     @property
+    def lost_peer(self) -> str:
+        """The words for a failure that only reports a lost peer. A job of one rank has no peers."""
+        return succession.lost_peer(self.failure) if self.failure and self.world_size > 1 else ""
+
+    @property
+    def is_clean(self) -> bool:
+        return self.state == EXITED and not self.exit_status
+
+    @property
     def outcome(self) -> str:
         """How it ended, in a few words."""
         frames = stacks.python_frames(self.main_frames)
         where = f" in {frames[-1]}" if frames else ""
         if self.failure and self.state == FAILED:
-            if hints.is_echo(self.failure.message):  # The text has addresses, so each would differ.
-                return f"failed: lost a peer ({hints.echo_in(self.failure.message)})"
+            if self.lost_peer:  # The whole text has addresses, so each rank's would differ.
+                return f"failed: lost a peer ({self.lost_peer})"
             return f"failed: {self.failure.headline.splitlines()[0][:120]}"
         return {
             RUNNING: "still running, or killed without warning",
@@ -73,6 +83,20 @@ class Report:
             HUNG: f"stuck{where}",
             TERMINATED: f"told to end{where}",
         }[self.state]
+
+
+def _without_arguments(failure: Failure) -> Failure:
+    """Reports are shared, and a program's arguments may hold a key. Only their place is kept."""
+    try:
+        words = shlex.split(failure.rerun)
+        start = words.index("--") + 1
+    except ValueError:
+        return replace(failure, rerun="")
+    has_script = any(word.endswith(".py") for word in words[start + 1 : start + 2])
+    end = start + 2 if has_script else start + 1
+    if words[end:]:
+        words[end:] = ["ARGS"]
+    return replace(failure, rerun=shlex.join(words))
 
 
 def read(file: Path) -> Report:
@@ -91,7 +115,7 @@ def read(file: Path) -> Report:
             str(record["state"]),
             float(record["time"]),
             record["exit_status"],
-            record["failure"] and Failure.from_json(record["failure"]),
+            record["failure"] and _without_arguments(Failure.from_json(record["failure"])),
             [Thread.from_json(thread) for thread in record["threads"]],
             bool(record.get("is_being_explained")),
         )
@@ -135,17 +159,13 @@ class Job:
     def first(self) -> Report | None:
         """The earliest failure. Clocks differ between machines, so an echo is never the first."""
         failed = [report for report in self.reports if report.state == FAILED and report.failure]
-        return min(failed, key=lambda r: (self._is_echo(r), r.time), default=None)
-
-    @staticmethod
-    def _is_echo(report: Report) -> bool:
-        return bool(report.failure and hints.is_echo(report.failure.message))
+        return min(failed, key=lambda r: (bool(r.lost_peer), r.time), default=None)
 
     @property
     def odd(self) -> list[int]:
         """The ranks that differ from the others, if the others agree."""
         first = self.first
-        if first and not self._is_echo(first):
+        if first and not first.lost_peer:
             return [first.rank]
         if not any(report.state == HUNG for report in self.reports):
             silent = (r.rank for r in self.reports if r.state in (RUNNING, EXITED))
@@ -163,9 +183,7 @@ class Job:
 
     @property
     def is_clean(self) -> bool:
-        return not self.missing and all(
-            r.state == EXITED and not r.exit_status for r in self.reports
-        )
+        return not self.missing and all(report.is_clean for report in self.reports)
 
     def to_json(self) -> dict[str, Any]:
         first, first_failure = self.first, None
@@ -210,11 +228,13 @@ class Job:
     def verdict(self) -> str:
         first, odd = self.first, self.odd
         differs = f"{name_ranks(odd)} {'differs' if len(odd) == 1 else 'differ'} from the others"
-        if first and not self._is_echo(first):
+        if first and not first.lost_peer:
             return f"rank {first.rank} of {self.world_size} failed first, on {first.host}"
         if any(report.state == HUNG for report in self.reports):
             same = "in one place" if len(self.places) == 1 else "and no place has a majority"
             return f"the job is stuck: {differs}" if odd else f"the job is stuck, {same}"
         if self.is_clean:
             return "every rank exited normally"
-        return f"no rank recorded the cause; {differs}" if odd else "no rank recorded a failure"
+        if odd:
+            return f"no rank recorded the cause; {differs}"
+        return "no rank recorded the cause" if first else "no rank recorded a failure"

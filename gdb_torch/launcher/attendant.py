@@ -57,7 +57,7 @@ class _Attendant:
         self._is_told_to_end |= number == signal.SIGTERM
 
     def _see_explained(self, failure: Failure) -> None:
-        is_echo = hints.is_echo(failure.message)
+        is_echo = hints.is_echo(failure.headline)
         self._record_failure(failure, is_final=is_echo)
         self._let_first_rank_go_first()
         if is_echo:

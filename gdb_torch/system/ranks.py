@@ -71,8 +71,7 @@ def claim_attempt(reports: Path) -> int:
     agent = _torchrun_pid()
     if agent is None:
         return attempt
-    local_rank = os.environ.get("LOCAL_RANK", "0")
-    slot = f"{socket.gethostname()}-{agent}-{procfs.start_time(agent)}-{local_rank}"
+    slot = f"{socket.gethostname()}-{agent}-{procfs.start_time(agent)}-{_place_on_machine()}"
     while True:
         mark = reports / ".starts" / f"{slot}-{attempt}"
         try:
@@ -82,6 +81,16 @@ def claim_attempt(reports: Path) -> int:
             attempt += 1
         else:
             return attempt
+
+
+def _place_on_machine() -> int:
+    """A number that no other rank of this machine has, and that a restart gives out again.
+
+    LOCAL_RANK will not do, because "torchrun --virtual-local-rank" makes it 0 in every rank.
+    """
+    rank, count = current(), os.environ.get("LOCAL_WORLD_SIZE", "")
+    number = rank.number if rank else 0
+    return number % int(count) if count.isdecimal() and int(count) else number
 
 
 def _torchrun_pid() -> int | None:

@@ -22,3 +22,53 @@ from gdb_torch.failures import hints
 def test_misleading_messages(message, hint):
     (found,) = hints.for_message(message, "exception")
     assert hint in found
+
+
+@pytest.mark.parametrize(
+    "headline",
+    [
+        "RuntimeError: [../gloo/transport/tcp/pair.cc:534] Connection closed by peer [::1]:10895",
+        "RuntimeError: [../gloo/transport/tcp/pair.cc:589] Read error [::1]:25: Connection reset "
+        "by peer",
+        "gloo::IoException: Timed out waiting 1800000ms for recv operation to complete",
+        "DistNetworkError: Connection reset by peer",
+        "c10::DistNetworkError: failed to recv, got 0 bytes",
+        "DistNetworkError: Failed to recv, got 0 bytes. Connection was likely closed.",
+        "DistBackendError: [1] is setting up NCCL communicator and retrieving ncclUniqueId from "
+        "[0], but store->get('0') got error: Connection reset by peer",
+        "c10::DistBackendError: [PG 1 Rank 6] Process group watchdog thread terminated with "
+        "exception: [Rank 6] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=199",
+        "DistBackendError: NCCL error in: NCCLUtils.hpp:268, remote process exited or there was a "
+        "network error",
+    ],
+)
+def test_the_words_of_a_lost_peer(headline):
+    assert hints.is_echo(headline)
+
+
+@pytest.mark.parametrize(
+    "headline",
+    [
+        "ConnectionResetError: 104, Connection reset by peer",
+        "BrokenPipeError: 32, Broken pipe",
+        "RuntimeError: Failed to send the metrics",
+        "RuntimeError: the download failed: Connection reset by peer",
+        "c10::DistBackendError: Process group watchdog thread terminated with exception: CUDA "
+        "error: an illegal memory access was encountered",
+    ],
+)
+def test_words_that_only_sound_like_it(headline):
+    assert not hints.is_echo(headline)
+
+
+@pytest.mark.parametrize(
+    ("message", "unchecked"),
+    [
+        ("DataLoader worker (pid 7) is killed by signal: Segmentation fault", "memory"),
+        ("DataLoader worker (pid 7) is killed by signal: Killed", "it ran out"),
+        ("expected scalar type Float but found Double", "autocast"),
+        ("ValueError: bytes free: 0", "heap"),
+    ],
+)
+def test_a_hint_names_no_cause_that_the_message_does_not_suggest(message, unchecked):
+    assert unchecked not in " ".join(hints.for_message(message, "python"))

@@ -1,20 +1,22 @@
 """Ranks under standby agree, through their reports, on which of them failed first."""
 
+from gdb_torch.failures import earlier_jobs, reports
 from gdb_torch.failures.failure import Failure
 from gdb_torch.failures.rank_file import RankFile
+from gdb_torch.failures.stacks import NATIVE, Frame
 
 
-def begun(folder, count=3):
-    files = [RankFile(str(folder), rank, count, started=1.0) for rank in range(count)]
+def begun(folder, count=3, started=1.0):
+    files = [RankFile(str(folder), rank, count, started) for rank in range(count)]
     for file in files:
-        file.begin(job_started=1.0)
+        file.begin(job_started=started)
     return files
 
 
 def test_a_lost_peer_waits_for_the_real_failure_whatever_the_clocks_say(tmp_path):
     first, echo, _ = begun(tmp_path)
     first.record_failure(Failure("python", "KeyError", "lost", time=9.0), [], is_final=False)
-    lost_peer = Failure("python", "RuntimeError", "Connection closed by peer", time=5.0)
+    lost_peer = Failure("python", "RuntimeError", "Connection closed by peer [::1]:80", time=5.0)
     echo.record_failure(lost_peer, [], is_final=True)
     assert echo.first_being_explained(since=1.0).rank == 0
     assert first.first_being_explained(since=1.0) is None
@@ -30,3 +32,24 @@ def test_the_earliest_failure_stays_unless_the_rank_survives_it(tmp_path):
     assert (file.own().state, file.own().failure.type) == ("failed", "SIGSEGV")
     file.record_end(0, [])
     assert (file.own().state, file.own().failure) == ("exited", None)
+
+
+def job_in(folder):
+    return reports.Job(list(earlier_jobs.readable_reports(folder).values()))
+
+
+def test_a_rank_that_nccls_monitor_aborts_is_not_the_first(tmp_path):
+    waiting, guilty = begun(tmp_path, count=2)
+    stack = [Frame(NATIVE, "c10d::ProcessGroupNCCL::HeartbeatMonitor::runLoop")]
+    waiting.record_failure(Failure("abort", "SIGABRT", time=2.0, stack=stack), [], is_final=True)
+    guilty.record_failure(Failure("python", "KeyError", time=3.0), [], is_final=True)
+    assert job_in(tmp_path).first.rank == 1
+
+
+def test_two_jobs_at_once_keep_their_reports_apart(tmp_path):
+    first, second = begun(tmp_path, count=3), begun(tmp_path, count=2, started=2.0)
+    first[1].record_failure(Failure("python", "KeyError", time=3.0), [], is_final=True)
+    for file in second:
+        file.record_end(0, [])
+    earlier = job_in(tmp_path / "earlier-1")
+    assert job_in(tmp_path).is_clean and (earlier.first.rank, earlier.missing) == (1, [])

@@ -24,3 +24,15 @@ def test_the_rank_comes_from_the_innermost_launcher(monkeypatch, variables, want
     given = dict(pair.split("=") for pair in variables.split())
     monkeypatch.setattr(os, "environ", without_launcher(**given))
     assert ranks.current() == wanted
+
+
+def test_ranks_that_all_have_local_rank_0_share_a_folder(monkeypatch, tmp_path):
+    """That is what "torchrun --virtual-local-rank" gives them. A restart may renumber the ranks."""
+    from gdb_torch.system import ranks
+
+    folders = []
+    for rank in ("2", "3", "0", "1"):
+        given = {"RANK": rank, "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "2", "WORLD_SIZE": "4"}
+        monkeypatch.setattr(os, "environ", without_launcher(TORCHELASTIC_RUN_ID="job", **given))
+        folders.append(ranks.report_folder(tmp_path))
+    assert folders == [tmp_path, tmp_path, tmp_path / "restart-1", tmp_path / "restart-1"]

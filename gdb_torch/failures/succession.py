@@ -1,0 +1,67 @@
+"""Tells a failure of a process's own from one that only follows another process's end."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Sequence
+
+from . import hints
+from .failure import Failure
+
+_ABOUT_A_CHILD = re.compile(
+    r"DataLoader worker|^[\w.]*(CalledProcessError|ChildFailedError|BrokenProcessPool"
+    r"|Process(Raised|Exited)Exception)\b"
+)
+_OF_A_CONNECTION = re.compile(r"Connection\w*Error|BrokenPipeError|EOFError|FileNotFoundError")
+# NCCL's monitor aborts a rank with no message, once a collective has kept its watchdog waiting.
+_NCCL_MONITOR = re.compile(r"ProcessGroupNCCL::[hH]eartbeatMonitor")
+_MOST_NOTED = 3
+_EARLIER = "earlier, process"
+
+
+def lost_peer(failure: Failure) -> str:
+    """The words for a failure that only reports a rank that is gone or silent, or else nothing."""
+    if failure.kind == "abort" and any(_NCCL_MONITOR.search(f.function) for f in failure.stack):
+        return "NCCL's monitor gave up waiting"
+    return hints.echo_in(failure.headline)
+
+
+def follows_another(failure: Failure) -> bool:
+    """Whether it says no more than that another process has failed, or gives no reason at all."""
+    is_in_multiprocessing = any("/multiprocessing/" in f.file for f in failure.python[:1])
+    if is_in_multiprocessing and _OF_A_CONNECTION.fullmatch(failure.type):
+        return True
+    is_about_a_child = _ABOUT_A_CHILD.search(failure.headline)
+    return bool(failure.kind == "exit" or is_about_a_child or lost_peer(failure))
+
+
+def cause_of(last: Failure, earlier: Sequence[Failure], kills: Sequence[Failure] = ()) -> Failure:
+    """The failure to report for a program that `last` has ended, after those of its children.
+
+    A program may survive a child, so the latest failure that has a reason of its own is chosen, and
+    notes tell of the rest. Parents often kill their children, so `kills` are the last resort.
+    """
+    known = [*sorted(earlier, key=lambda each: each.time), last]
+    with_reason = [each for each in known if not follows_another(each)]
+    first_kill = sorted(kills, key=lambda each: each.time)[:1]
+    chosen = (with_reason or first_kill or known[:1])[-1]
+    notes = notes_on([each for each in with_reason if each is not chosen])
+    if chosen is not last:
+        notes.append(f"this was process {chosen.pid}; the program ended later, with {_brief(last)}")
+    return replace(chosen, notes=[*chosen.notes, *notes])
+
+
+def notes_on(earlier: Sequence[Failure]) -> list[str]:
+    """A line for each of the latest of these failures, which may or may not matter."""
+    latest = sorted(earlier, key=lambda each: each.time)[-_MOST_NOTED:]
+    return [f"{_EARLIER} {each.pid} had failed with {_brief(each)}" for each in latest]
+
+
+def notes_in(failure: Failure) -> list[str]:
+    """Those of its notes that `notes_on` wrote."""
+    return [note for note in failure.notes if note.startswith(_EARLIER)]
+
+
+def _brief(failure: Failure) -> str:
+    return failure.headline.partition("\n")[0][:120]
