@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import sys
+from dataclasses import replace
 from typing import Sequence
 
 from ..ipc.plan import Plan
+from ..system import standard_streams
 
 # "--watch" may be followed by the program, so argparse gets "--watch=NAME" as this other option.
 WATCH_NAME = "--watch-calls-named"
@@ -46,7 +48,11 @@ def add_debugger_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a debugger command to run at the first stop; they run in order, and may continue",
     )
-    parser.add_argument("--batch", action="store_true", help="leave when the commands have run")
+    parser.add_argument(
+        "--batch",
+        action="store_true",
+        help="leave when the commands have run; this is implied if the input is /dev/null",
+    )
     parser.add_argument("--debugger", metavar="PATH", help="the gdb or cuda-gdb to use")
 
 
@@ -73,4 +79,5 @@ def add_stop_options(parser: argparse.ArgumentParser) -> None:
 def plan_from(options: argparse.Namespace) -> Plan:
     """A plan with those of the options above that the command has."""
     given = ("breakpoints", "catches", "commands", "batch")
-    return Plan(sys.executable, **{key: getattr(options, key) for key in given if key in options})
+    plan = Plan(sys.executable, **{key: getattr(options, key) for key in given if key in options})
+    return replace(plan, batch=plan.batch or standard_streams.input_is_empty())

@@ -16,6 +16,7 @@ class Topic(Enum):
     THREADS = "threads"  # A child's stacks, in answer to such a request.
     THROWS = "throws"  # A child's latest C++ exceptions.
     FAILURE = "failure"  # A child's failure.
+    DEATH = "death"  # The signal that has killed a child.
     BREAKPOINTS = "breakpoints"  # Why a child did not stop at each breakpoint.
     STATUS = "status"  # The exit status of a debugger that the user has left.
 

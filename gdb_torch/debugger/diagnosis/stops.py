@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 import gdb
 
-from ...errors import Unavailable
+from ...errors import Error, Unavailable
 from ...failures import cxx
 from ...failures.failure import Failure
 from ...failures.findings import Explanation
@@ -81,7 +81,7 @@ def classify(caught: cxx.Thrown | None, failed_launch: str, stuck_for: float) ->
         return Stop(Kind.ABORT, name, meaning, thrown=_uncaught_exception())
     if name in FATAL_SIGNALS:
         return Stop(Kind.FATAL_SIGNAL, name, meaning)
-    if name == "SIGTRAP" and signal_code() == _SENT_BY_THE_THREAD:
+    if name == "SIGTRAP" and is_python_breakpoint():
         return Stop(Kind.PYTHON_BREAKPOINT, name, meaning)
     return Stop(Kind.OTHER, name, meaning)
 
@@ -109,6 +109,15 @@ def _signal_field(name: str) -> int | None:
 def signal_code() -> int | None:
     """The si_code of the signal that stopped the selected thread, which tells how it was sent."""
     return _signal_field("si_code")
+
+
+def is_python_breakpoint() -> bool:
+    """Whether a SIGTRAP is that of `gdb_torch.breakpoint()`, and not the program's own."""
+    if signal_code() != _SENT_BY_THE_THREAD:
+        return False
+    with log.expected(Error, gdb.error):
+        return any(frame.file.endswith("target/debugging.py") for frame in python.stack()[:1])
+    return True
 
 
 def _uncaught_exception() -> cxx.Thrown | None:

@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 import gdb
 
+from ...failures import succession
 from ...failures.failure import Failure
 from ...failures.threads import Thread
 from ...ipc.mailbox import Mailbox, Topic
@@ -45,6 +46,11 @@ class Member:
         """Whether the process has gone, but its debugger may still have something to say."""
         return procfs.is_debugger(self.debugger) and not self.is_held
 
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether its debugger has died without leaving, so that the breakpoints stayed in it."""
+        return self.is_attached and procfs.has_ended(self.debugger)
+
     def send_signal(self, number: int) -> None:
         if self.is_held:
             with log.expected(OSError):
@@ -72,6 +78,11 @@ class Family:
             pid, os.getpid(), bool(self.plan.attach), self.plan.is_worker, time.time()
         )
         self.post(Topic.PROCESS, asdict(self.own))
+
+    @property
+    def pid(self) -> int:
+        """The id of this debugger's process, even after its end. It is 0 before `join`."""
+        return self.own.pid if self.own else 0
 
     def leave(self) -> None:
         if self._mailbox:
@@ -101,6 +112,19 @@ class Family:
 
     def failures(self) -> list[Failure]:
         return [Failure.from_json(each) for each in self.read(Topic.FAILURE)]
+
+    def deaths(self) -> list[Failure]:
+        """One for each child that a signal has killed, with the signal's name as its type."""
+        return [Failure.from_json(each) for each in self.read(Topic.DEATH)]
+
+    def cause_of(self, last: Failure) -> Failure:
+        """The failure to report for a program that `last` has ended. It may be a child's."""
+        kills = [death for death in self.deaths() if death.type == "SIGKILL"]
+        return succession.cause_of(last, self.failures(), kills)
+
+    def abandoned(self) -> list[Member]:
+        dead = [member for member in self._members() if member.is_abandoned]
+        return [member for member in self._members() if member in dead]  # It may just have left.
 
     def throws(self) -> list[Failure]:
         return [Failure.from_json(each) for posted in self.read(Topic.THROWS) for each in posted]

@@ -6,6 +6,7 @@ its children, its report and the exit status. The session tells it of each event
 
 from __future__ import annotations
 
+import atexit
 import os
 import shutil
 import signal
@@ -13,15 +14,15 @@ import time
 
 import gdb
 
-from ...failures import threads
+from ...failures import memory_mistakes, succession, threads
 from ...failures.failure import Failure
 from ...ipc.holding import Reason
 from ...ipc.mailbox import Topic
 from ...system import log
-from ..diagnosis.stops import Kind, Stop
+from ..diagnosis.stops import FATAL_SIGNALS, Kind, Stop
 from ..gdbapi import output
 from ..inferior import cuda
-from . import attaching, forwarding, prompt_lock, signals
+from . import attaching, forwarding, own_crash, prompt_lock, signals
 from .child_server import ChildServer
 from .family import Family
 from .hangs import HangWatch, KernelProbe
@@ -33,7 +34,12 @@ from .syscalls import SyscallLog
 
 FAILED, UNUSABLE = 1, 2  # Exit statuses.
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+_CRASHES = (Kind.ABORT, Kind.FATAL_SIGNAL, Kind.OTHER)  # The last, only if a signal caused it.
 _GRACE_SECONDS = 3
+_ABANDONED = (
+    "the debugger of process {} has died. It left its breakpoints there, so the process may have "
+    "died of SIGTRAP through no fault of its own"
+)
 
 
 class Job:
@@ -43,6 +49,9 @@ class Job:
         self.has_begun = False  # Whether any attach is complete.
         self.has_stopped = False  # Whether there has been a stop for the user.
         self.is_over = False  # Whether the debugger is to leave, even if it has a prompt.
+        is_of_run = plan.starts_program or plan.is_child
+        # If commands come from a pipe or a file, the debugger leaves with status 0 where they end.
+        self._is_scripted = is_of_run and not (plan.batch or os.isatty(0))
         self.prompt = prompt_lock.for_plan(plan)
         self.attachment: attaching.Attachment | None = None
         self.syscalls: SyscallLog | None = None
@@ -51,6 +60,7 @@ class Job:
         self._family, self._internal_stops = family, internal_stops
         self._ending_signal: int | None = None  # What ended the program, if that was no failure.
         self._is_told_to_end = False
+        self._failure: Failure | None = None  # The latest of this process.
         self._policy = signals.Policy(family, internal_stops)
         self._server: ChildServer | None = None
         self._forwarder: forwarding.Forwarder | None = None
@@ -64,6 +74,7 @@ class Job:
             if plan.is_child:
                 self._server = ChildServer(family, internal_stops, self.stdout)
         if plan.starts_program:
+            own_crash.exit_with(UNUSABLE)
             if plan.report or plan.hang_after:
                 self._reporter = Reporter(family)
             if plan.hang_after:
@@ -124,6 +135,7 @@ class Job:
             self.stdout.drop_signal_stop()
 
     def on_failure(self, failure: Failure) -> None:
+        self._failure = failure
         if self.plan.is_child:
             self._family.post(Topic.FAILURE, failure.to_json())
         if self._reporter:
@@ -133,17 +145,36 @@ class Job:
 
     def on_stop(self, event: gdb.StopEvent, stop: Stop) -> None:
         """Act on a stop that is for the user, once it has been reported."""
+        if self._is_for_the_parent(stop):
+            output.note(
+                f"process {self._family.pid} is a child, so its parent decides what follows"
+            )
+            self._policy.let_through(stop.signal)
+            return
         if self.stdout and not self.plan.is_child:
             self.stdout.release()
         if stop.kind is Kind.HANG and not self.held:
             self._report_threads()
         self.has_stopped = True
-        if isinstance(event, gdb.SignalEvent) or stop.is_failure:
+        if stop.kind is Kind.PYTHON_BREAKPOINT:
+            self.status = 0
+        elif signals.name_in(event) or stop.is_failure:
             self.status = FAILED
-        elif isinstance(event, gdb.BreakpointEvent) or stop.kind is Kind.PYTHON_BREAKPOINT:
+        elif isinstance(event, gdb.BreakpointEvent):
             self.status = 0
         if self.has_begun:
             self.take_prompt()
+
+    def _is_for_the_parent(self, stop: Stop) -> bool:
+        """Whether it is a child's crash, which the program may survive, and nobody wants the stop.
+
+        A mistake that a check has found always ends the job, even if it came to light as a fault.
+        """
+        plan = self.plan
+        if not (plan.is_child and plan.batch and self.has_begun) or plan.commands:
+            return False
+        is_finding = self._failure and memory_mistakes.KEY in self._failure.explanations
+        return stop.kind in _CRASHES and stop.signal.startswith("SIG") and not is_finding
 
     def _report_threads(self) -> None:
         assert self._reporter
@@ -164,6 +195,10 @@ class Job:
     def on_exit(self, code: int | None) -> None:
         """`code` is None if a signal or the user ended the program."""
         self._ending_signal = signals.ending_signal() if code is None else None
+        if self.plan.is_child and code is None and (killer := signals.exit_signal()):
+            self._ending_signal = killer  # The parent may take this debugger for its child.
+            self._family.post(Topic.DEATH, signals.killed_by(killer, self._family.pid).to_json())
+        status = code if self.plan.is_child else self._account_for_children(code)
         if self._forwarder:
             self._forwarder.on_exit()
         if self._hang_watch:
@@ -172,7 +207,7 @@ class Job:
             self._reporter.on_exit(code, self._ending_signal in self._forwarder.received)
         if self.stdout and not self.stdout.is_quiet:
             self.stdout.release()
-        self.status = 128 + self._ending_signal if self._ending_signal else code
+        self.status = 128 + self._ending_signal if self._ending_signal else status
         if self.plan.is_child or self.held:
             self.is_over = True
             return
@@ -184,6 +219,26 @@ class Job:
         posted = self._family.posted_status()
         if posted is not None:
             self.status, self.is_over = posted, True
+
+    def _account_for_children(self, code: int | None) -> int | None:
+        """Say what has happened to the children unseen, and return the job's exit status."""
+        abandoned = self._family.abandoned()
+        for member in abandoned:
+            output.note(_ABANDONED.format(member.pid))
+        last = self._failure or Failure("exit", f"exit status {code}", time=time.time())
+        if not code or not succession.follows_another(last):
+            return code
+        cause = self._family.cause_of(last)
+        if abandoned and succession.follows_another(cause):
+            if self._reporter:
+                message = _ABANDONED.format(abandoned[0].pid)
+                self._reporter.on_failure(Failure("exit", "", message, time=time.time()))
+            return UNUSABLE
+        if cause.type == "SIGKILL":
+            output.note(f"before that, SIGKILL had killed process {cause.pid}; {cause.how}")
+        names = {128 + known.value: known.name for known in signal.Signals}  # As a shell has them.
+        is_childs_crash = cause.pid and names.get(code) in (*FATAL_SIGNALS, "SIGTRAP")
+        return FAILED if is_childs_crash else code
 
     def release_children(self) -> None:
         """After the first process has ended, let the others go on with no debugger."""
@@ -210,6 +265,9 @@ class Job:
 
     def on_quit(self, code: int) -> None:
         """To leave any of the debuggers at a stop is to end the whole program."""
+        if code == 0 and self._is_scripted and self.status != 0:
+            code = FAILED if self.status is None else self.status
+            atexit.register(os._exit, code)  # The debugger's own status can no longer be changed.
         if self._hang_watch:
             self._hang_watch.stop()
         if gdb.selected_inferior().pid and (self.prompt.is_taken or not self.plan.is_child):
@@ -279,6 +337,7 @@ class Job:
             gdb.execute("set confirm off")
         try:
             gdb.execute(f"quit {status}")
-        except gdb.error:  # cuda-gdb can fail to detach, and would then wait for ever.
+        except gdb.error:  # It can fail to detach, as from a dying process, and would wait.
             gdb.flush()
+            self._family.leave()
             os._exit(status)

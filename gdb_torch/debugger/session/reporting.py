@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import math
 import os
 import signal
-import socket
 import threading
 import time
-from pathlib import Path
-from typing import Callable
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Callable, Iterator
 
 import gdb
 
-from ...failures import reports
+from ...failures import reports, succession
 from ...failures.failure import Failure
+from ...failures.rank_file import RankFile
 from ...failures.threads import Thread
-from ...system import log, paths, procfs, ranks
+from ...system import log, procfs, ranks
 from ..diagnosis import stacks
 from ..gdbapi import output
 from ..inferior import python
@@ -34,8 +33,11 @@ class Reporter:
         self._family, self._folder = family, family.plan.report
         self._has_halted, self._has_stacks = threading.Event(), threading.Event()
         rank, world_size = ranks.current() or (0, 1)
-        self.report = reports.Report(rank, world_size, socket.gethostname(), time.time())
-        self._write()
+        self._file = RankFile(self._folder, rank, world_size, time.time())
+        self.report = self._file.new_report()
+        if self._folder:
+            with self._complaining():
+                self._file.begin(job_started=self.report.started)
 
     def before_signal(self, pid: int, number: int) -> None:
         """In the forwarder's thread: SIGTERM waits until `on_halted` has taken the stacks."""
@@ -80,26 +82,26 @@ class Reporter:
             output.note(note)
 
     def on_failure(self, failure: Failure) -> None:
-        """The report keeps the earliest failure, which may be a child's."""
+        """If the failure only follows that of a child, the report gets the child's."""
         if failure.kind == "hang":
-            self.report.failure = failure
+            notes = [*failure.notes, *succession.notes_on(self._family.failures())]
+            self.report.failure = replace(failure, notes=notes)
             self._write()
         elif self.report.state == reports.RUNNING:
-            known = [failure, *self._family.failures()]
-            self.report.failure = min(known, key=lambda each: each.time or math.inf)
+            self.report.failure = self._family.cause_of(failure)
             self._set_state(reports.FAILED, self.report.failure.time)
 
     def on_exit(self, status: int | None, was_told_to_end: bool) -> None:
         """`status` is None if a signal or the user ended the program."""
         self.report.exit_status = status
-        killer = signals.exit_signal()
+        killer, posted = signals.exit_signal(), self._family.posted_status()
         if was_told_to_end:
             if self.report.state == reports.RUNNING:
                 self._set_state(reports.TERMINATED)
-        elif status is None and killer is not None and self._family.posted_status() != 0:
-            self.on_failure(_killed_by(killer))
-        elif status:
-            self.on_failure(Failure("exit", f"exit status {status}", time=time.time()))
+        elif status is None and killer is not None and posted is None:
+            self.on_failure(signals.killed_by(killer, self._family.pid))
+        elif status or posted:
+            self.on_failure(Failure("exit", f"exit status {status or posted}", time=time.time()))
         elif status == 0:  # It has survived whatever went before.
             self.report.failure = None
             self._set_state(reports.EXITED)
@@ -111,17 +113,12 @@ class Reporter:
 
     def _write(self) -> None:
         if self._folder:
-            file = Path(self._folder, f"rank-{self.report.rank}.json")
-            try:
-                paths.write_atomically(file, json.dumps(self.report.to_json()).encode())
-            except OSError as error:
-                output.note(f"cannot write {file}: {error.strerror}")
+            with self._complaining():
+                self._file.write(self.report)
 
-
-def _killed_by(number: int) -> Failure:
-    names = {known.value: known.name for known in signal.Signals}
-    name = names.get(number, f"signal {number}")
-    failure = Failure("signal", name, "the process was killed", time=time.time())
-    if number == signal.SIGKILL:
-        failure.how = "the usual sender is the kernel, when memory runs out"
-    return failure
+    @contextmanager
+    def _complaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            output.note(f"cannot write {self._file.path}: {error.strerror}")

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import resource
 import signal
+import time
 
 import gdb
 
+from ...failures.failure import Failure
 from ...system import log, procfs
 from ..diagnosis import stops
 from ..gdbapi import parameters
@@ -42,11 +45,27 @@ class Policy:
             self._interrupted(pid)
         elif name == "SIGTSTP":
             self._suspended(pid)
+        elif name == "SIGTRAP":
+            self._trapped(pid)
         elif name in ("SIGQUIT", *stops.FATAL_SIGNALS):
             # A real fault is a failure even with a handler, since faulthandler installs one.
             is_sent = name == "SIGQUIT" or stops.signal_code() == _SENT_BY_KILL
             if is_sent and not self._plan.hold and procfs.handles(pid, signal.Signals[name]):
                 self._internal_stops.pass_signal(name)
+
+    def _trapped(self, pid: int) -> None:
+        """A program may raise it to stop in a debugger, so with a prompt that is a stop."""
+        is_for_program = self._plan.batch or stops.signal_code() == _SENT_BY_KILL
+        if self._plan.hold or not is_for_program or not procfs.handles(pid, signal.SIGTRAP):
+            return
+        if not stops.is_python_breakpoint():
+            self._internal_stops.pass_signal("SIGTRAP")
+
+    def let_through(self, name: str) -> None:
+        """Deliver the signal of a crash. A handler may raise it again, and that is no news."""
+        if name in stops.FATAL_SIGNALS:
+            gdb.execute(f"handle {name} nostop noprint pass", to_string=True)
+        self._internal_stops.pass_signal(name)
 
     def _interrupted(self, pid: int) -> None:
         has_use_for_a_stop = bool(self._plan.commands) or not self._plan.batch
@@ -90,6 +109,28 @@ def _has_younger_neighbour(family: Family) -> bool:
     return False
 
 
+def name_in(event: gdb.StopEvent) -> str:
+    """The signal that caused the stop, if one did. The event of a SIGTRAP does not name it."""
+    if isinstance(event, gdb.SignalEvent):
+        return event.stop_signal
+    if not isinstance(event, gdb.BreakpointEvent):
+        with log.expected(gdb.error):
+            if re.search(
+                r"stopped \w+ signal SIGTRAP", gdb.execute("info program", to_string=True)
+            ):
+                return "SIGTRAP"
+    return ""
+
+
+def killed_by(number: int, pid: int) -> Failure:
+    names = {known.value: known.name for known in signal.Signals}
+    name = names.get(number, f"signal {number}")
+    failure = Failure("signal", name, "the process was killed", time=time.time(), pid=pid)
+    if number == signal.SIGKILL:
+        failure.how = "the usual sender is the kernel, when memory runs out"
+    return failure
+
+
 def exit_signal() -> int | None:
     """After an exit, the signal that ended the program, if one did."""
     number = gdb.convenience_variable("_exitsignal")
@@ -107,6 +148,7 @@ def end_debugger_by(number: int) -> None:
     """Die of that signal, so that whoever waits for us sees the end that the program had."""
     gdb.flush()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(number, signal.SIG_DFL)
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     os.kill(os.getpid(), number)

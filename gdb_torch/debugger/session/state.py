@@ -27,6 +27,7 @@ from ..diagnosis.stops import Kind, Stop
 from ..gdbapi import caches, output, settings
 from ..inferior import cuda, frames, kernels, lazy_symbols, process, python, symbols, worker
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
+from . import signals
 from .family import Family
 from .internal_stops import InternalStops
 from .job import Job
@@ -79,8 +80,8 @@ class Session:
 
     def on_stop(self, event: gdb.StopEvent) -> None:
         symbols.hit[:] = getattr(event, "breakpoints", ())
-        if self.job and isinstance(event, gdb.SignalEvent):
-            self.job.on_signal(event.stop_signal)
+        if self.job and (name := signals.name_in(event)):
+            self.job.on_signal(name)
         thread = gdb.selected_thread()
         if thread and thread.is_valid() and not self.internal_stops.is_pending:
             if getattr(event, "stop_signal", "") == "SIGINT":
