@@ -198,9 +198,9 @@ def _outsiders(memory: _Memory) -> Finding | None:
 
 def _holders(memory: _Memory) -> Finding:
     """It is the cause if the tensors that were counted make up much of the memory in use."""
-    top = next((holder for holder in memory.holders if holder.name), memory.holders[0])
-    if top is not memory.holders[0] and not top.unread_graphs:
-        top = memory.holders[0]
+    top = memory.holders[0]
+    if not top.name:  # What no variable seems to keep may be saved in graphs that were not read.
+        top = max(memory.holders, key=lambda holder: holder.unread_graphs)
     shown = [each for each in memory.holders if each.bytes >= _SMALLEST_SHARE * memory.tensors]
     lines = [_verdict(top, memory), *holding.lines(shown[:_MOST_HOLDERS]), _figures(memory)]
     are_counted = memory.in_use is not None and memory.tensors >= _LARGE_SHARE * memory.to_explain

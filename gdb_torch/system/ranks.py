@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import socket
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import Error
-from . import procfs
+from . import log, paths, procfs
 
 # For each launcher, the variable with the rank and those with the job's size. A launcher may run
 # inside a later one, as torchrun does under srun, so the first that is present counts.
@@ -18,6 +20,8 @@ _LAUNCHERS = (
     ("PMI_RANK", ("PMI_SIZE",)),
     ("SLURM_PROCID", ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS")),
 )
+_OF_FIRST_RANKS = "*.0-*"  # The marks of the first rank of each machine.
+_JOINING_SECONDS, _POLL_SECONDS = 5, 0.2  # The machines start their ranks at about the same time.
 
 
 class Rank(NamedTuple):
@@ -60,6 +64,17 @@ def report_folder(reports: Path) -> Path:
     return folder
 
 
+class _Start(NamedTuple):
+    """The mark that a rank leaves each time that torchrun starts it."""
+
+    job: str  # torchrun's id for it, which a later job may have too.
+    agent: str  # The torchrun that started the rank.
+    place: int
+    attempt: int
+    rank: int
+    world_size: int
+
+
 def claim_attempt(reports: Path) -> int:
     """How many times torchrun has restarted the job. Call it once, as the rank starts.
 
@@ -68,19 +83,48 @@ def claim_attempt(reports: Path) -> int:
     """
     counted = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
     attempt = int(counted) if counted.isdecimal() else 0
-    agent = _torchrun_pid()
-    if agent is None:
+    pid = _torchrun_pid()
+    if pid is None:
         return attempt
-    slot = f"{socket.gethostname()}-{agent}-{procfs.start_time(agent)}-{_place_on_machine()}"
-    while True:
-        mark = reports / ".starts" / f"{slot}-{attempt}"
-        try:
-            mark.parent.mkdir(exist_ok=True)
-            mark.touch(exist_ok=False)
-        except FileExistsError:
-            attempt += 1
-        else:
-            return attempt
+    agent = f"{socket.gethostname()}-{pid}-{procfs.start_time(pid)}"
+    job, place = os.environ["TORCHELASTIC_RUN_ID"], _place_on_machine()
+    start = _Start(job, agent, place, attempt, *(current() or (0, 1)))
+    marks = reports / ".starts"
+    own = [each.attempt for each in _read_marks(marks, f"{agent}.{place}-*")]
+    attempt = max(attempt, max(own) + 1 if own else _attempt_to_join(marks, start))
+    mark = json.dumps(start._replace(attempt=attempt)).encode()
+    paths.write_atomically(marks / f"{agent}.{place}-{attempt}", mark)
+    return attempt
+
+
+def _attempt_to_join(marks: Path, start: _Start) -> int:
+    """A machine that joins a job late has missed its earlier starts, so it follows the others.
+
+    They restart as it joins. A new job with the same id looks alike until none of them has done so.
+    """
+    if os.environ.get("GROUP_WORLD_SIZE", "1") == "1":  # There is no other machine.
+        return 0
+    began, seen = time.time(), _read_marks(marks, _OF_FIRST_RANKS)
+    others = [each for each in seen if each.job == start.job and each.agent != start.agent]
+    first_rank = start.rank - start.place
+    if not any(each.world_size != start.world_size or each.rank == first_rank for each in others):
+        return 0
+    while time.time() < began + _JOINING_SECONDS:
+        for each in _read_marks(marks, _OF_FIRST_RANKS, since=began - _JOINING_SECONDS):
+            if each.attempt and (each.job, each.world_size) == (start.job, start.world_size):
+                return each.attempt
+        time.sleep(_POLL_SECONDS)
+    return 0
+
+
+def _read_marks(folder: Path, pattern: str, since: float = 0) -> list[_Start]:
+    """The latest attempt's come first."""
+    found = []
+    for file in folder.glob(pattern):
+        with log.expected(OSError, ValueError):
+            if file.stat().st_mtime >= since:
+                found.append(_Start(*json.loads(file.read_bytes())))
+    return sorted(found, key=lambda each: -each.attempt)
 
 
 def _place_on_machine() -> int:

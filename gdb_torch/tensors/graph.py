@@ -79,8 +79,10 @@ class GraphReader:
                 unread.append(address)
                 yield []
             # What a node saves can be found only once a leaf has given the size of a bare node.
-            while unread and (self._base_size or not waiting):
+            while unread and self._base_size:
                 yield self._saved_tensors(unread.pop())
+        if unread:
+            raise Unavailable("the graph has no leaf to measure a node by")
 
     def _bases(self, address: int) -> dict[str, int]:
         info = self._objects.type_info(address)

@@ -66,7 +66,9 @@ def _watch(
     used_before: dict[int, float] = {}
     since = time.monotonic()
     while True:
+        asleep_at = time.monotonic()
         time.sleep(pause)
+        since += time.monotonic() - asleep_at - pause  # A scheduler may suspend the whole job.
         processes, now = list_processes(), {}
         if processes is None:
             return at_alert

@@ -112,3 +112,11 @@ def test_a_search_that_was_cut_short_gives_a_guess():
 
 def test_other_errors_get_nothing():
     assert not explain("mat1 and mat2 shapes cannot be multiplied", holder("cache", GIB))
+
+
+def test_graphs_that_could_not_be_read_may_keep_what_no_variable_seems_to():
+    """That is so under another malloc than glibc's."""
+    holders = [holder("", 70 * GIB), holder("model", MIB)]
+    holders.append(holder("history", 48, graphs=12, unread_graphs=12))
+    (finding,) = explain(on_gpu(1, 75), *holders, gaps=["12 of 12 autograd graphs were not read"])
+    assert (finding.severity, finding.field) == ("warning", "history")

@@ -1,6 +1,7 @@
 """The rank is read from the variables of torchrun, Slurm or MPI."""
 
 import os
+import socket
 
 import pytest
 
@@ -36,3 +37,18 @@ def test_ranks_that_all_have_local_rank_0_share_a_folder(monkeypatch, tmp_path):
         monkeypatch.setattr(os, "environ", without_launcher(TORCHELASTIC_RUN_ID="job", **given))
         folders.append(ranks.report_folder(tmp_path))
     assert folders == [tmp_path, tmp_path, tmp_path / "restart-1", tmp_path / "restart-1"]
+
+
+def test_a_machine_that_joins_late_follows_the_others(monkeypatch, tmp_path):
+    from gdb_torch.system import ranks
+
+    def start(host, rank, size):
+        given = {"RANK": str(rank), "WORLD_SIZE": str(size), "GROUP_WORLD_SIZE": str(size)}
+        given.update(LOCAL_WORLD_SIZE="1", TORCHELASTIC_RUN_ID="job")
+        monkeypatch.setattr(os, "environ", without_launcher(**given))
+        monkeypatch.setattr(socket, "gethostname", lambda: host)
+        return ranks.claim_attempt(tmp_path)
+
+    assert [start("a", 0, 2), start("b", 1, 2)] == [0, 0]
+    assert [start("a", 0, 3), start("late", 2, 3), start("b", 1, 3)] == [1, 1, 1]
+    assert [start("late", 2, 3), start("a", 0, 3), start("in-place-of-b", 1, 3)] == [2, 2, 2]
