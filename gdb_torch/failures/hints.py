@@ -12,13 +12,13 @@ LATE_WRITE = (
     'outside a tensor, "--check memory --guard-budget 0" names that'
 )
 # Any socket or pipe can be reset, so these words count only where torch.distributed says them.
-_BROKEN = r"Connection reset by peer|Broken pipe"
+_BROKEN = r"Connection (?:reset|closed) by peer|Broken pipe"
 _FROM_A_PEER = [
     re.compile(pattern)
     for pattern in (
         # gloo
         r"(Connection closed by peer) \[",
-        rf"\bgloo\b.*({_BROKEN}|Connection closed by peer)",
+        rf"\bgloo\b.*({_BROKEN})",
         rf"(?:Read error|writev?) \[.*\]:\d+: ({_BROKEN})",
         r"(Timed out waiting) \d+ms for (?:recv|send) operation",
         # TCPStore. Before torch 2.2 its errors had no class of their own.

@@ -81,7 +81,8 @@ class RankFile:
                 return
             failure = replace(failure, notes=[*failure.notes, *succession.notes_on([earlier])])
         elif earlier:
-            failure = replace(failure, notes=[*failure.notes, *succession.notes_in(earlier)])
+            notes = dict.fromkeys([*failure.notes, *succession.notes_in(earlier)])
+            failure = replace(failure, notes=list(notes))
         report.state = reports.HUNG if failure.kind == "hang" else reports.FAILED
         report.time, report.failure = failure.time, failure
         report.threads = threads or report.threads

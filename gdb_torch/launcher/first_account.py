@@ -6,7 +6,7 @@ import linecache
 import signal
 
 from ..errors import Unavailable
-from ..failures import calls, hints, stacks
+from ..failures import calls, cxx, hints, stacks
 from ..failures.calls import Operator
 from ..failures.failure import Failure
 from ..failures.stacks import Frame
@@ -59,6 +59,11 @@ class FirstAccount:
                 return Failure("python", *self._python().exception(self._in_sys("last_value")))
             return Failure("python", "an exception")
         if notice.signal == signal.SIGABRT:
+            with log.expected(Unavailable):  # std::terminate leaves no message for the abort.
+                if thrown := cxx.being_handled(self._memory, notice.pthread):
+                    message = (thrown.message or "").strip()
+                    how = "the thread aborted while this exception was being handled"
+                    return Failure("exception", thrown.classes[0], message, how)
             said = ""
             with log.expected(Unavailable):
                 said = self._memory.text(notice.abort_message + 4, _LONGEST_MESSAGE).strip()

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from tests.support.compiling import built
 from tests.support.environment import GDB, GDB_TORCH
-from tests.support.paths import STORED
+from tests.support.paths import PROGRAMS, STORED
 from tests.support.processes import debug, last_json, run, without_launcher
 from tests.support.standing_by import stand_by
 
@@ -137,6 +138,14 @@ def test_a_reset_connection_is_no_lost_rank(tmp_path):
     assert "is attaching" in stand_by("--report", tmp_path, script=script, env=env).stdout
     text = report(tmp_path)
     assert text.startswith("rank 1 of 2 failed first") and "another rank" not in text
+
+
+def test_a_rank_that_a_watchdog_ends_is_a_lost_one_without_any_debugger(tmp_path):
+    library = built("watchdog.so", "-shared", "-fPIC", "-pthread", PROGRAMS / "watchdog.cpp")
+    script = f"import ctypes; ctypes.CDLL({str(library)!r}).time_out()"
+    env = without_launcher(RANK="0", WORLD_SIZE="2")
+    assert "is attaching" not in stand_by("--report", tmp_path, script=script, env=env).stdout
+    assert "rank 0: failed: lost a peer (collective operation timeout)" in report(tmp_path)
 
 
 def test_a_killed_worker_is_the_failure(tmp_path):

@@ -16,7 +16,7 @@ def begun(folder, count=3, started=1.0):
 def test_a_lost_peer_waits_for_the_real_failure_whatever_the_clocks_say(tmp_path):
     first, echo, _ = begun(tmp_path)
     first.record_failure(Failure("python", "KeyError", "lost", time=9.0), [], is_final=False)
-    lost_peer = Failure("python", "RuntimeError", "Connection closed by peer [::1]:80", time=5.0)
+    lost_peer = Failure("python", "RuntimeError", "Connection closed by peer", time=5.0)
     echo.record_failure(lost_peer, [], is_final=True)
     assert echo.first_being_explained(since=1.0).rank == 0
     assert first.first_being_explained(since=1.0) is None
