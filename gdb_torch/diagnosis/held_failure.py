@@ -55,11 +55,11 @@ def headline(program: HeldProgram, hang_after: float) -> Failure:
         with log.expected(Unavailable):
             if check := checks.failed_check(program):
                 return Failure("check", f"the {check} check has found a mistake")
-        with log.expected(Unavailable):  # std::terminate leaves no message for the abort.
-            if thrown := cxx.being_handled(program.objects, notice.pthread):
+        said = _text_at(program, notice.abort_message + 4)  # Its size comes first.
+        with log.expected(Unavailable):  # std::terminate leaves no such message.
+            if not said and (thrown := cxx.being_handled(program.objects, notice.pthread)):
                 how = "the thread aborted while this exception was being handled"
                 return Failure("exception", thrown.classes[0], (thrown.message or "").strip(), how)
-        said = _text_at(program, notice.abort_message + 4)  # Its size comes first.
         return Failure("abort", "SIGABRT", said or "the program aborted")
     number = signal.Signals(notice.signal)
     meaning = signal.strsignal(number) or ""
