@@ -37,6 +37,7 @@ _NEXT_THREAD, _INTERPRETER, _THREAD_STATE_BYTES = 8, 16, 256
 _TYPE, _BASIC_SIZE, _CELL_CONTENT = 8, 32, 16
 _TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its references.
 _INNER_FRAME = 24  # From Python 3.11 a frame object points to the interpreter's own frame.
+_IS_ENTRY = 68  # In a frame of Python 3.11.
 _LOWEST_ADDRESS = 1 << 16  # Linux maps nothing below it.
 _MOST_THREADS, _MOST_FRAMES, _MOST_SLOTS = 4096, 2000, 1 << 14
 
@@ -82,14 +83,14 @@ class PyFrames:
 
         `runtime` is the address of `_PyRuntime`, and `pthread` is the thread's pthread_t.
         """
-        for state in self._thread_states(runtime):
+        for state in self.thread_states(runtime):
             if pthread in self._objects.words(state, _THREAD_STATE_BYTES):
-                return list(self._frames(state))
+                return list(self.stack_of(state))
         return []
 
     def every_stack(self, runtime: int) -> list[list[PyFrame]]:
         """The frames of each thread, innermost first."""
-        return [list(self._frames(state)) for state in self._thread_states(runtime)]
+        return [list(self.stack_of(state)) for state in self.thread_states(runtime)]
 
     def traceback(self, address: int) -> list[TracebackEntry]:
         """The entries of a traceback, innermost first. Their frames still have their variables."""
@@ -119,7 +120,7 @@ class PyFrames:
         reader = PyCode(self._memory, self._objects, minor_version)
         return reader.place_of_frame(code, self._memory.pointer(frame.address + position))
 
-    def _thread_states(self, runtime: int) -> Iterator[int]:
+    def thread_states(self, runtime: int) -> Iterator[int]:
         """The address of each PyThreadState of the main interpreter.
 
         They form a list, whose head is the interpreter's first member that points back to it.
@@ -139,7 +140,17 @@ class PyFrames:
         words = list(self._objects.words(state, _INTERPRETER + 8))
         return words[2:] == [interpreter]
 
-    def _frames(self, state: int) -> Iterator[PyFrame]:
+    def is_entry(self, frame: PyFrame) -> bool:
+        """Whether a call of the C interpreter began with it. Before Python 3.11 each does."""
+        if self._objects.version <= (3, 10):
+            return True
+        if self._objects.version == (3, 11):
+            return bool(self._memory.number("B", frame.address + _IS_ENTRY))
+        caller = self._memory.pointer(frame.address + self._at.caller)
+        return not caller or self._described(caller) is None
+
+    def stack_of(self, state: int) -> Iterator[PyFrame]:
+        """The frames of the thread with this PyThreadState, innermost first."""
         frame = state
         for offset in self._at.frame:
             frame = self._memory.pointer(frame + offset)

@@ -12,7 +12,7 @@ import time
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable, Iterator, cast
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
@@ -28,6 +28,7 @@ from ..tensors.objects import Objects
 from ..tensors.pyclasses import PyClasses
 from ..tensors.pyframes import PyFrames
 from ..tensors.pyobjects import PyObjects
+from ..tensors.pythreads import PyThreads
 from . import pystacks
 
 _SPARE_BYTES = 1 << 30
@@ -94,13 +95,12 @@ def _limit_this_process() -> None:
 def _sample(pid: int, runtime: int, version: int) -> bytes:
     """Another thread may only be a heartbeat, so it counts only while the main one waits for it."""
     try:
-        threads = pystacks.threads(PythonStacks(pid, with_variables=True))
+        stacks = _stacks(pid, runtime, version)
     except PtraceDenied:
         return _DENIED
     except Unavailable as error:
         log.logger.debug("process %d has no Python frames to compare: %s", pid, error)
         return b""
-    stacks = {thread["tid"]: thread["frames"] for thread in threads}
     if pid not in stacks:
         return b""
     main = stacks.pop(pid)
@@ -111,6 +111,22 @@ def _sample(pid: int, runtime: int, version: int) -> bytes:
     if not any(is_users_python(frame["file"]) for frames in others for frame in frames):
         position += _counters(pid, runtime, version)  # Then only the main thread changes them.
     return hashlib.sha256(ascii(position).encode()).digest()
+
+
+def _stacks(pid: int, runtime: int, version: int) -> dict[int, list[PythonFrame]]:
+    with log.expected(Unavailable, OSError), _memory_of(pid) as memory:
+        reader = PyThreads(memory, _objects(memory, version), runtime)
+        if reader.has_unusual_names():
+            return {
+                thread.tid: [cast(PythonFrame, frame._asdict()) for frame in thread.frames]
+                for thread in reader.read(with_variables=True)
+            }
+    threads = pystacks.threads(PythonStacks(pid, with_variables=True))
+    return {thread["tid"]: thread["frames"] for thread in threads}
+
+
+def _objects(memory: Objects, version: int) -> PyObjects:
+    return PyObjects(memory, (3, memory.number("B", version + 2) if version else 10))
 
 
 def _is_waiting(frame: PythonFrame) -> bool:
@@ -127,7 +143,7 @@ def _counters(pid: int, runtime: int, version: int) -> list[object]:
     The arguments are the addresses of `_PyRuntime` and `Py_Version`.
     """
     with log.expected(Unavailable, OSError), _memory_of(pid) as memory:
-        objects = PyObjects(memory, (3, memory.number("B", version + 2) if version else 10))
+        objects = _objects(memory, version)
         reader, classes = PyFrames(memory, objects), PyClasses(objects)
         main_stack = next(reversed(reader.every_stack(runtime)), [])
         frames = [frame for frame in main_stack if is_users_python(frame.file)]

@@ -77,6 +77,13 @@ def test_waking_and_spinning_are_no_progress(start, tmp_path):
     assert "stuck at" in finished.stdout
 
 
+def test_a_hang_in_a_file_whose_name_is_not_ascii(tmp_path):
+    """pystack drops such a file's frames, and the heartbeat would then count as progress."""
+    (tmp_path / "训练.py").write_text(STUCK)
+    finished = debug("--hang-after", "2", script=tmp_path / "训练.py", timeout=120)
+    assert finished.returncode == 1 and re.search(r"stuck at .*训练\.py:\d+", finished.stdout)
+
+
 def test_a_data_loader_whose_worker_is_stuck():
     script = """
         import time, torch

@@ -1,6 +1,7 @@
 """gdb-torch run copes with awkward paths, and leaves nothing behind when killed."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -25,7 +26,8 @@ def test_awkward_paths_and_no_terminal(tmp_path, probe):
     finished = debug(
         "-b", "stop_here", *commands, script=folder / "a b.py", env=environment, **options
     )
-    assert finished.returncode == 0 and "name that is not ASCII" in finished.stdout, finished.stdout
+    assert finished.returncode == 0 and "unavailable" not in finished.stdout, finished.stdout
+    assert re.search(r"<module> .*a b\.py:2", finished.stdout), finished.stdout
     assert np.load(folder / "d'ici à.npy").tolist() == [0, 1, 2]
 
 

@@ -10,9 +10,11 @@ from typing import Iterator
 import gdb
 
 from ...errors import PtraceDenied, Unavailable
-from ...ipc.protocol import PythonStacks
+from ...ipc.protocol import PythonStacks, PythonThread
 from ...program.interpreter import Namespace
+from ...system import log
 from ...tensors.pyobjects import PyObjects
+from ...tensors.pythreads import PyThreads
 from ...tensors.tensor import UnusableTensor
 from ..gdbapi import caches, output
 from . import calls, cuda, debugged, frames, process, worker
@@ -64,6 +66,9 @@ def threads() -> dict[int, Thread]:
 def _threads(variables: bool) -> dict[int, Thread]:
     if not is_present():
         return {}
+    with log.expected(Unavailable):
+        if _own_reader().has_unusual_names():
+            return _threads_from_memory(variables)
     inferior = gdb.selected_inferior()
     request = PythonStacks(inferior.pid, with_variables=variables)
     if process.is_core():
@@ -71,16 +76,32 @@ def _threads(variables: bool) -> dict[int, Thread]:
     elif not process.is_local():
         raise Unavailable("the Python stacks of a remote process cannot be read")
     try:
-        found = worker.ask(request)
-    except PtraceDenied as refusal:
-        try:
-            let_helpers_read()
-        except Unavailable as error:
-            raise Unavailable(f"{refusal}. It can be allowed to, but {error}") from None
-        found = worker.ask(request)
+        found = _ask_pystack(request)
+    except Unavailable:  # It may be missing, or be kept out.
+        return _threads_from_memory(variables)
     return {
         thread["tid"]: Thread([Frame(**frame) for frame in thread["frames"]], thread["holds_gil"])
         for thread in found
+    }
+
+
+def _ask_pystack(request: PythonStacks) -> list[PythonThread]:
+    try:
+        return worker.ask(request)
+    except PtraceDenied:
+        let_helpers_read()
+        return worker.ask(request)
+
+
+def _own_reader() -> PyThreads:
+    program = debugged.current()
+    return PyThreads(program.objects, objects(), program.symbol("_PyRuntime") or 0)
+
+
+def _threads_from_memory(variables: bool) -> dict[int, Thread]:
+    return {
+        thread.tid: Thread([Frame(*frame) for frame in thread.frames], thread.holds_gil)
+        for thread in _own_reader().read(variables)
     }
 
 

@@ -142,7 +142,7 @@ def stuck():
 
 
 def stuck_with_unreadable_frames():
-    """The reader of Python's stacks fails on a name that is not ASCII."""
+    """pystack fails on a name that is not ASCII."""
     exec(compile("stuck()", "\u8bad\u7ec3.py", "exec"))
 
 
