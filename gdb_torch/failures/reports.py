@@ -88,7 +88,7 @@ class Report:
 def _without_arguments(failure: Failure) -> Failure:
     """Reports are shared, and a program's arguments may hold a key. Only their place is kept."""
     try:
-        words = shlex.split(failure.rerun)
+        words = shlex.split(failure.rerun or "")  # Given None, it would read standard input.
         start = words.index("--") + 1
     except ValueError:
         return replace(failure, rerun="")
