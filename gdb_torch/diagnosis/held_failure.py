@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 
 from ..errors import Unavailable
-from ..failures import hints, stacks
+from ..failures import cxx, hints, stacks
 from ..failures.failure import Failure
 from ..failures.threads import Thread
 from ..ipc.holding import Reason
@@ -56,6 +56,10 @@ def headline(program: HeldProgram, hang_after: float) -> Failure:
             if check := checks.failed_check(program):
                 return Failure("check", f"the {check} check has found a mistake")
         said = _text_at(program, notice.abort_message + 4)  # Its size comes first.
+        with log.expected(Unavailable):  # std::terminate leaves no such message.
+            if not said and (thrown := cxx.being_handled(program.objects, notice.pthread)):
+                how = "the thread aborted while this exception was being handled"
+                return Failure("exception", thrown.classes[0], (thrown.message or "").strip(), how)
         return Failure("abort", "SIGABRT", said or "the program aborted")
     number = signal.Signals(notice.signal)
     meaning = signal.strsignal(number) or ""

@@ -37,6 +37,7 @@ from ..inferior import (
     worker,
 )
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
+from . import signals
 from .family import Family
 from .internal_stops import InternalStops
 from .job import Job
@@ -89,8 +90,8 @@ class Session:
 
     def on_stop(self, event: gdb.StopEvent) -> None:
         symbols.hit[:] = getattr(event, "breakpoints", ())
-        if self.job and isinstance(event, gdb.SignalEvent):
-            self.job.on_signal(event.stop_signal)
+        if self.job and (name := signals.name_in(event)):
+            self.job.on_signal(name)
         thread = gdb.selected_thread()
         if thread and thread.is_valid() and not self.internal_stops.is_pending:
             if getattr(event, "stop_signal", "") == "SIGINT":
