@@ -206,6 +206,18 @@ State& state_of(const CheckedCall& call) {
   return static_cast<State*>(own.states[kind])[own.position_of(call)];
 }
 
+// A check may report a call long after Python has freed the code of a module or of a notebook's
+// cell. This thread need not hold the GIL, so another's change of the count may be lost, which so
+// large an addition makes up for. If it is this addition that is lost, the next call repeats it.
+inline void keep_code_alive(const Word* record) {
+  constexpr uint32_t kMany = 1 << 24;
+  constexpr Word kTagBits = 3;
+  for (size_t at = 0; at < record[kFrames]; ++at) {
+    auto* references = reinterpret_cast<uint32_t*>(record[kHeaderWords + 2 * at] & ~kTagBits);
+    if (references && *references < kMany / 2) *references += kMany;
+  }
+}
+
 // Call this once the call is in the log. `add_inputs` gets the CheckedCall.
 template <typename AddInputs>
 void begin_checks(const Recorder& record, AddInputs add_inputs) {
@@ -224,6 +236,7 @@ void begin_checks(const Recorder& record, AddInputs add_inputs) {
   call.traits = known->second;
   call.depth = depth;
   call.record = own_log->running + depth * kRecordWords;
+  keep_code_alive(call.record);
   call.inputs.clear();
   call.results.clear();
   call.has_raised = call.has_nan_number = call.has_infinite_number = false;

@@ -63,6 +63,7 @@ struct Signature {
   bool is_leaf = false;  // Whether the operators that it calls are of no interest.
   Word written = 0;      // A bit for each argument that its schema lets it change.
   bool resizes = false;  // Whether it gives its first argument other memory.
+  bool is_far_from_user = false;  // Whether many of torch's own Python frames lead to it.
 };
 
 struct ThreadLog {
@@ -359,7 +360,8 @@ class Recorder {
 
   void add_python_frames(const void* frame) {
     const PythonOffsets& at = python_offsets;
-    for (size_t count = 0; frame && count < kPythonFrames; ++count) {
+    const size_t most = signature_.is_far_from_user ? 4 * kPythonFrames : kPythonFrames;
+    for (size_t count = 0; frame && count < most; ++count) {
       put(field<Word>(frame, at.code));
       put(field<Word>(frame, at.instruction));
       frame = field<const void*>(frame, at.caller);

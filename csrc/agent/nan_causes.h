@@ -301,7 +301,10 @@ inline bool may_have_made_more(const Step& step, Kind kind, const Cause& given) 
   if (step.writer) return step.writer->call && !given.is_overflow;
   if (call.only_moves) return call.has_number[kind];
   if (call.is_opaque) return !is_surely_passed_through(step, given);
-  if (call.is_elementwise) return has_more_than_given(step, true);
+  // Stale memory is not traced on a GPU, so it may lie beside the part that the call was given.
+  const bool may_lie_beside = given.making() == Making::kUnwritten;
+  if (call.is_elementwise && has_more_than_given(step, true)) return true;
+  if (call.is_elementwise && !may_lie_beside) return false;
   return std::none_of(step.inputs.begin(), step.inputs.end(), [](const Input& input) {
     return input.verdict->is_bad() && (input.is_exact() || input.verdict->is_all_bad);
   });
@@ -340,6 +343,7 @@ inline CausePtr cause_of(const Step& step, Kind kind) {
   if (!given) return made_by(step, kind, spot, mask);
   given = passed_on(given, step, kind, spot);
   if (!may_have_made_more(step, kind, *given)) return given;
+  if (given->making() == Making::kUnwritten) return one_of(made_by(step, kind, spot), given);
   return given->is_meant ? either(made_by(step, kind, spot), given)
                          : one_of(given, made_by(step, kind, spot));
 }

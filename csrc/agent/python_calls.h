@@ -197,7 +197,9 @@ inline PyObject* call_method(PyObject* pair, PyObject* tuple, PyObject* keywords
   const Word ordinal = PyLong_AsLongLongAndOverflow(PyTuple_GetItem(described, 1), &overflow);
   Py_DecRef(described);
   RunningCall call;
-  Recorder record(thread_log(), &call, {signature}, ordinal);
+  Signature kind{signature};
+  kind.is_far_from_user = std::string_view(signature).rfind("scope\t", 0) == 0;  // Compiled code.
+  Recorder record(thread_log(), &call, kind, ordinal);
   if (ordinal) record.use_current_cuda_device();  // It is the replay of a CUDA graph.
   add_arguments(record, tuple, 1, keywords);
   record.finish();

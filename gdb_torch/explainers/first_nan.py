@@ -56,7 +56,7 @@ def finding_of(found: FirstNan) -> Finding:
         fix,
         shown.count,
         operator=shown.node or shown.operator,
-        index=shown.index,
+        index=None if shown.making is Making.UNWRITTEN else shown.index,
     )
 
 
@@ -67,6 +67,8 @@ def _story(found: FirstNan) -> list[str]:
         lines = _sent(origin, found.senders)
     elif found.in_backward:
         lines = _taken_up(origin, found.in_backward)
+    elif origin.making is Making.UNWRITTEN:  # Later calls may have written most of what was seen.
+        lines = [_event(origin, ""), *_details(origin)]
     else:
         lines = [_event(origin, _subject(origin)), _extent(origin), *_details(origin)]
     if found.mask:
@@ -163,7 +165,7 @@ def _event(origin: Sighting, subject: str) -> str:
     if origin.making is Making.IN_THE_DATA:
         return f"{value} came with the data: {_tensor(origin)}, had it{where}"
     if origin.making is Making.UNWRITTEN:
-        return f"{value} was in an empty tensor made{_at(origin.made_at)},{where or ' unwritten'}"
+        return f"{value} was in an empty tensor made{_at(origin.made_at)}"
     if origin.making is Making.UNSEEN:
         return f"{value} of unknown origin was in {_tensor(origin)}{where and ','}{where}"
     if origin.making is Making.RECEIVED:
@@ -211,7 +213,7 @@ def _details(origin: Sighting) -> list[str]:
         made = f"the tensor was made at {origin.made_at}" if origin.made_at else "it was filled"
         return [f"{made} with values from outside torch, as from NumPy, a list or a file", getter]
     if origin.making is Making.UNWRITTEN:
-        return [f"{getter}, and no call had been seen to write that element"]
+        return ["it was in an element that no call had been seen to write"]
     if origin.making is Making.UNSEEN:
         return [f"{getter}; it was made before the check began, or by code that is no logged call"]
     lines = _about_node(origin)

@@ -27,6 +27,7 @@ ANSWERS = {
         *("aten::linear", [0, 1]),
         ["overflowed float16 at [0, 1], which made Inf from finite", "the loss, as NaN"],
     ),
+    "in_code_that_is_freed": ("aten::log", [1], ["aten::log made NaN at [1]"]),
     "count_of_zero": ("aten::div", [], ["divided 3 by 0, which made Inf"]),
     "just_past_one": ("aten::acos", [1], ["[1] is 1.0000001"]),
     "beside_a_padding_row": ("aten::log", [2], ["made NaN at [2], because ", "[2] is -3"]),
@@ -48,4 +49,5 @@ def check(report, case):
     assert finding["rule"] == ("first-nan" if operator else "non-finite-data")
     assert operator in (None, report["operator"]["name"])
     assert report["operator"]["called_at"]["function"] in (case, "<lambda>")
+    assert report["operator"]["called_at"]["file"].endswith("cell.py") == ("freed" in case)
     assert [phrase for phrase in phrases if phrase not in finding["message"]] == []

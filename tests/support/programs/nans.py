@@ -106,6 +106,14 @@ def overflow_in_a_layer():
     scores.float().log_softmax(-1).sum().backward()
 
 
+def in_code_that_is_freed():
+    names = {"values": torch.tensor([1.0, -1.0], device=device)}
+    exec(compile("def in_code_that_is_freed(): return values.log()", "cell.py", "exec"), names)
+    logs = names.pop("in_code_that_is_freed")()
+    [compile("1", "other.py", "eval") for _ in range(100)]
+    (logs * weights(2)).sum().backward()
+
+
 def count_of_zero():
     total, count = weights(3).sum(), torch.zeros(3, device=device).bool().sum()
     (total / count).backward()
