@@ -36,7 +36,7 @@ struct Site {
          ++frame_count) {
       frames[2 * frame_count] = field<Word>(frame, python_offsets.code);
       frames[2 * frame_count + 1] = field<Word>(frame, python_offsets.instruction);
-      frame = field<const void*>(frame, python_offsets.caller);
+      frame = calling_frame(frame);
     }
   }
 };

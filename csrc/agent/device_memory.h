@@ -80,7 +80,7 @@ bool in_context_of(uint64_t address, Work work) {
   return has_worked;
 }
 
-// Memory that was mapped piece by piece, as in an expandable segment, has a descriptor for a handle.
+// Memory that was mapped piece by piece, as in an expandable segment, is shared by a descriptor.
 inline SharedMemory share_device_memory(uint64_t address, int& descriptor) {
   static Patience patience;
   SharedMemory shared{};

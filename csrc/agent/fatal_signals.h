@@ -96,9 +96,10 @@ inline void on_fatal_signal(int number, siginfo_t* info, void* context) {
     errno = saved_errno;
     return;
   }
-  const bool may_hold = getpid() == standby.pid && !is_traced() && !has_device_failed;
+  bool may_hold = getpid() == standby.pid && !is_traced();
+  if (is_first && may_hold) wait_for_turn();
+  may_hold &= !has_device_failed;  // That may be what this thread has waited for.
   if (is_first && may_hold) {
-    wait_for_turn();
     failed_thread = own_tid();
     park_other_threads();
     obey_signal_to_end(number);

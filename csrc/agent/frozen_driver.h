@@ -1,9 +1,9 @@
 // Lets a program go on after a kernel's fault, as it would have without standby: its next wait for
 // the GPU returns an error, torch raises that, and `finally` blocks and `atexit` functions run.
 //
-// The driver has frozen the GPU for a debugger, and has no way to thaw it, so such a wait would last
-// for ever. Each thread is therefore interrupted now and then. One that is still inside the same
-// call of the driver is made to return from it, with the error.
+// The driver has frozen the GPU for a debugger, and has no way to thaw it, so such a wait would
+// last for ever. Each thread is therefore interrupted now and then. One that is still inside the
+// same call of the driver is made to return from it, with the error.
 #pragma once
 
 #include <link.h>
@@ -49,7 +49,7 @@ inline Owner owner_of(uintptr_t code) {
   return Owner::kProgram;
 }
 
-// The registers with which an interrupted thread would go on, were its call of the driver to return.
+// The registers with which an interrupted thread would go on if its call of the driver returned.
 class DriversCaller {
  public:
   explicit DriversCaller(const ucontext_t& interrupted)
@@ -75,7 +75,7 @@ class DriversCaller {
   } kSaved[kSavedCount] = {{3, REG_RBX},  {6, REG_RBP},  {12, REG_R12},
                            {13, REG_R13}, {14, REG_R14}, {15, REG_R15}};
 
-  // The C library is left only at a system call. Anywhere else it may hold a lock, such as malloc's.
+  // The C library is left only at a system call. Elsewhere it may hold a lock, such as malloc's.
   bool may_leave() const {
     const Owner owner = owner_of(pc_);
     const auto* code = reinterpret_cast<const char*>(pc_);
@@ -117,8 +117,8 @@ inline void leave_driver_if_stuck(int, siginfo_t*, void* context) {
   last_seen = is_stuck ? 0 : caller.identity();
 }
 
-// From now on, `signal` makes a thread leave the driver if it is stuck there. The calls that only ask
-// whether the GPU is done never are, so they are replaced.
+// From now on, `signal` makes a thread leave the driver if it is stuck there. The calls that only
+// ask whether the GPU is done never are, so they are replaced.
 inline void fail_calls_of_driver(int signal, bool is_assert) {
   constexpr int kAssert = 710, kLaunchFailed = 719;  // The second is CUDA's word for any fault.
   drivers_error = is_assert ? kAssert : kLaunchFailed;

@@ -78,8 +78,8 @@ struct Standby {
 };
 
 inline Standby standby;
-inline std::atomic<pid_t> holder{0};   // The thread that holds the process.
-inline char device_assert[1024];       // The CUDA driver's first words on a kernel's failed assert.
+inline std::atomic<pid_t> holder{0};  // The thread that holds the process.
+inline char device_assert[4096];      // The CUDA driver's first line on a kernel's failed assert.
 // Whether a kernel's fault has been explained. What follows from it is no failure of its own.
 inline std::atomic<bool> has_device_failed{false};
 inline volatile Word is_released = 0;  // The debugger sets it.
@@ -214,7 +214,7 @@ class Hold {
     prctl(PR_SET_PTRACER, attendant_, 0, 0, 0);  // For Yama. It covers the debugger below it too.
     const bool is_programs_thread = notice.reason == kSignal || notice.reason == kException;
     notice.pthread = is_programs_thread ? pthread_self() : standby.main_thread;
-    if (standby.abort_message) notice.abort_message = reinterpret_cast<Word>(*standby.abort_message);
+    if (void* const* said = standby.abort_message) notice.abort_message = Word(*said);
     notice.device_assert = reinterpret_cast<Word>(device_assert);
     notice.release = reinterpret_cast<Word>(&is_released);
     if (notice.reason != kTerminated && notice.reason != kExit) survive_left_breakpoints();

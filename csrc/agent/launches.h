@@ -1,6 +1,6 @@
 // Notes the kernels that an extension launches. No debugger sees a kernel whose write lands in a
-// margin of the memory check, or one whose launch CUDA refuses. An extension that has a CUDA runtime
-// of its own is not heard, but neither does torch get its errors.
+// margin of the memory check, or one whose launch CUDA refuses. An extension that has a CUDA
+// runtime of its own is not heard, but neither does torch get its errors.
 #pragma once
 
 #include <string>
@@ -29,7 +29,8 @@ struct FailedLaunch {
 };
 
 // A debugger has a breakpoint here.
-extern "C" __attribute__((noinline, visibility("default"), weak)) void gdb_torch_on_failed_launch() {
+extern "C" __attribute__((noinline, visibility("default"), weak)) void
+gdb_torch_on_failed_launch() {
   asm volatile("" ::: "memory");
 }
 

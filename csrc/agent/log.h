@@ -101,6 +101,7 @@ struct Log {
 struct PythonOffsets {
   int64_t to_frame[2];  // The pointers from a thread's state to its newest frame; -1 for none.
   int64_t caller, code, instruction;
+  int64_t owner;        // A byte that tells the interpreter's own frames; -1 if it has none.
   int64_t tensor_impl;  // In a torch.Tensor.
   int64_t minor_version;
 };
@@ -178,6 +179,16 @@ inline const void* newest_python_frame() {
   for (int64_t offset : python_offsets.to_frame) {
     if (frame && offset >= 0) frame = field<const void*>(frame, offset);
   }
+  return frame;
+}
+
+// From Python 3.12, each call that passes through C has a frame that stands for no line.
+inline const void* calling_frame(const void* frame) {
+  constexpr char kFirstOfInterpreter = 3;
+  const PythonOffsets& at = python_offsets;
+  do {
+    frame = field<const void*>(frame, at.caller);
+  } while (frame && at.owner >= 0 && field<char>(frame, at.owner) >= kFirstOfInterpreter);
   return frame;
 }
 
@@ -362,7 +373,7 @@ class Recorder {
     for (size_t count = 0; frame && count < kPythonFrames; ++count) {
       put(field<Word>(frame, at.code));
       put(field<Word>(frame, at.instruction));
-      frame = field<const void*>(frame, at.caller);
+      frame = calling_frame(frame);
     }
   }
 

@@ -1,5 +1,5 @@
-// Memory for the agent's own records. A faulty program overwrites its heap, and then the records are
-// needed most. So each lies in a mapping of its own, between pages that no one may touch.
+// Memory for the agent's own records. A faulty program overwrites its heap, and then the records
+// are needed most. So each lies in a mapping of its own, between pages that no one may touch.
 #pragma once
 
 #include <sys/mman.h>

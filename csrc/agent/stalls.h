@@ -7,6 +7,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "frozen_driver.h"
 #include "hold.h"
@@ -83,15 +84,33 @@ inline int drivers_fprintf(FILE* stream, const char* format, ...) {
     _exit(1);
   }
   va_list arguments;
-  if (!device_assert[0] && std::strstr(format, "Assertion")) {
-    va_start(arguments, format);
-    std::vsnprintf(device_assert, sizeof device_assert, format, arguments);
-    va_end(arguments);
-  }
   va_start(arguments, format);
   const int count = std::vfprintf(stream, format, arguments);
   va_end(arguments);
   return count;
+}
+
+// The driver prints a kernel's failed assert in pieces. Nothing else tells it from a bad access.
+inline ssize_t write_drivers_errors(void*, const char* text, size_t size) {
+  static char line[sizeof device_assert];
+  static size_t length = 0;
+  for (size_t at = 0; at < size && !device_assert[0]; ++at) {
+    if (text[at] == '\n') {
+      line[std::exchange(length, 0)] = '\0';
+      if (std::strstr(line, "] Assertion `")) std::strcpy(device_assert, line);
+    } else if (length + 1 < sizeof line) {
+      line[length++] = text[at];
+    }
+  }
+  return std::fwrite(text, 1, size, stderr);
+}
+
+// The driver gets a standard error of its own, which passes everything on.
+inline void listen_to_drivers_errors() {
+  static FILE* stream = fopencookie(nullptr, "w", {nullptr, write_drivers_errors});
+  if (stream && !std::setvbuf(stream, nullptr, _IONBF, 0)) {
+    redirect({"/libcuda.so", "stderr", &stream});
+  }
 }
 
 // The variable is not really set, because a child that inherited it would wait for ever.
@@ -117,8 +136,9 @@ inline bool driver_gives_notice() {
 
 // The driver is asked to wait only if its message will be heard.
 inline bool catch_device_faults() {
-  return dlopen("libcuda.so.1", RTLD_LAZY) && driver_gives_notice() &&
-      redirect({"/libcuda.so", "fprintf", reinterpret_cast<void*>(drivers_fprintf)}) &&
+  if (!(dlopen("libcuda.so.1", RTLD_LAZY) && driver_gives_notice())) return false;
+  listen_to_drivers_errors();
+  return redirect({"/libcuda.so", "fprintf", reinterpret_cast<void*>(drivers_fprintf)}) &&
       redirect({"/libcuda.so", "getenv", reinterpret_cast<void*>(drivers_getenv)});
 }
 

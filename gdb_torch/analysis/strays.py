@@ -87,7 +87,7 @@ def behind_lanes(
         if len(outliers) > min(_MOST_OUTLIERS, max(1, indices.numel // 2)):
             continue  # These numbers are not meant for this table.
         for flat, value in outliers:
-            if is_mapped(axis.address_of(value), read):
+            if is_mapped(axis.address_of(value), read, axis.table.space):
                 continue
             stray = Stray(axis, _position(flat, indices), value, _tie(lanes, axis, flat, value))
             if stray.access:
@@ -109,9 +109,9 @@ def _tie(lanes: dict[int, Access], axis: Axis, flat: int, value: int) -> Access 
     return own if own and not own.known_bits else None
 
 
-def is_mapped(device_address: int, read: Reader) -> bool:
+def is_mapped(address: int, read: Reader, space: str = DEVICE) -> bool:
     try:
-        read(DEVICE, device_address, 1)
+        read(space, address, 1)
     except Unavailable:
         return False
     return True

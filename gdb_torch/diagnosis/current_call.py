@@ -27,7 +27,7 @@ class Chain(NamedTuple):
     sequence: int = 0  # If it has, the innermost call's number in the log.
     is_long_past: bool = False  # Whether the stop's own stack has nothing to do with them.
     records: Sequence[Record] = ()  # The log's own, if their tensors are still in memory.
-    candidates: Sequence[Chain] = ()  # Others that may have launched the kernel, oldest first.
+    candidates: Sequence[Chain] = ()  # Others that may have launched the kernel, likeliest first.
     is_guess: bool = False  # Whether other calls fit what is known of the failure just as well.
 
     @property
@@ -116,11 +116,16 @@ def _behind_kernel(program: Program, source: OperatorLog, replay: list[Call]) ->
     if launcher.chain:
         chain = _launching(program, source, kernel, launcher, replay)
     candidates = []
-    for candidate in launcher.candidates[:_MOST_CANDIDATES]:
+    likeliest = sorted(
+        launcher.candidates, key=lambda each: (not each.is_certain, each.is_disturbed)
+    )
+    suspects = pending.describe(pending.suspects()) if likeliest else ""
+    for candidate in likeliest[:_MOST_CANDIDATES]:
         found = launcher._replace(chain=candidate.chain, how=pending_calls.BY_MARKS)
         each = _launching(program, source, kernel, found, replay)
-        if not candidate.is_alone:
-            note = f"it is a guess, for its bad arguments: {pending.describe(pending.suspects())}"
+        if not candidate.is_certain:
+            doubt = ", which another call may have overwritten" if candidate.is_disturbed else ""
+            note = f"it is a guess, for its bad arguments{doubt}: {suspects}"
             each = each._replace(note=note, is_guess=True)
         candidates.append(each)
     return chain._replace(candidates=candidates)

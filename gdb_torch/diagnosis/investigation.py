@@ -79,7 +79,7 @@ class Investigation:
             failure.notes.append(f"the operator is unavailable: {error}")
             return Chain([])
         # Where the kernel does not tell its call, a call with bad arguments does.
-        for candidate in sorted(chain.candidates, key=lambda each: each.is_guess):
+        for candidate in chain.candidates:
             with _going_on(failure, "the search for the kernel's call"):
                 if self._has_cause(failure, candidate):
                     return candidate
@@ -192,10 +192,9 @@ class Investigation:
 
         A program that has caught many such errors is not held up for each, and so may end that way.
         """
-        is_explained = any(finding.severity == "error" for finding in failure.findings)
         earlier = failure.explanations.get(out_of_memory.KEY)
         was_counted = earlier and any(finding.count for finding in earlier.findings)
-        if is_explained or was_counted or failure.pid != self._program.pid:
+        if failure.has_cause or was_counted or failure.pid != self._program.pid:
             return
         evidence = Evidence("python", failure.type, failure.message)
         with _going_on(failure, "the count of the memory"):

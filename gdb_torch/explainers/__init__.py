@@ -12,7 +12,9 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from contextlib import contextmanager
 from types import ModuleType
+from typing import Iterator
 
 from ..errors import Error
 from ..failures.evidence import Evidence
@@ -24,26 +26,30 @@ from ..tensors.array import Reader
 def explain(evidence: Evidence, read: Reader) -> dict[str, Explanation]:
     """The explanation of each explainer that has something to say, by its module's name."""
     explanations: dict[str, Explanation] = {}
-    for name, explainer in _explainers():
-        explanation = Explanation()
-        try:
-            with log.expected(Error):  # What it cannot read it cannot check.
-                for found in explainer.explain(evidence, read):
-                    explanation.add(found)
-        except Exception as error:  # The others still have their say.
-            log.unexpected(error)
-            message = f'the explainer "{name}" failed, over a bug in gdb-torch: {error!r}'
-            explanation.add(Finding("explainer-failed", "note", "", message))
-        if explanation.findings or explanation.summary:
-            explanations[name] = explanation
+    modules: dict[str, ModuleType] = {}
+    for _, name, _ in pkgutil.iter_modules(__path__):
+        with _contained(name, explanations):
+            modules[name] = importlib.import_module(f"{__name__}.{name}")
+    for name in sorted(modules, key=lambda each: getattr(modules[each], "ORDER", 0)):
+        explanations[name] = Explanation()
+        with _contained(name, explanations):
+            for found in modules[name].explain(evidence, read):
+                explanations[name].add(found)
     _drop_needless([each for each in explanations.values() if not each.summary])
     return {name: each for name, each in explanations.items() if each.findings or each.summary}
 
 
-def _explainers() -> list[tuple[str, ModuleType]]:
-    names = [module.name for module in pkgutil.iter_modules(__path__)]
-    found = [(name, importlib.import_module(f"{__name__}.{name}")) for name in names]
-    return sorted(found, key=lambda each: getattr(each[1], "ORDER", 0))
+@contextmanager
+def _contained(name: str, explanations: dict[str, Explanation]) -> Iterator[None]:
+    """After one explainer's bug the others still have their say."""
+    try:
+        with log.expected(Error):  # What it cannot read it cannot check.
+            yield
+    except Exception as error:
+        log.unexpected(error)
+        message = f'the explainer "{name}" failed, over a bug in gdb-torch: {error!r}'
+        note = Finding("explainer-failed", "note", "", message)
+        explanations.setdefault(name, Explanation()).add(note)
 
 
 def _drop_needless(explanations: list[Explanation]) -> None:

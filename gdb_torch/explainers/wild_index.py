@@ -13,7 +13,7 @@ from ..failures.calls import Argument
 from ..failures.evidence import Evidence
 from ..failures.faults import Access, Fault
 from ..failures.findings import Finding
-from ..tensors.array import DEVICE, Reader
+from ..tensors.array import DEVICE, HOST, Reader
 
 ORDER = 1  # An operator's own contract gives the better answer.
 
@@ -22,7 +22,8 @@ def explain(evidence: Evidence, read: Reader) -> Iterator[Finding]:
     scene = FaultScene(evidence)
     if not (scene.fault.accesses or _is_extensions_fault(evidence)):
         return
-    reachable = scene.reachable(scene.fault.accesses[0].space if scene.fault.accesses else DEVICE)
+    space = DEVICE if evidence.kind == "cuda" else HOST
+    reachable = scene.reachable(scene.fault.accesses[0].space if scene.fault.accesses else space)
     guess = None
     for indices, array in reachable:
         if not strays.can_be_indices(array):
@@ -47,9 +48,11 @@ def explain(evidence: Evidence, read: Reader) -> Iterator[Finding]:
 
 
 def _is_extensions_fault(evidence: Evidence) -> bool:
-    """Without cuda-gdb a kernel's address is unknown, so an index can only be a guess."""
+    """With no debugger the address may be unknown, and then an index can only be a guess."""
     is_extensions = bool(evidence.calls) and not evidence.calls[-1].name.startswith("aten::")
-    return is_extensions and evidence.kind == "cuda" and symptoms.is_bad_access(evidence)
+    return (
+        is_extensions and evidence.kind in ("cuda", "signal") and symptoms.is_bad_access(evidence)
+    )
 
 
 def _number_in_grid(access: Access, fault: Fault) -> int:

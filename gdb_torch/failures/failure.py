@@ -58,6 +58,11 @@ class Failure:
         return sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))
 
     @property
+    def has_cause(self) -> bool:
+        """Whether one was checked, which a guess was not."""
+        return any(finding.severity == "error" for finding in self.findings)
+
+    @property
     def hints(self) -> list[str]:
         return hints.for_message(self.headline, self.kind)
 

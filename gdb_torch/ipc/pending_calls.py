@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from typing import Collection, Iterable, NamedTuple, Sequence
 
 from ..failures import calls
-from .operator_log import OperatorLog, Record
+from .operator_log import LoggedTensor, OperatorLog, Record
 
 _MOST_LISTED = 6
 _COPIES_TO_HOST = ("aten::item", "aten::_local_scalar_dense")
@@ -22,8 +23,15 @@ class Candidate(NamedTuple):
     """A call that may have launched the kernel, and those around it, outermost first."""
 
     chain: list[Record]
-    # Whether the GPU cannot be in any other call of its stream. Then its tensors are intact.
+    # Whether the GPU cannot be in any other call of its stream.
     is_alone: bool
+    # Whether another call that may have run has a tensor in the memory of one of this call's.
+    is_disturbed: bool
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether its tensors are known to hold what it was given."""
+        return self.is_alone and not self.is_disturbed
 
 
 class Launcher(NamedTuple):
@@ -57,8 +65,8 @@ class PendingCalls:
         streams: dict[int, list[Record]] = {}
         for record in sorted(recent, key=lambda each: each.header.sequence):
             streams.setdefault(record.stream, []).append(record)
-        self._windows = [self._window(stream, records) for stream, records in streams.items()]
-        self._pending = self._with_callers(each for window in self._windows for each in window)
+        self._windows = {stream: self._window(stream, each) for stream, each in streams.items()}
+        self._pending = self._with_callers(itertools.chain(*self._windows.values()))
 
     def _window(self, stream: int, records: list[Record]) -> list[Record]:
         """The calls from the mark that the stream has reached, up to its next one."""
@@ -91,12 +99,34 @@ class PendingCalls:
     def candidates(self) -> list[Candidate]:
         """Each call that the GPU may be in, oldest first. The steps of an operator count as it."""
         found = []
-        for window in self._windows:
+        for window in self._windows.values():
             chains = self._launching_chains(window)
+            reusing = _reusing_memory([chain[-1] for chain in chains])
             for chain in chains:
-                is_alone = all(chain[-1] in other or other[-1] in chain for other in chains)
-                found.append(Candidate(chain, is_alone))
+                call = chain[-1]
+                is_alone = all(call in other or other[-1] in chain for other in chains)
+                is_disturbed = self._is_overtaken(call) if is_alone else call in reusing
+                found.append(Candidate(chain, is_alone, is_disturbed))
         return sorted(found, key=lambda each: each.chain[-1].header.sequence)
+
+    def _is_overtaken(self, call: Record) -> bool:
+        """Whether another stream has got to a later call that has the same memory.
+
+        A stream that has long been idle is still at its last call, for all that its marks say.
+        """
+        own = [_span(tensor) for tensor in _on_gpu(call)]
+        got_to = {
+            stream: window[-1].header.sequence
+            for stream, window in self._windows.items()
+            if window and stream != call.stream
+        }
+        return any(
+            start < other_end and other_start < end
+            for each in self._recent
+            if call.header.sequence < each.header.sequence <= got_to.get(each.stream, 0)
+            for other_start, other_end in map(_span, _on_gpu(each))
+            for start, end in own
+        )
 
     def _launching_chains(self, records: list[Record]) -> list[list[Record]]:
         """An extension launches kernels between its operators, but a mere scope does not."""
@@ -161,8 +191,9 @@ class PendingCalls:
         suspects = [] if is_replaying else self.suspects()
         if replays or is_replaying:
             captured = self._launching_chains(self._captured)
-            candidates += [Candidate(chain, is_alone=False) for chain in captured]
-        elif len(suspects) == 1 and candidates[0].is_alone:
+            reusing = _reusing_memory([chain[-1] for chain in captured])
+            candidates += [Candidate(chain, False, chain[-1] in reusing) for chain in captured]
+        elif len(suspects) == 1 and candidates[0].is_certain:
             # One of torch's operators would have had the parameters of its kernel.
             is_extensions = not _is_torchs(suspects[0]) and "at::native" not in kernel
             if is_extensions or not kernel:
@@ -212,9 +243,32 @@ def _is_step(record: Record, caller: Record) -> bool:
     return is_in_operator and record.frames()[:1] == caller.frames()[:1]
 
 
+def _on_gpu(record: Record) -> list[LoggedTensor]:
+    return [each for each in record.tensors() if each.device.startswith("cuda") and each.data]
+
+
+def _span(tensor: LoggedTensor) -> tuple[int, int]:
+    return tensor.data, tensor.data + tensor.storage_bytes
+
+
 def _holds_any(record: Record, addresses: set[int]) -> bool:
-    on_gpu = (each for each in record.tensors() if each.device.startswith("cuda") and each.data)
-    return any(0 <= at - each.data < each.storage_bytes for each in on_gpu for at in addresses)
+    spans = map(_span, _on_gpu(record))
+    return any(start <= address < end for start, end in spans for address in addresses)
+
+
+def _reusing_memory(records: list[Record]) -> set[Record]:
+    """Those with a tensor whose memory the allocator has also given to another of their tensors."""
+    users: dict[tuple[int, ...], list[Record]] = {}
+    for record in records:
+        for tensor in _on_gpu(record):
+            users.setdefault((*_span(tensor), tensor.storage, tensor.dtype), []).append(record)
+    found: set[Record] = set()
+    furthest: tuple[int, ...] = (0, 0)  # Of the storages so far, the one that ends last.
+    for storage in sorted(users):
+        if storage[0] < furthest[1]:
+            found.update(users[storage], users[furthest])
+        furthest = max(furthest, storage, key=lambda each: each[1])
+    return found
 
 
 def _may_launch(record: Record) -> bool:

@@ -44,6 +44,7 @@ class Hold:
     attendant: int  # A pipe, on which one byte tells the attendant that the failure is explained.
     streams: list[int]  # The real standard output and error, if the debugger starts without them.
     settings: str
+    account: int  # A file with the failure, as it was found with no debugger.
 
 
 @dataclass(frozen=True)

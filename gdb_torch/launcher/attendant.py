@@ -166,11 +166,11 @@ class _Attendant:
             for debugger in self._debuggers(failure):
                 _say(f"{self._name} is held, and {os.path.basename(debugger)} is attaching to it")
                 self._end_with(self._status)
-                obstacle = self._run(debugger)
+                obstacle = self._run(debugger, failure)
                 is_out_of_time = time.time() > self._deadline
                 if not obstacle or self._is_interrupted or is_out_of_time:
                     break
-        except Error as error:
+        except (Error, OSError) as error:  # The disk may have no room for the debugger's files.
             return obstacle or str(error)
         return obstacle
 
@@ -208,18 +208,21 @@ class _Attendant:
                 return os.open(path, os.O_RDWR | os.O_NOCTTY)
         return None
 
-    def _run(self, debugger: str) -> str:
+    def _run(self, debugger: str, failure: Failure) -> str:
         terminal = self._terminal()
         modes = termios.tcgetattr(terminal) if terminal else None
         heard, told = os.pipe()
-        with tempfile.TemporaryFile() as chatter:
+        with tempfile.TemporaryFile() as chatter, tempfile.TemporaryFile("w+") as account:
+            json.dump(failure.to_json(), account)
+            account.seek(0)
             child = os.fork()
             if not child:
-                self._become_debugger(debugger, terminal, told, chatter.fileno())
+                self._become_debugger(debugger, terminal, told, chatter.fileno(), account.fileno())
             os.close(told)
             outcome = self._supervise(child, heard, terminal)
             chatter.seek(0)
             said = chatter.read().decode(errors="replace").strip()
+        log.logger.debug("%s said: %s", debugger, said)
         if terminal and modes:
             with log.expected(termios.error):
                 termios.tcsetattr(terminal, termios.TCSANOW, modes)
@@ -240,7 +243,7 @@ class _Attendant:
         return f"the debugger ended early with status {status}{last_words}"
 
     def _become_debugger(
-        self, debugger: str, terminal: int | None, told: int, chatter: int
+        self, debugger: str, terminal: int | None, told: int, chatter: int, account: int
     ) -> NoReturn:
         try:
             ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
@@ -255,11 +258,10 @@ class _Attendant:
                 streams = [os.dup(1 if self._pid == settings.leader else 2), os.dup(2)]
                 os.dup2(chatter, 1)
                 os.dup2(chatter, 2)
-            for descriptor in (told, *streams):
+            for descriptor in (told, account, *streams):
                 os.set_inheritable(descriptor, True)
-            hold = Hold(
-                notice.reason, self._since, notice.release, told, streams, settings.to_json()
-            )
+            reason, release = notice.reason, notice.release
+            hold = Hold(reason, self._since, release, told, streams, settings.to_json(), account)
             plan = Plan(
                 settings.python,
                 attach=self._pid,

@@ -54,6 +54,11 @@ def running_offsets(minor_version: int) -> tuple[int, ...] | None:
     return (*(*at.frame, -1)[:2], at.caller, at.code, position)
 
 
+def owner_offset(minor_version: int) -> int:
+    """That of the byte which tells the interpreter's own frames, or -1 if this Python has none."""
+    return {12: 70, 13: 70, 14: 74}.get(minor_version, -1)
+
+
 @dataclass(frozen=True)
 class PyFrame:
     address: int

@@ -48,16 +48,16 @@ ANSWERS = {
 }
 
 
-@pytest.fixture(scope="module", params=["run", "standby"])
-def reports(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("addresses")
+def strays():
     library = built("strays.so", "-shared", "-fPIC", "-O1", "-xc", PROGRAMS / "strays.c")
-    if request.param == "standby":
-        program = [sys.executable, PROGRAMS / "strays.py", library, "cpu"]
-        held = held_reports(program, list(ANSWERS), cwd=folder)
-        return {**json.loads(json.dumps(held).replace(str(folder), "FOLDER")), "is_held": True}
+    return [sys.executable, PROGRAMS / "strays.py", library, "cpu"]
+
+
+@pytest.fixture(scope="module")
+def debugged(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("addresses")
     commands = ex_options(*["torch-why --json", "continue"] * len(ANSWERS))[:-2]
-    program = [sys.executable, PROGRAMS / "strays.py", library, "cpu", *ANSWERS]
+    program = [*strays(), *ANSWERS]
     command = [*GDB_TORCH, "run", "--debugger", GDB, "--batch", *commands, "--", *program]
     output = run(*command, cwd=folder, stderr=subprocess.PIPE).stdout.replace(str(folder), "FOLDER")
     found = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
@@ -65,28 +65,44 @@ def reports(request, tmp_path_factory):
     return {**dict(zip(ANSWERS, found)), "text": output}
 
 
-@pytest.mark.parametrize("case", ANSWERS)
-def test_the_cause_of_a_fault(reports, case):
-    rule, operator, argument, words = ANSWERS[case]
-    if "is_held" in reports and case == "no_address_at_all":
-        pytest.skip("only a debugger can work out an address that Linux does not give")
-    if "is_held" in reports and case == "endless_recursion":
-        words = "has used all"  # Only a debugger has the native frames.
-    finding = reports[case]["findings"][0]
-    assert (finding["rule"], finding["severity"], finding["field"]) == (rule, "error", argument)
+@pytest.fixture(scope="module")
+def held(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("addresses")
+    found = held_reports(strays(), list(ANSWERS), cwd=folder)
+    return json.loads(json.dumps(found).replace(str(folder), "FOLDER"))
+
+
+def check(report, case, severity, words):
+    rule, operator, argument, _ = ANSWERS[case]
+    finding = report["findings"][0]
+    assert (finding["rule"], finding["severity"], finding["field"]) == (rule, severity, argument)
     assert words in finding["message"]
-    assert reports[case]["operator"]["name"] == operator
-    assert reports[case]["operator"]["called_at"]["function"] == case
+    assert report["operator"]["name"] == operator
+    assert report["operator"]["called_at"]["function"] == case
 
 
-def test_an_index_is_given_as_numbers_too(reports):
-    finding = reports["wild_row"]["findings"][0]
-    assert (finding["index"], finding["value"]) == ([13, 7], -123456789012)
+@pytest.mark.parametrize("case", ANSWERS)
+def test_the_cause_of_a_fault(debugged, case):
+    check(debugged[case], case, "error", ANSWERS[case][-1])
 
 
-def test_the_place_is_the_kernel_and_no_line_is_enormous(reports):
-    if "is_held" in reports:
-        pytest.skip("only a debugger has the native frames")
-    assert reports["freed_storage"]["stack"][0]["function"] == "at::native::add_kernel"
-    assert max(len(frame["function"]) for frame in reports["freed_storage"]["stack"]) < 200
-    assert max(len(line) for line in reports["text"].splitlines() if line[:1] != "{") < 400
+@pytest.mark.parametrize("case", ANSWERS)
+def test_the_cause_with_no_debugger(held, case):
+    """Only a debugger has the native frames, and an address that Linux does not give."""
+    lesser = {
+        "no_address_at_all": ("warning", "picks[13, 7] is 36028797018963968 (2^55)"),
+        "endless_recursion": ("error", "has used all"),
+    }
+    check(held[case], case, *lesser.get(case, ("error", ANSWERS[case][-1])))
+
+
+def test_an_index_is_given_as_numbers_too(debugged, held):
+    for reports in (debugged, held):
+        finding = reports["wild_row"]["findings"][0]
+        assert (finding["index"], finding["value"]) == ([13, 7], -123456789012)
+
+
+def test_the_place_is_the_kernel_and_no_line_is_enormous(debugged):
+    assert debugged["freed_storage"]["stack"][0]["function"] == "at::native::add_kernel"
+    assert max(len(frame["function"]) for frame in debugged["freed_storage"]["stack"]) < 200
+    assert max(len(line) for line in debugged["text"].splitlines() if line[:1] != "{") < 400

@@ -7,11 +7,12 @@ import pytest
 
 from tests.support import first_nans, memory_checks, memory_mistakes
 from tests.support.compiling import built
+from tests.support.environment import GDB
 from tests.support.linking import library
 from tests.support.paths import PROGRAMS
 from tests.support.processes import succeed
 from tests.support.splat_stops import SET_UP
-from tests.support.standing_by import held_reports, stand_by, why_with_no_debugger
+from tests.support.standing_by import held_reports, stand_by, stand_in, why, why_with_no_debugger
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +68,29 @@ def test_with_no_debugger_installed_a_checks_finding_gives_status_1(nans, tmp_pa
     script = [sys.executable, PROGRAMS / "nans.py", "cpu", "log_of_a_negative"]
     finished = stand_by("--check", "nan", script=script, env=variables)
     assert finished.returncode == 1 and "error: aten::log made NaN at [3, 7]" in finished.stdout
+
+
+BAD_INDEX = "import torch; torch.embedding(torch.ones(5, 2), torch.tensor([0, 9]))"
+
+
+def test_a_process_that_no_debugger_may_attach_to():
+    script = f"""
+        import ctypes
+        drop_capability, to_trace, set_dumpable = 24, 19, 4
+        ctypes.CDLL(None).prctl(drop_capability, to_trace, 0, 0, 0)  # This is for root.
+        ctypes.CDLL(None).prctl(set_dumpable, 0, 0, 0, 0)
+        {BAD_INDEX}
+    """
+    finished = stand_by(script=script)
+    assert "could not be examined by a debugger" in finished.stdout
+    assert finished.returncode == 1 and "cause: indices[1] is 9" in finished.stdout
+
+
+def test_a_debugger_that_finds_no_cause_does_not_lose_the_one_that_is_known(tmp_path):
+    debugger = stand_in(tmp_path, f'exec {GDB} "$@" -iex "set torch python /bin/false"')
+    report = why("--debugger", debugger, script=BAD_INDEX)
+    assert (report["findings"][0]["value"], report["operator"]["name"]) == (9, "aten::embedding")
+    assert report["text"].count("cause: indices[1] is 9") == 1
 
 
 def test_a_program_can_diagnose_itself():

@@ -212,6 +212,14 @@ def test_a_debugger_that_dies_leaves_no_breakpoint_to_end_the_job():
     assert finished.returncode == 1 and "cleaned up" in finished.stdout
 
 
+def test_a_call_that_the_debugger_has_not_finished_does_not_end_the_job():
+    commands = ["break getsid", "call (int) getsid(0)"]
+    script = "import atexit; atexit.register(print, 'cleaned up'); raise KeyError('lost')"
+    finished = stand_by(*ex_options(*commands), script=script)
+    assert "stopped while in a function called from GDB" in finished.stdout
+    assert finished.returncode == 1 and "cleaned up" in finished.stdout
+
+
 def test_the_prompt_in_a_terminal():
     script = f"import os; print('pid', os.getpid()); step = 41; {CRASH}"
     arguments = [*GDB_TORCH[1:], "run", "--standby", "--", sys.executable, "-c", script]

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from gdb_torch.ipc.pending_calls import BY_BUFFERS
 from tests.support.kernel_faults import ANSWERS, build_strays, check, report_of
 from tests.support.paths import PROGRAMS
 from tests.support.processes import run
@@ -71,6 +72,24 @@ def test_the_step_and_the_line_in_a_loop_that_never_waits(tmp_path, mistake, lin
     assert report["python"][-1]["line"] == line and "started\n" in report["text"]
     saved = json.loads((tmp_path / "rank-0.json").read_text())
     assert (saved["exit_status"], saved["failure"]["findings"][0]["index"]) == (1, index)
+
+
+def test_a_kernel_is_matched_to_the_call_that_made_its_buffer(program):
+    operator = why(script=[*program, "in_its_own_buffer"])["operator"]
+    assert (operator["name"], operator["note"]) == ("strays::scatter", BY_BUFFERS)
+
+
+def test_the_users_line_behind_many_of_torchs(tmp_path):
+    script = tmp_path / "nested.py"
+    script.write_text(
+        "import torch\n"
+        "model = torch.nn.Sequential(torch.nn.Embedding(5, 2)).cuda()\n"
+        "picked = model(torch.tensor([0, 9]).cuda())\n"
+        "picked.sum().item()\n"
+    )
+    report = why_with_no_debugger(script=script)
+    assert (report["type"], report["operator"]["called_at"]["line"]) == ("device assert", 3)
+    assert "device-side assert triggered" in report["text"]
 
 
 def test_with_no_log_no_line_is_blamed(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from dataclasses import replace
 
@@ -12,7 +13,8 @@ from ...failures.threads import Thread
 from ...ipc.holding import END_SIGNAL, Reason, Settings
 from ...ipc.plan import Hold
 from ...system import log
-from ..inferior import cuda
+from ..gdbapi import parameters
+from ..inferior import cuda, frames, lazy_symbols
 
 
 class HeldJob:
@@ -21,6 +23,20 @@ class HeldJob:
         self.is_explained = False
         self._hold, self._settings = hold, Settings.from_json(hold.settings)
         self._streams = list(hold.streams)
+        with open(hold.account) as account:
+            self._known = Failure.from_json(json.load(account))
+
+    def add_known_cause(self, failure: Failure) -> None:
+        """A debugger can miss what was found without one, as when it cannot read the GPU."""
+        known = self._known
+        if failure.has_cause or not known.has_cause or failure.kind != known.kind:
+            return
+        if failure.operator and known.operator and failure.operator.name != known.operator.name:
+            return  # The debugger has seen that the kernel is another call's.
+        failure.explanations = {**failure.explanations, **known.explanations}
+        failure.operator, failure.variables = known.operator, known.variables
+        if not failure.python:
+            failure.set_python(known.python)
 
     def release(self) -> None:
         """Let the held thread go on, once the program is resumed."""
@@ -50,6 +66,8 @@ class HeldJob:
     def on_quit(self) -> None:
         """gdb detaches, and the process ends itself. cuda-gdb's detach would kill a faulted one."""
         pid = gdb.selected_inferior().pid
+        if pid:
+            _abandon_calls()
         if not (pid and cuda.is_cuda_gdb()) or self.reason is Reason.EXCEPTION:
             return
         gdb.flush()
@@ -58,3 +76,24 @@ class HeldJob:
         if self.is_explained:
             os.kill(pid, END_SIGNAL)
             os._exit(0)
+
+
+def _abandon_calls() -> None:
+    """A thread that is left inside a call of the debugger's crashes when that call returns.
+
+    cuda-gdb makes such calls as it attaches, and leaves one unfinished if the driver refuses it.
+    """
+    with log.expected(gdb.error):
+        unfinished = gdb.execute("maintenance print dummy-frames", to_string=True)
+        for thread in gdb.selected_inferior().threads() if unfinished else ():
+            frames.select_host_thread(thread)
+            while call := _innermost_call():
+                call.select()
+                with parameters.changed("confirm", False):
+                    gdb.execute("return", to_string=True)
+
+
+def _innermost_call() -> gdb.Frame | None:
+    lazy_symbols.read_for_stack()
+    stack = frames.outwards(gdb.newest_frame())
+    return next((frame for frame in stack if frame.type() == gdb.DUMMY_FRAME), None)

@@ -113,6 +113,12 @@ class Session:
 
     def diagnose(self, stop: Stop) -> Failure:
         """The stop with all that can be said about it."""
+        failure = self._diagnose_alone(stop)
+        if self.job and self.job.held:
+            self.job.held.add_known_cause(failure)
+        return failure
+
+    def _diagnose_alone(self, stop: Stop) -> Failure:
         if stop.kind is Kind.PYTHON_ERROR:
             return self._diagnose_held_exception()
         failure = stops.describe(stop)

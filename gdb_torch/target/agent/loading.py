@@ -88,7 +88,8 @@ def _share_python_layout(library: ctypes.PyDLL, torch: Any) -> bool:
         return False
     tensor = torch.empty(0, device="cpu")
     words = (ctypes.c_uint64 * 4).from_address(id(tensor))
-    offsets = (ctypes.c_int64 * 7)(*frames, 8 * list(words).index(tensor._cdata), minor)
+    impl = 8 * list(words).index(tensor._cdata)
+    offsets = (ctypes.c_int64 * 8)(*frames, pyframes.owner_offset(minor), impl, minor)
     library.gdb_torch_read_python(offsets, ctypes.py_object(torch.Tensor.__base__))
     atexit.register(library.gdb_torch_stop_reading_python)
     return True

@@ -41,6 +41,11 @@ void fill_in_one_block(float* out, int64_t threads, int64_t shared_bytes) {
   fill_kernel<<<1, threads, shared_bytes>>>(out, threads);
 }
 
+void put_from_buffer(char* buffer, int64_t count) {
+  const auto* picks = reinterpret_cast<int64_t*>(buffer + 256);
+  put_kernel<<<(count + 63) / 64, 64>>>(reinterpret_cast<float*>(buffer + 128), picks, count);
+}
+
 void double_by_fours(float4* values) { double_kernel<<<1, 32>>>(values); }
 
 void spin(int* flag) { spin_kernel<<<3, 64>>>(flag); }

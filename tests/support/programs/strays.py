@@ -123,6 +123,18 @@ def misaligned():
     ops.double_by_fours(torch.ones(200, device=device)[1:])
 
 
+def in_its_own_buffer():
+    """As in a rasterizer, the kernel gets only parts of a buffer that its call has made."""
+
+    def scatter(like):
+        buffer = like.new_empty(0, dtype=torch.uint8).resize_(4096).fill_(1)
+        native.put_from_buffer(ctypes.c_int64(buffer.data_ptr()), ctypes.c_int64(64))
+
+    library.define("scatter(Tensor like) -> ()")
+    library.impl("scatter", scatter, "CompositeExplicitAutograd")
+    ops.scatter(torch.ones(3, device=device))
+
+
 def too_many_threads():
     ops.fill_in_one_block(torch.ones(2048, device=device), 2048, 0)
 
