@@ -19,6 +19,7 @@
 #include <typeinfo>
 #include <unordered_set>
 
+#include "copies.h"
 #include "marks.h"
 #include "own_mappings.h"
 
@@ -65,6 +66,8 @@ struct Signature {
   bool resizes = false;  // Whether it gives its first argument other memory.
 };
 
+using IndexCopies = Copies<1 << 17>;
+
 struct ThreadLog {
   ThreadLog* next;
   Word pthread;  // It is 0 while this log waits for a new thread.
@@ -72,6 +75,8 @@ struct ThreadLog {
   Word* running;
   Word* ring;    // The latest calls that had a CUDA tensor. Each record is followed by its size.
   Word written;  // How many words have ever gone into the ring.
+  IndexCopies* copies[kDeepest];  // For each running call. See copy_indices.
+  bool is_in_sparse_call[kDeepest];
   const void* owners[kDeepest];
   Signature kinds[kDeepest];
   bool is_risky[kDeepest];
@@ -300,6 +305,7 @@ class Recorder {
       log_.owners[log_.depth] = owner_;
       log_.kinds[log_.depth] = signature_;
       log_.is_risky[log_.depth] = is_risky();
+      copy_indices();
       if (cuda_device_ != kNoDevice && !signature_.computes_nothing) keep();
     }
     std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -337,7 +343,12 @@ class Recorder {
     const bool is_described = is_plain(impl);
     if (!has_room(is_described ? 1 + kTensorWords + 2 * impl->dim() : 3)) return;
     add(kTensor, reinterpret_cast<Word>(impl));
-    if (!is_described) return put(0);
+    if (!is_described) {
+      const c10::DispatchKeySet keys = impl->key_set();
+      has_sparse_ |= keys.has(c10::DispatchKey::SparseCPU);
+      has_sparse_ |= keys.has(c10::DispatchKey::SparseCsrCPU);
+      return put(0);
+    }
     c10::StorageImpl* storage = impl->unsafe_storage().unsafeGetStorageImpl();
     const c10::Device device = impl->device();
     const auto sizes = impl->sizes(), strides = impl->strides();
@@ -377,6 +388,23 @@ class Recorder {
     }
   }
 
+  // The steps of a sparse operator on the CPU trust their indices. A bad one makes them overwrite
+  // the heap, and often the indices with it.
+  void copy_indices() {
+    const Word depth = log_.depth;
+    IndexCopies*& copies = log_.copies[depth];
+    if (copies) copies->clear();
+    log_.is_in_sparse_call[depth] = has_sparse_ || (depth && log_.is_in_sparse_call[depth - 1]);
+    if (!log_.is_in_sparse_call[depth] || signature_.computes_nothing) return;
+    if (!copies) copies = map_array<IndexCopies>(1);
+    for_each_tensor(words_, [&](const Word* tensor) {
+      const Span span(tensor);
+      const Word dtype = tensor[kTraits] >> 48;
+      const bool is_index = dtype == Word(c10::kLong) || dtype == Word(c10::kInt);
+      if (is_index && span.size && span.device == c10::kCPU) copies->add(span.start, span.size);
+    });
+  }
+
   // A kernel may run long after its call has returned, so the record is kept.
   void keep() {
     if (signature_.origin == Origin::kExtension && on_extensions_gpu_call) on_extensions_gpu_call();
@@ -412,7 +440,7 @@ class Recorder {
   bool is_step_ = false;
   Word* words_ = nullptr;
   size_t size_ = 0;
-  bool is_full_ = false, has_integers_ = false;
+  bool is_full_ = false, has_integers_ = false, has_sparse_ = false;
   int cuda_device_ = kNoDevice;
 };
 

@@ -5,25 +5,20 @@
 
 #include <c10/util/Exception.h>
 #include <execinfo.h>
-#include <sys/uio.h>
-#include <unistd.h>
 #include <unwind.h>
 
 #include <stdexcept>
 #include <vector>
 
+#include "copies.h"
 #include "imports.h"
 #include "log.h"
 
 namespace gdb_torch {
 
 constexpr size_t kKeptThrows = 4;
-constexpr size_t kNativeFrames = 64, kMostCopies = 32, kMessageBytes = 4096;
+constexpr size_t kNativeFrames = 64, kMessageBytes = 4096;
 constexpr size_t kCopiedBytes = 8 << 20;  // For each throw.
-
-struct Copy {
-  Word original, size, copy;
-};
 
 struct Throw {
   Throw* older;
@@ -33,11 +28,10 @@ struct Throw {
   const void* type_info;
   Word depth;  // This and the next are as in a ThreadLog.
   Word* running;
-  Word frame_count, copy_count;
+  Word frame_count;
   void* frames[kNativeFrames];
-  Copy copies[kMostCopies];
   char message[kMessageBytes];
-  char* copied;
+  Copies<kCopiedBytes> copies;
   bool is_gone;  // Whether another exception has got its address.
 };
 
@@ -58,7 +52,7 @@ inline const char* message_of(const std::type_info* type, void* object) {
   return "";
 }
 
-// Indices and labels are small, so the smallest come first. The system call cannot fault.
+// Indices and labels are small, so the smallest come first.
 inline void copy_tensors(Throw& kept) {
   std::vector<Span> spans;
   for (Word depth = 0; depth < kept.depth; ++depth) {
@@ -70,25 +64,12 @@ inline void copy_tensors(Throw& kept) {
   std::sort(spans.begin(), spans.end(), [](const Span& first, const Span& second) {
     return std::pair(first.size, first.start) < std::pair(second.size, second.start);
   });
-  size_t used = 0;
-  const Span* previous = nullptr;
-  for (const Span& span : spans) {
-    if (kept.copy_count == kMostCopies || span.size > kCopiedBytes - used) break;
-    if (previous && previous->start == span.start && previous->size == span.size) continue;
-    previous = &span;
-    const iovec from{span.start, span.size}, to{kept.copied + used, span.size};
-    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) != static_cast<ssize_t>(span.size)) {
-      continue;
-    }
-    kept.copies[kept.copy_count++] = {
-        reinterpret_cast<Word>(span.start), span.size, reinterpret_cast<Word>(to.iov_base)};
-    used += span.size;
-  }
+  for (const Span& span : spans) kept.copies.add(span.start, span.size);
 }
 
 inline void add_running_calls(Throw& kept) {
   kept.depth = copy_running_calls(kept.running);
-  kept.copy_count = 0;
+  kept.copies.clear();
   copy_tensors(kept);
 }
 
@@ -143,7 +124,7 @@ inline void keep_throws() {
     Throw* older = std::exchange(newest, map_array<Throw>(1));
     newest->older = older;
     newest->running = map_array<Word>(kDeepest * kRecordWords);
-    newest->copied = map_array<char>(kCopiedBytes);
+    newest->copies.bytes = map_array<char>(kCopiedBytes);  // Memory may run out later.
   }
   gdb_torch_log.throws = newest;
   void* frame;

@@ -21,6 +21,7 @@ constexpr size_t kKeptTranslations = 256;
 
 struct Translation {
   const void *thrown, *raised;
+  Word code, instruction;  // Where Python was. Another exception may get the same address.
 };
 
 // Before Python 3.12 an exception's object is made only when it is needed, so that is done here.
@@ -32,7 +33,10 @@ inline void note_translation() {
   PyErr_NormalizeException(&type, &value, &traceback);
   PyErr_Restore(type, value, traceback);
   auto* const ring = static_cast<Translation*>(gdb_torch_log.translations);
-  ring[gdb_torch_log.translation_count % kKeptTranslations] = {field<void*>(&handled, 0), value};
+  const void* frame = newest_python_frame();
+  ring[gdb_torch_log.translation_count % kKeptTranslations] = {
+      field<void*>(&handled, 0), value, frame ? field<Word>(frame, python_offsets.code) : 0,
+      frame ? field<Word>(frame, python_offsets.instruction) : 0};
   ++gdb_torch_log.translation_count;
 }
 

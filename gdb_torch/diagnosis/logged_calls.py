@@ -12,7 +12,7 @@ from ..errors import Unavailable
 from ..failures import calls
 from ..failures.calls import Argument, Call
 from ..ipc import operator_log
-from ..ipc.operator_log import LoggedTensor, LoggedThrow, Opaque, OperatorLog, Record
+from ..ipc.operator_log import Copies, LoggedTensor, LoggedThrow, Opaque, OperatorLog, Record
 from ..program import regions
 from ..program.exports import Exports
 from ..program.program import Program
@@ -54,7 +54,24 @@ def running(program: Program) -> list[Call]:
 
 
 def to_running_calls(program: Program, source: OperatorLog, records: list[Record]) -> list[Call]:
-    return to_calls(program, source, records, _as_it_is)
+    copies = source.copies_for(records)
+    found = to_calls(program, source, records, partial(_as_it_is, copies=copies))
+    for argument in (each for call in found for each in call.arguments) if copies else ():
+        if argument.tensor:
+            argument.tensor = _as_it_was_given(program, argument.tensor, copies)
+    return found
+
+
+def _as_it_was_given(program: Program, tensor: Tensor, copies: Copies) -> Tensor:
+    """The call may have overwritten its own indices. Otherwise they keep their true address."""
+    array = tensor.array
+    copy = copies.get((array.address, array.span)) if array and array.space == HOST else None
+    if not (array and copy):
+        return tensor
+    with log.expected(Unavailable):
+        if program.read(HOST, array.address, array.span) == program.read(HOST, copy, array.span):
+            return tensor
+    return replace(tensor, array=replace(array, address=copy))
 
 
 def running_records(program: Program, source: OperatorLog) -> list[Record]:
@@ -150,7 +167,7 @@ def _tensor_arguments(
     return found
 
 
-def _as_it_is(program: Program, logged: LoggedTensor) -> Tensor:
+def _as_it_is(program: Program, logged: LoggedTensor, copies: Copies) -> Tensor:
     """A call may free an argument before it returns, and then another tensor may take its place."""
     layout = program.layout()
     if not logged.storage:
@@ -159,8 +176,11 @@ def _as_it_is(program: Program, logged: LoggedTensor) -> Tensor:
         tensor = decode.decode(program.objects, layout, logged.impl)
         if tensor.storage == logged.storage:
             return tensor
-    problem = "the call has freed or replaced it since it began"
-    return replace(as_logged(program, logged), array=None, problem=problem, needed_bytes=0)
+    tensor = as_logged(program, logged)
+    if tensor.array and (tensor.array.address, tensor.array.span) in copies:
+        return tensor
+    problem = "it has been freed, replaced or overwritten since the call began"
+    return replace(tensor, array=None, problem=problem, needed_bytes=0)
 
 
 def _as_it_was(program: Program, logged: LoggedTensor, throw: LoggedThrow) -> Tensor:
@@ -173,7 +193,7 @@ def _as_it_was(program: Program, logged: LoggedTensor, throw: LoggedThrow) -> Te
     elif tensor:
         return tensor
     if throw.is_untouched:
-        return _as_it_is(program, logged)
+        return _as_it_is(program, logged, {})
     problem = "other operators have run since the exception, and may have changed it"
     if tensor is None:
         raise Unavailable(problem)

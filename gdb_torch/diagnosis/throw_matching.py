@@ -10,6 +10,7 @@ from typing import Hashable, Iterator, NamedTuple, Sequence
 
 from ..errors import Unavailable
 from ..failures import cxx
+from ..failures.stacks import PYTHON, Frame
 from ..ipc.operator_log import LoggedThrow, OperatorLog, Translation
 from ..program.interpreter import Interpreter
 from ..program.program import Program
@@ -62,7 +63,12 @@ def _translation(python: Interpreter, source: OperatorLog, text: str) -> Transla
     translations = source.translations()
     for exception in _chain(python) if translations else ():
         found = next((each for each in translations if each.raised == exception), None)
-        if found and python.objects.exception(exception)[1] in text:
+        if not found or python.objects.exception(exception)[1] not in text:
+            continue
+        # An exception that Python has raised may only have got the address of an earlier one.
+        innermost = python.traceback_of(exception)[:1]
+        raised_at = [Frame(PYTHON, *python.frames.place_of_entry(each)) for each in innermost]
+        if raised_at == list(source.frames_at([found.position])):
             return found
     return None
 

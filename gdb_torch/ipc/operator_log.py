@@ -16,7 +16,7 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, Dict, Iterator, NamedTuple, Sequence, Tuple
 
 from ..errors import Unavailable
 from ..failures.launches import FailedLaunch
@@ -27,7 +27,7 @@ from ..tensors.pycode import PyCode
 from ..tensors.pyobjects import PyObjects
 
 SYMBOL = "gdb_torch_log"
-FORMAT = 3
+FORMAT, _FORMAT_OF_OLD_CORES = 3, 2
 
 _TEXT_WORDS, _RECORD_WORDS, _LARGEST_ARGUMENT_WORDS = 3, 512, 31
 _COUNT_BITS = 16  # Below its sequence number, a mark counts its stream's calls.
@@ -36,6 +36,8 @@ _LONGEST_SIGNATURE, _KEPT_TRANSLATIONS = 4096, 256
 _TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its code's address.
 _MOST_THREADS, _MOST_RING_WORDS = 4096, 1 << 24
 _DEVICE_TYPES = {0: "cpu", 1: "cuda", 14: "meta"}
+
+Copies = Dict[Tuple[int, int], int]  # From a CPU tensor's address and span to its copy's address.
 
 
 def signature(kind: str, name: str, parameters: Sequence[str] = ()) -> bytes:
@@ -104,7 +106,6 @@ class _Throw(NamedTuple):
     depth: int
     running: int
     frame_count: int
-    copy_count: int
 
 
 _HEADER_WORDS = len(_Header._fields)
@@ -142,7 +143,7 @@ class LoggedThrow:
     message: str
     returns: tuple[int, ...]  # The return address of each native frame, innermost first.
     calls: list[Record]  # Outermost first.
-    copies: dict[tuple[int, int], int]  # From a tensor's address and span to a copy's address.
+    copies: Copies
     is_untouched: bool  # Whether no call has begun since, so that its tensors are unchanged.
 
 
@@ -152,6 +153,7 @@ class Translation(NamedTuple):
     number: int  # How many came before it.
     thrown: int
     raised: int
+    position: tuple[int, int]  # That of Python's newest frame, as in a record.
 
 
 class _FailedLaunch(NamedTuple):
@@ -182,8 +184,8 @@ class Opaque(NamedTuple):
 class Record:
     """One call. Its parts are decoded only when they are asked for."""
 
-    def __init__(self, memory: Objects, words: Sequence[int]) -> None:
-        self._memory, self.words = memory, words
+    def __init__(self, memory: Objects, words: Sequence[int], address: int = 0) -> None:
+        self._memory, self.words, self.address = memory, words, address
         self.header = _Header(*words[:_HEADER_WORDS])
         self._signature = ""
 
@@ -312,7 +314,9 @@ class OperatorLog:
     def __init__(self, memory: Objects, address: int) -> None:
         self._memory = memory
         self._root = _Root(*self._words(address, len(_Root._fields)))
-        if self._root.format != FORMAT:
+        if self._root.format == _FORMAT_OF_OLD_CORES:  # Its calls are the same, but it ends sooner.
+            self._root = _Root(*self._root[: _Root._fields.index("throws")], *[0] * 6)
+        elif self._root.format != FORMAT:
             raise Unavailable(f"the operator log has format {self._root.format}, not {FORMAT}")
 
     @property
@@ -330,12 +334,15 @@ class OperatorLog:
         return struct.unpack(f"<{count}Q", self._memory.read(address, 8 * count))
 
     def _threads(self) -> Iterator[_Thread]:
+        return (thread for _, thread in self._threads_by_address())
+
+    def _threads_by_address(self) -> Iterator[tuple[int, _Thread]]:
         address = self._root.threads
         for _ in range(_MOST_THREADS):
             if not address:
                 return
             thread = _Thread(*self._words(address, len(_Thread._fields)))
-            yield thread
+            yield address, thread
             address = thread.next
 
     def running(self, pthread: int) -> list[Record]:
@@ -367,19 +374,35 @@ class OperatorLog:
         return sorted(found, key=lambda throw: throw.number)
 
     def _throw(self, head: _Throw, rest: int) -> LoggedThrow:
-        words = self._words(rest, _NATIVE_FRAMES + 3 * _MOST_COPIES)
-        copies = words[_NATIVE_FRAMES:][: 3 * head.copy_count]
+        words = self._words(rest, _NATIVE_FRAMES)
+        message = rest + 8 * len(words)
         return LoggedThrow(
             head.number,
             head.exception,
             head.translations_before,
             head.type_info,
-            self._memory.text(rest + 8 * len(words), _MESSAGE_BYTES),
+            self._memory.text(message, _MESSAGE_BYTES),
             words[: min(head.frame_count, _NATIVE_FRAMES)],
             self._running(head),
-            dict(zip(zip(copies[::3], copies[1::3]), copies[2::3])),
+            self._copies_at(message + _MESSAGE_BYTES),
             head.number == self._root.untouched_throw,
         )
+
+    def _copies_at(self, address: int) -> Copies:
+        words = self._words(address + 8, 3 * min(self._memory.pointer(address), _MOST_COPIES))
+        return dict(zip(zip(words[::3], words[1::3]), words[2::3]))
+
+    def copies_for(self, records: Sequence[Record]) -> Copies:
+        """The indices that these running calls were given, if they are in a sparse operator."""
+        found: Copies = {}
+        running = {record.address for record in records}
+        for address, thread in self._threads_by_address() if self._root.format == FORMAT else ():
+            for depth in range(min(thread.depth, self._root.deepest)):
+                is_wanted = thread.running + 8 * depth * self._root.record_words in running
+                copies = is_wanted and self._memory.pointer(address + 8 * (len(thread) + depth))
+                if copies:
+                    found = {**self._copies_at(copies), **found}
+        return found
 
     @property
     def translation_count(self) -> int:
@@ -388,11 +411,12 @@ class OperatorLog:
     def translations(self) -> list[Translation]:
         """The latest ones, newest first."""
         count = self._root.translation_count
-        words = self._words(self._root.translations, 2 * _KEPT_TRANSLATIONS) if count else ()
+        words = self._words(self._root.translations, 4 * _KEPT_TRANSLATIONS) if count else ()
         found = []
         for number in reversed(range(max(0, count - _KEPT_TRANSLATIONS), count)):
-            at = 2 * (number % _KEPT_TRANSLATIONS)
-            found.append(Translation(number, words[at], words[at + 1]))
+            at = 4 * (number % _KEPT_TRANSLATIONS)
+            thrown, raised, code, instruction = words[at : at + 4]
+            found.append(Translation(number, thrown, raised, (code, instruction)))
         return found
 
     def failed_launch(self) -> LoggedLaunch | None:
@@ -454,7 +478,7 @@ class OperatorLog:
         size = self._memory.pointer(address)
         if not _HEADER_WORDS <= size <= self._root.record_words:
             raise Unavailable("the operator log is damaged")
-        return Record(self._memory, self._words(address, size))
+        return Record(self._memory, self._words(address, size), address)
 
     def frames_at(self, positions: list[tuple[int, int]]) -> Iterator[Frame]:
         """Each position is a code object and an instruction in it."""

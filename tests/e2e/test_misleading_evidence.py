@@ -11,11 +11,12 @@ from tests.support.standing_by import held_reports
 PROGRAM = PROGRAMS / "misleading.py"
 THROWS = ["later_throw_in_a_thread", "first_of_several_futures", "raised_again_in_other_words"]
 OTHERS = ["first_of_many_futures", "raised_again_as_text", "write_towards_the_log"]
+HEAP_DAMAGE = ["overwritten_heap", "overwritten_indices"]
 
 
 @pytest.fixture(scope="module")
 def held():
-    return held_reports([sys.executable, PROGRAM], [*THROWS, *OTHERS])
+    return held_reports([sys.executable, PROGRAM], [*THROWS, *OTHERS, *HEAP_DAMAGE])
 
 
 def debugged(case):
@@ -52,6 +53,10 @@ def test_a_write_cannot_run_on_into_the_log(held):
     assert (report["type"], report["operator"]["name"]) == ("SIGSEGV", "misleading::overwrite")
 
 
-def test_the_log_outlasts_an_overwritten_heap():
-    report = debugged("overwritten_heap")
-    assert report["operator"]["name"].startswith("aten::") and report["operator"]["arguments"]
+@pytest.mark.parametrize("case", HEAP_DAMAGE)
+def test_the_bad_index_outlasts_what_it_overwrites(held, case):
+    assert verdicts(held[case]) == [("error", 1 << 24)]
+
+
+def test_so_it_does_under_the_debugger():
+    assert verdicts(debugged("overwritten_heap")) == [("error", 1 << 24)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import mmap
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,24 @@ def overwritten_heap():
         starts, torch.arange(3), torch.ones(3), shape, check_invariants=False
     )
     matrix.to_dense()
+
+
+def overwritten_indices():
+    """The row starts lie right behind the result, so they are the first to go."""
+    library = torch.library.Library("misleading", "DEF")
+    library.define("expand(Tensor matrix) -> ()")
+    memory = torch.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype=torch.int64)
+    ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.data_ptr() + mmap.PAGESIZE), mmap.PAGESIZE, 0)
+    result, starts = memory[:6].view(2, 3), memory[6:10]
+    starts.copy_(torch.tensor([0, 1 << 24, 2, 3]))
+
+    def expand(matrix):
+        parts = matrix.crow_indices(), matrix.col_indices()
+        torch._convert_indices_from_csr_to_coo(*parts, out=result)
+
+    library.impl("expand", expand, "CompositeExplicitAutograd")
+    parts = starts, torch.arange(3), torch.ones(3)
+    torch.ops.misleading.expand(torch.sparse_csr_tensor(*parts, (3, 3), check_invariants=False))
 
 
 globals()[sys.argv[1]]()

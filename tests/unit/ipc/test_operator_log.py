@@ -61,6 +61,15 @@ def test_the_latest_calls_are_read_at_every_fill_of_the_ring():
             assert each.signature() == ("operator", "aten::f", "out", ["self", "dim"])
 
 
+def test_the_log_in_a_core_from_an_earlier_release_has_its_calls():
+    memory = memory_after(5)
+    struct.pack_into("<Q", memory, ROOT, 2)
+    struct.pack_into("<6Q", memory, ROOT + 80, *[2**63] * 6)  # Other data follows that root.
+    source = log_in(memory)
+    assert [each.header.sequence for each in source.running(PTHREAD)] == [5]
+    assert (source.throws(), source.translations(), source.failed_launch()) == ([], [], None)
+
+
 def test_a_damaged_log_is_unavailable():
     generator, outcomes = random.Random(0), set()
     for _ in range(1500):
