@@ -31,6 +31,7 @@ constexpr size_t kDeepest = 32;
 constexpr size_t kRingWords = 1 << 19;
 constexpr size_t kCapturedWords = 1 << 22;
 constexpr size_t kPythonFrames = 10;
+constexpr size_t kFramesOfACall = 16;  // Each module around a call takes three, and DDP takes four.
 constexpr size_t kMostItems = 16;  // Of a list.
 constexpr size_t kMostDims = 12;
 constexpr size_t kTextWords = 3;
@@ -381,7 +382,7 @@ class Recorder {
 
   void add_python_frames(const void* frame) {
     const PythonOffsets& at = python_offsets;
-    for (size_t count = 0; frame && count < kPythonFrames; ++count) {
+    for (size_t count = 0; frame && count < kFramesOfACall; ++count) {
       put(field<Word>(frame, at.code));
       put(field<Word>(frame, at.instruction));
       frame = calling_frame(frame);

@@ -366,6 +366,7 @@ def _write(lines: str) -> None:
 def main() -> None:
     """Its standard input is the socket to the held process, which is its parent."""
     settings, pid = Settings.from_json(sys.argv[1]), os.getppid()
+    log.close_file()
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # The program's connections must end with it.
     connection = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

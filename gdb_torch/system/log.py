@@ -32,6 +32,12 @@ def _make_logger(destination: str) -> logging.Logger:
 logger = _make_logger(os.environ.get("GDB_TORCH_DEBUG", ""))
 
 
+def close_file() -> None:
+    """Call this before closing every descriptor. The next entry opens the log's file again."""
+    for handler in logger.handlers:
+        handler.close()
+
+
 class expected(suppress):
     """Skips the rest of the block after one of these errors, and logs it.
 

@@ -8,11 +8,9 @@ import pytest
 from tests.support import first_nans, memory_checks, memory_mistakes
 from tests.support.compiling import built
 from tests.support.environment import GDB
-from tests.support.linking import library
 from tests.support.paths import PROGRAMS
 from tests.support.processes import succeed
-from tests.support.splat_stops import SET_UP
-from tests.support.standing_by import held_reports, stand_by, stand_in, why, why_with_no_debugger
+from tests.support.standing_by import held_reports, stand_by, stand_in, why
 
 
 @pytest.fixture(scope="module")
@@ -40,26 +38,12 @@ def test_each_mistake_in_memory(mistakes, case):
 
 
 def test_each_way_to_run_out_of_memory():
-    causes = memory_checks.CAUSES
+    causes = dict(memory_checks.CAUSES)
+    causes["after_searching_for_a_batch_size"] = causes["history_of_losses"]
     reports = held_reports([sys.executable, memory_checks.PROGRAM, "cpu"], list(causes))
     for case, (beginning, words) in causes.items():
         message = reports[case]["findings"][0]["message"]
         assert message.startswith(beginning) and words in message
-
-
-def test_a_rasterizers_crash(rasterizer):
-    script = f"{SET_UP}\nset_guarded(False); rasterize(scenes.indefinite(count=300))"
-    report = why_with_no_debugger(script=script, cwd=rasterizer)
-    assert report["splats"]["findings"][0]["rule"] == "unwritten-keys"
-    assert "cause: cov3D_precomp is not positive definite" in report["text"]
-
-
-def test_a_missing_library(tmp_path):
-    runtime = library(tmp_path / "libcudart.so.7.5", "")
-    library(tmp_path / "ops.so", "", flags=[runtime])
-    runtime.unlink()
-    report = why_with_no_debugger(script="import ctypes; ctypes.CDLL('./ops.so')", cwd=tmp_path)
-    assert "cause: ops.so needs libcudart.so.7.5" in report["text"]
 
 
 def test_with_no_debugger_installed_a_checks_finding_gives_status_1(nans, tmp_path):

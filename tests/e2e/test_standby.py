@@ -199,8 +199,9 @@ def test_the_job_ends_if_the_attendant_is_killed(stuck_debugger):
 )
 def test_a_debugger_that_dies_is_named_as_the_obstacle(tmp_path, ending, reason):
     debugger = stand_in(tmp_path, f"ulimit -c 0; exec gdb -q -iex 'print 42' -iex '{ending}'")
-    finished = stand_by("--debugger", debugger, script=CRASH)
-    assert finished.returncode == -signal.SIGSEGV
+    variables = {**os.environ, "GDB_TORCH_DEBUG": str(tmp_path / "log")}
+    finished = stand_by("--debugger", debugger, script=CRASH, env=variables)
+    assert finished.returncode == -signal.SIGSEGV and "$1 = 42" in (tmp_path / "log").read_text()
     assert f"could not be examined by a debugger: {reason}\n" in finished.stdout
     assert "error: SIGSEGV" in finished.stdout and "string_at" in finished.stdout
 

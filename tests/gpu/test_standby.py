@@ -83,7 +83,7 @@ def test_the_users_line_behind_many_of_torchs(tmp_path):
     script = tmp_path / "nested.py"
     script.write_text(
         "import torch\n"
-        "model = torch.nn.Sequential(torch.nn.Embedding(5, 2)).cuda()\n"
+        "model = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Embedding(5, 2))).cuda()\n"
         "picked = model(torch.tensor([0, 9]).cuda())\n"
         "picked.sum().item()\n"
     )
@@ -133,7 +133,9 @@ def test_with_no_debugger_an_extensions_wild_index_is_a_guess(program):
 def test_a_fault_while_profiling_gets_its_cause(tmp_path):
     last_lines = "with torch.profiler.profile(): print(train().item())"
     finished = stand_by(script=training(tmp_path, "batches[33, 5, 2] = 100", last_lines))
-    assert finished.returncode == 1 and "while a profiler uses the GPU" in finished.stdout
+    # With no standby too, torch 2.11 crashes as it exits with a profiler that it could not stop.
+    assert finished.returncode and "while a profiler uses the GPU" in finished.stdout
+    assert "device-side assert triggered" in finished.stdout and "SIGSEGV" not in finished.stdout
     assert "cause: indices[5, 2] is 100" in finished.stdout and "train.py:11" in finished.stdout
 
 

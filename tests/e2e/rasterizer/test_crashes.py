@@ -5,19 +5,20 @@ import sys
 from tests.support.environment import GDB, GDB_TORCH
 from tests.support.processes import last_json, run
 from tests.support.splat_stops import SET_UP, finding
+from tests.support.standing_by import held_reports
 
 SMALL = "args = scenes.healthy(count=200, width=64, height=48, degree=DEGREE)\n"
 COLOURS, SH = SMALL.replace("DEGREE", "None"), SMALL.replace("DEGREE", "2")
+SCENES = {
+    "cov3D_precomp is not positive definite": "args = scenes.indefinite(count=300)",
+    "scales holds NaN or Inf": f"{COLOURS}args.scales[[3, 9], 1] = math.inf",
+    "rotations holds NaN or Inf": f"{COLOURS}args.rotations[[3, 9], 0] = math.nan",
+}
 
 
 def test_the_fault_two_stages_after_its_cause(rasterizer):
     """Indefinite covariances, an infinite scale and a NaN quaternion, each at the real crash."""
-    scenes = {
-        "cov3D_precomp is not positive definite": "args = scenes.indefinite(count=300)",
-        "scales holds NaN or Inf": f"{COLOURS}args.scales[[3, 9], 1] = math.inf",
-        "rotations holds NaN or Inf": f"{COLOURS}args.rotations[[3, 9], 0] = math.nan",
-    }
-    for cause, scene in scenes.items():
+    for cause, scene in SCENES.items():
         script = f"{SET_UP}\n{scene}\nset_guarded(False); rasterize(args)"
         commands = ["-ex", "splat-inspect", "-ex", "splat-inspect --json"]
         command = [
@@ -42,3 +43,16 @@ def test_the_fault_two_stages_after_its_cause(rasterizer):
         stale = finding(report, "key-out-of-range", "point_list_keys")
         assert stale["message"].startswith(f"{verdict['count']} sort keys")
         assert f"error: {verdict['message']}\n  cause: {cause}" in finished.stdout
+
+
+def test_the_same_causes_under_standby_with_no_debugger(rasterizer, tmp_path):
+    script = tmp_path / "crash.py"
+    script.write_text(
+        f"import sys; sys.path.insert(0, {str(rasterizer)!r})\n{SET_UP}\n"
+        "exec(sys.argv[1]); set_guarded(False); rasterize(args)"
+    )
+    reports = held_reports([sys.executable, script], list(SCENES.values()))
+    for cause, scene in SCENES.items():
+        verdict = reports[scene]["splats"]["findings"][0]
+        assert verdict["rule"] == "unwritten-keys" and verdict["cause"].startswith(f"{cause}, so")
+        assert f"cause: {cause}" in reports["text"]
