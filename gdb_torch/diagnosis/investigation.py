@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +15,7 @@ from ..failures.failure import Failure
 from ..failures.findings import Explanation
 from ..failures.stacks import CUDA, PYTHON, Frame
 from ..ipc import protocol
+from ..ipc.holding import FROM_A_WORKER
 from ..ipc.operator_log import LoggedThrow
 from ..program.program import Program
 from ..system import log
@@ -48,6 +50,7 @@ GATHERERS: Mapping[str, Gatherer] = {
     rasterizers.KEY: rasterizers.as_evidence,
 }
 
+_LONGEST_ACCOUNT = 1 << 20
 _MAY_HAVE_MOVED_ON = (
     "launches are asynchronous, so the host may have moved on from the line that launched "
     "this kernel; CUDA_LAUNCH_BLOCKING=1 holds it there"
@@ -142,6 +145,9 @@ class Investigation:
         """Under standby no debugger has seen the throw, but the agent has kept it."""
         python, throw, match = self._program.python, None, throw_matching.Match()
         name, message = python.final_exception() or ("an exception", "")
+        if sent := self._failure_in_worker():
+            how = f"thrown in process {sent.pid}; it ended the program as {name}"
+            return replace(sent, how=how, time=time.time())
         of_import = self.explain_import(name, message)
         with log.expected(Error):
             if source := logged_calls.open_log(self._program):
@@ -157,6 +163,14 @@ class Investigation:
             failure.notes.append(throw_matching.MAY_BE_ANOTHER)
         self.complete(failure)
         return failure
+
+    def _failure_in_worker(self) -> Failure | None:
+        python = self._program.python
+        with log.expected(Unavailable, ValueError):
+            address = int(python.objects.number(python.in_sys(FROM_A_WORKER)))
+            if account := self._program.objects.text(address, _LONGEST_ACCOUNT):
+                return Failure.from_json(json.loads(account))
+        return None
 
     def explain_import(self, name: str, message: str) -> dict[str, Explanation]:
         """What the explainers say if the final exception is about loading a library."""

@@ -21,6 +21,9 @@ from ..system import log, paths
 
 SETTINGS = "GDB_TORCH_STANDBY"  # This variable has the settings, as JSON.
 PRELOAD = "GDB_TORCH_PRELOAD"  # This one has the orders for a program that is not Python.
+# During a hold for an exception, this attribute of `sys` has the address of a text. It is empty, or
+# the JSON of the failure in the worker that the exception has come from.
+FROM_A_WORKER = "_gdb_torch_from_a_worker"
 HOLD_SECONDS = 600
 AS_IT_WOULD = -1  # In place of an exit status.
 END_SIGNAL = 61  # It makes a held process end at once, as it was told to.

@@ -18,10 +18,10 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import Error
-from ..ipc.holding import HOLD_SECONDS, SETTINGS, Settings
+from ..ipc.holding import FROM_A_WORKER, HOLD_SECONDS, SETTINGS, Settings
 from ..ipc.plan import HANG_WATCH
 from ..system import debuggers, log, procfs, ranks
-from . import import_hooks
+from . import import_hooks, worker_errors
 from .agent import building
 from .startup import sitecustomize
 
@@ -130,6 +130,7 @@ class _Standby:
         agent = loading.start(torch) if self._settings.keeps_log else None
         if agent:
             agent.gdb_torch_serve_standby(self._library.gdb_torch_on_new_thread)
+            worker_errors.WorkerErrors(agent, torch).start()
         self._library.gdb_torch_on_torch()
         if not (torch.version.cuda and may_freeze_gpu()):
             return
@@ -157,7 +158,10 @@ class _Standby:
     def _hold_for(self, error: BaseException | None) -> None:
         if isinstance(error, Exception) and type(error).__name__ not in _FROM_A_CHILD:
             _flush_streams()
+            account = ctypes.create_string_buffer(worker_errors.sent_with(error).encode())
+            setattr(sys, FROM_A_WORKER, ctypes.addressof(account))
             self._library.gdb_torch_hold_for_exception()
+            delattr(sys, FROM_A_WORKER)
 
     def _watch_process_targets(self, module: ModuleType) -> None:
         """multiprocessing catches the exception that ends a child. torch's spawn exits over it."""
@@ -171,9 +175,8 @@ class _Standby:
                 is_exit = isinstance(raised, SystemExit) and raised.code
                 error = raised.__context__ if is_exit else raised
                 if isinstance(error, Exception):
-                    sys.last_value, sys.last_traceback = error, error.__traceback__
-                    self._hold_for(error)
-                    del sys.last_value, sys.last_traceback
+                    with worker_errors.as_last_exception(error):
+                        self._hold_for(error)
                 raise
 
         module.BaseProcess.run = run_and_explain

@@ -6,17 +6,18 @@ import pytest
 
 from tests.support.paths import PROGRAMS
 from tests.support.processes import debug, ex_options, last_json
-from tests.support.standing_by import held_reports
+from tests.support.standing_by import held_reports, stand_by
 
 PROGRAM = PROGRAMS / "misleading.py"
 THROWS = ["later_throw_in_a_thread", "first_of_several_futures", "raised_again_in_other_words"]
 OTHERS = ["first_of_many_futures", "raised_again_as_text", "write_towards_the_log"]
+WORKERS = ["in_a_data_loader", "in_a_pool", "in_an_executor"]
 HEAP_DAMAGE = ["overwritten_heap", "overwritten_indices"]
 
 
 @pytest.fixture(scope="module")
 def held():
-    return held_reports([sys.executable, PROGRAM], [*THROWS, *OTHERS, *HEAP_DAMAGE])
+    return held_reports([sys.executable, PROGRAM], [*THROWS, *OTHERS, *WORKERS, *HEAP_DAMAGE])
 
 
 def debugged(case):
@@ -33,7 +34,21 @@ def test_standby_blames_the_throw_that_ended_the_program(held, case):
     assert verdicts(held[case]) == [("error", 7)]
 
 
-def test_so_does_the_debugger():
+@pytest.mark.parametrize("case", WORKERS)
+def test_a_workers_exception_has_its_cause_where_it_is_raised_again(held, case):
+    assert verdicts(held[case]) == [("error", 7)]
+    assert held[case]["operator"]["called_at"]["function"] == "look_up"
+    assert held[case]["how"].startswith("thrown in process ")
+
+
+def test_one_that_the_parent_handles_is_no_failure():
+    script = [sys.executable, PROGRAM, "handled_in_the_parent"]
+    finished = stand_by(script=script)
+    assert finished.returncode == 0 and finished.stdout.endswith("went on\n")
+    assert "error" not in finished.stdout
+
+
+def test_the_debugger_blames_the_throw_that_ended_the_program():
     assert verdicts(debugged("first_of_many_futures")) == [("error", 7)]
 
 

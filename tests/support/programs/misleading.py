@@ -3,9 +3,10 @@
 import contextlib
 import ctypes
 import mmap
+import multiprocessing
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import torch
 
@@ -56,6 +57,29 @@ def raised_again_as_text():
         except IndexError as error:
             messages.append(str(error))
     raise ValueError(messages[0])
+
+
+def in_a_data_loader():
+    def collate(samples):
+        return look_up(*samples)
+
+    list(torch.utils.data.DataLoader([0, 7, 70], num_workers=1, collate_fn=collate))
+
+
+def handled_in_the_parent():
+    with contextlib.suppress(IndexError):
+        in_a_data_loader()
+    print("went on")
+
+
+def in_a_pool():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        list(pool.imap(look_up, [0, 7, 70]))
+
+
+def in_an_executor():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        list(pool.map(look_up, [0, 7, 70]))
 
 
 def write_towards_the_log():
