@@ -10,6 +10,7 @@ MODULES = [
     "division",
     "indices",
     "labels",
+    "launches",
     "lengths",
     "offsets",
     "probabilities",
