@@ -69,7 +69,7 @@ def test_compiled_code_is_named_only_for_what_it_has_made():
 def test_a_childs_finding_leaves_the_parent_no_all_clear(case):
     finished = stand_by(*CHECK, script=job(case))
     assert "divided 0 by 0" in finished.stdout and "found none" not in finished.stdout
-    assert finished.stdout.endswith("a check has found a mistake in a child process\n")
+    assert finished.stdout.endswith("a check has found a mistake in this process or in a child\n")
     assert finished.returncode == 1
 
 

@@ -73,7 +73,7 @@ def _close(family: Family) -> None:
     if family.pid != os.getpid():
         return
     if family.has_heard(Mark.FOUND_MISTAKE):
-        say("a check has found a mistake in a child process")
+        say("a check has found a mistake in this process or in a child")
         exit_with(FOUND_MISTAKE)
         return
     if any(coverage.obstacle for coverage in _coverages.values()):
