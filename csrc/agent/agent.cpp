@@ -43,7 +43,8 @@ void on_fork_in_child() {
   shared_state->unlock();
   new (heap_lock) std::recursive_mutex;  // Its owner was a thread of the parent.
   if (sequence) may_mark = false;  // CUDA had started, so the child cannot use it.
-  if (gdb_torch_memory.blocks) is_forked = true;
+  const auto is_in_use = [](const Device* device) { return device != nullptr; };
+  if (std::any_of(std::begin(gpus), std::end(gpus), is_in_use)) is_forked = true;
 }
 
 void on_elements_read(c10::TensorImpl* impl) {

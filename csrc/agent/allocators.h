@@ -17,8 +17,7 @@ using RecordStream = void (*)(c10::Allocator*, const c10::DataPtr&, c10::Stream)
 inline Allocate torchs_host_allocate, torchs_gpu_allocate;
 inline c10::DeleterFnPtr torchs_host_free;
 inline RecordStream torchs_record_stream;
-inline std::atomic<int> pools_in_use{
-    0};  // While the program directs memory to a pool, it is torch's.
+inline std::atomic<int> pools_in_use{0};  // Memory that is directed to a pool is torch's.
 inline void (*on_new_block)(Block&);
 
 inline void free_block(void* data) {

@@ -26,7 +26,9 @@ enum class Flow {
   kPicks,     // The same, from its first argument, by the indices or the mask in another.
   kReduces,   // Every element matters to the result, and a NaN gives NaN.
   kRanks,     // Every element matters to the result, in a way that leaves no trace.
+  kFinds,     // The same, and they decide the result's size too.
   kMixes,     // A NaN gives NaN, but other values may be multiplied by zero.
+  kScores,    // The same, but it gives NaN of its own if it is told to ignore every label.
   kTells,     // It gives Python a value that depends on every element.
 };
 
@@ -37,6 +39,9 @@ struct FlowOfCall {
 
   bool is_by_position() const { return flow >= Flow::kCopies && flow <= Flow::kMaps; }
   bool only_moves() const { return flow >= Flow::kArranges && flow <= Flow::kPicks; }
+  bool uses_all() const {
+    return flow == Flow::kArranges || (flow >= Flow::kReduces && flow <= Flow::kFinds);
+  }
 };
 
 // The names have no underscores at their ends, so each stands for its in-place form too.
@@ -44,7 +49,7 @@ constexpr struct {
   FlowOfCall how;
   std::string_view names;
 } kFlows[] = {
-    {{Flow::kIgnores}, " ones_like is_same_size resize resize_as set "},
+    {{Flow::kIgnores}, " exponential is_same_size ones_like random set "},
     {{Flow::kCopies, true},
      " clone contiguous flatten ravel reshape reshape_as to to_copy type_as pin_memory "},
     {{Flow::kDepends, true},
@@ -67,22 +72,23 @@ constexpr struct {
     {{Flow::kMoves, true},
      " constant_pad_nd diag diag_embed pad repeat repeat_interleave select_backward slice_backward"
      " tile tril triu "},
+    {{Flow::kMoves}, " resize resize_as "},
     {{Flow::kMoves, true, true}, " index_copy index_fill index_put masked_scatter scatter "},
     {{Flow::kPicks, true, true},
      " embedding gather index index_select masked_select take take_along_dim "},
     {{Flow::kReduces, true},
      " amax amin cumsum linalg_norm linalg_vector_norm log_softmax logsumexp max mean min norm"
      " softmax sum "},
-    {{Flow::kRanks},
-     " argmax argmin argsort argwhere count_nonzero kthvalue median nonzero nonzero_numpy sort std"
-     " topk unique unique2 var "},
+    {{Flow::kRanks}, " argmax argmin argsort count_nonzero kthvalue median sort std topk var "},
+    {{Flow::kFinds}, " argwhere nonzero nonzero_numpy unique unique2 "},
     {{Flow::kMixes, true},
      " adaptive_avg_pool2d addmm addmv avg_pool2d baddbmm batch_norm bmm conv1d conv2d conv3d"
-     " convolution convolution_backward cross cross_entropy_loss dot einsum group_norm l1_loss"
+     " convolution convolution_backward cross dot einsum group_norm l1_loss"
      " layer_norm linalg_cross linear log_softmax_backward_data matmul max_pool2d mm mse_loss"
      " mse_loss_backward mv native_batch_norm_backward native_layer_norm_backward outer prod"
      " scaled_dot_product_attention smooth_l1_loss softmax_backward_data upsample_bilinear2d "},
     {{Flow::kMixes, true, true}, " index_add index_put_impl scatter_add "},
+    {{Flow::kScores, true}, " cross_entropy_loss nll_loss nll_loss_nd "},
     {{Flow::kTells}, " allclose equal "},
 };
 
@@ -96,7 +102,11 @@ inline FlowOfCall flow_of(const CheckedCall& call) {
   name.erase(name.find_last_not_of('_') + 1);
   // With two tensors these are maximum and minimum, and with one this is nonzero.
   if ((name == "max" || name == "min") && call.inputs.size() > 1) return {Flow::kMaps, true};
-  if (name == "where" && text.find("\tcondition,self,") == text.npos) return {Flow::kRanks};
+  if (name == "where" && text.find("\tcondition,self,") == text.npos) return {Flow::kFinds};
+  // A bit that is set hides only that bit of a wider integer.
+  const auto is_wide = [](const Operand& in) { return in.view.type() != c10::ScalarType::Bool; };
+  const bool ors_bits = name == "or" || name == "ior" || name == "bitwise_or";
+  if (ors_bits && std::any_of(call.inputs.begin(), call.inputs.end(), is_wide)) return {};
   for (const auto& each : kFlows) {
     if (each.names.find(" " + name + " ") != each.names.npos) return each.how;
   }

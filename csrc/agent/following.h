@@ -37,6 +37,9 @@ class Inflow {
     stop_if_at_sink(inputs);
     if (how_.flow == Flow::kIgnores) sources_.clear();
     if (sources_.empty()) return;
+    for (const Source& source : sources_) {
+      if (decides_size(inputs[source.input].operand)) lose(source.taint);
+    }
     is_only_origin_ = (is_large_ || !how_.is_by_position()) && is_only_origin_of_nan(inputs);
     if (how_.is_by_position() && !is_only_origin_) {
       rationed([&] { forecast_ = forecast_of(call, how_.flow, inputs, sources_); });
@@ -50,6 +53,7 @@ class Inflow {
   bool pass_on(const Tracked& written) {
     if (!written.is_result && written.operand.argument >= 0) forget_overwritten(written);
     if (sources_.empty()) return false;
+    has_output_ = true;
     if (!written.block.get() || !written.operand.device->is_usable()) {
       lose(sources_[0].taint);
     } else if (is_only_origin_ && is_float(written.operand.view)) {
@@ -72,7 +76,9 @@ class Inflow {
   void finish() {
     if (sources_.empty() && !loss_) return;
     const bool is_opaque = !call_->traits.is_scope && call_->signature.origin != Origin::kTorch;
-    if (is_opaque && !sources_.empty()) lose(sources_[0].taint);
+    // A result such as a sparse tensor is not seen. An empty selection has nothing to follow.
+    const bool is_unseen = !has_output_ && call_->results.empty() && !how_.only_moves();
+    if ((is_opaque || is_unseen) && !sources_.empty()) lose(sources_[0].taint);
     if (loss_) note_loss(*loss_, call_->traits.is_foreign ? kLostInExtension : reason_);
   }
 
@@ -99,6 +105,20 @@ class Inflow {
     return input.argument > 0 && !may_be_values;
   }
 
+  // Python can read a tensor's size with no call.
+  bool decides_size(const Operand& input) const {
+    const bool is_mask = input.argument > 0 && input.view.type() == c10::ScalarType::Bool;
+    return how_.flow == Flow::kFinds || (how_.flow == Flow::kPicks && is_mask);
+  }
+
+  bool may_ignore_every_label(const Operand& labels) const {
+    if (how_.flow != Flow::kScores || is_float(labels.view)) return false;
+    Word first = 0;
+    labels.device->read({{labels.view.start, labels.view.width}}, reinterpret_cast<char*>(&first));
+    const Hits same = scan(labels, {~Word{0}, first, 0});
+    return same.count == labels.view.count();
+  }
+
   // Whether every NaN that the call can give must have come from one gap.
   bool is_only_origin_of_nan(const std::vector<Tracked>& inputs) const {
     const bool computes =
@@ -114,6 +134,7 @@ class Inflow {
     }
     for (size_t at = 0; at < inputs.size(); ++at) {
       const Operand& input = inputs[at].operand;
+      if (may_ignore_every_label(input)) return false;
       if (!is_float(input.view) || !is_read_by(*call_, how_.flow, input)) continue;
       const Test is_origin = computes ? is_not_finite(input.view) : is_nan(input.view);
       if (scan(input, is_origin).count > counts[at]) return false;
@@ -276,9 +297,7 @@ class Inflow {
       }
       const bool is_picked_by = how_.flow == Flow::kPicks && input.argument > 0;
       if (how_.only_moves() ? is_copyable && !is_picked_by : is_copied && is_traced) continue;
-      const bool uses_all =
-          how_.flow == Flow::kArranges || how_.flow == Flow::kReduces || how_.flow == Flow::kRanks;
-      is_picked_by || uses_all ? taint_somewhere(written, taint) : lose(taint);
+      is_picked_by || how_.uses_all() ? taint_somewhere(written, taint) : lose(taint);
     }
     return has_copy;
   }
@@ -302,7 +321,7 @@ class Inflow {
   const CheckedCall* call_ = nullptr;
   FlowOfCall how_;
   std::vector<Source> sources_;
-  bool is_large_ = false, is_only_origin_ = false;
+  bool is_large_ = false, is_only_origin_ = false, has_output_ = false;
   Forecast forecast_;
   std::optional<Taint> loss_;  // The first taint that could not be followed.
   const char* reason_ = kLostInOperator;

@@ -311,8 +311,8 @@ class MemoryCheck final : public Check {
       const auto has_it = [&](const Tracked& each) {
         return each.operand.storage == result.storage;
       };
-      if (std::none_of(own.tensors.begin(), own.tensors.end(), has_it))
-        own.inflow.pass_on({result});
+      const bool is_tracked = std::any_of(own.tensors.begin(), own.tensors.end(), has_it);
+      if (!is_tracked) own.inflow.pass_on({result});
     }
   }
 
@@ -404,8 +404,9 @@ class MemoryCheck final : public Check {
 inline void start_memory_check() {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   void* table = mmap(nullptr, kMostBlocks * sizeof(Block), PROT_READ | PROT_WRITE, flags, -1, 0);
-  if (table == MAP_FAILED)
+  if (table == MAP_FAILED) {
     return gdb_torch_memory_coverage.fail("there is no memory for its table");
+  }
   gdb_torch_memory.blocks = static_cast<Block*>(table);
   on_new_block = MemoryCheck::on_new_block;
   host();  // It is made now, because a fork in the middle of that would leave the child waiting.

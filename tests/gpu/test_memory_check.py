@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support import careless
 from tests.support.compiling import nvcc
 from tests.support.kernel_faults import report_of
 from tests.support.memory_mistakes import FAULTS, FOUND_BY_THE_AGENT, check
@@ -127,3 +128,16 @@ except RuntimeError as error:
 """
     output = stand_by(*CHECK, script=script).stdout
     assert f"allocated {1024 * 128 * 4}" in output and "send it as a CPU tensor" in output
+
+
+def test_raw_memory_outside_any_call():
+    script = f"""
+import ctypes, torch
+torch.ones(1, device="cuda")
+symbol = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
+allocator = ctypes.c_void_p.in_dll(ctypes.CDLL("libc10_cuda.so"), symbol)
+print("off by", ctypes.CDLL("{careless.library()}").misalignment_of_raw_memory(100, allocator))
+"""
+    finished = stand_by(*CHECK, script=script)
+    assert finished.returncode == 0 and "off by 0\n" in finished.stdout
+    assert "found no mistake" in finished.stdout

@@ -66,13 +66,13 @@ at::Tensor borrow(at::Tensor& x, std::string kind, int64_t count) {
 
 }  // namespace
 
-// Takes memory from torch's allocator outside any operator, and returns how far it is from being
-// aligned as torch promises.
-extern "C" int misalignment_of_raw_memory(int size, bool is_on_gpu) {
-  c10::Allocator* allocator = is_on_gpu ? c10::GetAllocator(c10::kCUDA) : c10::GetCPUAllocator();
+// Takes memory from a GPU's allocator, or else the CPU's, outside any operator. Returns how far it
+// is from being aligned as torch promises.
+extern "C" int misalignment_of_raw_memory(int size, c10::Allocator* of_gpu) {
+  c10::Allocator* allocator = of_gpu ? of_gpu : c10::GetCPUAllocator();
   void* data = allocator->raw_allocate(size);
   allocator->raw_deallocate(data);
-  return reinterpret_cast<uintptr_t>(data) % (is_on_gpu ? 256 : 64);
+  return reinterpret_cast<uintptr_t>(data) % (of_gpu ? 256 : 64);
 }
 
 extern "C" void use_another_allocator() {

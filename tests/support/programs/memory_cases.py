@@ -113,6 +113,36 @@ def second_of_two_gaps():
 
 
 @case
+def grown():
+    gapped().resize_(20, 2)[:10].sum().item()
+
+
+@case
+def classified():
+    torch.nn.functional.cross_entropy(gapped(), torch.arange(10) % 2).item()
+
+
+@case
+def every_label_ignored():
+    torch.nn.functional.cross_entropy(gapped(), torch.full([10], -100)).item()
+
+
+@case
+def sparse():
+    gapped().to_sparse().to_dense().tolist()
+
+
+@case
+def size_of_a_selection():
+    len(torch.ones(10, 2)[gapped() > -5])
+
+
+@case
+def bits():
+    (gapped(dtype=torch.int64) | 1 << 16).tolist()
+
+
+@case
 def outsiders():
     array = torch.from_numpy(np.ones(8, np.float32))
     for _ in range(200):
@@ -146,7 +176,7 @@ def far_write_by_other_code():
 @case
 def raw_memory():
     for size in range(1, 100, 7):
-        assert ctypes.CDLL(sys.argv[1]).misalignment_of_raw_memory(size, False) == 0
+        assert ctypes.CDLL(sys.argv[1]).misalignment_of_raw_memory(size, None) == 0
 
 
 @case
