@@ -91,4 +91,5 @@ class CheckedForks:
 
     def _fault(self, address):
         allocation = self._table().around([address])[address]
-        return {"kind": "fault", "offset": address - allocation.address, "size": allocation.size}
+        kind = "fault" if allocation.is_live else "fault in freed memory"
+        return {"kind": kind, "offset": address - allocation.address, "size": allocation.size}

@@ -89,6 +89,7 @@ def _listen_to_exits(library: ctypes.PyDLL, torch: Any) -> None:
 class _MemoryCheck:
     def __init__(self, library: ctypes.PyDLL, torch: Any, checks: Checks) -> None:
         self._library, self._torch, self._checks = library, torch, checks
+        self._other_side = "start" if checks.guard == "end" else "end"
 
     def _totals(self, device: int, resets_peaks: bool = False) -> _Totals:
         totals = _Totals()
@@ -151,22 +152,28 @@ class _MemoryCheck:
             f"{counted(coverage.examined, 'call')} of extensions"
         )
         coverage.notes += self._guesses(*map(_name_in, suspects))
-        uncovered = "not covered: overruns inside one buffer"
-        if cuda.is_initialized():
-            uncovered += (
-                ", and a kernel's shared memory. A slower check is: "
+        coverage.notes += self._not_covered()
+        return coverage
+
+    def _not_covered(self) -> list[str]:
+        where = "before a tensor's start" if self._checks.guard == "end" else "past a tensor's end"
+        lines = [
+            "not covered: overruns inside one buffer, or that jump into another",
+            f"not covered: reads {where} that leave no NaN; --guard {self._other_side} finds them",
+        ]
+        if self._torch.cuda.is_initialized():
+            lines.append(
+                "not covered: a kernel's shared memory. A slower check is: "
                 f"PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer {self._checks.command_line}"
             )
-        coverage.notes.append(uncovered)
-        return coverage
+        return lines
 
     def _guesses(self, maker_of_nan: str, maker_of_gap: str, lost_in: str) -> list[str]:
         guesses = []
         if maker_of_nan:
-            other_side = "start" if self._checks.guard == "end" else "end"
             guesses.append(
                 f"guess: {maker_of_nan} made NaN from finite inputs. Reading an unwritten element "
-                f"does that, as does reading outside a tensor; try --guard {other_side}"
+                f"does that, as does reading outside a tensor; try --guard {self._other_side}"
             )
         if lost_in:
             guesses.append(

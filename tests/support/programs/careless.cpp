@@ -35,6 +35,18 @@ void poke(at::Tensor& x, int64_t index) {
   static_cast<volatile float*>(x.data_ptr<float>())[index] = 7;
 }
 
+at::Tensor peek(const at::Tensor& x, int64_t index) {
+  const at::Tensor out = at::empty({1}, x.options());
+  out.data_ptr<float>()[0] = x.data_ptr<float>()[index];
+  return out;
+}
+
+const volatile float* remembered;
+
+void remember(const at::Tensor& x) { remembered = x.data_ptr<float>(); }
+
+double recall() { return *remembered; }
+
 void scribble(const at::Tensor& x) { x.data_ptr<float>()[0] = 12345; }
 
 __attribute__((noinline)) at::Tensor wrap(float* data, int64_t count) {
@@ -89,6 +101,9 @@ TORCH_LIBRARY(careless, m) {
   m.def("rows(Tensor x, int first, int stop) -> Tensor", rows);
   m.def("with_scratch(Tensor x, Tensor(a!) scratch) -> Tensor", with_scratch);
   m.def("poke(Tensor(a!) x, int index) -> ()", poke);
+  m.def("peek(Tensor x, int index) -> Tensor", peek);
+  m.def("remember(Tensor x) -> ()", remember);
+  m.def("recall() -> float", recall);
   m.def("scribble(Tensor x) -> ()", scribble);
   m.def("borrow(Tensor(a!) x, str kind, int count) -> Tensor", borrow);
 }

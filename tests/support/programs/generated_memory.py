@@ -20,7 +20,8 @@ from tests.support.checked_forks import CheckedForks
 
 ops = torch.ops.careless
 NAN = float("nan")
-PLANTS = (*["unwritten"] * 6, "overrun", "overrun", "shared", "dangling", "changed input")
+PLANTS = (*["unwritten"] * 7, "overrun", "overrun", "shared", "dangling", "changed input")
+PLANTS += ("read outside", "use after free")
 
 
 class Rows(torch.autograd.Function):
@@ -139,6 +140,8 @@ class Program:
         self.index = self.count + self.random.choice([0, 1, 3, 70])
         if self.plant == "overrun" and self.random.random() < 0.5:
             self.index = -self.random.choice([1, 30, 100, 900, 3000])
+        if self.plant == "read outside" and self.random.random() < 0.5:
+            self.index = -self.random.choice([1, 2, 30, 100])
         self.bad_step = self.random.randrange(2)
 
     def is_right_cause(self, outcome):
@@ -150,6 +153,11 @@ class Program:
         if self.plant in ("overrun", "shared"):
             is_write = found[0] in ("fault", "write outside", "write past shared memory")
             return is_write and found[1:] == (4 * self.index, 4 * self.count)
+        if self.plant == "read outside":
+            is_read = found[0] in ("fault", "read outside")
+            return is_read and found[1:] == (4 * self.index, 4 * self.count)
+        if self.plant == "use after free":
+            return found == ("fault in freed memory", 0, 4 * self.count)
         if self.plant == "dangling":
             return found[0] in ("result in freed memory", "result on the stack")
         return found == ("changed input", 0, 4 * self.count)
@@ -172,6 +180,9 @@ class Program:
         elif self.random.random() < 0.2 and not plant:
             x = torch.from_numpy(x.numpy().copy())
         ops.poke(x, self.index if plant in ("overrun", "shared") else self.count - 1)
+        ops.peek(x, self.index if plant == "read outside" else 0).item()
+        ops.remember(x.clone() if plant == "use after free" else x)
+        ops.recall()
         if plant == "changed input":
             ops.scribble(x)
         kinds = ["static", "input", "mapped", "leaked"]
@@ -215,6 +226,9 @@ class Program:
 def verdict_on(program, outcome):
     if outcome["kind"] is None:
         is_doubted = any("unwritten" in line for line in outcome["summary"])
+        if program.plant == "read outside":
+            is_guessed = any("guess: careless::peek" in line for line in outcome["summary"])
+            return "guessed" if is_guessed else "false all-clear"
         if program.plant:
             return "counted" if is_doubted and program.plant == "unwritten" else "false all-clear"
         return "clear, with a count" if is_doubted else "clear"

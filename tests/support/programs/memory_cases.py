@@ -109,7 +109,7 @@ def large():
 
 @case
 def second_of_two_gaps():
-    torch.cat([gapped(), gapped(20)]).half().exp()[10:].sum().item()
+    torch.cat([gapped(), gapped(20)]).half().float().exp()[10:].sum().item()
 
 
 @case
