@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +15,7 @@ from ..failures.failure import Failure
 from ..failures.findings import Explanation
 from ..failures.stacks import CUDA, PYTHON, Frame
 from ..ipc import protocol
+from ..ipc.holding import FROM_A_WORKER
 from ..ipc.operator_log import LoggedThrow
 from ..program.program import Program
 from ..system import log
@@ -48,6 +50,7 @@ GATHERERS: Mapping[str, Gatherer] = {
     rasterizers.KEY: rasterizers.as_evidence,
 }
 
+_LONGEST_ACCOUNT = 1 << 20
 _MAY_HAVE_MOVED_ON = (
     "launches are asynchronous, so the host may have moved on from the line that launched "
     "this kernel; CUDA_LAUNCH_BLOCKING=1 holds it there"
@@ -79,7 +82,7 @@ class Investigation:
             failure.notes.append(f"the operator is unavailable: {error}")
             return Chain([])
         # Where the kernel does not tell its call, a call with bad arguments does.
-        for candidate in sorted(chain.candidates, key=lambda each: each.is_guess):
+        for candidate in chain.candidates:
             with _going_on(failure, "the search for the kernel's call"):
                 if self._has_cause(failure, candidate):
                     return candidate
@@ -142,6 +145,9 @@ class Investigation:
         """Under standby no debugger has seen the throw, but the agent has kept it."""
         python, throw, match = self._program.python, None, throw_matching.Match()
         name, message = python.final_exception() or ("an exception", "")
+        if sent := self._failure_in_worker():
+            how = f"thrown in process {sent.pid}; it ended the program as {name}"
+            return replace(sent, how=how, time=time.time())
         of_import = self.explain_import(name, message)
         with log.expected(Error):
             if source := logged_calls.open_log(self._program):
@@ -157,6 +163,14 @@ class Investigation:
             failure.notes.append(throw_matching.MAY_BE_ANOTHER)
         self.complete(failure)
         return failure
+
+    def _failure_in_worker(self) -> Failure | None:
+        python = self._program.python
+        with log.expected(Unavailable, ValueError):
+            address = int(python.objects.number(python.in_sys(FROM_A_WORKER)))
+            if account := self._program.objects.text(address, _LONGEST_ACCOUNT):
+                return Failure.from_json(json.loads(account))
+        return None
 
     def explain_import(self, name: str, message: str) -> dict[str, Explanation]:
         """What the explainers say if the final exception is about loading a library."""
@@ -192,10 +206,9 @@ class Investigation:
 
         A program that has caught many such errors is not held up for each, and so may end that way.
         """
-        is_explained = any(finding.severity == "error" for finding in failure.findings)
         earlier = failure.explanations.get(out_of_memory.KEY)
         was_counted = earlier and any(finding.count for finding in earlier.findings)
-        if is_explained or was_counted or failure.pid != self._program.pid:
+        if failure.has_cause or was_counted or failure.pid != self._program.pid:
             return
         evidence = Evidence("python", failure.type, failure.message)
         with _going_on(failure, "the count of the memory"):
