@@ -35,6 +35,18 @@ void poke(at::Tensor& x, int64_t index) {
   static_cast<volatile float*>(x.data_ptr<float>())[index] = 7;
 }
 
+at::Tensor peek(const at::Tensor& x, int64_t index) {
+  const at::Tensor out = at::empty({1}, x.options());
+  out.data_ptr<float>()[0] = x.data_ptr<float>()[index];
+  return out;
+}
+
+const volatile float* remembered;
+
+void remember(const at::Tensor& x) { remembered = x.data_ptr<float>(); }
+
+double recall() { return *remembered; }
+
 void scribble(const at::Tensor& x) { x.data_ptr<float>()[0] = 12345; }
 
 __attribute__((noinline)) at::Tensor wrap(float* data, int64_t count) {
@@ -66,13 +78,13 @@ at::Tensor borrow(at::Tensor& x, std::string kind, int64_t count) {
 
 }  // namespace
 
-// Takes memory from torch's allocator outside any operator, and returns how far it is from being
-// aligned as torch promises.
-extern "C" int misalignment_of_raw_memory(int size, bool is_on_gpu) {
-  c10::Allocator* allocator = is_on_gpu ? c10::GetAllocator(c10::kCUDA) : c10::GetCPUAllocator();
+// Takes memory from a GPU's allocator, or else the CPU's, outside any operator. Returns how far it
+// is from being aligned as torch promises.
+extern "C" int misalignment_of_raw_memory(int size, c10::Allocator* of_gpu) {
+  c10::Allocator* allocator = of_gpu ? of_gpu : c10::GetCPUAllocator();
   void* data = allocator->raw_allocate(size);
   allocator->raw_deallocate(data);
-  return reinterpret_cast<uintptr_t>(data) % (is_on_gpu ? 256 : 64);
+  return reinterpret_cast<uintptr_t>(data) % (of_gpu ? 256 : 64);
 }
 
 extern "C" void use_another_allocator() {
@@ -89,6 +101,9 @@ TORCH_LIBRARY(careless, m) {
   m.def("rows(Tensor x, int first, int stop) -> Tensor", rows);
   m.def("with_scratch(Tensor x, Tensor(a!) scratch) -> Tensor", with_scratch);
   m.def("poke(Tensor(a!) x, int index) -> ()", poke);
+  m.def("peek(Tensor x, int index) -> Tensor", peek);
+  m.def("remember(Tensor x) -> ()", remember);
+  m.def("recall() -> float", recall);
   m.def("scribble(Tensor x) -> ()", scribble);
   m.def("borrow(Tensor(a!) x, str kind, int count) -> Tensor", borrow);
 }
