@@ -15,7 +15,11 @@ PROGRAM = [sys.executable, PROGRAMS / "nans.py", "cpu"]
 
 @pytest.fixture(scope="module")
 def reports():
-    return reports_of_cases(PROGRAM, list(ANSWERS), "--check", "nan")
+    """Each case leaves a sleeping thread that slows the later reports, so they run in groups."""
+    cases, found = list(ANSWERS), {}
+    for first in range(4):
+        found.update(reports_of_cases(PROGRAM, cases[first::4], "--check", "nan"))
+    return found
 
 
 @pytest.mark.parametrize("case", ANSWERS)
