@@ -9,6 +9,7 @@ way. Half of the programs have one mistake, such as a branch whose rows are not 
 
 import io
 import json
+import math
 import pickle
 import random
 import sys
@@ -78,13 +79,14 @@ STEPS = (
     under_autocast,
     through_a_buffer,
 )
-# These make NaN of their own in rows that were written.
+# These make NaN of their own in rows that were written. None multiplies by zero, which would
+# take a planted mistake out of a mask.
 HARMLESS_NAN = (
     lambda x: (-x.abs() - 1).sqrt(),
     lambda x: in_place(-x.abs() - 1, "log_"),
-    lambda x: x * 0 / 0,
+    lambda x: (x.abs() + 2).acos(),
     lambda x: x + NAN,
-    lambda x: x * float("inf") * 0,
+    lambda x: x * math.inf - math.inf,
     lambda x: x + torch.full_like(x, NAN)[:1],
     lambda x: torch.cat([x[:, 1:], torch.full((len(x), 1), NAN)], 1),
     lambda x: (x.bfloat16().abs() * -1 - 1).sqrt().float(),
