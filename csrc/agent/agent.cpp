@@ -51,6 +51,8 @@ void on_elements_read(c10::TensorImpl* impl) {
   memory::MemoryCheck::on_elements_read(impl, Sink::kPython);
 }
 
+void on_exposed(c10::TensorImpl* impl) { nan_check->note_exposed(impl); }
+
 }  // namespace
 
 extern "C" {
@@ -154,6 +156,7 @@ EXPORTED void gdb_torch_finish_memory_check(bool has_used_gpu, const char** susp
 }
 
 EXPORTED const NanAccount* gdb_torch_nan = nullptr;
+EXPORTED Coverage gdb_torch_nan_coverage;
 
 EXPORTED std::atomic<void*> gdb_torch_exception{nullptr};
 
@@ -166,7 +169,18 @@ EXPORTED void gdb_torch_check_nan(void (*on_stop)()) {
 
 EXPORTED void gdb_torch_stop_checking_nan() { nan_check->switch_off(); }
 
-EXPORTED void gdb_torch_expect_scaler() { nan_check->expects_scaler = true; }
+// Call this once.
+EXPORTED void gdb_torch_serve_nan_check(
+    const Courier* courier, PyObject* numpy, PyObject* data_ptr) {
+  start_nan_check();
+  nan_check->courier = *courier;
+  listen_to_method<3, on_exposed>(numpy);
+  listen_to_method<4, on_exposed>(data_ptr);
+}
+
+EXPORTED void gdb_torch_mark_at_finding(char* mark) { marks_of_finding->push_back(mark); }
+
+EXPORTED const char* gdb_torch_device_obstacle() { return device_obstacle; }
 
 // Waits for every search. `result` is the TensorImpl of a tensor that must be finite, or null.
 EXPORTED void gdb_torch_finish_nan_check(c10::TensorImpl* result) { nan_check->finish(result); }

@@ -145,6 +145,7 @@ inline bool is_torchs_library(std::string_view path) {
 
 [[noreturn]] inline void abort_for(const char* check) {
   std::fprintf(stderr, "gdb-torch: the %s check has found a mistake\n", check);
+  for (char* mark : *marks_of_finding) *mark = 1;
   std::abort();
 }
 

@@ -21,7 +21,7 @@ from ..errors import Error
 from ..ipc.holding import FROM_A_WORKER, HOLD_SECONDS, SETTINGS, Settings
 from ..ipc.plan import HANG_WATCH
 from ..system import debuggers, log, procfs, ranks
-from . import import_hooks, worker_errors
+from . import checks, import_hooks, worker_errors
 from .agent import building
 from .startup import sitecustomize
 
@@ -79,11 +79,10 @@ def start(settings_json: str) -> str:
             settings = lead(settings)
         _Standby.current = _Standby(library, settings, is_leader)
     except (Error, OSError) as error:
-        from .agent import loading
-
-        loading.refuse_if_checks_are_wanted(str(error))
+        checks.refuse(str(error))
         _say(f"{error}, so the program runs without standby")
     except Exception as error:
+        checks.refuse(f"standby has failed ({type(error).__name__})")
         log.unexpected(error)
     return settings.to_json()
 
