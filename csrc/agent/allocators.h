@@ -70,10 +70,9 @@ inline void* allocate_block(Device& device, size_t size, const void* caller) {
   // A GPU's raw memory goes back to torch's allocator without passing through here.
   const bool is_torchs = device.is_gpu() && (is_raw || pools_in_use || !device.is_usable());
   const HeapLock lock(*heap_lock);
-  GuardedHeap& heap = heap_of(device);
-  Block* block = is_torchs || size > kLargest ? nullptr : heap.take(request);
+  Block* block = is_torchs || size > kLargest ? nullptr : heap_of(device).take(request);
   if (!block) {
-    ++heap.totals.unchecked;
+    count_tensor("tensors that stayed with torch's allocator, such as those of CUDA graphs");
     return nullptr;
   }
   on_new_block(*block);

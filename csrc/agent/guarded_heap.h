@@ -21,13 +21,21 @@ inline size_t padding_budget = 0;  // How many bytes the mappings of smaller ten
 
 // The Python side reads these as they are.
 struct Totals {
-  Word guarded, unguarded, unchecked;  // How many tensors there have been of each kind.
-  Word outsiders;                      // See outsiders.h.
-  Word left_open;            // How many exposed ones were not closed when they were freed.
-  Word left_cushioned;       // How often an input has kept its cushion.
-  Word in_use, peak_in_use;  // Their bytes, rounded as torch's own allocator does.
+  Word in_use, peak_in_use;  // The tensors' bytes, rounded as torch's own allocator does.
   Word held, peak_held;      // All the memory of the blocks.
 };
+
+// What the summary says of the things that are left out.
+constexpr char kOverBudget[] =
+    "guards for tensors that had only a pattern, which shows writes, because the budget of "
+    "mappings or of --guard-budget had run out";
+constexpr char kLeftOpen[] = "freed tensors that were not watched, to save time";
+constexpr char kLeftCushioned[] = "guards of inputs that had a pattern before them, to save time";
+
+inline void count_tensor(const char* why_unguarded) {
+  gdb_torch_memory_coverage.seen.add(why_unguarded ? "unguarded" : "guarded");
+  if (why_unguarded) gdb_torch_memory_coverage.skip(why_unguarded);
+}
 
 struct Request {
   size_t size, alignment;
@@ -88,7 +96,7 @@ class GuardedHeap {
     live_bytes_ += block->memory.size;
     peak_live_bytes_ = std::max(peak_live_bytes_, live_bytes_);
     if (!request.is_scratch) {
-      ++(block->guard ? totals.guarded : totals.unguarded);
+      count_tensor(block->guard ? nullptr : kOverBudget);
       totals.in_use += round_up(request.size, kTorchsUnit);
       totals.peak_in_use = std::max(totals.peak_in_use, totals.in_use);
     }
@@ -103,7 +111,7 @@ class GuardedHeap {
     block.taints.reset();
     block.freed.note();
     if (should_close(block)) return close_and_pay(block);
-    totals.left_open += block.is_exposed;
+    if (block.is_exposed) gdb_torch_memory_coverage.skip(kLeftOpen);
     block.state = BlockState::kCached;
     cache_.emplace(key_of(block.guard, block.stream, block.memory.size, block.tensor.size), &block);
   }
@@ -118,7 +126,7 @@ class GuardedHeap {
     }
     const Bytes cushion{block.memory.start + block.memory.size, device_.page};
     if (!is_wanted) {
-      if (!ration_.has_left(true)) return void(++totals.left_cushioned);
+      if (!ration_.has_left(true)) return gdb_torch_memory_coverage.skip(kLeftCushioned);
       device_.wait_for_stream();
       const auto start = std::chrono::steady_clock::now();
       remove_cushion(block);

@@ -375,6 +375,7 @@ class MemoryCheck final : public Check {
     if (maker_of_nan || call.has_nan_number) return;
     if (std::none_of(own.inputs.begin(), own.inputs.end(), has_its_own)) {
       maker_of_nan = call.signature.text;
+      gdb_torch_memory_coverage.seen.add("makers of NaN");  // A forked child shares only this.
     }
   }
 

@@ -19,7 +19,9 @@ inline void count_outsider(const Operand& tensor) {
   const HeapLock lock(*heap_lock);
   if (counted_outsiders->count(tensor.owner) || block_around(tensor.storage)) return;
   counted_outsiders->insert(c10::raw::intrusive_ptr::make_weak(tensor.owner));
-  ++heap_of(*tensor.device).totals.outsiders;
+  count_tensor(
+      "tensors of extensions that had no guard, because their memory is NumPy's, shared, pinned or "
+      "from from_blob");
 }
 
 // This may destroy a storage, so it holds no lock as it does.

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.support import careless
 from tests.support.compiling import built
 from tests.support.environment import GDB_TORCH
 from tests.support.memory_mistakes import ANSWERS, check
@@ -100,6 +101,13 @@ def test_with_no_compiler_the_program_does_not_seem_to_pass(tmp_path):
     variables = {**os.environ, "CXX": "no-such-compiler", "GDB_TORCH_CACHE": str(tmp_path)}
     finished = stand_by(*CHECK, script="print('ran')", env=variables)
     assert finished.returncode == 2 and finished.stdout.endswith("so --check cannot run\n")
+
+
+def test_with_another_allocator_the_program_does_not_seem_to_pass():
+    script = f"import ctypes, torch; ctypes.CDLL('{careless.library()}').use_another_allocator()"
+    finished = stand_by(*CHECK, script=script)
+    assert finished.returncode == 2 and "found no" not in finished.stdout
+    assert "could not run: the program has an allocator of its own" in finished.stdout
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,8 @@ def test_a_right_program_is_cleared_with_nothing_skipped(outcomes, case):
         ("lent", "went to code that is not checked: 1\n"),
         ("outsiders", "0 of 201 tensors had a guard, and it examined 400 calls of extensions"),
         ("narrow_output", "for their type or their size: 1\n"),
-        ("another_allocator", "could not run: the program has an allocator of its own"),
+        ("doubts_of_a_child", "or from from_blob: 1\n"),
+        ("doubts_of_a_child", "guess: an extension in a child process made NaN"),
     ],
 )
 def test_what_cannot_be_told_is_in_the_summary(outcomes, case, words):

@@ -6,6 +6,7 @@ Only a program of its own may make a CheckedForks, because the check cannot be s
 import atexit
 import ctypes
 import json
+import mmap
 import os
 import signal
 import traceback
@@ -43,6 +44,7 @@ class CheckedForks:
 
     def outcome_of(self, function):
         """A dict with the `kind` of the mistake, or with the summary's lines if there was none."""
+        ctypes.memset(self.own.address_of("gdb_torch_memory_coverage"), 0, mmap.PAGESIZE)  # Shared.
         reading, writing = os.pipe()
         if not (child := os.fork()):
             self._run(function, writing)

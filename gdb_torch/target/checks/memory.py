@@ -11,7 +11,6 @@ from ...ipc.plan import Checks
 from ...system.wording import counted
 from .coverage import Coverage
 
-_HOST = -1
 _STATISTICS = {
     "allocated_bytes": ("in_use", "peak_in_use"),
     "active_bytes": ("in_use", "peak_in_use"),
@@ -25,31 +24,13 @@ _POOL_CHANGES = {
     "_cuda_endAllocateToPool": -1,
     "_cuda_endAllocateCurrentStreamToPool": -1,
 }
-# What the summary calls each of the totals that counts something left out.
-_SKIPPED = {
-    "unguarded": (
-        "guards for tensors that had only a pattern, which shows writes, because the budget of "
-        "mappings or of --guard-budget had run out"
-    ),
-    "unchecked": "tensors that stayed with torch's allocator, such as those of CUDA graphs",
-    "outsiders": (
-        "tensors of extensions that had no guard, because their memory is NumPy's, shared, pinned "
-        "or from from_blob"
-    ),
-    "left_open": "freed tensors that were not watched, to save time",
-    "left_cushioned": "guards of inputs that had a pattern before them, to save time",
-}
 
 
 class _Totals(ctypes.Structure):
     """See csrc/agent/guarded_heap.h."""
 
     _fields_ = tuple(
-        (name, ctypes.c_uint64)
-        for name in (
-            *("guarded", "unguarded", "unchecked", "outsiders", "left_open", "left_cushioned"),
-            *("in_use", "peak_in_use", "held", "peak_held"),
-        )
+        (name, ctypes.c_uint64) for name in ("in_use", "peak_in_use", "held", "peak_held")
     )
 
 
@@ -137,21 +118,16 @@ class _MemoryCheck:
         suspects = (ctypes.c_char_p * 3)()
         self._library.gdb_torch_finish_memory_check(cuda.is_initialized(), suspects)
         coverage = Coverage.from_agent(self._library, "gdb_torch_memory_coverage")
-        devices = [_HOST, *range(cuda.device_count() if cuda.is_initialized() else 0)]
-        totals = [self._totals(device) for device in devices]
-
-        def total(*names: str) -> int:
-            return sum(getattr(each, name) for each in totals for name in names)
-
-        for name, reason in _SKIPPED.items():
-            if total(name):
-                coverage.skipped[reason] = total(name)
-        tensors = counted(total("guarded", "unguarded", "unchecked", "outsiders"), "tensor")
+        guarded = coverage.seen["guarded"]
+        tensors = counted(guarded + coverage.seen["unguarded"], "tensor")
         coverage.all_clear = (
-            f"found no mistake; {total('guarded'):,} of {tensors} had a guard, and it examined "
+            f"found no mistake; {guarded:,} of {tensors} had a guard, and it examined "
             f"{counted(coverage.examined, 'call')} of extensions"
         )
-        coverage.notes += self._guesses(*map(_name_in, suspects))
+        maker_of_nan, maker_of_gap, lost_in = map(_name_in, suspects)
+        if coverage.seen["makers of NaN"] and not maker_of_nan:
+            maker_of_nan = "an extension in a child process"
+        coverage.notes += self._guesses(maker_of_nan, maker_of_gap, lost_in)
         coverage.notes += self._not_covered()
         return coverage
 

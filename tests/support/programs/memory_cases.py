@@ -180,8 +180,12 @@ def raw_memory():
 
 
 @case
-def another_allocator():
-    ctypes.CDLL(sys.argv[1]).use_another_allocator()
+def doubts_of_a_child():
+    if not (child := os.fork()):
+        ops.poke(torch.from_numpy(np.ones(8, np.float32)), 0)
+        ops.peek(torch.ones(8), -100)
+        os._exit(0)
+    os.waitpid(child, 0)
 
 
 @case
