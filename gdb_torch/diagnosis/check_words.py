@@ -10,6 +10,7 @@ from ..ipc.operator_log import OperatorLog
 from ..program.program import Program
 from ..system import log
 from ..tensors.array import Array
+from ..tensors.pysearch import Place
 from ..tensors.storages import Storage
 from . import census
 
@@ -28,10 +29,16 @@ def named_storages(program: Program) -> dict[int, Storage]:
 def name_of_sink(program: Program, sink: Sink, storage: int) -> str:
     """A parameter's first gradient is the very tensor that autograd was given."""
     named = named_storages(program).get(storage) if sink in (Sink.GRADIENT, Sink.WEIGHT) else None
-    for place in named.places if named else ():
-        if place.path.endswith(".grad") == (sink is Sink.GRADIENT):
-            return place.path
-    return sink.description
+    wants_gradient = sink is Sink.GRADIENT
+    places = named.places if named else []
+    fitting = [place for place in places if place.path.endswith(".grad") == wants_gradient]
+    return plainest(fitting) if fitting else sink.description
+
+
+def plainest(places: list[Place]) -> str:
+    """The first, unless that only leads through an optimiser and the user has another name."""
+    others = (each for each in places if each.is_users and "param_groups" not in each.path)
+    return next(others, places[0]).path
 
 
 def to_array(program: Program, view: View | None, device: str) -> Array | None:

@@ -29,4 +29,6 @@ def _users_name(program: Program, logged: LoggedTensor) -> str:
         return ""
     view = storage.largest_view
     is_same = view.storage == logged.storage and view.shape == logged.shape
-    return storage.places[0].path if is_same and storage.impls == {logged.impl} else ""
+    if not is_same or storage.impls != {logged.impl}:
+        return ""
+    return check_words.plainest(storage.places)

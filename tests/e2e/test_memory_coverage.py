@@ -60,7 +60,7 @@ def test_a_right_program_is_cleared_with_nothing_skipped(outcomes, case):
     ("case", "words"),
     [
         ("another_nan_in_large_tensors", "could not be followed through aten::sqrt_"),
-        ("two_origins_of_nan", "careless::rows left unwritten may matter"),
+        ("two_origins_of_nan", "careless::rows left unwritten could not be followed"),
         ("some_rows_of_argmax", "unwritten elements were not followed: 1\n"),
         ("every_label_ignored", "followed through aten::cross_entropy_loss"),
         ("sparse", "followed through aten::to_sparse"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Iterable
+
 import gdb
 
 from ...diagnosis.rasterizers import FEWEST_ARGUMENTS
@@ -89,8 +91,15 @@ def _from_locals(known: dict[str, Profile]) -> Scope | None:
     for modes in (profile.conventions.get("modes", {}) for profile in usable):
         words.update(modes.get("rasterize_mode", {}))
     literals = {"None": ABSENT, "True": 1, "False": 0, **{f'"{w}"': n for w, n in words.items()}}
+
+    def has_their_names(variables: Iterable[str]) -> bool:
+        return any(set(variables).issuperset(profile.signature[0]) for profile in usable)
+
+    # Getting the variables' values as text takes seconds in a program with many threads.
+    if not any(has_their_names(each.variables) for each in python.namespaces()):
+        return None
     for frame in python.stack(variables=True):
-        if not any(frame.variables.keys() >= set(p.signature[0]) for p in usable):
+        if not has_their_names(frame.variables):
             continue
         variables: dict[str, Variable] = {}
         for name in names & frame.variables.keys():

@@ -153,7 +153,7 @@ class _MemoryCheck:
             )
         if lost_in:
             guesses.append(
-                f"guess: the elements that {maker_of_gap} left unwritten may matter. They could "
+                f"not covered: the elements that {maker_of_gap} left unwritten could "
                 f"not be followed through {lost_in}"
             )
         return guesses

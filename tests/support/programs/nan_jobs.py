@@ -1,5 +1,6 @@
 """NaN that crosses a boundary, and checks that cannot finish: python nan_jobs.py DEVICE CASE"""
 
+import contextlib
 import multiprocessing
 import subprocess
 import sys
@@ -71,6 +72,12 @@ def in_a_cuda_graph():
         given[1] = value
         graph.replay()
         loss_from(roots.square())
+
+
+def after_a_failed_capture():
+    with contextlib.suppress(RuntimeError):
+        torch.cuda.CUDAGraph().capture_begin()  # The default stream is refused.
+    loss_from(torch.tensor([1.0, -1.0], device=device).log())
 
 
 def zero_by_zero():
