@@ -267,17 +267,18 @@ class Tracing {
   }
 
   // Any ordinary number would do.
-  static void mend(const at::Tensor& tensor, const at::Tensor& mask) {
+  void mend(const at::Tensor& tensor, const at::Tensor& mask) const {
     const Operand operand = operand_of(tensor.unsafeGetTensorImpl(), 0).value();
     const FloatFormat& format = format_of(operand.view.dtype);
     const Word unit = format.infinity & -format.infinity;
     const Word three_quarters = (format.infinity >> 1 & format.infinity) - unit / 2;
-    bits_of(operand).masked_fill_(mask, static_cast<int64_t>(unit ? three_quarters : 0x34));
+    const int64_t sign = mends_below_zero_ && format.infinity ? ~format.bad.mask : 0;
+    bits_of(operand).masked_fill_(mask, sign | static_cast<int64_t>(unit ? three_quarters : 0x34));
   }
 
   // All its tensors afterwards: the arguments, and then the results. `kept` may be null.
   const std::vector<at::Tensor>& repeat(const CausePtr& kept) {
-    std::vector<at::Tensor>& tensors = repeats_[kept.get()];
+    std::vector<at::Tensor>& tensors = repeats_[{kept.get(), mends_below_zero_}];
     if (!tensors.empty()) return tensors;
     std::vector<c10::IValue> stack = arguments_;
     std::vector<bool> is_own = is_copied_;
@@ -329,6 +330,17 @@ class Tracing {
     throw std::invalid_argument("the repeated call gave other results");
   }
 
+  // Those of the elements that are bad too if the inputs are mended with a negative number.
+  at::Tensor with_another_number(const CheckedCall& call, const Sorting& sorting, at::Tensor own) {
+    mends_below_zero_ = true;
+    try {
+      own = own.logical_and(counterpart(call, sorting.step, nullptr).of[sorting.kind]);
+    } catch (const c10::Error&) {  // The operator takes no such number.
+    }
+    mends_below_zero_ = false;
+    return own;
+  }
+
   void sort_by_repeating(const CheckedCall& call, Sorting& sorting) {
     const Step& step = sorting.step;
     if (causes_.empty()) return sorting.take_as_made(sorting.left);
@@ -340,6 +352,13 @@ class Tracing {
         for (const Share& share : input.shares) {
           if (may_be_misled) own = own.logical_and(share.mask.logical_not());
         }
+      }
+      if (!call.traits.is_elementwise && is_set(own)) own = with_another_number(call, sorting, own);
+      if (!call.traits.is_elementwise && own.numel() == 1) {  // It may depend on every input.
+        sorting.take(own, [&](const Spot& spot) {
+          const CausePtr made = made_by(step, sorting.kind, spot);
+          return causes_[0]->is_meant ? made : one_of(causes_[0], made);
+        });
       }
       sorting.take_as_made(own);
     }
@@ -464,7 +483,8 @@ class Tracing {
   std::vector<c10::IValue> arguments_;           // As they were when it began.
   std::vector<bool> is_copied_;
   std::vector<at::Tensor> originals_;
-  std::map<const Cause*, std::vector<at::Tensor>> repeats_;
+  std::map<std::pair<const Cause*, bool>, std::vector<at::Tensor>> repeats_;
+  bool mends_below_zero_ = false;
 };
 
 }  // namespace gdb_torch

@@ -28,6 +28,7 @@ ANSWERS = {
         ["overflowed float16 at [0, 1], which made Inf from finite", "the loss, as NaN"],
     ),
     "in_code_that_is_freed": ("aten::log", [1], ["aten::log made NaN at [1]"]),
+    "given_to_a_determinant": ("aten::sqrt", [0, 1], ["[0, 1] is -1"]),
     "count_of_zero": ("aten::div", [], ["divided 3 by 0, which made Inf"]),
     "just_past_one": ("aten::acos", [1], ["[1] is 1.0000001"]),
     "beside_a_padding_row": ("aten::log", [2], ["made NaN at [2], because ", "[2] is -3"]),

@@ -114,6 +114,11 @@ def in_code_that_is_freed():
     (logs * weights(2)).sum().backward()
 
 
+def given_to_a_determinant():
+    matrix = torch.tensor([[1.0, -1.0], [4.0, 1.0]], device=device).sqrt()
+    print(matrix.logdet().item())
+
+
 def count_of_zero():
     total, count = weights(3).sum(), torch.zeros(3, device=device).bool().sum()
     (total / count).backward()
