@@ -126,8 +126,6 @@ EXPORTED const char* gdb_torch_finish_memory_check() {
 
 EXPORTED const NanAccount* gdb_torch_nan = nullptr;
 
-EXPORTED std::atomic<void*> gdb_torch_exception{nullptr};
-
 // With no `on_stop`, the check stops the program.
 EXPORTED void gdb_torch_check_nan(void (*on_stop)()) {
   start_nan_check();
@@ -142,13 +140,13 @@ EXPORTED void gdb_torch_expect_scaler() { nan_check->expects_scaler = true; }
 // Waits for every search. `result` is the TensorImpl of a tensor that must be finite, or null.
 EXPORTED void gdb_torch_finish_nan_check(c10::TensorImpl* result) { nan_check->finish(result); }
 
-// With no pattern, the watch ends.
-EXPORTED void gdb_torch_watch_calls(const char* pattern, CallWatch::Listener on_bad_call) {
-  call_watch().watch(pattern, on_bad_call);
-  if (pattern) log_operators();
+EXPORTED Watch* gdb_torch_watch_calls(const char* pattern, Watch::Listener on_bad_call) {
+  Watch* watch = call_watch().add(pattern, on_bad_call);
+  log_operators();
+  return watch;
 }
 
-EXPORTED Word gdb_torch_watched_calls() { return call_watch().count; }
+EXPORTED void gdb_torch_end_watch(Watch* watch) { call_watch().remove(watch); }
 
 // Reads the process's own memory, and returns false for a bad address.
 EXPORTED bool gdb_torch_read(bool is_on_gpu, char* start, size_t size, char* to) {

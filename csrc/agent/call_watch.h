@@ -1,20 +1,28 @@
-// Watches the calls whose names match a pattern. One that makes NaN or Inf is handed to Python,
+// Watches the calls whose names match a pattern. One that gives NaN or Inf is handed to Python,
 // which saves it. This waits for the device, so that the call's tensors are still as it left them.
 #pragma once
 
+#include <ATen/Context.h>
 #include <fnmatch.h>
 
 #include <exception>
 
+#include "coverage.h"
 #include "python_calls.h"
 
 namespace gdb_torch {
 
-// gdb_torch/target/call_watch.py reads these.
-struct InputCopy {
+// gdb_torch/target/bad_calls.py reads these three.
+struct KeptCopy {
   const char* original;
   Word size;
   char* copy;
+};
+
+struct CallResult {
+  const char* start;
+  Word is_on_gpu, dtype, dims;
+  const int64_t *sizes, *strides;
 };
 
 struct BadCall {
@@ -22,48 +30,101 @@ struct BadCall {
   Word number;       // Among the calls of the same name, from 1.
   int64_t argument;  // The position of the argument that it has written, or -1 for a result.
   Word is_nan, count;
-  const InputCopy* copies;  // Of the inputs that it may have changed, as they were.
+  int64_t given;  // The position of an argument that held NaN before the call, or -1.
+  Word is_stale;  // Whether all those elements were so already when their memory was allocated.
+  const KeptCopy* copies;  // Of the memory that it may have changed, as it was.
   Word copy_count;
+  const CallResult* results;
+  Word result_count;
+  Bytes random_states[2];  // Of the host's generator and of the GPU's, before the call.
+  int64_t gpu;             // That GPU's number, or -1.
+};
+
+// One `--watch=NAME` or `watch(name=...)`. It is never freed, as other threads may be using it.
+struct Watch {
+  using Listener = void (*)(const BadCall*);
+
+  // gdb_torch/target/call_watch.py reads the first two.
+  std::atomic<Word> calls;
+  Coverage coverage;
+  std::string pattern;
+  Listener on_bad_call;
+  pthread_t owner;
+  std::unordered_map<const char*, int64_t> counts;  // By signature, or -1 if it does not match.
+
+  // A pattern may leave out the namespace or the module, or any leading part of the module.
+  bool matches(const char* signature) const {
+    const char* start = std::strchr(signature, '\t') + 1;
+    const std::string name(start, std::strchr(start, '\t'));
+    const auto fits = [&](const std::string& form) {
+      return !fnmatch(form.c_str(), name.c_str(), 0);
+    };
+    return fits(pattern) || fits("*[.:]" + pattern);
+  }
+
+  // Returns the call's number, or 0 if it does not match.
+  Word count(const char* signature) {
+    auto known = counts.find(signature);
+    if (known == counts.end()) known = counts.emplace(signature, matches(signature) ? 0 : -1).first;
+    if (known->second < 0) return 0;
+    ++calls;
+    return ++known->second;
+  }
 };
 
 class CallWatch final : public Check {
  public:
-  using Listener = void (*)(const BadCall*);
+  std::mutex changing;
 
-  std::atomic<Word> count{0};
+  Watch* add(const char* pattern, Watch::Listener on_bad_call) {
+    auto* watch = new Watch{{}, {}, pattern, on_bad_call, pthread_self()};
+    const std::lock_guard<std::mutex> guard(changing);
+    watches_.push_back(watch);
+    return watch;
+  }
 
-  // With no pattern, nothing is watched.
-  void watch(const char* pattern, Listener on_bad_call) {
-    const std::lock_guard<std::mutex> guard(changing_);
-    pattern_ = pattern ? pattern : "";
-    if (on_bad_call) on_bad_call_ = on_bad_call;
-    counts_.clear();
+  void remove(Watch* watch) {
+    const std::lock_guard<std::mutex> guard(changing);
+    watches_.erase(std::remove(watches_.begin(), watches_.end(), watch), watches_.end());
   }
 
   void begin(const CheckedCall& call) override {
     Running& own = running(call);
-    own.number = is_reporting ? 0 : number_of(call);
+    own.watches.clear();
     own.copies.clear();
-    if (!own.number) return;
-    ++count;
+    if (!is_reporting) choose_watches(call, own);
+    if (own.watches.empty()) return;
+    own.obstacle = nullptr;
+    own.gpu = -1;
     for (const Operand& input : call.inputs) {
       own.kept.push_back(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(input.owner));
-      if (call.may_write(input) && input.device->is_usable()) keep_copy(own, input);
+      if (!input.device->is_usable()) {
+        own.obstacle = kUnusable;
+        continue;
+      }
+      if (input.device->is_gpu()) own.gpu = input.device->index;
+      if (may_change(call, input) && !keep_copy(own, input)) own.obstacle = kNoRoom;
     }
+    own.generators[0] = copy_generator(c10::Device(c10::kCPU));
+    own.generators[1] = {};
+    if (own.gpu >= 0) own.generators[1] = copy_generator(c10::Device(c10::kCUDA, own.gpu));
   }
 
   void end(const CheckedCall& call) override {
+    if (call.traits.makes_empty && !call.signature.written) keep_stale_values(call);
     Running& own = running(call);
-    BadCall bad{call.record, std::exchange(own.number, 0)};
-    const bool has_failed = call.has_raised || std::uncaught_exceptions();
-    if (bad.number && !has_failed && (find(call, own, true, bad) || find(call, own, false, bad))) {
-      bad.copies = own.copies.data();
-      bad.copy_count = own.copies.size();
-      is_reporting = true;
-      on_bad_call_(&bad);
-      raise_soon();
-      is_reporting = false;
+    if (own.watches.empty()) return;
+    BadCall bad{call.record, own.number};
+    const char* skipped = reason_to_skip(call, own);
+    const bool is_bad = !skipped && (find(call, own, true, bad) || find(call, own, false, bad));
+    if (!skipped && !is_bad && may_hide_nan(call)) {
+      skipped = "calls with NaN already in an argument that they may write";
     }
+    for (Watch* watch : own.watches) {
+      skipped ? watch->coverage.skip(skipped) : void(++watch->coverage.examined);
+    }
+    if (is_bad) report(call, own, bad);
+    own.watches.clear();
     own.kept.clear();
   }
 
@@ -74,101 +135,227 @@ class CallWatch final : public Check {
   };
 
   struct Running {
-    Word number = 0;  // It is 0 for a call that is not watched.
+    std::vector<Watch*> watches;  // Those that the call fits.
+    Watch* innermost;             // A bad call is reported to this one alone.
+    Word number;                  // As that one counts.
+    const char* obstacle;
+    int gpu;
+    at::Generator generators[2];
     std::vector<c10::intrusive_ptr<c10::StorageImpl>> kept;  // Only until the call ends.
-    std::vector<InputCopy> copies;
+    std::vector<KeptCopy> copies;
     std::vector<Room> rooms;  // One for each copy. They are kept for the next call.
   };
+
+  static constexpr const char* kUnusable =
+      "calls on a GPU that could not be used, as during a graph's capture";
+  static constexpr const char* kNoRoom = "calls whose arguments there was no memory to copy";
 
   static inline thread_local bool is_reporting = false;
 
   static Running& running(const CheckedCall& call) { return state_of<Running>(call); }
 
-  // A pattern may leave out the namespace or the module, or any leading part of the module.
-  bool matches(const char* signature) const {
-    const char* start = std::strchr(signature, '\t') + 1;
-    const std::string name(start, std::strchr(start, '\t'));
-    const auto fits = [&](const std::string& pattern) {
-      return !fnmatch(pattern.c_str(), name.c_str(), 0);
+  // A watch that this thread began counts as further in than any other thread's.
+  void choose_watches(const CheckedCall& call, Running& own) {
+    if (call.traits.is_scope || call.traits.is_node || call.signature.computes_nothing) return;
+    const auto is_own = [](const Watch* watch) {
+      return pthread_equal(watch->owner, pthread_self());
     };
-    return fits(pattern_) || fits("*[.:]" + pattern_);
-  }
-
-  Word number_of(const CheckedCall& call) {
-    if (call.traits.is_scope || call.traits.is_node || call.signature.computes_nothing) return 0;
-    const std::lock_guard<std::mutex> guard(changing_);
-    if (pattern_.empty()) return 0;
-    auto known = counts_.find(call.signature.text);
-    if (known == counts_.end()) {
-      known = counts_.emplace(call.signature.text, matches(call.signature.text) ? 0 : -1).first;
+    const std::lock_guard<std::mutex> guard(changing);
+    for (Watch* watch : watches_) {
+      const Word number = watch->count(call.signature.text);
+      if (!number) continue;
+      if (own.watches.empty() || is_own(watch) || !is_own(own.innermost)) {
+        own.innermost = watch;
+        own.number = number;
+      }
+      own.watches.push_back(watch);
     }
-    return known->second < 0 ? 0 : ++known->second;
   }
 
-  static void keep_copy(Running& own, const Operand& input) {
-    const Bytes bytes = input.view.bytes();
-    if (own.rooms.size() == own.copies.size()) own.rooms.push_back({input.device, {}});
+  static bool may_change(const CheckedCall& call, const Operand& input) {
+    return std::any_of(call.inputs.begin(), call.inputs.end(), [&](const Operand& other) {
+      return call.may_write(other) && other.view.overlaps(input.view);
+    });
+  }
+
+  static bool keep_copy(Running& own, const Operand& operand) {
+    const Bytes bytes = operand.view.bytes();
+    if (own.rooms.size() == own.copies.size()) own.rooms.push_back({operand.device, {}});
     Room& room = own.rooms[own.copies.size()];
-    if (room.device != input.device || room.bytes.size < bytes.size) {
+    if (room.device != operand.device || room.bytes.size < bytes.size) {
       if (room.bytes.start) room.device->free(room.bytes.start);
       const size_t size = round_up(bytes.size + bytes.size / 4, 64);
-      char* start = input.device->allocate(size);
-      room = {input.device, {start, start ? size : 0}};
+      char* start = operand.device->allocate(size);
+      room = {operand.device, {start, start ? size : 0}};
     }
-    if (!room.bytes.start) return;
-    input.device->copy({room.bytes.start, bytes.size}, bytes.start);
+    if (!room.bytes.start) return false;
+    operand.device->copy({room.bytes.start, bytes.size}, bytes.start);
     own.copies.push_back({bytes.start, bytes.size, room.bytes.start});
+    return true;
   }
 
-  static Word count_in(const Operand& operand, bool wants_nan) {
-    if (!is_float(operand.view) || !operand.device->is_usable()) return 0;
-    return scan(operand, wants_nan ? is_nan(operand.view) : is_not_finite(operand.view)).count;
-  }
-
-  static Operand as_it_was(const Running& own, Operand input) {
-    for (const InputCopy& copy : own.copies) {
-      if (copy.original == input.view.start && copy.size == input.view.bytes().size) {
-        input.view.start = copy.copy;
+  // The memory that a watched call allocates for its results may hold NaN from an earlier use.
+  static void keep_stale_values(const CheckedCall& allocation) {
+    const CheckedCalls& calls = *own_log->checked;
+    for (size_t at = 0; at < calls.position_of(allocation); ++at) {
+      Running& outer = running(calls.calls[at]);
+      if (outer.watches.empty()) continue;
+      for (const Operand& fresh : allocation.results) {
+        if (!is_float(fresh.view) || !fresh.device->is_usable()) continue;
+        if (scan(fresh, is_not_finite(fresh.view)).count) keep_copy(outer, fresh);
       }
     }
-    return input;
+  }
+
+  // The copy is undefined if the generator is in use, perhaps by a call around this one.
+  static at::Generator copy_generator(c10::Device device) try {
+    at::Generator generator = at::globalContext().defaultGenerator(device);
+    const std::unique_lock<std::mutex> guard(generator.mutex(), std::try_to_lock);
+    return guard ? generator.clone() : at::Generator();
+  } catch (const std::exception&) {
+    return {};
+  }
+
+  static c10::intrusive_ptr<c10::TensorImpl> state_in(const at::Generator& generator) try {
+    if (!generator.defined()) return {};
+    return generator.unsafeGetGeneratorImpl()->get_state();
+  } catch (const std::exception&) {
+    return {};
+  }
+
+  static const char* reason_to_skip(const CheckedCall& call, const Running& own) {
+    if (call.has_raised || std::uncaught_exceptions()) return "calls that raised an error";
+    if (own.obstacle) return own.obstacle;
+    if (call.has_nan_number) return "calls that were given NaN as a number";
+    bool has_floats = false;
+    for (const auto* operands : {&call.results, &call.inputs}) {
+      for (const Operand& operand : *operands) {
+        if (operands == &call.inputs && !call.may_write(operand)) continue;
+        if (!operand.device->is_usable()) return kUnusable;
+        const c10::ScalarType type = operand.view.type();
+        if (is_float(operand.view)) {
+          has_floats = true;
+        } else if (c10::isFloatingType(type) || c10::isComplexType(type)) {
+          return "calls that give a floating-point type that the watch cannot read";
+        }
+      }
+    }
+    return has_floats ? nullptr : "calls that give no plain, dense floating-point tensor";
+  }
+
+  // Without `wants_nan` it is the count of Inf.
+  static Word count_in(const Operand& operand, bool wants_nan) {
+    if (!is_float(operand.view)) return 0;
+    if (wants_nan) return scan(operand, is_nan(operand.view)).count;
+    const Word either = scan(operand, is_not_finite(operand.view)).count;
+    return either ? either - std::min(either, count_in(operand, true)) : 0;
+  }
+
+  static Operand as_it_was(const Running& own, Operand operand) {
+    const Bytes bytes = operand.view.bytes();
+    for (const KeptCopy& copy : own.copies) {
+      if (copy.original <= bytes.start && bytes.start + bytes.size <= copy.original + copy.size) {
+        operand.view.start = copy.copy + (bytes.start - copy.original);
+      }
+    }
+    return operand;
+  }
+
+  // Whether any of the operand's NaN, or else of its Inf, was not in its place before.
+  static bool has_new(const Running& own, const Operand& operand, bool wants_nan) {
+    const Operand before = as_it_was(own, operand);
+    if (before.view.start == operand.view.start || !count_in(before, wants_nan)) return true;
+    const size_t size = operand.view.bytes().size, width = operand.view.width;
+    std::vector<char> now(size), then(size);
+    if (!operand.device->read({operand.view.bytes()}, now.data()) ||
+        !operand.device->read({before.view.bytes()}, then.data())) {
+      return true;
+    }
+    const Test either = is_not_finite(operand.view), nan = is_nan(operand.view);
+    const auto is_wanted = [&](const char* element) {
+      Word bits = 0;
+      std::memcpy(&bits, element, width);
+      return either.passes(bits) && nan.passes(bits) == wants_nan;
+    };
+    for (size_t at = 0; at < size; at += width) {
+      if (is_wanted(&now[at]) && !is_wanted(&then[at])) return true;
+    }
+    return false;
+  }
+
+  // The position of the first argument that held it before the call, or -1.
+  static int64_t find_given(const CheckedCall& call, const Running& own, bool wants_nan) {
+    for (const Operand& input : call.inputs) {
+      const bool is_only_written = call.traits.overwrites && call.may_write(input);
+      if (is_only_written || call.traits.ignores_values) continue;
+      if (count_in(as_it_was(own, input), wants_nan)) return input.argument;
+    }
+    return -1;
   }
 
   // NaN in a result is always bad. Inf is bad only if no input had any, as a mask does.
   static bool find(const CheckedCall& call, const Running& own, bool wants_nan, BadCall& bad) {
-    if (call.has_nan_number || (!wants_nan && call.has_infinite_number)) return false;
+    if (!wants_nan && call.has_infinite_number) return false;
     bad.is_nan = wants_nan;
     bad.count = 0;
-    for (auto result = call.results.begin(); result != call.results.end() && !bad.count; ++result) {
-      bad.count = count_in(*result, wants_nan);
+    for (const Operand& result : call.results) {
+      if (bad.count) break;
+      bad.count = count_in(result, wants_nan);
       bad.argument = -1;
+      bad.is_stale = bad.count && !call.traits.overwrites && !has_new(own, result, wants_nan);
     }
-    for (auto input = call.inputs.begin(); input != call.inputs.end() && !bad.count; ++input) {
-      if (!call.may_write(*input) || !input->is_unmoved()) continue;
-      const Word now = count_in(*input, wants_nan);
-      const Word before = now ? count_in(as_it_was(own, *input), wants_nan) : 0;
-      bad.count = now > before ? now : 0;
-      bad.argument = input->argument;
+    for (const Operand& input : call.inputs) {
+      if (bad.count || !call.may_write(input) || !input.is_unmoved()) continue;
+      const Word now = count_in(input, wants_nan);
+      bad.count = now && has_new(own, input, wants_nan) ? now : 0;
+      bad.argument = input.argument;
     }
-    const auto had_any = [&](const Operand& input) {
-      return count_in(as_it_was(own, input), false) > 0;
-    };
-    return bad.count &&
-        (wants_nan || std::none_of(call.inputs.begin(), call.inputs.end(), had_any));
+    if (!bad.count || (!wants_nan && find_given(call, own, false) >= 0)) return false;
+    bad.given = wants_nan ? find_given(call, own, true) : -1;
+    return true;
   }
 
-  std::mutex changing_;
-  std::string pattern_;
-  Listener on_bad_call_ = nullptr;
-  std::unordered_map<const char*, int64_t> counts_;  // By signature, or -1 if it does not match.
+  // Writing NaN over NaN leaves no trace.
+  static bool may_hide_nan(const CheckedCall& call) {
+    return std::any_of(call.inputs.begin(), call.inputs.end(), [&](const Operand& input) {
+      return call.may_write(input) && input.is_unmoved() && count_in(input, true);
+    });
+  }
+
+  static void report(const CheckedCall& call, const Running& own, BadCall& bad) {
+    is_reporting = true;
+    std::vector<CallResult> results;
+    for (const Operand& result : call.results) {
+      const View& view = result.view;
+      results.push_back(
+          {view.start, result.device->is_gpu(), view.dtype, view.dims, view.sizes, view.strides});
+    }
+    bad.results = results.data();
+    bad.result_count = results.size();
+    bad.copies = own.copies.data();
+    bad.copy_count = own.copies.size();
+    bad.gpu = own.gpu;
+    c10::intrusive_ptr<c10::TensorImpl> states[2];
+    for (size_t at = 0; at < 2; ++at) {
+      states[at] = state_in(own.generators[at]);
+      const auto state = states[at] ? operand_of(states[at].get(), -1) : std::nullopt;
+      if (state) bad.random_states[at] = state->view.bytes();
+    }
+    own.innermost->on_bad_call(&bad);
+    is_reporting = false;
+  }
+
+  std::vector<Watch*> watches_;  // Outermost first.
 };
 
 inline CallWatch& call_watch() {
-  static CallWatch* const only = [] {
-    auto* watch = new CallWatch;
-    add_check(watch);
-    return watch;
-  }();
+  static CallWatch* const only = new CallWatch;
+  static std::once_flag started;
+  std::call_once(started, [] {
+    add_check(only);
+    const auto unlock = [] { only->changing.unlock(); };
+    pthread_atfork([] { only->changing.lock(); }, unlock, unlock);
+  });
   return *only;
 }
 

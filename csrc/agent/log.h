@@ -301,7 +301,8 @@ class Recorder {
     put(device.is_cpu() || device.is_cuda() ? storage->nbytes() : 0);
     put(impl->storage_offset());
     const Word width = impl->dtype().itemsize();
-    put(dtype << 48 | width << 41 | is_lazy << 40 | device_word(device) << 8 | sizes.size());
+    const Word flags = is_lazy << 40 | Word{impl->is_wrapped_number()} << 39;
+    put(dtype << 48 | width << 41 | flags | device_word(device) << 8 | sizes.size());
     for (int64_t size : sizes) put(size);
     for (int64_t stride : strides) put(stride);
     if (device.is_cuda()) cuda_device_ = device.index();

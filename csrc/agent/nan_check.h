@@ -403,7 +403,6 @@ class NanCheck final : public Check {
     guard.unlock();
     if (!on_stop_) abort_for("NaN");
     on_stop_();
-    raise_soon();
   }
 
   std::atomic<bool> is_on_{false};

@@ -49,8 +49,6 @@ PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*);
 PyObject* PyInstanceMethod_New(PyObject*);
 void PyErr_Clear();
 void Py_DecRef(PyObject*);
-void PyErr_SetObject(PyObject*, PyObject*);
-int Py_AddPendingCall(int (*)(void*), void*);
 }
 
 inline PyObject* tensor_class = nullptr;
@@ -202,19 +200,6 @@ inline PyObject* call_method(PyObject* pair, PyObject* tuple, PyObject* keywords
   record.finish();
   begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, tuple, 1, keywords); });
   return call.give(PyObject_Call(method, tuple, keywords));
-}
-
-extern "C" {
-extern std::atomic<void*> gdb_torch_exception;  // A listener in Python leaves one here.
-}
-
-// Has the main thread raise that before its next line. This needs no GIL.
-inline void raise_soon() {
-  const auto raise = [](void* pending) {
-    PyErr_SetObject(static_cast<PyObject*>(pending)->type, static_cast<PyObject*>(pending));
-    return -1;
-  };
-  if (void* exception = gdb_torch_exception.exchange(nullptr)) Py_AddPendingCall(raise, exception);
 }
 
 // Has `kListener` called before one of torch.Tensor's native methods, which stays the same object.

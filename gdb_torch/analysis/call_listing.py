@@ -6,12 +6,13 @@ from typing import Any
 
 from ..errors import Error, escape_controls
 from ..failures.findings import Finding, strict_json
+from ..formats.call_context import Outcome
 from ..formats.saved_call import SavedCall, View
 from ..formats.source import Damaged
 from ..system import log
 from ..system.wording import counted
 from ..tensors import summary
-from ..tensors.array import Reader
+from ..tensors.array import Array, Reader
 from . import ranges, statistics
 
 
@@ -38,6 +39,9 @@ def describe(saved: SavedCall, read: Reader) -> dict[str, Any]:
             rows.append([name, repr(value)[:60], ""])
     title = f"{f'call {saved.number:,}' if saved.number else 'a call'} of {saved.name}"
     lines = [title + (f", made at {saved.line}" if saved.line else ""), summary.table(rows)]
+    if saved.context and (unusual := saved.context.unusual()):
+        lines.append(f"it ran with {unusual}")
+    lines += [f"afterwards {each.name} was {each}" for each in saved.outcomes]
     lines += [f"{finding.severity}: {finding.message}" for finding in findings]
     about = {key: getattr(saved, key) for key in ("name", "kind", "overload", "number", "line")}
     return {
@@ -45,9 +49,18 @@ def describe(saved: SavedCall, read: Reader) -> dict[str, Any]:
         "json": {
             **about,
             "arguments": arguments,
+            "outcomes": [each._asdict() for each in saved.outcomes],
             "findings": [each.to_json() for each in findings],
         },
     }
+
+
+def outcome_of(name: str, array: Array, read: Reader) -> Outcome:
+    """Raises Error for a dtype that has no numeric values."""
+    record = statistics.summarise(array, read, lambda _: None, bins=False)
+    spread = [float(record[key] or 0) for key in ("min", "max", "mean", "std")]
+    infinite, first = record["posinf"] + record["neginf"], record["first_nonfinite"]
+    return Outcome(name, array.dtype.name, [*array.shape], record["nan"], infinite, first, spread)
 
 
 def _remarks(saved: SavedCall, name: str, view: View) -> list[str]:
@@ -62,7 +75,9 @@ def _non_finite(operator: str, name: str, record: dict[str, Any]) -> list[Findin
     count = record["nan"] + record["posinf"] + record["neginf"]
     if not count:
         return []
-    severity, kind = ("error", "NaN or Inf") if record["nan"] else ("note", "Inf")
+    severity, kind = ("error", "NaN") if record["nan"] else ("note", "Inf")
+    if 0 < record["nan"] < count:
+        kind = "NaN or Inf"
     index = record["first_nonfinite"]
     message = f"{name} holds {kind} in {counted(count, 'element')}; the first is {index}"
     return [

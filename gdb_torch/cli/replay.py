@@ -45,6 +45,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         const="-",
         help="only write a Python script that makes the call; with no name, to standard output",
     )
+    parser.add_argument(
+        "--whole-storages",
+        action="store_true",
+        help="also put in the script what the file has around the call's tensors",
+    )
     parser.add_argument("--force", action="store_true", help="replace that file if it exists")
     pythons.add_option(parser)
 
@@ -59,6 +64,8 @@ def execute(options: argparse.Namespace) -> int:
         raise Error("name a saved call, as in: gdb-torch replay forward-30.snapshot")
     if options.script:
         return _write_script(options)
+    if options.whole_storages:
+        raise Error("--whole-storages is for --script")
     python, plan, file = pythons.choose(options), plan_from(options), Path(options.file).absolute()
     with opening.opened(options.file) as source:
         if saved := saved_call.read_from(source):
@@ -89,7 +96,10 @@ def _write_script(options: argparse.Namespace) -> int:
         saved, module = saved_call.read_from(source), options.module
         if saved is None:
             saved, module = files.as_saved_call(source, module)
-        text = reproduction.script(saved, module, options.file, source.reader())
+        read = source.reader()
+        if not options.whole_storages:
+            saved, read = saved_call.only_arguments(saved, read)
+        text = reproduction.script(saved, module, options.file, read)
     if options.script == "-":
         print(text, end="")
         return 0

@@ -12,7 +12,8 @@ from typing import Any
 
 from ..errors import Error
 from ..failures import calls
-from ..tensors.array import Array, Reader
+from ..tensors.array import Reader
+from .call_context import SETTINGS, Context
 from .saved_call import SavedCall, View
 
 _LARGEST_EMBEDDED = 4 << 20
@@ -80,16 +81,58 @@ def script(saved: SavedCall, module: str, path: str, read: Reader) -> str:
         raise Error(f"{module} is neither a module's name nor a .so or .py file")
     is_embedded = sum(storage.numel for storage in saved.storages) <= _LARGEST_EMBEDDED
     imports, loading, function = _finding(saved, module)
-    imports = ["import base64", "import zlib", "", *imports] if is_embedded else imports
+    context = saved.context or Context()
+    unpacks = is_embedded or bool(context.random_states)
+    imports = ["import base64", "import zlib", "", *imports] if unpacks else imports
     lines = [f'"""Makes one call of {saved.name} again."""', "", *imports, "", _HELPERS]
-    lines.append(_UNPACKING if is_embedded else _READING.format(path=os.path.abspath(path)))
+    if unpacks:
+        lines.append(_UNPACKING)
+    if not is_embedded:
+        lines.append(_READING.format(path=os.path.abspath(path)))
     lines += ["", *loading]
     for number, storage in enumerate(saved.storages):
-        content = (
-            _packed(storage, read) if is_embedded else f"read({storage.address}, {storage.numel})"
-        )
+        content = f"read({storage.address}, {storage.numel})"
+        if is_embedded:
+            content = _packed(storage.fetch(read, 0, storage.numel))
         lines.append(f"storage_{number} = storage({content}, {storage.device!r})")
-    lines.append(f"result = {function}(")
+    lines += _restoring(context)
+    call = _calling(saved, function)
+    if managers := _managers(context):
+        call = [f"with {', '.join(managers)}:", *(f"    {line}" for line in call)]
+    outcomes = [f"# In the program, {each.name} was {each}." for each in saved.outcomes]
+    return "\n".join([*lines, *call, *outcomes, "print(result)", ""])
+
+
+def _restoring(context: Context) -> list[str]:
+    """The lines that bring back the random state, and each setting that was not at its default."""
+    lines = []
+    for name, value in context.settings.items():
+        setting = SETTINGS[name]
+        text = f"torch.{value}" if setting.is_dtype else repr(value)
+        if value != setting.default and setting.setter:
+            lines.append(f"torch.{setting.setter}({text})")
+        elif value != setting.default:
+            lines.append(f"torch.{setting.getter} = {text}")
+    for device, state in context.random_states.items():
+        given = f"storage({_packed(state)}, 'cpu')"
+        if device == "cpu":
+            lines.append(f"torch.set_rng_state({given})")
+        else:
+            lines.append(f"torch.cuda.set_rng_state({given}, {device!r})")
+    return lines
+
+
+def _managers(context: Context) -> list[str]:
+    managers = [
+        f"torch.autocast({kind!r}, torch.{each})" for kind, each in context.autocast.items()
+    ]
+    if context.grad_mode != "enable_grad":
+        managers.append(f"torch.{context.grad_mode}()")
+    return managers
+
+
+def _calling(saved: SavedCall, function: str) -> list[str]:
+    lines = [f"result = {function}("]
     for position, (name, value, is_keyword) in enumerate(saved.arguments):
         is_positional = position == 0 if saved.kind == calls.OPERATOR else not is_keyword
         if is_positional:
@@ -98,7 +141,7 @@ def script(saved: SavedCall, module: str, path: str, read: Reader) -> str:
             lines.append(f"    **{{{name!r}: {_literal(value)}}},")
         else:
             lines.append(f"    {name}={_literal(value)},")
-    return "\n".join([*lines, ")", "print(result)", ""])
+    return [*lines, ")"]
 
 
 def _finding(saved: SavedCall, module: str) -> tuple[list[str], list[str], str]:
@@ -126,8 +169,8 @@ def _finding(saved: SavedCall, module: str) -> tuple[list[str], list[str], str]:
     return imports, loading, function
 
 
-def _packed(storage: Array, read: Reader) -> str:
-    text = base64.b64encode(zlib.compress(storage.fetch(read, 0, storage.numel))).decode()
+def _packed(content: bytes) -> str:
+    text = base64.b64encode(zlib.compress(content)).decode()
     lines = [f'    "{line}"' for line in textwrap.wrap(text, 88)]
     return "\n".join(["unpack(", *lines, ")"])
 

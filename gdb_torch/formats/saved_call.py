@@ -15,7 +15,8 @@ from ..ipc.operator_log import LoggedTensor, Opaque, Record
 from ..system import log
 from ..tensors import dtypes
 from ..tensors.array import DEVICE, HOST, Array, Reader, dense
-from . import safetensors
+from . import call_context, covering, safetensors
+from .call_context import Context, Outcome
 from .source import Damaged, Source, checked_array
 
 FORMAT, VERSION = "gdb-torch-call", 1
@@ -57,6 +58,9 @@ class SavedCall:
     storages: list[Array] = field(default_factory=list)  # Each is an array of bytes.
     number: int | None = None  # Its number among the calls of its name, in a watched run.
     line: str = ""  # The Python line that made it.
+    is_whole: bool = True  # Whether the storages also have the bytes that no argument covers.
+    context: Context | None = None  # Only the watch knows these two.
+    outcomes: list[Outcome] = field(default_factory=list)
 
     def array_of(self, view: View) -> Array:
         storage = self.storages[view.storage]
@@ -73,7 +77,7 @@ class SavedCall:
                     yield f"{name}[{position}]", item
 
 
-def from_record(record: Record, dtype_names: Mapping[int, str]) -> SavedCall:
+def from_record(record: Record, dtype_names: Mapping[int, str], read: Reader) -> SavedCall:
     """Its storages are in the program's memory. Raises Unavailable if it cannot be saved."""
     kind, name, overload, parameters = record.signature()
     if kind not in KINDS:
@@ -84,7 +88,9 @@ def from_record(record: Record, dtype_names: Mapping[int, str]) -> SavedCall:
     if record.may_be_cut_short:
         raise Unavailable(f"{name} has more arguments than the log keeps")
     saved = SavedCall(kind, name, overload)
-    places = _add_storages(saved, [each for each in record.tensors() if each.storage], dtype_names)
+    places: dict[LoggedTensor, Any] = _numbers_in(record, dtype_names, read)
+    tensors = [each for each in record.tensors() if each.storage and each not in places]
+    places.update(_add_storages(saved, tensors, dtype_names))
 
     def convert(label: str, value: Any) -> Any:
         if isinstance(value, list):
@@ -107,10 +113,23 @@ def from_record(record: Record, dtype_names: Mapping[int, str]) -> SavedCall:
     return saved
 
 
+def _numbers_in(
+    record: Record, dtype_names: Mapping[int, str], read: Reader
+) -> dict[LoggedTensor, Any]:
+    """The 2.0 of `x * 2.0` gets to the operator as a tensor, but promotes dtypes as a number."""
+    numbers = {}
+    for each in record.tensors():
+        if each.is_number and record.signature()[1].startswith("aten::"):
+            dtype = dtypes.named(dtype_names[each.dtype])
+            if dtype.kind != "complex":
+                (numbers[each],) = dense(each.address, HOST, dtype, []).gather(read, [0])
+    return numbers
+
+
 def _add_storages(
     saved: SavedCall, tensors: list[LoggedTensor], dtype_names: Mapping[int, str]
 ) -> dict[LoggedTensor, View]:
-    """A storage is saved whole, so that an overrun happens again, unless much is unused."""
+    """Each storage is taken whole, unless much of it is unused."""
     spans: dict[int, dict[LoggedTensor, int]] = {}
     for each in tensors:
         if each.dtype in dtype_names and _DEVICE.fullmatch(each.device) and not each.is_lazy:
@@ -135,6 +154,34 @@ def _add_storages(
     return views
 
 
+def only_arguments(saved: SavedCall, read: Reader) -> tuple[SavedCall, Reader]:
+    """The call without the bytes that its tensors do not cover, such as the rest of a data set.
+
+    Each storage is cut down to its tensors, and the reader gives zeros for what lies between them.
+    """
+    storages, starts = [], []
+    for number, storage in enumerate(saved.storages):
+        views = [view for _, view in saved.views() if view.storage == number]
+        ends = {view: view.offset + saved.array_of(view).span for view in views if all(view.shape)}
+        start = min((view.offset for view in ends), default=0) // _ALIGNMENT * _ALIGNMENT
+        storages.append(storage.rows(start, max(ends.values(), default=0)))
+        starts.append(start)
+
+    def move(value: Any) -> Any:
+        if isinstance(value, list):
+            return [move(item) for item in value]
+        if not isinstance(value, View):
+            return value
+        return replace(
+            value, offset=value.offset - starts[value.storage] if all(value.shape) else 0
+        )
+
+    arguments = [each._replace(value=move(each.value)) for each in saved.arguments]
+    arrays = [saved.array_of(view) for _, view in saved.views()]
+    smaller = replace(saved, arguments=arguments, storages=storages, is_whole=False)
+    return smaller, covering.only_elements(arrays, read)
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, list):
         return [_encode(item) for item in value]
@@ -145,8 +192,10 @@ def _encode(value: Any) -> Any:
     return value
 
 
-def write(path: Path, saved: SavedCall, read: Reader) -> None:
-    """Save the call, with its storages' bytes as `read` gives them."""
+def write(path: Path, saved: SavedCall, read: Reader, whole_storages: bool = False) -> None:
+    """Save the call, with its tensors' bytes as `read` gives them."""
+    if not whole_storages:
+        saved, read = only_arguments(saved, read)
     call = {
         **{key: getattr(saved, key) for key in ("kind", "name", "overload", "number", "line")},
         "arguments": [
@@ -154,6 +203,9 @@ def write(path: Path, saved: SavedCall, read: Reader) -> None:
             for name, value, is_keyword in saved.arguments
         ],
         "devices": [storage.device for storage in saved.storages],
+        "is_whole": saved.is_whole,
+        "context": saved.context.to_json() if saved.context else None,
+        "outcomes": [each._asdict() for each in saved.outcomes],
     }
     arrays = {f"storage_{number}": storage for number, storage in enumerate(saved.storages)}
     metadata = {"format": FORMAT, "version": str(VERSION), "call": json.dumps(call)}
@@ -195,6 +247,10 @@ def _parse(call: dict[str, Any], arrays: dict[str, Any]) -> SavedCall:
     saved.overload = _matching(_NAME, call["overload"]) if call["overload"] != "" else ""
     saved.number = None if call["number"] is None else int(call["number"])
     saved.line = str(call["line"])[:400]
+    saved.is_whole = call.get("is_whole") is not False
+    if call.get("context") is not None:
+        saved.context = Context.from_json(call["context"])
+    saved.outcomes = [call_context.outcome_from_json(each) for each in call.get("outcomes", [])]
     for number, device in enumerate(call["devices"]):
         stored = arrays[f"storage_{number}"]
         if not (isinstance(stored, Array) and stored.dtype == _BYTE and len(stored.shape) == 1):

@@ -12,7 +12,7 @@ from typing import Any, Iterable, Union
 from ..system import log
 from ..tensors import dtypes
 from ..tensors.array import Array, Reader, dense
-from . import safetensors
+from . import covering, safetensors
 from .registry import Contents
 from .source import Damaged, Unreadable, checked_array
 
@@ -39,7 +39,7 @@ class Snapshot:
 
 
 def _stored(array: Array) -> Array:
-    """A view that is not contiguous is stored as all the memory that it spans."""
+    """A view that is not contiguous is stored as the memory that it spans, with zeros between."""
     dtype = array.dtype if array.dtype.name in safetensors.CODES else dtypes.named("uint8")
     if array.is_contiguous and dtype == array.dtype:
         return dense(array.address, array.space, dtype, array.shape)
@@ -74,6 +74,7 @@ def write(path: Path, snapshot: Snapshot, read: Reader) -> None:
     named = {**snapshot.arguments, **{f"results.{n}": v for n, v in snapshot.results.items()}}
     arrays = {name: _stored(value) for name, value in named.items() if isinstance(value, Array)}
     metadata = {"format": FORMAT, "version": str(VERSION), "call": json.dumps(call)}
+    read = covering.only_elements([v for v in named.values() if isinstance(v, Array)], read)
     with open(path, "wb") as file:
         file.write(safetensors.header(arrays, metadata))
         for array in arrays.values():

@@ -117,6 +117,7 @@ class LoggedTensor:
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     is_lazy: bool = False  # Whether its elements are yet to be conjugated or negated.
+    is_number: bool = False  # Whether torch made it from a Python number.
 
     @property
     def address(self) -> int:
@@ -265,9 +266,10 @@ def _tensor(impl: int, words: Iterator[int]) -> LoggedTensor:
         return LoggedTensor(impl)
     data, size, offset, traits = _take(words, 4)
     shape, strides = (tuple(map(_signed, _take(words, traits & 255))) for _ in range(2))
-    dtype, is_lazy, device = traits >> 48, bool(traits >> 40 & 1), _device(traits >> 8 & 0xFFFFFFFF)
+    dtype, is_lazy, device = traits >> 48, bool(traits >> 40 & 1), _device(traits >> 8 & 0xFFFFFF)
     offset *= traits >> 41 & 127
-    return LoggedTensor(impl, storage, data, size, offset, dtype, device, shape, strides, is_lazy)
+    flags = is_lazy, bool(traits >> 39 & 1)
+    return LoggedTensor(impl, storage, data, size, offset, dtype, device, shape, strides, *flags)
 
 
 class OperatorLog:

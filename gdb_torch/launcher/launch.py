@@ -20,7 +20,8 @@ def watch_settings(folder: str, report: str, watch: bool | str, is_late: bool) -
     """`folder` is where the program tells its debugger of a bad call."""
     name = watch if isinstance(watch, str) else ""
     snapshots = report or os.getcwd()
-    return json.dumps({"folder": folder, "snapshots": snapshots, "name": name, "late": is_late})
+    settings = {"folder": folder, "snapshots": snapshots, "name": name, "late": is_late}
+    return json.dumps({**settings, "launcher": os.getpid()})
 
 
 def launch(

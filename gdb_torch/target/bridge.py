@@ -23,15 +23,18 @@ class Bridge:
         if isinstance(value, torch.Tensor):
             if not value.dim():  # pybind11 takes it for a number.
                 return self.describe(value.item())
-            dense = value.to_dense() if value.is_sparse else value
-            tensor = dense.detach().resolve_conj().resolve_neg()
-            space = str(len(self._tensors))
-            self._tensors[space] = tensor
-            dtype = dtypes.named(str(tensor.dtype).rpartition(".")[2])
-            return Array(0, space, dtype, tuple(tensor.shape), tensor.stride(), str(tensor.device))
+            return self.array_of(value)
         if isinstance(value, Integral):
             return value if isinstance(value, bool) else int(value)
         return float(value) if isinstance(value, Real) else None
+
+    def array_of(self, value: Any) -> Array:
+        dense = value.to_dense() if value.is_sparse else value
+        tensor = dense.detach().resolve_conj().resolve_neg()
+        space = str(len(self._tensors))
+        self._tensors[space] = tensor
+        dtype = dtypes.named(str(tensor.dtype).rpartition(".")[2])
+        return Array(0, space, dtype, tuple(tensor.shape), tensor.stride(), str(tensor.device))
 
     def read(self, space: str, address: int, size: int) -> bytes:
         tensor = self._tensors[space]

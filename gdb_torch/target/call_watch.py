@@ -3,164 +3,119 @@
 from __future__ import annotations
 
 import ctypes
-import shlex
 import sys
 from typing import Any, Callable
 
 from ..errors import Error
 from ..failures import calls
-from ..formats import saved_call
-from ..formats.saved_call import SavedCall
-from ..ipc.operator_log import Record
-from ..system.wording import counted
-from ..tensors.array import Reader
+from . import bad_calls
 from .agent import loading
 from .checks import nan
+from .checks.coverage import Coverage
 from .own_memory import OwnMemory
 from .rasterizers.notices import BadCall, first_line, log_failure
+from .safe_raising import Raiser
 
-Save = Callable[[Callable[[Any], None], str, "list[str]"], "str | None"]
 Alarm = Callable[[BadCall, str, "list[str]"], None]
 
+_COVERAGE = 8  # Where a Watch of csrc/agent/call_watch.h has it, after its count of calls.
 
 _callbacks: list[Any] = []  # Another thread may be inside one, so none is freed.
 
 
-class _Account(ctypes.Structure):
-    """This is BadCall in csrc/agent/call_watch.h."""
-
-    _fields_ = (
-        *((name, ctypes.c_int64) for name in ("record", "number", "argument", "is_nan", "count")),
-        ("copies", ctypes.POINTER(ctypes.c_int64 * 3)),
-        ("copy_count", ctypes.c_int64),
-    )
-
-
 class CallWatch:
-    """`save` writes a file under a free name, and `alarm` stops the program or raises."""
+    """`save` writes a file under a free name, and `alarm` stops the program or raises.
 
-    def __init__(self, pattern: str, checks_nan: bool, save: Save, alarm: Alarm) -> None:
+    Once it has raised, it leaves the rest of the program to any watch around it.
+    """
+
+    def __init__(
+        self,
+        pattern: str,
+        checks_nan: bool,
+        save: bad_calls.Save,
+        alarm: Alarm,
+        whole_storages: bool = False,
+    ) -> None:
         self._pattern, self._checks_nan, self._save, self._alarm = pattern, checks_nan, save, alarm
-        self._library: ctypes.PyDLL | None = None
-        self._calls_before = 0
-        self._raised: BadCall | None = None  # A watch raises only once.
+        self._whole_storages = whole_storages
+        self._watch = 0  # The address of the agent's Watch.
+        self._nan_listener: Any = None
+        self._raiser: Raiser | None = None
 
     @property
     def calls(self) -> int:
-        return self._watched_so_far() - self._calls_before if self._library else 0
+        return ctypes.c_uint64.from_address(self._watch).value if self._watch else 0
 
-    def _watched_so_far(self) -> int:
-        assert self._library
-        self._library.gdb_torch_watched_calls.restype = ctypes.c_int64
-        return int(self._library.gdb_torch_watched_calls())
+    def coverage(self) -> Coverage:
+        """Of the calls that have fitted the pattern."""
+        return Coverage.at(self._watch + _COVERAGE) if self._watch else Coverage()
 
     def start(self, torch: Any) -> None:
-        self._library = loading.start(torch)
-        if self._library is None:
+        library = loading.start(torch)
+        if library is None:
             raise Error("the watch needs the agent, which could not be loaded")
-        self._torch, self._memory = torch, OwnMemory(self._library, torch)
-        self._calls_before, self._raised = self._watched_so_far(), None
-        if self._pattern:
-            on_bad_call = self._for_agent(self._on_bad_call, ctypes.POINTER(_Account))
-            self._library.gdb_torch_watch_calls(self._pattern.encode(), on_bad_call)
+        self._library, self._memory = library, OwnMemory(library, torch)
+        self._raiser = Raiser(self._stop_listening)
         if self._checks_nan:
-            nan.switch_on(self._library, torch, self._for_agent(self._on_nan))
+            self._nan_listener = self._for_agent(self._on_nan)
+            nan.switch_on(library, torch, self._nan_listener)
+        if self._pattern:
+            listener = self._for_agent(self._on_bad_call, ctypes.POINTER(bad_calls.Account))
+            library.gdb_torch_watch_calls.restype = ctypes.c_void_p
+            self._watch = library.gdb_torch_watch_calls(self._pattern.encode(), listener)
 
-    def stop(self, has_failed: bool) -> None:
-        if self._library and self._pattern:
-            self._library.gdb_torch_watch_calls(None, None)
-        if self._library and self._checks_nan:
-            nan.switch_off(waits=not has_failed)
+    def stop(self, has_failed: bool) -> BaseException | None:
+        """Returns the BadCall that the program has yet to be given, if there is one."""
+        if not self._raiser:
+            return None
+        self._stop_listening(waits=not has_failed)
+        return self._raiser.finish()
+
+    def _stop_listening(self, waits: bool = False) -> None:
+        if self._watch:
+            self._library.gdb_torch_end_watch(ctypes.c_void_p(self._watch))
+        listener, self._nan_listener = self._nan_listener, None
+        if listener:
+            nan.switch_off(listener, waits)
 
     def _for_agent(self, action: Callable[..., None], *types: Any) -> Any:
         """No exception can pass through an operator, so BadCall is raised once that returns."""
-        library = self._library
-        assert library
+        raiser = self._raiser
+        assert raiser
 
         def act(*arguments: Any) -> None:
             try:
-                if self._raised is None:
+                if raiser.error is None:
                     action(*arguments)
             except BadCall as error:
-                self._raised = error.with_traceback(None)
-                ctypes.c_void_p.in_dll(library, "gdb_torch_exception").value = id(error)
-            except Exception as error:
-                log_failure(error)
+                raiser.raise_soon(error.with_traceback(None), sys._getframe().f_back)
 
         _callbacks.append(ctypes.CFUNCTYPE(None, *types)(act))
         return _callbacks[-1]
 
     def _on_nan(self) -> None:
-        report, text = nan.explain(self._memory)
+        try:
+            report, text = nan.explain(self._memory)
+        except Exception as error:
+            raise _unexplained("NaN or Inf got to where it matters", 0, error) from None
         backward = report["operator"]["kind"] == calls.AUTOGRAD
         raise BadCall(text, 0, backward, None, report)
 
     def _on_bad_call(self, pointer: Any) -> None:
         account = pointer.contents
-        record = self._memory.log.record_at(account.record)
-        name = record.signature()[1]
-        written = (
-            "a result" if account.argument < 0 else record.named_arguments()[account.argument][0]
-        )
-        bad = counted(account.count, "element")
-        message = f"call {account.number:,} of {name} made {'NaN' if account.is_nan else 'Inf'}"
-        notes: list[str] = [f"{written} has it in {bad}"]
-        file = report = None
         try:
-            saved = saved_call.from_record(record, self._memory.dtype_names)
-            saved.number, saved.line = account.number, self._memory.log.line_of(record.frames())
-            copies = [tuple(account.copies[at]) for at in range(account.copy_count)]
-            read = _with_copies(self._memory.read, copies)
-            stem = f"{name.rpartition(':')[2].rpartition('.')[2]}-{account.number}"
-            file = self._save(lambda draft: saved_call.write(draft, saved, read), stem, notes)
-            report, listing = _listing(saved, read)
-            notes.insert(1, listing)
-        except (Error, ImportError) as error:
-            if not file:
-                notes.append(f"it could not be saved: {first_line(error)}")
-        if file:
-            again = shlex.join(["gdb-torch", "replay", *self._module_option(record), file])
-            notes += [f"saved: {file}", f"again: {again}"]
-        whole = "\n".join([message, *notes])
-        self._alarm(BadCall(whole, account.number, False, file, report), message, notes)
-
-    def _module_option(self, record: Record) -> list[str]:
-        kind, name, *_ = record.signature()
-        if name.startswith("aten::"):
-            return []
-        module = loading.module_with(name) if kind == calls.FUNCTION else None
-        if module:
-            is_importable = sys.modules.get(module.__name__) is module and _can_be_found(module)
-            return ["--module", module.__name__ if is_importable else str(module.__file__)]
-        libraries = list(self._torch.ops.loaded_libraries) if kind == calls.OPERATOR else []
-        return ["--module", libraries[0] if len(libraries) == 1 else "ITS_MODULE"]
+            found = bad_calls.report(account, self._memory, self._save, self._whole_storages)
+        except Exception as error:
+            value = "NaN" if account.is_nan else "Inf"
+            seen = f"call {account.number:,} of {self._pattern} gave {value}"
+            unexplained = _unexplained(seen, account.number, error)
+            found = unexplained, str(unexplained), []
+        self._alarm(*found)
 
 
-def _can_be_found(module: Any) -> bool:
-    """cpp_extension.load makes a module from a file that is on no path."""
-    return "." in module.__name__ or any(
-        str(module.__file__).startswith(f"{each}/") for each in sys.path if each
-    )
-
-
-def _with_copies(read: Reader, copies: list[tuple[int, ...]]) -> Reader:
-    """Each copy is an input's address and size, and the address of what it held before the call."""
-
-    def read_as_it_was(space: str, address: int, size: int) -> bytes:
-        content = bytearray(read(space, address, size))
-        for original, length, copy in copies:
-            start, end = max(address, original), min(address + size, original + length)
-            if start < end:
-                content[start - address : end - address] = read(
-                    space, copy + start - original, end - start
-                )
-        return bytes(content)
-
-    return read_as_it_was
-
-
-def _listing(saved: SavedCall, read: Reader) -> tuple[Any, str]:
-    from ..analysis import call_listing  # It needs NumPy.
-
-    found = call_listing.describe(saved, read)
-    return found["json"], found["text"].partition("\n")[2]
+def _unexplained(seen: str, number: int, error: Exception) -> BadCall:
+    """A failure of the watch's own code must not turn a bad call into a good one."""
+    log_failure(error)
+    text = f"{seen}, but it could not be examined: {first_line(error)}"
+    return BadCall(text, number, False, None, None)

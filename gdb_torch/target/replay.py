@@ -11,7 +11,8 @@ from typing import Any, Callable
 
 from ..errors import Error
 from ..formats import opening, saved_call, snapshot
-from ..formats.saved_call import SavedCall
+from ..formats.call_context import Context
+from ..formats.saved_call import SavedCall, View
 from ..formats.snapshot import Snapshot
 from ..splats import profiles
 from ..splats.roles import GSPLAT_ALL_INCOMING, GSPLAT_DIFFERENTIABLE
@@ -146,7 +147,9 @@ def _check_gradients(function: Callable[..., Any], inputs: dict[str, Any]) -> in
             "gdb_torch.gradcheck"
         ) from None
     print(report)
-    return 0 if report.ok else 1
+    if report.has_wrong:
+        return 1
+    return 0 if report.ok else 2
 
 
 def _check_rasterizer(
@@ -181,27 +184,79 @@ def _check_rasterizer(
 
 
 def _replay_call(saved: SavedCall, module: str, read: Reader, checks_gradients: bool) -> int:
-    from . import replay_call
+    import torch
+
+    from . import replay_call, torch_state
 
     function = replay_call.find_function(saved, module)
     tensors = replay_call.make_tensors(saved, read)
     device = "GPU" if any(each.is_cuda for each in tensors.values()) else "CPU"
     _say(f"replaying the call of {saved.name}, on the {device}")
+    context = saved.context or Context()
+    if unusual := context.unusual():
+        _say(f"restoring {unusual}")
+    torch_state.restore_settings(context, _say)
     if checks_gradients:
         views = dict(saved.views())
 
         def call_with(**given: Any) -> Any:
             replaced = {views[name]: tensor for name, tensor in given.items()}
-            return replay_call.call(saved, function, {**tensors, **replaced})
+            with torch_state.entered(context, _say):
+                return replay_call.call(saved, function, {**tensors, **replaced})
 
         first_names = {view: name for name, view in reversed(views.items())}
         return _check_gradients(call_with, {first_names[view]: tensors[view] for view in tensors})
-    results = replay_call.call(saved, function, tensors)
+    with torch_state.entered(context, _say), getattr(torch, context.grad_mode)():
+        results = replay_call.call(saved, function, tensors)
     listed = list(results) if isinstance(results, (tuple, list)) else [results]
     _say_result(
         [each for each in listed if hasattr(each, "is_floating_point")] or list(tensors.values())
     )
+    _compare_call(saved, results, tensors)
     return 0
+
+
+def _compare_call(saved: SavedCall, results: Any, tensors: dict[View, Any]) -> None:
+    from . import replay_call
+
+    if not saved.outcomes:
+        lacking = "results" if saved.context else "results, nor settings such as autocast"
+        _say(f"the replay may differ from the call: the file does not have its {lacking}")
+        return
+    try:
+        differences = replay_call.differences(saved, results, tensors)
+    except (Error, ImportError) as error:
+        _say(f"the replay could not be compared with the call: {error}")
+        return
+    if differences and not (saved.is_whole or saved.name.startswith("aten::")):
+        differences.append(
+            "if it reads outside its tensors, the file lacks those bytes; try --check memory"
+        )
+    _say_comparison(differences, "dtypes, shapes, NaN, Inf, ranges and means")
+
+
+def _compare_snapshot(bad_results: dict[str, Any], results: Any) -> None:
+    """A snapshot has only the results that were not finite."""
+    from .replay_call import tensors_in
+
+    def outline(tensor: Any) -> tuple[int, int, int]:
+        return tensor.numel(), int(tensor.isnan().sum()), int(tensor.isinf().sum())
+
+    now, differences = [outline(each) for each in tensors_in(results)], []
+    for name, tensor in bad_results.items():
+        _, nans, infinities = then = outline(tensor)
+        if then not in now:
+            differences.append(
+                f"{name} had {nans:,} NaN and {infinities:,} Inf, and now no result of its size has"
+            )
+    _say_comparison(differences, "counts of NaN and Inf")
+
+
+def _say_comparison(differences: list[str], compared: str) -> None:
+    if differences:
+        _say("\n  ".join(["warning: the replay does not match the call", *differences]))
+    else:
+        _say(f"the replay matches the call in its {compared}")
 
 
 def _say_result(results: Any, more: str = "") -> None:
@@ -244,6 +299,9 @@ def _replay(path: str, module: str, checks_gradients: bool) -> int:
             named[name] = to_tensor(
                 array, source.reader(), "cuda" if has_gpu and is_on_gpu else "cpu"
             )
+        bad_results = {
+            name: to_tensor(array, source.reader(), "cpu") for name, array in found.results.items()
+        }
     direction = "backward" if found.backward else "forward"
     device = "GPU" if has_gpu else "CPU"
     _say(f"replaying the {direction} call with {package.__name__}, on the {device}")
@@ -264,6 +322,8 @@ def _replay(path: str, module: str, checks_gradients: bool) -> int:
     _say_result(
         results, f" with {results[0]:,} intersections" if isinstance(results[0], int) else ""
     )
+    if bad_results:
+        _compare_snapshot(bad_results, results)
     return 0
 
 

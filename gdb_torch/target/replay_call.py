@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import os
 from types import BuiltinFunctionType
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 
@@ -15,7 +15,7 @@ from ..failures import calls
 from ..formats import reproduction
 from ..formats.saved_call import SavedCall, View
 from ..tensors.array import Reader
-from .bridge import to_tensor
+from .bridge import Bridge, to_tensor
 
 
 def _load(saved: SavedCall, module: str) -> Any:
@@ -96,3 +96,29 @@ def call(saved: SavedCall, function: Callable[..., Any], tensors: dict[View, Any
         else:
             positional.append(restore(value))
     return function(*positional, **keywords)
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    """The plain, dense tensors among a call's results, in the order in which the watch counts."""
+    if isinstance(value, (tuple, list)):
+        for item in value:
+            yield from tensors_in(item)
+    elif isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel():
+        yield value
+
+
+def differences(saved: SavedCall, results: Any, tensors: dict[View, Any]) -> list[str]:
+    """How the replay's results and written arguments differ from those that the file describes."""
+    from ..analysis import call_listing  # It needs NumPy.
+
+    now = {name: tensors[view] for name, view in saved.views()}
+    now.update({f"result {number}": each for number, each in enumerate(tensors_in(results))})
+    lines, bridge = [], Bridge()
+    for then in saved.outcomes:
+        if then.name not in now:
+            lines.append(f"{then.name} was {then}, and now there is none")
+            continue
+        found = call_listing.outcome_of(then.name, bridge.array_of(now[then.name]), bridge.read)
+        if not then.matches(found):
+            lines.append(f"{then.name} was {then}, and now it is {found}")
+    return lines

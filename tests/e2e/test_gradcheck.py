@@ -1,7 +1,10 @@
 """`gradcheck` finds mistakes in float32 backward passes, and never blames a right one."""
 
 import json
+import math
 import os
+import random
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -57,6 +60,8 @@ MISTAKES = {
         lambda g, x: as_if_contiguous(g) * x.exp(),
         "needs a contiguous gradient",
     ),
+    "no incoming gradient": (torch.exp, lambda g, x: x.exp(), "ignores the incoming gradient"),
+    "half without it": (lambda x: x + x.exp(), lambda g, x: g + x.exp(), "not linear"),
     "race": (torch.exp, lambda g, x: g * x.exp() * (1 + next(calls) % 2), "differs between runs"),
 }
 
@@ -100,6 +105,120 @@ def test_no_right_gradient_is_called_wrong(number):
         report = gradcheck(RIGHT[number], x, seed=seed)
         assert report.ok, (seed, str(report))
         assert number > 0 or report.inputs[0].verdict == "right"
+
+
+def interpolated(x, cells):
+    table = torch.arange(cells + 1.0).square().sin().to(x.dtype)
+    cell = (x * cells).floor()
+    return torch.lerp(table[cell.long() % cells], table[cell.long() % cells + 1], x * cells - cell)
+
+
+# Each takes a power of two that sets how hard it is.
+AWKWARD = [
+    lambda x, _: 1 / x,
+    lambda x, power: (x * 2.0**power).sin(),
+    lambda x, power: (x * math.pi * 2.0**power).cos(),
+    lambda x, power: interpolated(x, 2**power),
+    lambda x, power: (x + 2.0**power) - 2.0**power,
+    lambda x, power: (x + 2.0**power).sin() + x,
+    lambda x, _: x.half().to(x.dtype) + x * x,
+    lambda x, _: x.median(),
+    lambda x, _: x.sort().values * x.max(),
+    lambda x, _: x.relu() - (-x).relu(),
+    lambda x, _: (1 + (-x).exp().clamp(max=1e9)).log() * (x.abs() < 60),
+    lambda x, _: F.normalize(x, dim=1),
+    lambda x, _: x.softmax(1).sum(1),
+    lambda x, _: x - x.floor(),
+]
+SCALES = [
+    lambda x: x,
+    lambda x: x * 1e-3,
+    lambda x: x * 20,
+    lambda x: x.round(),
+    lambda x: x.abs().neg().mul(6).exp() * 20,
+]
+
+
+def by_hand(function, factor=1):
+    """Its backward pass is torch's own times the factor, but gradcheck cannot know that."""
+
+    def backward(grad, x):
+        with torch.enable_grad():
+            leaf = x.detach().requires_grad_()
+            return factor * torch.autograd.grad(function(leaf), leaf, grad)[0]
+
+    return with_backward(function, backward)
+
+
+def test_no_awkward_function_is_called_wrong():
+    for seed in range(2 * SEEDS):
+        choices = random.Random(seed)
+        awkward, power = AWKWARD[seed % len(AWKWARD)], choices.randrange(4, 17)
+        x = choices.choice(SCALES)(torch.randn(2, 3, generator=torch.Generator().manual_seed(seed)))
+        report = gradcheck(by_hand(lambda x, f=awkward, p=power: f(x, p)), x, seed=seed)
+        assert not report.has_wrong, (seed, str(report))
+
+
+def test_stairs_too_fine_for_the_dtype_are_no_mistake():
+    x = torch.tensor([51.8, -30.3, 40.6], dtype=torch.half)
+    assert not gradcheck(lambda x: (x * 8).floor(), x).has_wrong
+    assert gradcheck(lambda x: x * x.detach(), x.float())["x"].pattern == "factor"
+
+
+SMOOTH = [
+    torch.sin,
+    torch.tanh,
+    F.softplus,
+    F.silu,
+    lambda x: x.softmax(1),
+    lambda x: x @ x.t() @ x,
+]
+
+
+def test_a_planted_factor_is_found_and_its_absence_is_ok():
+    for seed in range(SEEDS // 2):
+        choices = random.Random(seed)
+        first, second = choices.choices(SMOOTH, k=2)
+        factor = choices.choice([1, 1, -1, 0, 0.5, 1.1, 2])
+        x = torch.randn(2, 3, generator=torch.Generator().manual_seed(seed))
+        report = gradcheck(by_hand(lambda x, f=first, g=second: f(g(x)), factor), x, seed=seed)
+        assert report.inputs[0].verdict == ("right" if factor == 1 else "wrong"), (
+            seed,
+            str(report),
+        )
+
+
+def test_a_loss_that_ignores_its_incoming_gradient_is_wrong_with_every_seed():
+    loss = with_backward(lambda x: x.square().sum(), lambda _, x: 2 * x)
+    patterns = {gradcheck(loss, torch.ones(2), seed=seed).inputs[0].pattern for seed in range(20)}
+    assert patterns == {"ignores the incoming gradient"}
+
+
+def test_what_cannot_be_measured_is_not_ok():
+    report = gradcheck(with_backward(lambda x: x * math.nan, lambda g, _: g * 0), torch.ones(3))
+    assert not report.ok and not report.has_wrong and "3 of 3 values of output 0" in str(report)
+    report = gradcheck(lambda x, y: x * y.to_dense(), [torch.ones(2), torch.ones(2).to_sparse()])
+    assert not report.ok and (report["x"].verdict, report["y"].verdict) == ("right", "cannot tell")
+
+
+@dataclass(frozen=True)
+class Scene:
+    parts: dict
+
+
+def test_tensors_inside_other_arguments_are_checked_and_the_rest_is_named():
+    bad, weight = with_backward(torch.sin, lambda g, _: g), torch.ones(3, requires_grad=True)
+    wave = torch.tensor([1j, 2, 3 - 1j], requires_grad=True)
+    inputs = [[wave], Scene({"a": (torch.ones(3, requires_grad=True),)}), torch.ones(3)]
+
+    def function(waves, scene, fixed):
+        return waves[0].exp() * weight, bad(scene.parts["a"][0]), fixed
+
+    report = gradcheck(function, inputs)
+    verdicts = {each.name: each.verdict for each in report.inputs}
+    assert verdicts == {"waves[0]": "right", "scene.parts['a'][0]": "wrong"}
+    fixed, output, own = report.skipped
+    assert fixed.startswith("fixed") and "output 2" in output and "of 1 tensor" in own
 
 
 def test_a_step_cannot_be_told():

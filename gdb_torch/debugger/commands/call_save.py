@@ -10,11 +10,15 @@ from ...system import paths
 from ...tensors.summary import in_units
 from ..data import current_call, logged_calls
 from ..gdbapi import filenames
-from ..gdbapi.command import FORCE, JSON, Call, command
+from ..gdbapi.command import FORCE, JSON, Call, Option, command
 from ..inferior import layouts, memory
 
+_WHOLE = Option(
+    "--whole-storages", "also save the bytes around the tensors, which an overrun reads"
+)
 
-@command("torch-call-save", "FILE", JSON, FORCE)
+
+@command("torch-call-save", "FILE", _WHOLE, JSON, FORCE)
 def torch_call_save(call: Call) -> None:
     """Save the call that the program is stopped in, with its arguments as they are now.
 
@@ -34,10 +38,10 @@ def torch_call_save(call: Call) -> None:
         name = chain.calls[-1].name
         raise Error(f"{name} has returned, and its arguments may be gone; try run --watch={name}")
     record = _made_by_python(chain.records)
-    saved = saved_call.from_record(record, layouts.current().dtypes)
-    saved.line = source.line_of(record.frames())
     with paths.saving(name, FORCE.flag in call.options) as draft, memory.reader() as read:
-        saved_call.write(draft, saved, read)
+        saved = saved_call.from_record(record, layouts.current().dtypes, read)
+        saved.line = source.line_of(record.frames())
+        saved_call.write(draft, saved, read, _WHOLE.flag in call.options)
         size = draft.stat().st_size
     file = os.path.abspath(os.path.expanduser(name))
     answer = {"file": file, "bytes": size, "name": saved.name}

@@ -33,7 +33,11 @@ class Coverage:
 
     @classmethod
     def from_agent(cls, library: ctypes.CDLL, symbol: str) -> Coverage:
-        counts = _Counts.in_dll(library, symbol)
+        return cls.at(ctypes.addressof(_Counts.in_dll(library, symbol)))
+
+    @classmethod
+    def at(cls, address: int) -> Coverage:
+        counts = _Counts.from_address(address)
         skipped: Counter[str] = Counter()
         for each in counts.skipped:
             if each.reason:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ..own_memory import OwnMemory
 
 _library: ctypes.CDLL | None = None
+_listeners: list[Any] = []  # One for each user of the check. The innermost, the last, is told.
 
 
 def start(library: ctypes.PyDLL, torch: Any) -> Callable[[], Coverage]:
@@ -26,16 +27,24 @@ def switch_on(library: ctypes.PyDLL, torch: Any, on_stop: Any) -> None:
     if _library is None:
         _library = ctypes.CDLL(library._name)  # It lets go of the GIL, as it may wait for a GPU.
         _listen_to_scaler(library, torch)
+    if _listeners:  # What has happened so far is for the outer one to hear.
+        _library.gdb_torch_finish_nan_check(None)
+    _listeners.append(on_stop)
     library.gdb_torch_check_nan(on_stop)
 
 
-def switch_off(waits: bool) -> None:
+def switch_off(on_stop: Any, waits: bool) -> None:
+    """Undo one `switch_on`. The check goes on for any others."""
     assert _library
     try:
         if waits:
             _library.gdb_torch_finish_nan_check(None)
     finally:
-        _library.gdb_torch_stop_checking_nan()
+        _listeners.remove(on_stop)
+        if _listeners:
+            _library.gdb_torch_check_nan(_listeners[-1])
+        else:
+            _library.gdb_torch_stop_checking_nan()
 
 
 def _listen_to_scaler(library: ctypes.PyDLL, torch: Any) -> None:

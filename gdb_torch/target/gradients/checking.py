@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import torch
 
 from ...system import log
+from ...system.wording import counted
 from . import patterns
-from .measuring import Differences
+from .calling import PRECISIONS, Call
+from .confirming import REFUSALS, ROUNDED, Suspect
+from .measuring import Differences, Judgement
 from .report import CANNOT_TELL, RIGHT, WRONG, Element, GradientReport, InputReport
 
-_PRECISIONS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)  # Coarsest first.
 _REPEATS = 3
+_FACTOR = -0.5  # A gradient is multiplied by it with no rounding.
+_ENOUGH_WRONG = 8
+_ROUNDED_SHARE = 1 / 8  # If rounding has hidden so many suspects' derivatives, it may hide all.
 
 
 def gradcheck(
@@ -26,79 +30,39 @@ def gradcheck(
 ) -> GradientReport:
     """Check the gradients of `function(*inputs)`, or of `function(**inputs)` for a mapping.
 
-    It checks each tensor that requires a gradient or, if none does, each floating-point one. Up to
-    `samples` elements of each are measured singly, and the rest together. The inputs, their
-    gradients and the random number generators are left as they were.
+    It checks each tensor that requires a gradient or, if none does, each floating-point one, also
+    inside lists, tuples, dictionaries and dataclasses. Up to `samples` elements of each are
+    measured singly, and the rest together. The inputs, their gradients and the random number
+    generators are left as they were.
     """
     if samples < 1:
         raise ValueError(f"samples must be at least 1, not {samples}")
-    call = _Call(function, inputs)
+    call = Call(function, inputs)
     with torch.random.fork_rng(call.gpus), torch.enable_grad():
-        check = _Check(call, seed, samples)
-        return GradientReport([check.report_on(key) for key in call.checked])
-
-
-def _tensors_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(item)
-
-
-class _Call:
-    """The function with its arguments, whose keys are positions or keywords."""
-
-    def __init__(self, function: Callable[..., Any], inputs: Any) -> None:
-        self._function, self._has_keywords = function, isinstance(inputs, Mapping)
-        if isinstance(inputs, torch.Tensor):
-            inputs = [inputs]
-        self.arguments: dict[Any, Any] = dict(inputs if self._has_keywords else enumerate(inputs))
-        floats = {
-            key: value
-            for key, value in self.arguments.items()
-            if isinstance(value, torch.Tensor) and value.dtype in _PRECISIONS and value.numel()
-        }
-        self.checked = [key for key, value in floats.items() if value.requires_grad] or list(floats)
-        if not self.checked:
-            raise ValueError("none of the inputs is a floating-point tensor")
-        self.gpus = sorted({each.get_device() for each in floats.values() if each.is_cuda})
-
-    def name_of(self, key: Any) -> str:
-        if self._has_keywords:
-            return str(key)
-        with log.expected(ValueError, TypeError, IndexError):
-            parameter = list(inspect.signature(self._function).parameters.values())[key]
-            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
-                return str(parameter.name)
-        return f"input {key}"
-
-    def outputs(self, replaced: Mapping[Any, Any]) -> list[Any]:
-        """Each call gets copies, in case it writes to them, and the same random numbers."""
-        torch.default_generator.manual_seed(0)
-        for number in self.gpus:
-            torch.cuda.default_generators[number].manual_seed(0)
-        given = {
-            key: replaced.get(key, value.detach()).clone()
-            if isinstance(value, torch.Tensor)
-            else value
-            for key, value in self.arguments.items()
-        }
-        result = self._function(**given) if self._has_keywords else self._function(*given.values())
-        return [each for each in _tensors_in(result) if each.dtype in _PRECISIONS]
+        reports, skipped = [], call.skipped
+        if call.checked:
+            check = _Check(call, seed, samples)
+            reports, skipped = [check.report_on(key) for key in call.checked], check.skipped
+    for name, tensor in call.unmeasurable.items():
+        why = "only plain, dense tensors of at least 16 bits can be measured"
+        reports.append(InputReport(name, CANNOT_TELL, 0, tensor.numel(), explanation=why))
+    return GradientReport(reports, skipped)
 
 
 class _Check:
-    def __init__(self, call: _Call, seed: int, samples: int) -> None:
-        self._call, self._samples = call, samples
+    def __init__(self, call: Call, seed: int, samples: int) -> None:
+        self._call, self._seed, self._samples = call, seed, samples
         self._random = torch.Generator().manual_seed(seed)
-        leaves = self._leaves()
+        leaves = call.leaves()
         outputs = call.outputs(leaves)
         self._used = [at for at, each in enumerate(outputs) if each.requires_grad and each.numel()]
         if not self._used:
             raise ValueError("the function gives no tensor that has a gradient")
+        nodes = _nodes_behind(outputs)
+        self.skipped = [*call.skipped, *_skipped_in(outputs, nodes, list(leaves.values()))]
+        self._has_extension = any(map(_is_hand_written, nodes))
         outputs = [outputs[at] for at in self._used]
-        self._incoming = [self._weights_for(each.detach()) for each in outputs]
+        self._incoming = self._weights_for([each.detach() for each in outputs])
         self._weights = self._flat(self._incoming)
         self._precision = self._flat(
             [
@@ -109,18 +73,23 @@ class _Check:
         self._dtypes = {each.dtype for each in outputs}
         self._runs = [self._gradients(self._incoming) for _ in range(_REPEATS)]
         self._from_strided = self._gradients([_spread_out(each) for each in self._incoming])
-
-    def _leaves(self) -> dict[Any, Any]:
-        call = self._call
-        return {key: call.arguments[key].detach().requires_grad_() for key in call.checked}
+        self._from_scaled = self._gradients([each * _FACTOR for each in self._incoming])
 
     def _signs(self, shape: Any) -> Any:
         return torch.randint(2, shape, generator=self._random, device="cpu") * 2.0 - 1
 
-    def _weights_for(self, output: Any) -> Any:
-        """None is near 0, so that each output counts. One that is not finite is left out."""
-        sizes = torch.rand(output.shape, generator=self._random, device="cpu") + 0.5
-        return (sizes * self._signs(output.shape)).to(output).masked_fill(~output.isfinite(), 0)
+    def _weights_for(self, outputs: list[Any]) -> list[Any]:
+        """No two are alike and none is near 0 or 1, so a backward pass cannot do without its own.
+
+        An output that is not finite is left out.
+        """
+        counts = [each.numel() for each in outputs]
+        order = torch.randperm(sum(counts), generator=self._random, device="cpu")
+        weights = 1.25 * 2 ** ((order + 0.5) / len(order)) * self._signs(order.shape)
+        return [
+            part.view(output.shape).to(output).masked_fill(~output.isfinite(), 0)
+            for part, output in zip(weights.split(counts), outputs)
+        ]
 
     @staticmethod
     def _flat(tensors: list[Any]) -> Any:
@@ -128,8 +97,10 @@ class _Check:
             [each.detach().double().flatten().to(tensors[0].device) for each in tensors]
         )
 
-    def _gradients(self, incoming: list[Any]) -> dict[Any, Any]:
-        leaves = self._leaves()
+    def _gradients(
+        self, incoming: list[Any], moved: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        leaves = self._call.leaves(moved)
         outputs = self._call.outputs(leaves)
         outputs = [outputs[at] for at in self._used]
         # A backward pass may write to what it is given.
@@ -140,17 +111,21 @@ class _Check:
             for (key, leaf), gradient in zip(leaves.items(), found)
         }
 
-    def report_on(self, key: Any) -> InputReport:
-        point, gradient = self._call.arguments[key].detach().clone(), self._runs[0][key]
+    def report_on(self, key: str) -> InputReport:
+        point, gradient = self._call.checked[key].clone(), self._runs[0][key]
 
         def evaluate(value: Any) -> Any:
-            outputs = self._call.outputs({key: value})
+            # A function may well take another path for inputs that need no gradient.
+            outputs = self._call.outputs(self._call.leaves({key: value}))
             return self._flat([outputs[at] for at in self._used])
 
-        dtype = next(each for each in _PRECISIONS if each in {point.dtype, *self._dtypes})
+        dtype = next(each for each in PRECISIONS if each in {point.dtype, *self._dtypes})
         differences = Differences(evaluate, point, self._weights, self._precision, dtype)
-        report = InputReport(self._call.name_of(key), RIGHT, 0, point.numel())
+        report = InputReport(key, RIGHT, 0, point.numel())
         right = self._measure_elements(report, differences, gradient)
+        if report.wrong and point.dtype != torch.float64 and self._is_cleared_in_float64(report):
+            report.undecided = sorted([*report.undecided, *(each.index for each in report.wrong)])
+            report.wrong = []
         if report.wrong:
             same_shape = [each for each in self._incoming if each.shape == point.shape]
             incoming = same_shape[0] if len(same_shape) == 1 else None
@@ -159,11 +134,26 @@ class _Check:
             )
         elif 2 * len(right) < report.checked:
             report.verdict = CANNOT_TELL
-            report.explanation = "steps, corners or noise hide the derivative of most elements"
-        self._compare_runs(report, key, dtype)
+            causes = "steps, corners or noise"
+            if not differences.has_every_output:
+                causes = f"outputs that are not finite, {causes}"
+            report.explanation = f"{causes} hide the derivative of most elements"
+        self._compare_runs(report, dtype, differences.faintest)
         if report.wrong or report.pattern:
             report.verdict = WRONG
         return report
+
+    def _is_cleared_in_float64(self, report: InputReport) -> bool:
+        """Its shorter steps see between stairs and waves that are too fine for the real dtype.
+
+        A hand-written kernel is never given a dtype that it may misread.
+        """
+        if self._has_extension or not all(math.isfinite(each.given) for each in report.wrong):
+            return False
+        with log.expected(*REFUSALS):
+            check = _Check(self._call.in_float64(), self._seed, self._samples)
+            return check.report_on(report.name).verdict != WRONG
+        return False
 
     def _measure_elements(
         self, report: InputReport, differences: Differences, gradient: Any
@@ -173,26 +163,73 @@ class _Check:
         scaled = gradient.flatten() * sizes
         usable = scaled[scaled.isfinite() & (scaled != 0)].abs()
         typical = usable.median().item() if len(usable) else 0.0
-        chosen = self._choose(scaled)
-        if len(chosen) < len(scaled):
-            chosen += self._search_the_rest(differences, scaled, chosen, typical)
-        right = []
-        for position in sorted(chosen):
-            direction = torch.zeros_like(scaled)
-            direction[position] = 1
-            given, size = scaled[position].item(), sizes[position].item()
-            verdict, best = differences.judge(direction.view(gradient.shape), given, typical)
-            index = _index_of(position, gradient.shape)
-            if verdict == WRONG:
-                report.wrong.append(
-                    Element(index, given / size, best.value / size, best.uncertainty / size)
+        found: dict[int, Judgement] = {}
+
+        def is_wrong(position: int) -> bool:
+            if position not in found:
+                given = scaled[position].item()
+                verdicts = [each.verdict for each in found.values()]
+                is_settled = verdicts.count(WRONG) >= _ENOUGH_WRONG and ROUNDED not in verdicts
+                found[position] = self._judge(
+                    report.name, differences, position, given, typical, is_settled
                 )
-            elif verdict == RIGHT or not (given or best.value):
+            return found[position].verdict == WRONG
+
+        chosen = self._choose(scaled)
+        wrong = [position for position in chosen if is_wrong(position)]
+        if not wrong and len(chosen) < len(scaled):
+            report.together = self._search_the_rest(differences, scaled, chosen, typical, is_wrong)
+        verdicts = [each.verdict for each in found.values()]
+        is_rounded = verdicts.count(ROUNDED) >= _ROUNDED_SHARE * verdicts.count(WRONG)
+        right = []
+        for position, (verdict, best, _) in sorted(found.items()):
+            index, size = _index_of(position, gradient.shape), sizes[position].item()
+            if verdict == WRONG and not is_rounded:
+                given = scaled[position].item() / size
+                report.wrong.append(
+                    Element(index, given, best.value / size, best.uncertainty / size)
+                )
+            elif verdict == RIGHT:
                 right.append(index)
             else:
                 report.undecided.append(index)
-        report.checked = len(chosen)
+        report.checked = len(found)
         return right
+
+    def _judge(
+        self,
+        key: str,
+        differences: Differences,
+        position: int,
+        given: float,
+        typical: float,
+        is_settled: bool,
+    ) -> Judgement:
+        """An element far smaller than the others is tried again, with steps of its own size.
+
+        If it `is_settled` that the input is wrong, no innocent reason is sought for an element.
+        """
+        size = differences.sizes.flatten()[position].item()
+        own_share = differences.own_sizes.flatten()[position].item() / size
+
+        def claim_at(point: Any) -> float:
+            return float(self._gradients(self._incoming, {key: point})[key].flatten()[position])
+
+        for share in (1.0, own_share) if 0 < own_share < 1 else (1.0,):
+            direction = differences.sizes.new_zeros(differences.sizes.shape)
+            direction.view(-1)[position] = share
+            verdict, best, steps = differences.judge(direction, given * share, typical * share)
+            if verdict == WRONG:
+                suspect = Suspect(differences, direction, size * share, claim_at)
+                verdict = WRONG if is_settled else suspect.verdict(given * share, best, steps)
+            elif not best.value and not differences.has_every_output:
+                verdict = CANNOT_TELL  # It may move only the outputs that are not finite.
+            elif not (best.value or given):
+                verdict = RIGHT
+            if verdict != CANNOT_TELL:
+                break
+        value, uncertainty = best.value / share, best.uncertainty / share
+        return Judgement(verdict, best._replace(value=value, uncertainty=uncertainty))
 
     def _choose(self, scaled: Any) -> list[int]:
         """Both ends, the largest gradients, and some of those that are not 0 and of all."""
@@ -205,51 +242,107 @@ class _Check:
         return list(dict.fromkeys(chosen + shuffled[: self._samples].tolist()))[: self._samples]
 
     def _search_the_rest(
-        self, differences: Differences, scaled: Any, chosen: list[int], typical: float
-    ) -> list[int]:
-        """Moves all the others at once. If that is wrong, halving them leads to one that is."""
+        self,
+        differences: Differences,
+        scaled: Any,
+        chosen: list[int],
+        typical: float,
+        is_wrong: Callable[[int], bool],
+    ) -> int:
+        """Moves the others in parts, and returns how many are in the parts that are right.
+
+        Halving a part that is wrong leads to one element, which `is_wrong` is asked about.
+        """
         signs = self._signs(scaled.shape).to(scaled)
         signs[chosen] = 0
         shape = differences.sizes.shape
 
-        def is_wrong(start: int, end: int) -> bool:
+        def verdict_on(start: int, end: int) -> str:
             direction = torch.zeros_like(signs)
             direction[start:end] = signs[start:end]
             given = (direction * scaled.nan_to_num(0, 0, 0)).sum().item()
-            return differences.judge(direction.view(shape), given, typical).verdict == WRONG
+            verdict, best, _ = differences.judge(direction.view(shape), given, typical)
+            is_hidden = not (best.value or differences.has_every_output)
+            return CANNOT_TELL if is_hidden and verdict == RIGHT else verdict
 
         # Among very many elements, one's error is lost in the others' noise. So they go in parts.
         length = max(self._samples, -(-len(scaled) // (self._samples // 4 + 1)))
+        right = 0
         for start in range(0, len(scaled), length):
             end = min(start + length, len(scaled))
-            if is_wrong(start, end):
+            verdict = verdict_on(start, end)
+            if verdict == RIGHT:
+                right += int((scaled[start:end].isfinite() & (signs[start:end] != 0)).sum())
+            elif verdict == WRONG:
                 while end - start > 1:
                     middle = (start + end) // 2
-                    start, end = (start, middle) if is_wrong(start, middle) else (middle, end)
-                return [] if start in chosen else [start]
-        return []
+                    is_before = verdict_on(start, middle) == WRONG
+                    start, end = (start, middle) if is_before else (middle, end)
+                if is_wrong(start):
+                    break
+        return right
 
-    def _compare_runs(self, report: InputReport, key: Any, dtype: Any) -> None:
+    def _compare_runs(self, report: InputReport, dtype: Any, faintest: Any) -> None:
         """Atomic sums differ between runs too, but only in their last digits."""
-        first = self._runs[0][key].nan_to_num(0, 0, 0)
+        key = report.name
+        first = self._runs[0][key]
+        finite = first.nan_to_num(0, 0, 0)
         share = max(0.01, 32 * torch.finfo(dtype).eps)
-        allowed = share * (first.abs() + first.square().mean().sqrt())
+        allowed = share * (finite.abs() + finite.square().mean().sqrt())
+        allowed += faintest + torch.finfo(dtype).tiny
 
         def count_different(other: Any) -> int:
-            return int(((other.nan_to_num(0, 0, 0) - first).abs() > allowed).sum())
+            return int(
+                (((other.nan_to_num(0, 0, 0) - finite).abs() > allowed) & first.isfinite()).sum()
+            )
 
         # Where large terms cancel, the order of a sum shows. That is so for only a few elements.
-        few = int(first.count_nonzero()) // 100
+        few = int(finite.count_nonzero()) // 100
         count = max(count_different(run[key]) for run in self._runs)
         if count > few:
             report.pattern = "differs between runs"
             report.explanation = f"{count:,} of its elements differ between runs, as after a race"
+        elif count_different(self._from_scaled[key] / _FACTOR) > few:
+            report.pattern = "ignores the incoming gradient"
+            report.explanation = "it stays the same when the incoming gradient changes"
+            if count_different(self._from_scaled[key]) > few:
+                report.pattern = "not linear"
+                report.explanation = (
+                    "it is not proportional to the incoming gradient; a term may lack that factor"
+                )
         elif not report.wrong and count_different(self._from_strided[key]) > few:
             report.pattern = "needs a contiguous gradient"
             report.explanation = (
                 "it is right only if the incoming gradient is contiguous, which that of sum() is "
                 "not; call .contiguous() on it"
             )
+
+
+def _nodes_behind(outputs: list[Any]) -> set[Any]:
+    nodes = {each.grad_fn for each in outputs if each.grad_fn}
+    waiting = list(nodes)
+    while waiting:
+        following = {node for node, _ in waiting.pop().next_functions if node} - nodes
+        nodes |= following
+        waiting += following
+    return nodes
+
+
+def _is_hand_written(node: Any) -> bool:
+    is_python = isinstance(node, torch.autograd.function.BackwardCFunction)
+    return is_python or type(node).__name__ == "CppFunction"
+
+
+def _skipped_in(outputs: list[Any], nodes: set[Any], leaves: list[Any]) -> Iterator[str]:
+    for number, output in enumerate(outputs):
+        if output.numel() and not output.requires_grad:
+            yield f"floating-point output {number}, which has no gradient"
+        elif count := int((~output.isfinite()).sum()):
+            yield f"{count:,} of {output.numel():,} values of output {number}, for NaN or Inf"
+    reached = {id(node.variable) for node in nodes if hasattr(node, "variable")}
+    if others := len(reached - set(map(id, leaves))):
+        tensors = counted(others, "tensor")
+        yield f"the gradient of {tensors} that the function has by itself, as a module has weights"
 
 
 def _spread_out(tensor: Any) -> Any:

@@ -27,12 +27,18 @@ class Element:
 class InputReport:
     name: str
     verdict: str
-    checked: int  # How many of its elements were measured.
+    checked: int  # How many of its elements were measured singly.
     size: int
     wrong: list[Element] = field(default_factory=list)
     undecided: list[list[int]] = field(default_factory=list)  # Where a step or noise hides it.
     pattern: str = ""  # Such as "sign" or "factor". It is empty if there is none.
     explanation: str = ""
+    together: int = 0  # How many of the other elements were right when they were moved together.
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is wrong, and something was seen to be right."""
+        return self.verdict != WRONG and self.checked > len(self.undecided)
 
     def __str__(self) -> str:
         counts = f"{self.checked:,} of {self.size:,} elements checked"
@@ -40,6 +46,10 @@ class InputReport:
             counts += f", {len(self.wrong):,} wrong"
         if self.undecided:
             counts += f", {len(self.undecided):,} cannot be told"
+        if self.together:
+            counts += f"; {self.together:,} more are right when moved together"
+        if unknown := self.size - self.checked - self.together:
+            counts += f"; nothing is known of the other {unknown:,}"
         lines = [f"{self.name}: {self.verdict} ({counts})"]
         if self.explanation:
             lines.append(f"  {self.explanation}")
@@ -49,11 +59,16 @@ class InputReport:
 @dataclass
 class GradientReport:
     inputs: list[InputReport]
+    skipped: list[str] = field(default_factory=list)  # What was not examined, and why.
 
     @property
     def ok(self) -> bool:
-        """Whether no gradient is wrong. One that cannot be told does not count against it."""
-        return all(each.verdict != WRONG for each in self.inputs)
+        """Whether no gradient is wrong, and each input has an element that is right."""
+        return all(each.ok for each in self.inputs)
+
+    @property
+    def has_wrong(self) -> bool:
+        return any(each.verdict == WRONG for each in self.inputs)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -62,10 +77,11 @@ class GradientReport:
         return {each.name: each for each in self.inputs}[name]
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.inputs))
+        skipped = [f"not examined: {each}" for each in self.skipped]
+        return "\n".join([*map(str, self.inputs), *skipped])
 
     def to_json(self) -> dict[str, Any]:
         inputs = [asdict(each) for each in self.inputs]
         for element in (element for each in inputs for element in each["wrong"]):
             element.update({key: strict_json(value) for key, value in element.items()})
-        return {"ok": self.ok, "inputs": inputs}
+        return {"ok": self.ok, "inputs": inputs, "skipped": self.skipped}

@@ -152,7 +152,7 @@ class Guard:
         return results
 
     def _before_forward(self, recogniser: Recogniser, arguments: Any, more: Any) -> Call | None:
-        if _is_capturing():
+        if self._skips_capture():
             return None
         # The device waits for all that comes before the call, so it is given its work first.
         screen = screening.for_non_finite(arguments)
@@ -191,7 +191,7 @@ class Guard:
         return results
 
     def _before_backward(self, recogniser: Recogniser, arguments: Any, more: Any) -> Call | None:
-        if _is_capturing():
+        if self._skips_capture():
             return None
         labelled = None if more else recogniser.label(arguments)
         if labelled is None:
@@ -206,7 +206,14 @@ class Guard:
             names = [f"gradient_{n}" for n in range(len(results))]
         self._defer(call, dict(zip(names, results)), call.named.get("dL_dout_color"))
 
+    def _skips_capture(self) -> bool:
+        is_capturing = _is_capturing()
+        if is_capturing:
+            self._notices.skipped["calls during a CUDA graph's capture"] += 1
+        return is_capturing
+
     def _say_unrecognised(self, recogniser: Recogniser) -> None:
+        self._notices.skipped["calls whose arguments it does not recognise"] += 1
         self._notices.say_once(
             f"the watch does not recognise the arguments of {recogniser.entry_point}, "
             "so it does not check that call"
@@ -227,7 +234,7 @@ class Guard:
     def _before_gsplat(
         self, defaults: dict[str, Any], arguments: Any, more: Any
     ) -> tuple[Call, Taps] | None:
-        if _is_capturing() or len(arguments) > len(defaults.keys() - {"surfels"}):
+        if self._skips_capture() or len(arguments) > len(defaults.keys() - {"surfels"}):
             return None
         screen = None if self._is_late else screening.for_non_finite((*arguments, *more.values()))
         given = {**defaults, **dict(zip(defaults, arguments)), **more}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from typing import Any, Callable, TypeVar
 
 from ...errors import Error
@@ -22,6 +23,10 @@ class BadCall(RuntimeError):
         self.backward = backward
         self.snapshot = snapshot  # The file's path, unless it could not be written.
         self.report = report  # As from `gdb-torch inspect --json`, or None.
+
+    def __reduce__(self) -> Any:
+        """A pool of processes pickles what its workers raise."""
+        return type(self), (str(self), self.call, self.backward, self.snapshot, self.report)
 
 
 def first_line(error: BaseException) -> str:
@@ -51,6 +56,7 @@ def say(text: str) -> None:
 class Notices:
     def __init__(self) -> None:
         self._topics: set[object] = set()
+        self.skipped: Counter[str] = Counter()  # How many, for each reason.
 
     def say_once(self, text: str, topic: object = None) -> None:
         """Say it once for each topic, which is the text itself unless another is given."""
@@ -67,6 +73,7 @@ class Notices:
             raise
         except Exception as error:
             log_failure(error)
+            self.skipped["checks that failed"] += 1
             self.say_once(
                 f"the watch skipped a check, and the program goes on: "
                 f"{type(error).__name__}: {first_line(error)}",

@@ -1,22 +1,17 @@
-"""Watches calls from inside the program: `gdb_torch.watch()` and `run --watch`."""
+"""Watches calls from inside the program: `gdb_torch.watch()`."""
 
 from __future__ import annotations
 
-import atexit
 import importlib
-import json
-import multiprocessing
 import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
 from ...errors import Error
-from ...failures import splat_reports
-from ...ipc.watch_hits import WatchHit
 from ...splats.profiles import UNKNOWN
 from ...system import log, paths, ranks
-from .. import import_hooks
+from ..checks.coverage import Coverage
 from .notices import BadCall, Notices, first_line, log_failure, say
 from .patching import Patcher
 
@@ -27,7 +22,7 @@ if TYPE_CHECKING:
     from ..call_watch import CallWatch
     from .guard import Call, Guard
 
-__all__ = ["BadCall", "start_under_debugger", "watch"]
+__all__ = ["BadCall", "watch"]
 
 DOUBTS = {
     "inputs": "has bad inputs",
@@ -37,6 +32,7 @@ DOUBTS = {
     "outputs, since changed": "gave an image that was not finite; its tensors then changed",
     "gradients": "gave gradients that are not finite",
     "gradients, since changed": "gave gradients that were not finite; its tensors then changed",
+    "incoming gradients": "was given a gradient that is not finite",
     "memory": "failed",
     "error": "failed",
 }
@@ -45,6 +41,8 @@ _NEED_PROOF = ("oddity", "memory")
 # Here the rules see what the screen saw, so they can clear the call.
 _CAN_BE_CLEARED = (*_NEED_PROOF, "inputs", "outputs", "gradients")
 
+_for_process = Notices()  # A program may enter a new watch in each step.
+
 
 class watch:
     """A context in which the first bad call of a known rasterizer is saved, and raises BadCall.
@@ -52,6 +50,7 @@ class watch:
     With `name`, it watches the operators and functions that fit that pattern instead.
     With `check="nan"`, it raises BadCall for the first NaN or Inf that matters, in any call.
     With `late` it is faster, but a rasterizer gets its inputs before they have been checked.
+    With `whole_storages`, a call that fits `name` is saved with the bytes around its tensors.
     Once it has begun it raises nothing else. A failure of its own is one line on standard error.
     """
 
@@ -62,11 +61,12 @@ class watch:
         name: str = "",
         check: str = "",
         late: bool = False,
+        whole_storages: bool = False,
     ) -> None:
         if check not in ("", "nan"):
             raise ValueError(f'check must be "nan", not {check!r}')
         self._folder = Path(folder).absolute()
-        self._is_late = late
+        self._name, self._is_late = name, late
         self._guard: Guard | None = None
         self._notices = Notices()
         self._patcher = Patcher(self._wrap, self._notices)
@@ -74,7 +74,9 @@ class watch:
         if name or check:
             from .. import call_watch
 
-            self._by_agent = call_watch.CallWatch(name, bool(check), self._write, self._alarm)
+            self._by_agent = call_watch.CallWatch(
+                name, bool(check), self._write, self._alarm, whole_storages
+            )
 
     @property
     def calls(self) -> int:
@@ -90,14 +92,44 @@ class watch:
             self._patcher.start()
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
+        found = self._stop(has_failed=kind not in (None, SystemExit))
+        if found and isinstance(error, (BadCall, KeyboardInterrupt)):
+            if found is not error:
+                say(str(found))
+        elif found:
+            raise found
+        elif kind is None:
+            self._say_what_was_missed()
+
+    def _stop(self, has_failed: bool) -> BaseException | None:
+        """Returns the BadCall that the program has yet to be given, if there is one."""
         if self._by_agent:
-            self._by_agent.stop(has_failed=kind is not None)
+            return self._by_agent.stop(has_failed)
         self._patcher.stop()
         if self._guard:
             self._guard.stop_listening()
-        if self._guard and kind is None:
-            self._notices.shielded(self._guard.flush)
+        try:
+            if self._guard and not has_failed:
+                self._notices.shielded(self._guard.flush)
+        except BadCall as error:
+            return error
+        return None
+
+    def _coverage(self) -> Coverage:
+        if self._by_agent:
+            return self._by_agent.coverage()
+        return Coverage(self.calls, self._notices.skipped.copy())
+
+    def _say_what_was_missed(self) -> None:
+        """A block that raises nothing would otherwise seem to have been examined."""
+        coverage, title = self._coverage(), f"the watch of {self._name or 'the rasterizer'}"
+        if coverage.obstacle:
+            _for_process.say_once(coverage.closing_lines(title)[0])
+        if self._name and not self.calls:
+            _for_process.say_once(f"{title} saw no call, so it checked nothing")
+        for reason, count in coverage.skipped.items() if self._name else ():
+            _for_process.say_once(f"{title} skipped {reason}: {count:,}", topic=(title, reason))
 
     def _wrap(self, module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         from .guard import Guard  # Not before the program has imported torch itself.
@@ -133,6 +165,8 @@ class watch:
             notes.append(f"saved: {file}")
             notes.append(f"again: gdb-torch inspect {file}, or gdb-torch replay{module} {file}")
         report, text = _describe(result, file) if result else (None, "")
+        if doubt == "gradients" and found and not found.results:
+            doubt = "incoming gradients"
         message = f"{title} {DOUBTS[doubt]}"
         whole = "\n\n".join(part for part in (message, text, "\n".join(notes)) if part)
         self._alarm(BadCall(whole, call.number, call.backward, file, report), message, notes)
@@ -200,58 +234,3 @@ def _claim(wanted: Path) -> Path:
         except FileExistsError:
             continue
         return file
-
-
-class _UnderDebugger(watch):
-    """The watch of `run --watch`, which stops in the debugger instead of raising."""
-
-    def __init__(self, wanted: dict[str, str]) -> None:
-        self._name = wanted.get("name", "")
-        super().__init__(wanted["snapshots"], name=self._name, late=bool(wanted.get("late")))
-        self._session_folder = wanted["folder"]
-
-    def _alarm(self, error: BadCall, message: str, notes: list[str]) -> None:
-        from .. import debugging
-
-        if not debugging.is_debugged():
-            raise error
-        explanations = {}
-        if error.report and not self._name:
-            explanations[splat_reports.KEY] = splat_reports.to_explanation(error.report).to_json()
-        hit = WatchHit(message, notes, error.snapshot, explanations)
-        try:
-            hit.write(self._session_folder, os.getpid())
-        except OSError:  # The debugger cannot be told, so the program reports it.
-            raise error from None
-        debugging.breakpoint()
-        with log.expected(OSError):
-            WatchHit.file(self._session_folder, os.getpid()).unlink()
-
-    def start_or_end(self) -> None:
-        try:
-            self.__enter__()
-        except Error as error:
-            say(str(error))
-            os._exit(2)
-
-    def finish(self) -> None:
-        if self._guard:
-            try:
-                self._notices.shielded(self._guard.flush)
-            except BadCall as error:  # The program has ended, so nothing could catch it.
-                say(str(error))
-        if self.calls:
-            say(f"watched {self.calls:,} calls of {self._name or 'the rasterizer'}")
-        elif "torch" in sys.modules and multiprocessing.parent_process() is None:
-            say(f"--watch saw no call of {self._name or 'a known rasterizer'}")
-
-
-def start_under_debugger(wanted: str) -> None:
-    """Watch until the program exits. `wanted` is the JSON that the launcher put in its variable."""
-    settings = json.loads(wanted)
-    watcher = _UnderDebugger(settings)
-    if settings.get("name"):
-        import_hooks.when_imported("torch", lambda _: watcher.start_or_end())
-    else:
-        watcher.__enter__()
-    atexit.register(watcher.finish)

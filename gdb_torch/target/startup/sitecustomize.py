@@ -169,8 +169,8 @@ def _start() -> None:
             _OWN["GDB_TORCH_STANDBY"] = standby.start(_OWN["GDB_TORCH_STANDBY"])
     pass_to_children({})
     if "GDB_TORCH_WATCH" in _OWN:
-        watching = __import__("gdb_torch.target.rasterizers.watching", fromlist=["_"])
-        watching.start_under_debugger(_OWN["GDB_TORCH_WATCH"])
+        watching = __import__("gdb_torch.target.program_watch", fromlist=["_"])
+        watching.start(_OWN["GDB_TORCH_WATCH"])
     own = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")  # The one that this file hides.

@@ -1,0 +1,183 @@
+"""Turns the agent's account of a bad call into a message and a saved call."""
+
+from __future__ import annotations
+
+import ctypes
+import shlex
+import sys
+from typing import Any, Callable, Iterator
+
+from ..errors import Error
+from ..failures import calls
+from ..formats import saved_call
+from ..formats.call_context import Outcome
+from ..formats.saved_call import SavedCall
+from ..ipc.operator_log import LoggedTensor, Record
+from ..system import log
+from ..system.wording import counted
+from ..tensors import dtypes
+from ..tensors.array import DEVICE, HOST, Array, Reader
+from .agent import loading
+from .own_memory import OwnMemory
+from .rasterizers.notices import BadCall, first_line
+
+# It is given a function that writes a file, the file's stem, and notes to add a failure to.
+Save = Callable[[Callable[[Any], None], str, "list[str]"], "str | None"]
+
+_WORD = ctypes.c_int64
+
+
+class _Result(ctypes.Structure):
+    _fields_ = (
+        *((name, _WORD) for name in ("start", "is_on_gpu", "dtype", "dims")),
+        ("sizes", ctypes.POINTER(_WORD)),
+        ("strides", ctypes.POINTER(_WORD)),
+    )
+
+
+class Account(ctypes.Structure):
+    """This is BadCall in csrc/agent/call_watch.h."""
+
+    _fields_ = (
+        *((name, _WORD) for name in ("record", "number", "argument", "is_nan", "count")),
+        ("given", _WORD),
+        ("is_stale", _WORD),
+        ("copies", ctypes.POINTER(_WORD * 3)),
+        ("copy_count", _WORD),
+        ("results", ctypes.POINTER(_Result)),
+        ("result_count", _WORD),
+        ("random_states", _WORD * 2 * 2),
+        ("gpu", _WORD),
+    )
+
+
+def report(
+    account: Account, memory: OwnMemory, save: Save, whole_storages: bool
+) -> tuple[BadCall, str, list[str]]:
+    """Saves the call. Returns its error, and the headline and the notes in that error's text."""
+    record = memory.log.record_at(account.record)
+    name = record.signature()[1]
+    deed, notes = _what_was_seen(account, record)
+    message = f"call {account.number:,} of {name} {deed}"
+    file = listed = None
+    try:
+        copies = [tuple(account.copies[at]) for at in range(account.copy_count)]
+        read = _with_copies(memory.read, copies)
+        saved = _saved(account, record, memory)
+        stem = f"{name.rpartition(':')[2].rpartition('.')[2]}-{account.number}"
+        file = save(lambda draft: saved_call.write(draft, saved, read, whole_storages), stem, notes)
+        listed, listing = _listing(saved, read)
+        notes.insert(1, listing)
+    except (Error, ImportError) as error:
+        if not file:
+            notes.append(f"it could not be saved: {first_line(error)}")
+    if file:
+        again = shlex.join(["gdb-torch", "replay", *_module_option(record), file])
+        notes += [f"saved: {file}", f"again: {again}"]
+    whole = "\n".join([message, *notes])
+    return BadCall(whole, account.number, False, file, listed), message, notes
+
+
+def _what_was_seen(account: Account, record: Record) -> tuple[str, list[str]]:
+    """A call is said to have made a value only if it cannot have got it from anywhere else."""
+    value, named = "NaN" if account.is_nan else "Inf", record.named_arguments()
+    count = counted(account.count, "element")
+    holder = "a result" if account.argument < 0 else _name_at(named, account.argument)
+    notes = [f"{holder} has it in {count}"]
+    if account.given >= 0:
+        given = _name_at(named, account.given)
+        hint = f"{given} held NaN before the call; --check nan looks for the call that made it"
+        return "was given NaN, and gave NaN", [*notes, hint]
+    if account.is_stale:
+        hint = (
+            f"that memory held {value} already when the call allocated it, so the call may have "
+            "left it unwritten; --check memory tells"
+        )
+        return f"gave {value}", [*notes, hint]
+    unread = [name for name, each in named if _is_unread(each)]
+    if unread:
+        return f"gave {value}", [*notes, f"{unread[0]} could not be read, so it may have held it"]
+    return f"made {value}", notes
+
+
+def _name_at(named: list[tuple[str, Any]], position: int) -> str:
+    """The log keeps only the first arguments of a very long call."""
+    return named[position][0] if position < len(named) else f"argument {position}"
+
+
+def _is_unread(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(item, LoggedTensor) and not item.storage for item in items)
+
+
+def _saved(account: Account, record: Record, memory: OwnMemory) -> SavedCall:
+    from . import torch_state  # Not before the program has imported torch itself.
+
+    saved = saved_call.from_record(record, memory.dtype_names, memory.read)
+    saved.number, saved.line = account.number, memory.log.line_of(record.frames())
+    states = zip(("cpu", f"cuda:{account.gpu}"), account.random_states)
+    saved.context = torch_state.capture(
+        {device: ctypes.string_at(start, size) for device, (start, size) in states if size}
+    )
+    with log.expected(ImportError):  # They need NumPy.
+        saved.outcomes = list(_outcomes(account, saved, memory))
+    return saved
+
+
+def _outcomes(account: Account, saved: SavedCall, memory: OwnMemory) -> Iterator[Outcome]:
+    """The call's results, and the argument that it has spoiled, as they are now."""
+    from ..analysis import call_listing
+
+    arrays = {}
+    for number, result in enumerate(account.results[: account.result_count]):
+        space, dtype = DEVICE if result.is_on_gpu else HOST, memory.dtype_names[result.dtype]
+        shape, strides = (tuple(each[: result.dims]) for each in (result.sizes, result.strides))
+        arrays[f"result {number}"] = Array(result.start, space, dtypes.named(dtype), shape, strides)
+    for name, view in saved.views() if account.argument >= 0 else ():
+        if name.partition("[")[0] == saved.arguments[account.argument].name:
+            arrays[name] = saved.array_of(view)
+    for name, array in arrays.items():
+        with log.expected(Error):
+            yield call_listing.outcome_of(name, array, memory.read)
+
+
+def _module_option(record: Record) -> list[str]:
+    kind, name, *_ = record.signature()
+    if name.startswith("aten::"):
+        return []
+    module = loading.module_with(name) if kind == calls.FUNCTION else None
+    if module:
+        is_importable = sys.modules.get(module.__name__) is module and _can_be_found(module)
+        return ["--module", module.__name__ if is_importable else str(module.__file__)]
+    libraries = list(sys.modules["torch"].ops.loaded_libraries) if kind == calls.OPERATOR else []
+    return ["--module", libraries[0] if len(libraries) == 1 else "ITS_MODULE"]
+
+
+def _can_be_found(module: Any) -> bool:
+    """cpp_extension.load makes a module from a file that is on no path."""
+    return "." in module.__name__ or any(
+        str(module.__file__).startswith(f"{each}/") for each in sys.path if each
+    )
+
+
+def _with_copies(read: Reader, copies: list[tuple[int, ...]]) -> Reader:
+    """Each copy is an input's address and size, and the address of what it held before the call."""
+
+    def read_as_it_was(space: str, address: int, size: int) -> bytes:
+        content = bytearray(read(space, address, size))
+        for original, length, copy in copies:
+            start, end = max(address, original), min(address + size, original + length)
+            if start < end:
+                content[start - address : end - address] = read(
+                    space, copy + start - original, end - start
+                )
+        return bytes(content)
+
+    return read_as_it_was
+
+
+def _listing(saved: SavedCall, read: Reader) -> tuple[Any, str]:
+    from ..analysis import call_listing  # It needs NumPy.
+
+    found = call_listing.describe(saved, read)
+    return found["json"], found["text"].partition("\n")[2]
