@@ -58,7 +58,6 @@ class SavedCall:
     storages: list[Array] = field(default_factory=list)  # Each is an array of bytes.
     number: int | None = None  # Its number among the calls of its name, in a watched run.
     line: str = ""  # The Python line that made it.
-    is_whole: bool = True  # Whether the storages also have the bytes that no argument covers.
     context: Context | None = None  # Only the watch knows these two.
     outcomes: list[Outcome] = field(default_factory=list)
 
@@ -178,7 +177,7 @@ def only_arguments(saved: SavedCall, read: Reader) -> tuple[SavedCall, Reader]:
 
     arguments = [each._replace(value=move(each.value)) for each in saved.arguments]
     arrays = [saved.array_of(view) for _, view in saved.views()]
-    smaller = replace(saved, arguments=arguments, storages=storages, is_whole=False)
+    smaller = replace(saved, arguments=arguments, storages=storages)
     return smaller, covering.only_elements(arrays, read)
 
 
@@ -192,10 +191,8 @@ def _encode(value: Any) -> Any:
     return value
 
 
-def write(path: Path, saved: SavedCall, read: Reader, whole_storages: bool = False) -> None:
+def write(path: Path, saved: SavedCall, read: Reader) -> None:
     """Save the call, with its tensors' bytes as `read` gives them."""
-    if not whole_storages:
-        saved, read = only_arguments(saved, read)
     call = {
         **{key: getattr(saved, key) for key in ("kind", "name", "overload", "number", "line")},
         "arguments": [
@@ -203,7 +200,6 @@ def write(path: Path, saved: SavedCall, read: Reader, whole_storages: bool = Fal
             for name, value, is_keyword in saved.arguments
         ],
         "devices": [storage.device for storage in saved.storages],
-        "is_whole": saved.is_whole,
         "context": saved.context.to_json() if saved.context else None,
         "outcomes": [each._asdict() for each in saved.outcomes],
     }
@@ -247,7 +243,6 @@ def _parse(call: dict[str, Any], arrays: dict[str, Any]) -> SavedCall:
     saved.overload = _matching(_NAME, call["overload"]) if call["overload"] != "" else ""
     saved.number = None if call["number"] is None else int(call["number"])
     saved.line = str(call["line"])[:400]
-    saved.is_whole = call.get("is_whole") is not False
     if call.get("context") is not None:
         saved.context = Context.from_json(call["context"])
     saved.outcomes = [call_context.outcome_from_json(each) for each in call.get("outcomes", [])]

@@ -51,9 +51,7 @@ class Account(ctypes.Structure):
     )
 
 
-def report(
-    account: Account, memory: OwnMemory, save: Save, whole_storages: bool
-) -> tuple[BadCall, str, list[str]]:
+def report(account: Account, memory: OwnMemory, save: Save) -> tuple[BadCall, str, list[str]]:
     """Saves the call. Returns its error, and the headline and the notes in that error's text."""
     record = memory.log.record_at(account.record)
     name = record.signature()[1]
@@ -65,7 +63,7 @@ def report(
         read = _with_copies(memory.read, copies)
         saved = _saved(account, record, memory)
         stem = f"{name.rpartition(':')[2].rpartition('.')[2]}-{account.number}"
-        file = save(lambda draft: saved_call.write(draft, saved, read, whole_storages), stem, notes)
+        file = save(lambda draft: saved_call.write(draft, saved, read), stem, notes)
         listed, listing = _listing(saved, read)
         notes.insert(1, listing)
     except (Error, ImportError) as error:

@@ -29,16 +29,8 @@ class CallWatch:
     Once it has raised, it leaves the rest of the program to any watch around it.
     """
 
-    def __init__(
-        self,
-        pattern: str,
-        checks_nan: bool,
-        save: bad_calls.Save,
-        alarm: Alarm,
-        whole_storages: bool = False,
-    ) -> None:
+    def __init__(self, pattern: str, checks_nan: bool, save: bad_calls.Save, alarm: Alarm) -> None:
         self._pattern, self._checks_nan, self._save, self._alarm = pattern, checks_nan, save, alarm
-        self._whole_storages = whole_storages
         self._watch = 0  # The address of the agent's Watch.
         self._nan_listener: Any = None
         self._raiser: Raiser | None = None
@@ -105,7 +97,7 @@ class CallWatch:
     def _on_bad_call(self, pointer: Any) -> None:
         account = pointer.contents
         try:
-            found = bad_calls.report(account, self._memory, self._save, self._whole_storages)
+            found = bad_calls.report(account, self._memory, self._save)
         except Exception as error:
             value = "NaN" if account.is_nan else "Inf"
             seen = f"call {account.number:,} of {self._pattern} gave {value}"

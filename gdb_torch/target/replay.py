@@ -228,10 +228,6 @@ def _compare_call(saved: SavedCall, results: Any, tensors: dict[View, Any]) -> N
     except (Error, ImportError) as error:
         _say(f"the replay could not be compared with the call: {error}")
         return
-    if differences and not (saved.is_whole or saved.name.startswith("aten::")):
-        differences.append(
-            "if it reads outside its tensors, the file lacks those bytes; try --check memory"
-        )
     _say_comparison(differences, "dtypes, shapes, NaN, Inf, ranges and means")
 
 

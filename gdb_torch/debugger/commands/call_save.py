@@ -3,22 +3,18 @@ from __future__ import annotations
 import os
 from typing import Sequence
 
+from ...diagnosis import current_call, logged_calls
 from ...errors import Error
 from ...failures import calls
 from ...ipc.operator_log import Record
 from ...system import paths
 from ...tensors.summary import in_units
-from ..data import current_call, logged_calls
 from ..gdbapi import filenames
-from ..gdbapi.command import FORCE, JSON, Call, Option, command
-from ..inferior import layouts, memory
-
-_WHOLE = Option(
-    "--whole-storages", "also save the bytes around the tensors, which an overrun reads"
-)
+from ..gdbapi.command import FORCE, JSON, Call, command
+from ..inferior import debugged, layouts, memory
 
 
-@command("torch-call-save", "FILE", _WHOLE, JSON, FORCE)
+@command("torch-call-save", "FILE", JSON, FORCE)
 def torch_call_save(call: Call) -> None:
     """Save the call that the program is stopped in, with its arguments as they are now.
 
@@ -31,7 +27,8 @@ def torch_call_save(call: Call) -> None:
     _, name = filenames.split_last(f"call {call.text}", ())
     if not name:
         raise Error("name a file, as in: torch-call-save call.snapshot")
-    source, chain = logged_calls.open_log(), current_call.find()
+    program = debugged.current()
+    source, chain = logged_calls.open_log(program), current_call.find(program)
     if source is None:
         raise Error('only "gdb-torch run" logs calls, in a Python program')
     if chain.calls and not chain.records:
@@ -41,7 +38,7 @@ def torch_call_save(call: Call) -> None:
     with paths.saving(name, FORCE.flag in call.options) as draft, memory.reader() as read:
         saved = saved_call.from_record(record, layouts.current().dtypes, read)
         saved.line = source.line_of(record.frames())
-        saved_call.write(draft, saved, read, _WHOLE.flag in call.options)
+        saved_call.write(draft, saved, read)
         size = draft.stat().st_size
     file = os.path.abspath(os.path.expanduser(name))
     answer = {"file": file, "bytes": size, "name": saved.name}

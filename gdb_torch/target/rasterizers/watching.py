@@ -50,7 +50,6 @@ class watch:
     With `name`, it watches the operators and functions that fit that pattern instead.
     With `check="nan"`, it raises BadCall for the first NaN or Inf that matters, in any call.
     With `late` it is faster, but a rasterizer gets its inputs before they have been checked.
-    With `whole_storages`, a call that fits `name` is saved with the bytes around its tensors.
     Once it has begun it raises nothing else. A failure of its own is one line on standard error.
     """
 
@@ -61,7 +60,6 @@ class watch:
         name: str = "",
         check: str = "",
         late: bool = False,
-        whole_storages: bool = False,
     ) -> None:
         if check not in ("", "nan"):
             raise ValueError(f'check must be "nan", not {check!r}')
@@ -74,9 +72,7 @@ class watch:
         if name or check:
             from .. import call_watch
 
-            self._by_agent = call_watch.CallWatch(
-                name, bool(check), self._write, self._alarm, whole_storages
-            )
+            self._by_agent = call_watch.CallWatch(name, bool(check), self._write, self._alarm)
 
     @property
     def calls(self) -> int:
