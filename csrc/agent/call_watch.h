@@ -86,6 +86,7 @@ class CallWatch final : public Check {
   void remove(Watch* watch) {
     const std::lock_guard<std::mutex> guard(changing);
     watches_.erase(std::remove(watches_.begin(), watches_.end(), watch), watches_.end());
+    watch->counts = decltype(watch->counts)();
   }
 
   void begin(const CheckedCall& call) override {
@@ -105,6 +106,7 @@ class CallWatch final : public Check {
       if (input.device->is_gpu()) own.gpu = input.device->index;
       if (may_change(call, input) && !keep_copy(own, input)) own.obstacle = kNoRoom;
     }
+    const std::lock_guard<std::mutex> guard(changing);  // No fork may inherit a generator's lock.
     own.generators[0] = copy_generator(c10::Device(c10::kCPU));
     own.generators[1] = {};
     if (own.gpu >= 0) own.generators[1] = copy_generator(c10::Device(c10::kCUDA, own.gpu));

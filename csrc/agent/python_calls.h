@@ -49,6 +49,7 @@ PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*);
 PyObject* PyInstanceMethod_New(PyObject*);
 void PyErr_Clear();
 void Py_DecRef(PyObject*);
+void PyErr_SetObject(PyObject*, PyObject*);
 }
 
 inline PyObject* tensor_class = nullptr;

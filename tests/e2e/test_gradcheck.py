@@ -100,11 +100,14 @@ RIGHT = [
 
 @pytest.mark.parametrize("number", range(len(RIGHT)))
 def test_no_right_gradient_is_called_wrong(number):
+    ok_count = 0
     for seed in range(SEEDS):
         x = torch.randn(2, 5, generator=torch.Generator().manual_seed(seed)) * 4.0 ** (seed % 5 - 3)
         report = gradcheck(RIGHT[number], x, seed=seed)
-        assert report.ok, (seed, str(report))
+        assert not report.has_wrong, (seed, str(report))
         assert number > 0 or report.inputs[0].verdict == "right"
+        ok_count += report.ok
+    assert ok_count >= 0.9 * SEEDS
 
 
 def interpolated(x, cells):
@@ -199,6 +202,18 @@ def test_what_cannot_be_measured_is_not_ok():
     assert not report.ok and not report.has_wrong and "3 of 3 values of output 0" in str(report)
     report = gradcheck(lambda x, y: x * y.to_dense(), [torch.ones(2), torch.ones(2).to_sparse()])
     assert not report.ok and (report["x"].verdict, report["y"].verdict) == ("right", "cannot tell")
+
+
+def test_elements_near_zero_do_not_vouch_for_those_that_cannot_be_told():
+    doubled = with_backward(torch.sin, lambda g, x: 2 * g * x.cos())
+    x = torch.tensor([1.54, -0.29, -2.18, 0.57, -1.08, -1.4], dtype=torch.bfloat16)
+    assert not gradcheck(doubled, x).ok
+
+
+def test_a_missing_gradient_that_only_shows_in_many_elements_together_is_not_ok():
+    loss = with_backward(lambda x: 300 + x.square().mean(), lambda _, x: 0 * x)
+    x = torch.randn(3000, generator=torch.Generator().manual_seed(0))
+    assert not gradcheck(loss, x, samples=4).ok
 
 
 @dataclass(frozen=True)

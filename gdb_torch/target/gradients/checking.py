@@ -18,6 +18,7 @@ from .report import CANNOT_TELL, RIGHT, WRONG, Element, GradientReport, InputRep
 _REPEATS = 3
 _FACTOR = -0.5  # A gradient is multiplied by it with no rounding.
 _ENOUGH_WRONG = 8
+_PROOF = 0.4  # An element that is known to within this share cannot be twice too large.
 _ROUNDED_SHARE = 1 / 8  # If rounding has hidden so many suspects' derivatives, it may hide all.
 
 
@@ -180,7 +181,11 @@ class _Check:
         if not wrong and len(chosen) < len(scaled):
             report.together = self._search_the_rest(differences, scaled, chosen, typical, is_wrong)
         verdicts = [each.verdict for each in found.values()]
+        is_all_right = verdicts.count(RIGHT) + report.together >= len(scaled)
+        # Elements near 0 agree with almost any backward pass, so they cannot vouch for the rest.
+        is_proven = any(_proves(each, scaled[position].item()) for position, each in found.items())
         is_rounded = verdicts.count(ROUNDED) >= _ROUNDED_SHARE * verdicts.count(WRONG)
+        trusts_right = is_all_right or is_proven or not is_rounded
         right = []
         for position, (verdict, best, _) in sorted(found.items()):
             index, size = _index_of(position, gradient.shape), sizes[position].item()
@@ -189,7 +194,7 @@ class _Check:
                 report.wrong.append(
                     Element(index, given, best.value / size, best.uncertainty / size)
                 )
-            elif verdict == RIGHT:
+            elif verdict == RIGHT and trusts_right:
                 right.append(index)
             else:
                 report.undecided.append(index)
@@ -262,8 +267,11 @@ class _Check:
             direction[start:end] = signs[start:end]
             given = (direction * scaled.nan_to_num(0, 0, 0)).sum().item()
             verdict, best, _ = differences.judge(direction.view(shape), given, typical)
-            is_hidden = not (best.value or differences.has_every_output)
-            return CANNOT_TELL if is_hidden and verdict == RIGHT else verdict
+            if best.value or verdict == WRONG:
+                return verdict
+            if not differences.has_every_output:
+                return CANNOT_TELL
+            return verdict if given else RIGHT
 
         # Among very many elements, one's error is lost in the others' noise. So they go in parts.
         length = max(self._samples, -(-len(scaled) // (self._samples // 4 + 1)))
@@ -316,6 +324,11 @@ class _Check:
                 "it is right only if the incoming gradient is contiguous, which that of sum() is "
                 "not; call .contiguous() on it"
             )
+
+
+def _proves(found: Judgement, given: float) -> bool:
+    error = abs(given - found.best.value) + found.best.uncertainty
+    return found.verdict == RIGHT and error < _PROOF * abs(given)
 
 
 def _nodes_behind(outputs: list[Any]) -> set[Any]:
