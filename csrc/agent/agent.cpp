@@ -35,6 +35,7 @@ void on_fork_in_child() {
 
 void on_elements_read(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, true); }
 void on_address_taken(c10::TensorImpl* impl) { MemoryCheck::on_python_use(impl, false); }
+void on_exposed(c10::TensorImpl* impl) { nan_check->note_exposed(impl); }
 
 }  // namespace
 
@@ -128,6 +129,7 @@ EXPORTED const char* gdb_torch_finish_memory_check() {
 }
 
 EXPORTED const NanAccount* gdb_torch_nan = nullptr;
+EXPORTED Coverage gdb_torch_nan_coverage;
 
 // With no `on_stop`, the check stops the program.
 EXPORTED void gdb_torch_check_nan(void (*on_stop)()) {
@@ -138,7 +140,17 @@ EXPORTED void gdb_torch_check_nan(void (*on_stop)()) {
 
 EXPORTED void gdb_torch_stop_checking_nan() { nan_check->switch_off(); }
 
-EXPORTED void gdb_torch_expect_scaler() { nan_check->expects_scaler = true; }
+// Call this once.
+EXPORTED void gdb_torch_serve_nan_check(const Courier* courier, PyObject* numpy, PyObject* data_ptr) {
+  start_nan_check();
+  nan_check->courier = *courier;
+  listen_to_method<3, on_exposed>(numpy);
+  listen_to_method<4, on_exposed>(data_ptr);
+}
+
+EXPORTED void gdb_torch_mark_at_finding(char* mark) { marks_of_finding->push_back(mark); }
+
+EXPORTED const char* gdb_torch_device_obstacle() { return device_obstacle; }
 
 // Waits for every search. `result` is the TensorImpl of a tensor that must be finite, or null.
 EXPORTED void gdb_torch_finish_nan_check(c10::TensorImpl* result) { nan_check->finish(result); }
