@@ -8,6 +8,7 @@
 #include <exception>
 
 #include "coverage.h"
+#include "non_finite.h"
 #include "python_calls.h"
 
 namespace gdb_torch {
@@ -30,6 +31,7 @@ struct BadCall {
   Word number;       // Among the calls of the same name, from 1.
   int64_t argument;  // The position of the argument that it has written, or -1 for a result.
   Word is_nan, count;
+  Word is_complex;  // Then real and imaginary parts are counted.
   int64_t given;  // The position of an argument that held NaN before the call, or -1.
   Word is_stale;  // Whether all those elements were so already when their memory was allocated.
   const KeptCopy* copies;  // Of the memory that it may have changed, as it was.
@@ -44,9 +46,7 @@ struct BadCall {
 struct Watch {
   using Listener = void (*)(const BadCall*);
 
-  // gdb_torch/target/call_watch.py reads the first two.
-  std::atomic<Word> calls;
-  Coverage coverage;
+  Counts coverage;  // Of the calls that fit. gdb_torch/target/call_watch.py reads it.
   std::string pattern;
   Listener on_bad_call;
   pthread_t owner;
@@ -66,9 +66,7 @@ struct Watch {
   Word count(const char* signature) {
     auto known = counts.find(signature);
     if (known == counts.end()) known = counts.emplace(signature, matches(signature) ? 0 : -1).first;
-    if (known->second < 0) return 0;
-    ++calls;
-    return ++known->second;
+    return known->second < 0 ? 0 : ++known->second;
   }
 };
 
@@ -77,7 +75,7 @@ class CallWatch final : public Check {
   std::mutex changing;
 
   Watch* add(const char* pattern, Watch::Listener on_bad_call) {
-    auto* watch = new Watch{{}, {}, pattern, on_bad_call, pthread_self()};
+    auto* watch = new Watch{{}, pattern, on_bad_call, pthread_self()};
     const std::lock_guard<std::mutex> guard(changing);
     watches_.push_back(watch);
     return watch;
@@ -97,6 +95,8 @@ class CallWatch final : public Check {
     if (own.watches.empty()) return;
     own.obstacle = nullptr;
     own.gpu = -1;
+    own.has_nan_number = call.has_nan_number;
+    own.has_infinite_number = call.has_infinite_number;
     for (const Operand& input : call.inputs) {
       own.kept.push_back(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(input.owner));
       if (!input.device->is_usable()) {
@@ -118,12 +118,17 @@ class CallWatch final : public Check {
     if (own.watches.empty()) return;
     BadCall bad{call.record, own.number};
     const char* skipped = reason_to_skip(call, own);
-    const bool is_bad = !skipped && (find(call, own, true, bad) || find(call, own, false, bad));
-    if (!skipped && !is_bad && may_hide_nan(call)) {
-      skipped = "calls with NaN already in an argument that they may write";
-    }
+    const bool is_bad = !skipped && (find(call, own, kNan, bad) || find(call, own, kInf, bad));
+    if (!skipped && !is_bad) skipped = reason_to_doubt(call);
+    // A search that the driver refuses finds nothing.
+    const char* obstacle = is_bad || is_on_host(call) ? nullptr : device_obstacle.load();
     for (Watch* watch : own.watches) {
-      skipped ? watch->coverage.skip(skipped) : void(++watch->coverage.examined);
+      if (obstacle) watch->coverage.fail(obstacle);
+      if (obstacle || skipped) {
+        watch->coverage.skip(obstacle ? obstacle : skipped);
+      } else {
+        ++watch->coverage.examined;
+      }
     }
     if (is_bad) report(call, own, bad);
     own.watches.clear();
@@ -142,6 +147,7 @@ class CallWatch final : public Check {
     Word number;                  // As that one counts.
     const char* obstacle;
     int gpu;
+    bool has_nan_number, has_infinite_number;  // The call's own come to include its results.
     at::Generator generators[2];
     std::vector<c10::intrusive_ptr<c10::StorageImpl>> kept;  // Only until the call ends.
     std::vector<KeptCopy> copies;
@@ -203,8 +209,8 @@ class CallWatch final : public Check {
       Running& outer = running(calls.calls[at]);
       if (outer.watches.empty()) continue;
       for (const Operand& fresh : allocation.results) {
-        if (!is_float(fresh.view) || !fresh.device->is_usable()) continue;
-        if (scan(fresh, is_not_finite(fresh.view)).count) keep_copy(outer, fresh);
+        if (!can_hold_nan(fresh.view) || !fresh.device->is_usable()) continue;
+        if (is_any(search_now(*fresh.device, fresh.view))) keep_copy(outer, fresh);
       }
     }
   }
@@ -225,32 +231,48 @@ class CallWatch final : public Check {
     return {};
   }
 
+  static bool is_on_host(const CheckedCall& call) {
+    const auto is_on_gpu = [](const Operand& operand) { return operand.device->is_gpu(); };
+    return !call.has_unreadable_result && !(call.inputs.empty() && call.results.empty()) &&
+        std::none_of(call.inputs.begin(), call.inputs.end(), is_on_gpu) &&
+        std::none_of(call.results.begin(), call.results.end(), is_on_gpu);
+  }
+
   static const char* reason_to_skip(const CheckedCall& call, const Running& own) {
     if (call.has_raised || std::uncaught_exceptions()) return "calls that raised an error";
     if (own.obstacle) return own.obstacle;
-    if (call.has_nan_number) return "calls that were given NaN as a number";
+    if (own.has_nan_number && (call.traits.places_number || call.traits.is_foreign)) {
+      return "calls that were given NaN as a number, perhaps to fill with";
+    }
+    for (const Operand& result : call.results) {
+      if (!result.device->is_usable()) return kUnusable;
+    }
+    return nullptr;
+  }
+
+  // Why a call in which nothing was found does not count as examined, or null.
+  static const char* reason_to_doubt(const CheckedCall& call) {
+    if (call.has_unreadable_result) return "calls that give a sparse or otherwise special tensor";
     bool has_floats = false;
     for (const auto* operands : {&call.results, &call.inputs}) {
       for (const Operand& operand : *operands) {
-        if (operands == &call.inputs && !call.may_write(operand)) continue;
-        if (!operand.device->is_usable()) return kUnusable;
+        const bool is_input = operands == &call.inputs;
+        if (is_input && !(call.may_write(operand) && operand.is_unmoved())) continue;
         const c10::ScalarType type = operand.view.type();
-        if (is_float(operand.view)) {
-          has_floats = true;
-        } else if (c10::isFloatingType(type) || c10::isComplexType(type)) {
-          return "calls that give a floating-point type that the watch cannot read";
+        if (!c10::isFloatingType(type) && !c10::isComplexType(type)) continue;
+        if (!can_hold_nan(operand.view)) return "calls with a type that the watch cannot read";
+        // Writing NaN over NaN leaves no trace.
+        if (is_input && count_in(operand, kNan)) {
+          return "calls with NaN already in an argument that they may write";
         }
+        has_floats = true;
       }
     }
-    return has_floats ? nullptr : "calls that give no plain, dense floating-point tensor";
+    return has_floats ? nullptr : "calls that give no floating-point tensor";
   }
 
-  // Without `wants_nan` it is the count of Inf.
-  static Word count_in(const Operand& operand, bool wants_nan) {
-    if (!is_float(operand.view)) return 0;
-    if (wants_nan) return scan(operand, is_nan(operand.view)).count;
-    const Word either = scan(operand, is_not_finite(operand.view)).count;
-    return either ? either - std::min(either, count_in(operand, true)) : 0;
+  static Word count_in(const Operand& operand, Kind kind) {
+    return can_hold_nan(operand.view) ? search_now(*operand.device, operand.view)[kind].count : 0;
   }
 
   static Operand as_it_was(const Running& own, Operand operand) {
@@ -263,21 +285,21 @@ class CallWatch final : public Check {
     return operand;
   }
 
-  // Whether any of the operand's NaN, or else of its Inf, was not in its place before.
-  static bool has_new(const Running& own, const Operand& operand, bool wants_nan) {
+  // Whether any of the operand's NaN, or of its Inf, was not in its place before.
+  static bool has_new(const Running& own, const Operand& operand, Kind kind) {
     const Operand before = as_it_was(own, operand);
-    if (before.view.start == operand.view.start || !count_in(before, wants_nan)) return true;
-    const size_t size = operand.view.bytes().size, width = operand.view.width;
+    if (before.view.start == operand.view.start || !count_in(before, kind)) return true;
+    const size_t size = operand.view.bytes().size, width = real_view(operand.view).width;
     std::vector<char> now(size), then(size);
     if (!operand.device->read({operand.view.bytes()}, now.data()) ||
         !operand.device->read({before.view.bytes()}, then.data())) {
       return true;
     }
-    const Test either = is_not_finite(operand.view), nan = is_nan(operand.view);
+    const Test test = format_of(operand.view.dtype).test_for(kind);
     const auto is_wanted = [&](const char* element) {
       Word bits = 0;
       std::memcpy(&bits, element, width);
-      return either.passes(bits) && nan.passes(bits) == wants_nan;
+      return test.passes(bits);
     };
     for (size_t at = 0; at < size; at += width) {
       if (is_wanted(&now[at]) && !is_wanted(&then[at])) return true;
@@ -286,42 +308,35 @@ class CallWatch final : public Check {
   }
 
   // The position of the first argument that held it before the call, or -1.
-  static int64_t find_given(const CheckedCall& call, const Running& own, bool wants_nan) {
+  static int64_t find_given(const CheckedCall& call, const Running& own, Kind kind) {
     for (const Operand& input : call.inputs) {
       const bool is_only_written = call.traits.overwrites && call.may_write(input);
       if (is_only_written || call.traits.ignores_values) continue;
-      if (count_in(as_it_was(own, input), wants_nan)) return input.argument;
+      if (count_in(as_it_was(own, input), kind)) return input.argument;
     }
     return -1;
   }
 
   // NaN in a result is always bad. Inf is bad only if no input had any, as a mask does.
-  static bool find(const CheckedCall& call, const Running& own, bool wants_nan, BadCall& bad) {
-    if (!wants_nan && call.has_infinite_number) return false;
-    bad.is_nan = wants_nan;
-    bad.count = 0;
+  static bool find(const CheckedCall& call, const Running& own, Kind kind, BadCall& bad) {
+    if (kind == kInf && own.has_infinite_number) return false;
+    const Operand* holder = nullptr;
     for (const Operand& result : call.results) {
-      if (bad.count) break;
-      bad.count = count_in(result, wants_nan);
-      bad.argument = -1;
-      bad.is_stale = bad.count && !call.traits.overwrites && !has_new(own, result, wants_nan);
+      if (!holder && count_in(result, kind)) holder = &result;
     }
+    bad.is_stale = holder && !call.traits.overwrites && !has_new(own, *holder, kind);
     for (const Operand& input : call.inputs) {
-      if (bad.count || !call.may_write(input) || !input.is_unmoved()) continue;
-      const Word now = count_in(input, wants_nan);
-      bad.count = now && has_new(own, input, wants_nan) ? now : 0;
-      bad.argument = input.argument;
+      if (holder || !call.may_write(input) || !input.is_unmoved()) continue;
+      if (count_in(input, kind) && has_new(own, input, kind)) holder = &input;
     }
-    if (!bad.count || (!wants_nan && find_given(call, own, false) >= 0)) return false;
-    bad.given = wants_nan ? find_given(call, own, true) : -1;
-    return true;
-  }
-
-  // Writing NaN over NaN leaves no trace.
-  static bool may_hide_nan(const CheckedCall& call) {
-    return std::any_of(call.inputs.begin(), call.inputs.end(), [&](const Operand& input) {
-      return call.may_write(input) && input.is_unmoved() && count_in(input, true);
-    });
+    const bool gives_number = kind == kNan && call.has_nan_number && !own.has_nan_number;
+    if (!holder && !gives_number) return false;
+    bad.is_nan = kind == kNan;
+    bad.count = holder ? count_in(*holder, kind) : 1;
+    bad.is_complex = holder && c10::isComplexType(holder->view.type());
+    bad.argument = holder ? holder->argument : -1;
+    bad.given = find_given(call, own, kind);
+    return kind == kNan || bad.given < 0;
   }
 
   static void report(const CheckedCall& call, const Running& own, BadCall& bad) {

@@ -117,6 +117,7 @@ struct CheckedCall {
   bool has_raised;                           // Whether it has ended with a Python exception.
   uint64_t node_number, forward_thread;      // These identify a node of autograd.
   const char* unreadable_input;  // The kind of a floating-point input that has no operand, or null.
+  bool has_unreadable_result;    // Whether a floating-point result has no operand.
   // A tensor such as a DTensor wraps plain ones, which only the calls inside this one get.
   bool has_wrapper, has_wrapped_weight, has_wrapped_loss;
 
@@ -128,7 +129,7 @@ struct CheckedCall {
   // `item` is its position in a list, or else -1.
   void add(c10::TensorImpl* impl, int argument, int item) {
     std::optional<Operand> operand = operand_of(impl, argument);
-    if (!operand) return argument < 0 ? void() : note_other_input(impl, argument);
+    if (!operand) return argument < 0 ? note_other_result(impl) : note_other_input(impl, argument);
     if (operand->is_number && operand->view.type() == c10::ScalarType::Double) {
       add_number(field<double>(operand->view.start, 0));
     }
@@ -143,6 +144,12 @@ struct CheckedCall {
   }
 
  private:
+  void note_other_result(c10::TensorImpl* impl) {
+    const c10::ScalarType type = c10::typeMetaToScalarType(impl->dtype());
+    const bool is_floating = c10::isFloatingType(type) || c10::isComplexType(type);
+    has_unreadable_result |= is_floating && (!is_plain(impl) || impl->numel());
+  }
+
   void note_other_input(c10::TensorImpl* impl, int argument) {
     const c10::ScalarType type = c10::typeMetaToScalarType(impl->dtype());
     if (impl->key_set().has_backend(c10::BackendComponent::MetaBit)) {
@@ -228,6 +235,7 @@ void begin_checks(const Recorder& record, AddInputs add_inputs) {
   call.has_raised = call.has_nan_number = call.has_infinite_number = false;
   call.has_wrapper = call.has_wrapped_weight = call.has_wrapped_loss = false;
   call.unreadable_input = nullptr;
+  call.has_unreadable_result = false;
   add_inputs(call);
   if (call.has_wrapper) {  // The calls inside it do its work, so they are no mere steps.
     own_log->kinds[depth].is_leaf = false;

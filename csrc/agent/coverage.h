@@ -34,12 +34,7 @@ struct Tally {
   }
 };
 
-// It has a page to itself, which forked children share, so that their work is counted too.
-struct alignas(4096) Coverage {
-  Coverage() {
-    mmap(this, sizeof *this, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-  }
-
+struct Counts {
   std::atomic<Word> examined;
   std::atomic<const char*> obstacle;  // Why the check could not do its work, or null.
   Tally skipped;
@@ -52,6 +47,13 @@ struct alignas(4096) Coverage {
   void fail(const char* why) {
     const char* none = nullptr;
     obstacle.compare_exchange_strong(none, why);
+  }
+};
+
+// It has a page to itself, which forked children share, so that their work is counted too.
+struct alignas(4096) Coverage : Counts {
+  Coverage() {
+    mmap(this, sizeof *this, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   }
 };
 

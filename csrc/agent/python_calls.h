@@ -34,7 +34,7 @@ constexpr int kTupleAndKeywords = 0x03, kArrayAndKeywords = 0x82;  // The flags 
 constexpr int64_t kTypeName = 24;
 
 extern "C" {
-extern PyObject _Py_NoneStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyTuple_Type, PyList_Type;
+extern PyObject _Py_NoneStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyTuple_Type, PyList_Type, PyDict_Type;
 int PyType_IsSubtype(PyObject*, PyObject*);
 long long PyLong_AsLongLongAndOverflow(PyObject*, int*);
 double PyFloat_AsDouble(PyObject*);
@@ -110,6 +110,11 @@ inline void add_operands(CheckedCall& call, PyObject* object, int argument, int 
       add_operands(
           call, is_list ? PyList_GetItem(object, at) : PyTuple_GetItem(object, at), argument,
           depth + 1);
+    }
+  } else if (depth < kDeepestList && type == &PyDict_Type) {
+    PyObject *key, *value;
+    for (ssize_t at = 0; PyDict_Next(object, &at, &key, &value);) {
+      add_operands(call, value, argument, depth + 1);
     }
   }
 }

@@ -140,6 +140,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
+def _python_program(command: list[str], option: str) -> program.Program:
+    """Raises Error if the option would have no effect on that program."""
+    environment = program.original_environment()
+    started = program.resolve(command, environment)
+    checking.refuse_unreachable(started, environment, option)
+    if standby.is_libtorch_program(started):
+        raise Error(f"{option} is for Python programs, and {command[0]} is a LibTorch program")
+    return started
+
+
 def _variables_for_checks(command: list[str], options: argparse.Namespace) -> dict[str, str]:
     if "memory" not in options.checks and (options.guard or options.guard_budget is not None):
         raise Error("--guard and --guard-budget are for --check memory")
@@ -147,11 +157,7 @@ def _variables_for_checks(command: list[str], options: argparse.Namespace) -> di
         return {}
     if not options.keeps_log:
         raise Error("--check needs the log of operators, so it takes no --no-log")
-    environment = program.original_environment()
-    started = program.resolve(command, environment)
-    checking.refuse_unreachable(started, environment)
-    if standby.is_libtorch_program(started):
-        raise Error(f"--check is for Python programs, and {command[0]} is a LibTorch program")
+    started = _python_program(command, "--check")
     budget = GUARD_BUDGET_MB if options.guard_budget is None else options.guard_budget
     checks = Checks(options.checks, options.guard or "end", budget << 20, shlex.join(command))
     return checking.variables_for(replace(checks, launcher=os.getpid() if started.is_python else 0))
@@ -194,6 +200,8 @@ def execute(options: argparse.Namespace) -> int:
         raise Error("--watch=NAME needs a name, and the log of operators")
     if options.late and options.watch is not True:
         raise Error("--late is for --watch, with no name")
+    if options.watch:
+        _python_program(command, "--watch")
     variables = _variables_for_checks(command, options)
     if options.standby:
         _stand_by(command, options, variables)

@@ -1,4 +1,4 @@
-"""Prepares a job for `--check`."""
+"""Prepares a job for `--check` and `--watch`."""
 
 from __future__ import annotations
 
@@ -18,14 +18,18 @@ _PROBE = "import sys, sitecustomize; sitecustomize.pass_to_children"
 def variables_for(checks: Checks) -> dict[str, str]:
     """The launchers of torchrun's ranks are given the board of the one that started torchrun."""
     outer = os.environ.get(CHECKS)
-    try:
-        path = Checks.from_json(outer).board if outer else board.create()
-    except OSError as error:
-        raise Error(f"--check cannot share memory with the program: {error.strerror}") from None
+    path = Checks.from_json(outer).board if outer else new_board("--check")
     return {CHECKS: replace(checks, board=path).to_json()}
 
 
-def refuse_unreachable(started: program.Program, environment: dict[str, str]) -> None:
+def new_board(option: str) -> str:
+    try:
+        return board.create()
+    except OSError as error:
+        raise Error(f"{option} cannot share memory with the program: {error.strerror}") from None
+
+
+def refuse_unreachable(started: program.Program, environment: dict[str, str], option: str) -> None:
     """Raise Error if that Python would run with no check, and so seem to have passed one."""
     if not started.is_python:
         return
@@ -42,4 +46,4 @@ def refuse_unreachable(started: program.Program, environment: dict[str, str]) ->
     probe = [started.argv[0], f"-{flags}", "-c", _PROBE]
     variables = {**environment, **program.startup_variables(environment)}
     if subprocess.run(probe, env=variables, capture_output=True).returncode:
-        raise Error(f"python -{flags} does not load gdb-torch, so --check cannot run")
+        raise Error(f"python -{flags} does not load gdb-torch, so {option} cannot run")

@@ -10,9 +10,9 @@ import tempfile
 from dataclasses import replace
 from typing import NoReturn
 
-from ..ipc.plan import AGENT, SHARED_FOLDER, WATCH, Plan
+from ..ipc.plan import AGENT, SHARED_FOLDER, WATCH, Checks, Plan
 from ..system import debuggers
-from . import children, program
+from . import checking, children, program
 from .debugger import exec_debugger
 
 
@@ -20,8 +20,9 @@ def watch_settings(folder: str, report: str, watch: bool | str, is_late: bool) -
     """`folder` is where the program tells its debugger of a bad call."""
     name = watch if isinstance(watch, str) else ""
     snapshots = report or os.getcwd()
+    job = Checks(board=checking.new_board("--watch"), launcher=os.getpid())
     settings = {"folder": folder, "snapshots": snapshots, "name": name, "late": is_late}
-    return json.dumps({**settings, "launcher": os.getpid()})
+    return json.dumps({**settings, "job": job.to_json()})
 
 
 def launch(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import shlex
 import sys
 from typing import Any, Callable, Iterator
@@ -12,7 +13,7 @@ from ..failures import calls
 from ..formats import saved_call
 from ..formats.call_context import Outcome
 from ..formats.saved_call import SavedCall
-from ..ipc.operator_log import LoggedTensor, Record
+from ..ipc.operator_log import LoggedTensor, Opaque, Record
 from ..system import log
 from ..system.wording import counted
 from ..tensors import dtypes
@@ -40,8 +41,7 @@ class Account(ctypes.Structure):
 
     _fields_ = (
         *((name, _WORD) for name in ("record", "number", "argument", "is_nan", "count")),
-        ("given", _WORD),
-        ("is_stale", _WORD),
+        *((name, _WORD) for name in ("is_complex", "given", "is_stale")),
         ("copies", ctypes.POINTER(_WORD * 3)),
         ("copy_count", _WORD),
         ("results", ctypes.POINTER(_Result)),
@@ -79,20 +79,25 @@ def report(account: Account, memory: OwnMemory, save: Save) -> tuple[BadCall, st
 def _what_was_seen(account: Account, record: Record) -> tuple[str, list[str]]:
     """A call is said to have made a value only if it cannot have got it from anywhere else."""
     value, named = "NaN" if account.is_nan else "Inf", record.named_arguments()
-    count = counted(account.count, "element")
+    count = counted(account.count, "real or imaginary part" if account.is_complex else "element")
     holder = "a result" if account.argument < 0 else _name_at(named, account.argument)
     notes = [f"{holder} has it in {count}"]
     if account.given >= 0:
         given = _name_at(named, account.given)
         hint = f"{given} held NaN before the call; --check nan looks for the call that made it"
         return "was given NaN, and gave NaN", [*notes, hint]
+    numbers = [name for name, each in named if account.is_nan and _has_nan_number(each)]
+    if numbers:
+        return "was given NaN, and gave NaN", [*notes, f"{numbers[0]} was NaN"]
     if account.is_stale:
         hint = (
             f"that memory held {value} already when the call allocated it, so the call may have "
             "left it unwritten; --check memory tells"
         )
         return f"gave {value}", [*notes, hint]
-    unread = [name for name, each in named if _is_unread(each)]
+    # Only an extension's own code can take numbers out of any other object.
+    takes_objects = record.signature()[0] == calls.FUNCTION
+    unread = [name for name, each in named if _is_unread(each, takes_objects)]
     if unread:
         return f"gave {value}", [*notes, f"{unread[0]} could not be read, so it may have held it"]
     return f"made {value}", notes
@@ -103,8 +108,18 @@ def _name_at(named: list[tuple[str, Any]], position: int) -> str:
     return named[position][0] if position < len(named) else f"argument {position}"
 
 
-def _is_unread(value: Any) -> bool:
-    items = value if isinstance(value, list) else [value]
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _has_nan_number(value: Any) -> bool:
+    return any(isinstance(item, float) and math.isnan(item) for item in _items(value))
+
+
+def _is_unread(value: Any, takes_objects: bool) -> bool:
+    items = _items(value)
+    if takes_objects and any(isinstance(item, Opaque) for item in items):
+        return True
     return any(isinstance(item, LoggedTensor) and not item.storage for item in items)
 
 

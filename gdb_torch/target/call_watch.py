@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from ..errors import Error
 from ..failures import calls
-from . import bad_calls
+from . import bad_calls, checks
 from .agent import loading
 from .checks import nan
 from .checks.coverage import Coverage
@@ -17,8 +17,6 @@ from .rasterizers.notices import BadCall, first_line, log_failure
 from .safe_raising import Raiser
 
 Alarm = Callable[[BadCall, str, "list[str]"], None]
-
-_COVERAGE = 8  # Where a Watch of csrc/agent/call_watch.h has it, after its count of calls.
 
 _callbacks: list[Any] = []  # Another thread may be inside one, so none is freed.
 
@@ -37,11 +35,15 @@ class CallWatch:
 
     @property
     def calls(self) -> int:
-        return ctypes.c_uint64.from_address(self._watch).value if self._watch else 0
+        coverage = self.coverage()
+        return coverage.examined + sum(coverage.skipped.values())
 
     def coverage(self) -> Coverage:
         """Of the calls that have fitted the pattern."""
-        return Coverage.at(self._watch + _COVERAGE) if self._watch else Coverage()
+        coverage = Coverage.at(self._watch) if self._watch else Coverage()
+        if self._checks_nan and self._raiser:
+            coverage.obstacle = coverage.obstacle or checks.device_obstacle(self._library)
+        return coverage
 
     def start(self, torch: Any) -> None:
         library = loading.start(torch)

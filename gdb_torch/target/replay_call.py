@@ -100,8 +100,8 @@ def call(saved: SavedCall, function: Callable[..., Any], tensors: dict[View, Any
 
 def tensors_in(value: Any) -> Iterator[Any]:
     """The plain, dense tensors among a call's results, in the order in which the watch counts."""
-    if isinstance(value, (tuple, list)):
-        for item in value:
+    if isinstance(value, (tuple, list, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
             yield from tensors_in(item)
     elif isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel():
         yield value

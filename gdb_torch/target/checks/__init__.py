@@ -62,11 +62,15 @@ def refuse(obstacle: str) -> None:
 def _finish(library: ctypes.PyDLL, family: Family) -> None:
     if family.pid != os.getpid():
         return
-    library.gdb_torch_device_obstacle.restype = ctypes.c_char_p
     for kind, finish in _finishers.items():
         coverage = _coverages[kind] = finish()
-        on_device = (library.gdb_torch_device_obstacle() or b"").decode()
-        coverage.obstacle = coverage.obstacle or on_device
+        coverage.obstacle = coverage.obstacle or device_obstacle(library)
+
+
+def device_obstacle(library: ctypes.PyDLL) -> str:
+    """Why a GPU could not be examined, if that has happened."""
+    library.gdb_torch_device_obstacle.restype = ctypes.c_char_p
+    return (library.gdb_torch_device_obstacle() or b"").decode()
 
 
 def _close(family: Family) -> None:
@@ -85,15 +89,16 @@ def _close(family: Family) -> None:
         say("the program never imported torch, so --check has checked nothing")
         family.tell(Mark.COULD_NOT_RUN)
     for kind, coverage in _coverages.items():
-        if coverage.obstacle or not _is_data_worker():
+        if coverage.obstacle or not is_data_worker():
             say("\n  ".join(coverage.closing_lines(_TITLES[kind] + _place(family))))
     if family.has_heard(Mark.COULD_NOT_RUN):
         exit_with(COULD_NOT_RUN)
 
 
-def _is_data_worker() -> bool:
+def is_data_worker() -> bool:
     """A DataLoader starts new ones for each epoch, and their batches are checked when used."""
-    return sys.modules["torch"].utils.data.get_worker_info() is not None
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and data.get_worker_info() is not None
 
 
 def _place(family: Family) -> str:

@@ -175,7 +175,7 @@ class Guard:
         named: dict[str, Any] = {}
         outputs = results if isinstance(results, (tuple, list)) else [results]
         for number, result in enumerate(outputs):
-            if isinstance(result, torch.Tensor) and result.is_floating_point():
+            if isinstance(result, torch.Tensor) and screening.can_hold_nan(result):
                 named[f"output_{number}" if named else "the_image"] = result
                 if call.profile.name == profiles.UNKNOWN:
                     break  # A fork's other maps may mark their empty pixels with NaN or Inf.
@@ -331,7 +331,7 @@ class Guard:
         call.results = {
             name: tensor.detach()  # Autograd would copy a gradient that someone else holds.
             for name, tensor in results.items()
-            if isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
+            if isinstance(tensor, torch.Tensor) and screening.can_hold_nan(tensor)
         }
         screen = screening.for_non_finite([*call.results.values(), *more])
         with self._lock:

@@ -11,6 +11,8 @@ from ...system import log
 
 T = TypeVar("T")
 
+FAILED_CHECKS = "checks that failed"
+
 
 class BadCall(RuntimeError):
     """A watched call had bad inputs, outputs or gradients."""
@@ -73,7 +75,7 @@ class Notices:
             raise
         except Exception as error:
             log_failure(error)
-            self.skipped["checks that failed"] += 1
+            self.skipped[FAILED_CHECKS] += 1
             self.say_once(
                 f"the watch skipped a check, and the program goes on: "
                 f"{type(error).__name__}: {first_line(error)}",

@@ -15,11 +15,19 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def floats(values: Iterable[Any]) -> list[Any]:
-    return [
-        value._values() if value.is_sparse else value
-        for value in values
-        if isinstance(value, torch.Tensor) and value.is_floating_point() and value.numel()
-    ]
+    """The values of those that can hold NaN, in a form that torch's operators take."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor) and can_hold_nan(value) and value.numel():
+            dense = value._values() if value.is_sparse else value
+            if dense.is_complex():
+                dense = torch.view_as_real(dense.resolve_conj())
+            found.append(dense.float() if dense.element_size() == 1 else dense)
+    return found
+
+
+def can_hold_nan(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
 def has_non_finite(value: Any) -> bool:

@@ -12,7 +12,7 @@ from ...errors import Error
 from ...splats.profiles import UNKNOWN
 from ...system import log, paths, ranks
 from ..checks.coverage import Coverage
-from .notices import BadCall, Notices, first_line, log_failure, say
+from .notices import FAILED_CHECKS, BadCall, Notices, first_line, log_failure, say
 from .patching import Patcher
 
 if TYPE_CHECKING:
@@ -115,7 +115,8 @@ class watch:
     def _coverage(self) -> Coverage:
         if self._by_agent:
             return self._by_agent.coverage()
-        return Coverage(self.calls, self._notices.skipped.copy())
+        skipped = self._notices.skipped
+        return Coverage(max(0, self.calls - skipped[FAILED_CHECKS]), skipped.copy())
 
     def _say_what_was_missed(self) -> None:
         """A block that raises nothing would otherwise seem to have been examined."""

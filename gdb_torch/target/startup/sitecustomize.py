@@ -168,10 +168,10 @@ def _start() -> None:
         if "GDB_TORCH_STANDBY" in _OWN and not _is_a_tool(_arguments()):
             standby = __import__("gdb_torch.target.standby", fromlist=["_"])
             _OWN["GDB_TORCH_STANDBY"] = standby.start(_OWN["GDB_TORCH_STANDBY"])
-    pass_to_children({})
     if "GDB_TORCH_WATCH" in _OWN:
         watching = __import__("gdb_torch.target.program_watch", fromlist=["_"])
-        watching.start(_OWN["GDB_TORCH_WATCH"])
+        _OWN["GDB_TORCH_WATCH"] = watching.start(_OWN["GDB_TORCH_WATCH"])
+    pass_to_children({})
     own = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")  # The one that this file hides.
