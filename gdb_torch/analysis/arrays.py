@@ -171,10 +171,17 @@ def pieces(
         return tile, values
 
     with ThreadPoolExecutor(1) as reader:
+
+        def begin(tile: tuple[slice, ...]) -> Callable[[], Any]:
+            try:
+                return reader.submit(fetch, tile).result
+            except RuntimeError:  # Python starts no thread once the program is ending.
+                return lambda: fetch(tile)
+
         earlier = None
-        for coming in (reader.submit(fetch, tile) for tile in tiles(*arrays)):
+        for coming in map(begin, tiles(*arrays)):
             if earlier:
-                yield earlier.result()
+                yield earlier()
             earlier = coming
         if earlier:
-            yield earlier.result()
+            yield earlier()

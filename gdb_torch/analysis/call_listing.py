@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..errors import Error, escape_controls
@@ -59,6 +60,7 @@ def outcome_of(name: str, array: Array, read: Reader) -> Outcome:
     """Raises Error for a dtype that has no numeric values."""
     record = statistics.summarise(array, read, lambda _: None, bins=False)
     spread = [float(record[key] or 0) for key in ("min", "max", "mean", "std")]
+    spread = [each if math.isfinite(each) else 0.0 for each in spread]  # A sum may overflow.
     infinite, first = record["posinf"] + record["neginf"], record["first_nonfinite"]
     return Outcome(name, array.dtype.name, [*array.shape], record["nan"], infinite, first, spread)
 

@@ -97,10 +97,8 @@ def _write_script(options: argparse.Namespace) -> int:
         saved, module = saved_call.read_from(source), options.module
         if saved is None:
             saved, module = files.as_saved_call(source, module)
-        read = source.reader()
-        if not options.whole_storages:
-            saved, read = saved_call.only_arguments(saved, read)
-        text = reproduction.script(saved, module, options.file, read)
+        read, is_whole = source.reader(), options.whole_storages
+        text = reproduction.script(saved, module, options.file, read, is_whole)
     if options.script == "-":
         print(text, end="")
         return 0

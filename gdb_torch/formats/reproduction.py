@@ -14,11 +14,14 @@ from ..errors import Error
 from ..failures import calls
 from ..tensors.array import Reader
 from .call_context import SETTINGS, Context
-from .saved_call import SavedCall, View
+from .saved_call import SavedCall, View, only_arguments
 
 _LARGEST_EMBEDDED = 4 << 20
 # These of torch's operators touch files.
 _REFUSED_OPERATORS = ("aten::from_file", "aten::save", "aten::load")
+
+_NO_CONTEXT = "# The file does not have the call's random state, nor settings such as autocast."
+_ONLY_ELEMENTS = "# If it reads beside its tensors' elements, write this with --whole-storages."
 
 _HELPERS = '''
 def storage(content, device):
@@ -74,11 +77,18 @@ def is_path(module: str) -> bool:
     return module.endswith((".so", ".py"))
 
 
-def script(saved: SavedCall, module: str, path: str, read: Reader) -> str:
+def script(
+    saved: SavedCall, module: str, path: str, read: Reader, whole_storages: bool = False
+) -> str:
     """Large tensors are not put in it, but read from the file at `path`."""
     check_module(saved, module)
     if not (is_path(module) or all(map(str.isidentifier, (module or "torch").split(".")))):
         raise Error(f"{module} is neither a module's name nor a .so or .py file")
+    remarks = [] if saved.context else [_NO_CONTEXT]
+    if not whole_storages:
+        saved, read = only_arguments(saved, read)
+        if not saved.name.startswith("aten::"):
+            remarks.append(_ONLY_ELEMENTS)
     is_embedded = sum(storage.numel for storage in saved.storages) <= _LARGEST_EMBEDDED
     imports, loading, function = _finding(saved, module)
     context = saved.context or Context()
@@ -100,7 +110,7 @@ def script(saved: SavedCall, module: str, path: str, read: Reader) -> str:
     if managers := _managers(context):
         call = [f"with {', '.join(managers)}:", *(f"    {line}" for line in call)]
     outcomes = [f"# In the program, {each.name} was {each}." for each in saved.outcomes]
-    return "\n".join([*lines, *call, *outcomes, "print(result)", ""])
+    return "\n".join([*lines, *remarks, *call, *outcomes, "print(result)", ""])
 
 
 def _restoring(context: Context) -> list[str]:

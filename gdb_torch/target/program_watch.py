@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import multiprocessing.util
 import os
@@ -41,6 +40,11 @@ class _ProgramWatch(watch):
         self._calls_before, self._before = self.calls, self._coverage()
         self._bad_calls = 0
         self._has_raised = self._has_finished = False
+        self.finish_at_exit()
+
+    def finish_at_exit(self) -> None:
+        """Unlike atexit's, this runs after children are joined, and in those children too."""
+        multiprocessing.util.Finalize(None, self.finish, exitpriority=-1000)
 
     def _alarm(self, error: BadCall, message: str, notes: list[str]) -> None:
         self._bad_calls += 1
@@ -136,10 +140,6 @@ def start(wanted: str) -> str:
         import_hooks.when_imported("torch", lambda _: watcher.start_or_end())
     else:
         watcher.__enter__()
-    atexit.register(watcher.finish)
     os.register_at_fork(after_in_child=watcher.begin_process)
-    # A child of multiprocessing may end without running what atexit has.
-    multiprocessing.util.register_after_fork(
-        watcher, lambda _: multiprocessing.util.Finalize(None, watcher.finish, exitpriority=-1000)
-    )
+    multiprocessing.util.register_after_fork(watcher, _ProgramWatch.finish_at_exit)
     return json.dumps({**settings, "job": replace(job, ancestors=family.lineage).to_json()})

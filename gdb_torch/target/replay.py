@@ -208,10 +208,7 @@ def _replay_call(saved: SavedCall, module: str, read: Reader, checks_gradients: 
         return _check_gradients(call_with, {first_names[view]: tensors[view] for view in tensors})
     with torch_state.entered(context, _say), getattr(torch, context.grad_mode)():
         results = replay_call.call(saved, function, tensors)
-    listed = list(results) if isinstance(results, (tuple, list)) else [results]
-    _say_result(
-        [each for each in listed if hasattr(each, "is_floating_point")] or list(tensors.values())
-    )
+    _say_result([*replay_call.tensors_in(results)] or list(tensors.values()))
     _compare_call(saved, results, tensors)
     return 0
 
@@ -258,16 +255,18 @@ def _say_comparison(differences: list[str], compared: str) -> None:
 def _say_result(results: Any, more: str = "") -> None:
     import torch
 
+    from .rasterizers import screening
+
     floats = [
-        each for each in results if isinstance(each, torch.Tensor) and each.is_floating_point()
+        each for each in results if isinstance(each, torch.Tensor) and screening.can_hold_nan(each)
     ]
     for tensor in floats:
         nan.expect_finite(tensor)
-    bad = sum(int((~tensor.to_dense().isfinite()).sum()) for tensor in floats)
+    bad = sum(int((~each.isfinite()).sum()) for each in screening.floats(floats))
     _say(f"the call returned{more}; {bad:,} of its results' values are not finite")
     if "memory" in checks.wanted.kinds:  # Nothing else would use elements that are unwritten.
-        for tensor in floats:
-            tensor.to_dense().sum().item()
+        for tensor in screening.floats(floats):
+            tensor.sum().item()
 
 
 def _replay(path: str, module: str, checks_gradients: bool) -> int:

@@ -99,11 +99,11 @@ def call(saved: SavedCall, function: Callable[..., Any], tensors: dict[View, Any
 
 
 def tensors_in(value: Any) -> Iterator[Any]:
-    """The plain, dense tensors among a call's results, in the order in which the watch counts."""
+    """The tensors among a call's results, in the order in which the watch counts them."""
     if isinstance(value, (tuple, list, dict)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from tensors_in(item)
-    elif isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel():
+    elif isinstance(value, torch.Tensor) and value.numel():
         yield value
 
 
@@ -112,7 +112,8 @@ def differences(saved: SavedCall, results: Any, tensors: dict[View, Any]) -> lis
     from ..analysis import call_listing  # It needs NumPy.
 
     now = {name: tensors[view] for name, view in saved.views()}
-    now.update({f"result {number}": each for number, each in enumerate(tensors_in(results))})
+    dense = (each for each in tensors_in(results) if each.layout == torch.strided)
+    now.update({f"result {number}": each for number, each in enumerate(dense)})
     lines, bridge = [], Bridge()
     for then in saved.outcomes:
         if then.name not in now:

@@ -80,6 +80,16 @@ def test_files_of_format_1_open():
     assert text.startswith("call 5 of aten::addcdiv_") and "in the storage of self" in text
 
 
+def test_a_file_with_no_results_is_replayed_whole_and_with_a_caution():
+    finished = replay(STORED / "call-1.snapshot")
+    assert finished.returncode == 0 and "1 of its results' values are not finite" in finished.stdout
+    assert "the replay may differ from the call" in finished.stdout
+    names = {}
+    options = ["--whole-storages", "--script"]
+    exec(succeed(*GDB_TORCH, "replay", STORED / "call-1.snapshot", *options), names)
+    assert names["storage_0"].numel() == 96
+
+
 def changed(file, tmp_path, change):
     with safe_open(file, "pt") as opened:
         tensors, metadata = {"storage_0": opened.get_tensor("storage_0")}, opened.metadata()
@@ -106,6 +116,16 @@ def test_a_file_never_chooses_code_to_run(tmp_path, changes, options, message):
         finished = run(*GDB_TORCH, "replay", file, *options, *mode)
         assert finished.returncode == 2 and message in finished.stdout
         assert len(finished.stdout.splitlines()) == 1
+
+
+def test_a_replay_that_gives_another_result_says_so(watched, tmp_path):
+    def use_other_operator(call):
+        call["name"] = "aten::addcmul_"
+
+    finished = replay(changed(watched[1], tmp_path, use_other_operator))
+    assert "warning: the replay does not match the call" in finished.stdout
+    assert "result 0 was float32[3, 4] with 1 NaN" in finished.stdout
+    assert "and now it is float32[3, 4] with 0 NaN" in finished.stdout
 
 
 def test_a_view_cannot_leave_its_storage(tmp_path):

@@ -13,6 +13,7 @@ from tests.support.paths import ROOT
 from tests.support.processes import debug, ex_options, last_json, run
 from tests.support.splat_calls import step
 from tests.support.splat_files import report, rules
+from tests.support.standing_by import stand_by
 
 
 def test_run_stops_at_the_bad_step_and_saves_it(rasterizer, tmp_path):
@@ -43,6 +44,22 @@ def test_run_stops_at_the_bad_step_and_saves_it(rasterizer, tmp_path):
     assert last_json(finished.stdout)["inputs"]["scales"][0] == "inf"
     assert {path.name for path in tmp_path.glob("[!t]*")} == {"forward-30.snapshot", "kept.ply"}
     assert rules(report(tmp_path / "forward-30.snapshot"))[-1] == ("non-finite", "scales", [17])
+
+
+def test_a_bad_call_that_is_found_at_exit_fails_the_job(rasterizer, tmp_path):
+    script = """
+        from tiny_rasterizer import rasterize, render, scenes
+        scene = scenes.healthy(count=4, width=16, height=16)
+        rasterize(scene)
+        opacity = scene.opacity.clone().requires_grad_()
+        (render(scene._replace(opacity=opacity)).sum() * float("nan")).backward()
+        print("finished")
+    """
+    env = {**os.environ, "PYTHONPATH": str(rasterizer)}
+    finished = stand_by("--watch", "--late", script=script, cwd=tmp_path, env=env)
+    assert finished.returncode == 1 and "finished" in finished.stdout
+    assert "backward call 1 of the rasterizer was given a gradient" in finished.stdout
+    assert "watched 2 calls of the rasterizer; found 1 bad call" in finished.stdout
 
 
 def test_a_program_with_no_rasterizer_is_told_so():

@@ -43,6 +43,14 @@ class ScreeningTests:
             verdicts.append(wanted)
         assert 50 < sum(verdicts) < 250
 
+    def test_complex_and_float8_values_are_read(self, device):
+        narrow = [each for name, each in vars(torch).items() if name.startswith("float8_e5m2")]
+        for dtype in [torch.complex64, *narrow]:
+            for value in (1.0, float("nan")):
+                tensor = torch.tensor([1.0, value], device=device).to(dtype)
+                assert screening.for_non_finite([tensor]).is_bad() == (value != 1)
+                assert screening.has_non_finite(tensor) == (value != 1)
+
     def test_indefinite_covariances_are_found_at_any_scale(self, device):
         generator = np.random.default_rng(0)
         for round in range(120):

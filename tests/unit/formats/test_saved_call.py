@@ -9,7 +9,8 @@ from safetensors.torch import save_file
 
 from gdb_torch.analysis import call_listing
 from gdb_torch.errors import Error
-from gdb_torch.formats import opening, reproduction, saved_call
+from gdb_torch.formats import covering, opening, reproduction, saved_call
+from gdb_torch.formats.call_context import Context, Outcome
 from gdb_torch.formats.saved_call import Argument, SavedCall, View
 from gdb_torch.target import replay_call
 from gdb_torch.tensors import dtypes
@@ -54,6 +55,23 @@ def test_views_keep_their_strides_and_share_their_storage(tmp_path):
             assert torch.equal(restored, tensor) and restored.stride() == tensor.stride()
 
 
+def test_a_script_has_each_element_and_no_other_byte(monkeypatch):
+    monkeypatch.setattr(covering, "_LARGEST_MASK", 64)  # So that these views are halved too.
+    generator = random.Random(0)
+    base = torch.arange(1, 121, dtype=torch.int16).view(4, 5, 6)
+    content = bytes(base.view(-1).view(torch.uint8).tolist())
+    storage = dense(0, HOST, dtypes.named("uint8"), [len(content)])
+    for _ in range(50):
+        tensors = [random_view(base, generator) for _ in range(2)]
+        views = [View(0, 2 * t.storage_offset(), "int16", t.shape, t.stride()) for t in tensors]
+        saved = SavedCall("operator", "aten::f", "", [Argument("tensors", views)], [storage])
+        smaller, read = saved_call.only_arguments(saved, lambda _, at, n: content[at : at + n])
+        made = replay_call.make_tensors(smaller, read)
+        assert all(map(torch.equal, map(made.get, smaller.arguments[0].value), tensors))
+        kept = smaller.storages[0].fetch(read, 0, smaller.storages[0].numel)
+        assert set(kept) == {0, *(value for each in tensors for value in each.flatten().tolist())}
+
+
 def places_in(value):
     for key in value if isinstance(value, dict) else range(len(value)):
         yield value, key
@@ -64,9 +82,13 @@ def places_in(value):
 def test_any_wrong_value_in_the_description_is_read_or_refused(tmp_path):
     with opening.opened(STORED / "call-1.snapshot") as source:
         metadata = opening.load(source).metadata
+    context = Context({"default_dtype": "float64"}, {"cpu": "float16"}, "no_grad", {"cpu": b"1"})
+    outcome = Outcome("result 0", "float32", [2], 1, 0, [1], [0.0, 1.0, 0.5, 0.5])
+    more = {"context": context.to_json(), "outcomes": [outcome._asdict()]}
+    text = json.dumps({**json.loads(metadata["call"]), **more})
     generator, outcomes = random.Random(0), set()
-    for _ in range(300):
-        call = json.loads(metadata["call"])
+    for _ in range(500):
+        call = json.loads(text)
         holder, key = generator.choice(list(places_in(call)))
         holder[key] = generator.choice([None, -1, 3, 2**70, 1.5, "", "x y", "uint8", [], [[1]], {}])
         tensors = {"storage_0": torch.zeros(96, dtype=torch.uint8)}

@@ -1,0 +1,17 @@
+// pybind11 functions that take or give something other than a plain tensor.
+#include <pybind11/pybind11.h>
+
+namespace py = pybind11;
+
+PYBIND11_MODULE(giving, module) {
+  const auto named_roots = [](py::object x) {
+    py::dict named;
+    named["roots"] = x.attr("sqrt")();
+    return named;
+  };
+  const auto root = [](py::object x) { return x.attr("sqrt")().attr("item")(); };
+  const auto member = [](py::object holder) { return holder.attr("x").attr("clone")(); };
+  module.def("named_roots", named_roots, "Takes a Tensor.", py::arg("x"));
+  module.def("root", root, "Takes a Tensor.", py::arg("x"));
+  module.def("member", member, "Gives a Tensor.", py::arg("holder"));
+}
