@@ -33,7 +33,6 @@ struct BadCall {
   Word is_nan, count;
   Word is_complex;  // Then real and imaginary parts are counted.
   int64_t given;  // The position of an argument that held NaN before the call, or -1.
-  Word is_stale;  // Whether all those elements were so already when their memory was allocated.
   const KeptCopy* copies;  // Of the memory that it may have changed, as it was.
   Word copy_count;
   const CallResult* results;
@@ -93,7 +92,7 @@ class CallWatch final : public Check {
     own.copies.clear();
     if (!is_reporting) choose_watches(call, own);
     if (own.watches.empty()) return;
-    own.obstacle = nullptr;
+    own.obstacle = own.doubt = nullptr;
     own.gpu = -1;
     own.has_nan_number = call.has_nan_number;
     own.has_infinite_number = call.has_infinite_number;
@@ -119,7 +118,7 @@ class CallWatch final : public Check {
     BadCall bad{call.record, own.number};
     const char* skipped = reason_to_skip(call, own);
     const bool is_bad = !skipped && (find(call, own, kNan, bad) || find(call, own, kInf, bad));
-    if (!skipped && !is_bad) skipped = reason_to_doubt(call);
+    if (!skipped && !is_bad) skipped = own.doubt ? own.doubt : reason_to_doubt(call);
     // A search that the driver refuses finds nothing.
     const char* obstacle = is_bad || is_on_host(call) ? nullptr : device_obstacle.load();
     for (Watch* watch : own.watches) {
@@ -145,7 +144,7 @@ class CallWatch final : public Check {
     std::vector<Watch*> watches;  // Those that the call fits.
     Watch* innermost;             // A bad call is reported to this one alone.
     Word number;                  // As that one counts.
-    const char* obstacle;
+    const char *obstacle, *doubt;  // Why it cannot be examined, and why that was in vain.
     int gpu;
     bool has_nan_number, has_infinite_number;  // The call's own come to include its results.
     at::Generator generators[2];
@@ -296,13 +295,10 @@ class CallWatch final : public Check {
       return true;
     }
     const Test test = format_of(operand.view.dtype).test_for(kind);
-    const auto is_wanted = [&](const char* element) {
-      Word bits = 0;
-      std::memcpy(&bits, element, width);
-      return test.passes(bits);
-    };
     for (size_t at = 0; at < size; at += width) {
-      if (is_wanted(&now[at]) && !is_wanted(&then[at])) return true;
+      Word bits = 0;
+      std::memcpy(&bits, &now[at], width);
+      if (test.passes(bits) && std::memcmp(&now[at], &then[at], width)) return true;
     }
     return false;
   }
@@ -318,13 +314,19 @@ class CallWatch final : public Check {
   }
 
   // NaN in a result is always bad. Inf is bad only if no input had any, as a mask does.
-  static bool find(const CheckedCall& call, const Running& own, Kind kind, BadCall& bad) {
+  static bool find(const CheckedCall& call, Running& own, Kind kind, BadCall& bad) {
     if (kind == kInf && own.has_infinite_number) return false;
     const Operand* holder = nullptr;
     for (const Operand& result : call.results) {
-      if (!holder && count_in(result, kind)) holder = &result;
+      if (holder || !count_in(result, kind)) continue;
+      const auto shares = [&](const Operand& input) { return input.view.overlaps(result.view); };
+      const bool is_given = std::any_of(call.inputs.begin(), call.inputs.end(), shares);
+      if (is_given || has_new(own, result, kind)) {
+        holder = &result;
+      } else {
+        own.doubt = "calls that seem to leave old NaN or Inf in a result; see --check memory";
+      }
     }
-    bad.is_stale = holder && !call.traits.overwrites && !has_new(own, *holder, kind);
     for (const Operand& input : call.inputs) {
       if (holder || !call.may_write(input) || !input.is_unmoved()) continue;
       if (count_in(input, kind) && has_new(own, input, kind)) holder = &input;

@@ -41,7 +41,7 @@ class Account(ctypes.Structure):
 
     _fields_ = (
         *((name, _WORD) for name in ("record", "number", "argument", "is_nan", "count")),
-        *((name, _WORD) for name in ("is_complex", "given", "is_stale")),
+        *((name, _WORD) for name in ("is_complex", "given")),
         ("copies", ctypes.POINTER(_WORD * 3)),
         ("copy_count", _WORD),
         ("results", ctypes.POINTER(_Result)),
@@ -89,12 +89,6 @@ def _what_was_seen(account: Account, record: Record) -> tuple[str, list[str]]:
     numbers = [name for name, each in named if account.is_nan and _has_nan_number(each)]
     if numbers:
         return "was given NaN, and gave NaN", [*notes, f"{numbers[0]} was NaN"]
-    if account.is_stale:
-        hint = (
-            f"that memory held {value} already when the call allocated it, so the call may have "
-            "left it unwritten; --check memory tells"
-        )
-        return f"gave {value}", [*notes, hint]
     # Only an extension's own code can take numbers out of any other object.
     takes_objects = record.signature()[0] == calls.FUNCTION
     unread = [name for name, each in named if _is_unread(each, takes_objects)]

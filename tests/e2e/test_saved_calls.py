@@ -159,7 +159,7 @@ print(x.log().mul(0).sum().item())
     output = succeed(sys.executable, "-c", script, cwd=rasterizer)
     file = tmp_path / "rasterize_gaussians-1.snapshot"
     assert "calls 1\n" in output and output.endswith("calls 0\nnan\n")
-    assert f"1 False {file} call 1 of tiny_rasterizer._C.rasterize_gaussians made NaN" in output
+    assert f"1 False {file} call 1 of tiny_rasterizer._C.rasterize_gaussians was given" in output
     assert f"again: gdb-torch replay --module tiny_rasterizer._C {file}" in output
     assert "0 True None sqrt's backward divided 1 by 0 at [0]" in output
     options = ["--module", "tiny_rasterizer._C", "-b", "RasterizeGaussians"]

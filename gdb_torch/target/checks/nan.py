@@ -45,8 +45,6 @@ def switch_on(library: ctypes.PyDLL, torch: Any, on_stop: Any, board: Board | No
     if _library is None:
         _library = ctypes.CDLL(library._name)  # It lets go of the GIL, as it may wait for a GPU.
         _serve(library, torch, board or Board(""))
-    if _listeners:  # What has happened so far is for the outer one to hear.
-        _library.gdb_torch_finish_nan_check(None)
     _listeners.append(on_stop)
     library.gdb_torch_check_nan(on_stop)
 

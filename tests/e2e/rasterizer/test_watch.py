@@ -58,7 +58,7 @@ def test_a_bad_call_that_is_found_at_exit_fails_the_job(rasterizer, tmp_path):
     env = {**os.environ, "PYTHONPATH": str(rasterizer)}
     finished = stand_by("--watch", "--late", script=script, cwd=tmp_path, env=env)
     assert finished.returncode == 1 and "finished" in finished.stdout
-    assert "backward call 1 of the rasterizer was given a gradient" in finished.stdout
+    assert "backward call 1 of the rasterizer gave gradients" in finished.stdout
     assert "watched 2 calls of the rasterizer; found 1 bad call" in finished.stdout
 
 

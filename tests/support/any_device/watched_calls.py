@@ -40,6 +40,7 @@ class WatchedCallsTests:
             ("complex", "aten::log made Inf", "in 1 real or imaginary part"),
             ("dictionary", "giving.named_roots made NaN", "in 2 elements"),
             ("number", "giving.root made NaN", "a result has it"),
+            ("beside padding", "giving.padded made Inf", "in 2 elements"),
             ("object", "giving.member gave NaN", "holder could not be read"),
         ],
     )
@@ -68,6 +69,10 @@ class WatchedCallsTests:
 
     def test_a_mask_is_no_alarm(self, seen):
         assert seen["mask"] == {"error": None, "said": ""}
+
+    def test_unwritten_padding_is_no_alarm(self, seen):
+        assert seen["padding"]["error"] is None
+        assert "leave old NaN" in seen["padding"]["said"] or torch.__version__ < (2, 1)
 
     def test_an_inner_watch_leaves_the_outer_one_on(self, seen):
         assert seen["nested"] == [["healthy", "caught"]] * 2

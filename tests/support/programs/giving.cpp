@@ -11,6 +11,12 @@ PYBIND11_MODULE(giving, module) {
   };
   const auto root = [](py::object x) { return x.attr("sqrt")().attr("item")(); };
   const auto member = [](py::object holder) { return holder.attr("x").attr("clone")(); };
+  const auto padded = [](py::object x) {
+    py::object result = x.attr("new_empty")(8);
+    result[py::slice(0, 2, 1)] = x.attr("log")();
+    return result;
+  };
+  module.def("padded", padded, "Takes a Tensor of two elements.", py::arg("x"));
   module.def("named_roots", named_roots, "Takes a Tensor.", py::arg("x"));
   module.def("root", root, "Takes a Tensor.", py::arg("x"));
   module.def("member", member, "Gives a Tensor.", py::arg("holder"));

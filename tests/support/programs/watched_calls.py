@@ -80,6 +80,10 @@ if hasattr(torch, "float8_e5m2"):
 watched("dictionary", "giving.named_roots", lambda: giving.named_roots(-ones), replays=True)
 watched("number", "giving.root", lambda: giving.root(tensor(-1.0)))
 watched("object", "giving.member", lambda: giving.member(SimpleNamespace(x=nan)))
+torch.use_deterministic_algorithms(True)  # From release 2.1 it fills new memory with NaN.
+watched("padding", "giving.padded", lambda: giving.padded(ones))
+watched("beside padding", "giving.padded", lambda: giving.padded(ones - 1))
+torch.use_deterministic_algorithms(False)
 
 big = tensor(*[3e38] * 64)
 watched("Python number", "aten::mul", lambda: tensor(300.0).half()[0] * 300.0, replays=True)
