@@ -6,12 +6,12 @@
 #include "nan_tracing.h"
 
 namespace torch::autograd {
-int get_current_graph_task_id();  // Its header is slow to compile.
+const void* get_current_graph_task_nodes_in_graph();  // Its header is slow to compile.
 }
 
 namespace gdb_torch {
 
-inline bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0; }
+inline bool is_in_backward() { return torch::autograd::get_current_graph_task_nodes_in_graph(); }
 
 // The innermost call around this one that has the trait, or null.
 inline const CheckedCall* call_around(const CheckedCall& call, bool Traits::* trait) {
