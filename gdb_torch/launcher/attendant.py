@@ -72,7 +72,7 @@ class _Attendant:
         self._is_told_to_end |= number == signal.SIGTERM
 
     def _see_explained(self, failure: Failure) -> None:
-        is_echo = hints.is_echo(failure.message)
+        is_echo = hints.is_echo(failure.headline)
         self._record_failure(failure, is_final=is_echo)
         if not is_echo:
             failure = self._examine() or failure
