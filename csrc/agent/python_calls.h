@@ -34,7 +34,8 @@ constexpr int kTupleAndKeywords = 0x03, kArrayAndKeywords = 0x82;  // The flags 
 constexpr int64_t kTypeName = 24;
 
 extern "C" {
-extern PyObject _Py_NoneStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyTuple_Type, PyList_Type, PyDict_Type;
+extern PyObject _Py_NoneStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyTuple_Type, PyList_Type;
+extern PyObject PyDict_Type;
 int PyType_IsSubtype(PyObject*, PyObject*);
 long long PyLong_AsLongLongAndOverflow(PyObject*, int*);
 double PyFloat_AsDouble(PyObject*);

@@ -54,7 +54,8 @@ class Differences:
         self._evaluate, self._point, self._weights, self._dtype = evaluate, point, weights, dtype
         self._centre = evaluate(point)
         self._is_used = self._centre.isfinite() & (weights != 0)
-        self._rounding = (precision * self._centre.abs()).where(self._is_used, 0) * weights.abs()
+        rounding = precision * self._centre.abs() * weights.abs()
+        self._rounding = torch.where(self._is_used, rounding, 0.0)
         magnitude = point.double().abs().nan_to_num(0, 0, 0)
         floor = 0.1 * magnitude.median().item() or 0.1 * magnitude.mean().item() or 0.1
         # A step that is a power of two is added with no rounding.
@@ -77,7 +78,7 @@ class Differences:
         outputs = self._evaluate(self.moved(direction, step))
         if outputs.shape != self._centre.shape:
             return torch.full_like(self._centre, math.nan)
-        return (outputs - self._centre).where(self._is_used, 0) * self._weights
+        return torch.where(self._is_used, outputs - self._centre, 0.0) * self._weights
 
     def judge(self, direction: Any, given: float, typical: float) -> Judgement:
         """`given` is the backward pass's derivative along the direction, and `typical` a usual one.
@@ -139,7 +140,7 @@ class Differences:
         fourth = (far_ahead + far_back) - 4 * (ahead + back)
         has_changed = (far_ahead != 0) | (far_back != 0)
         roughness = (third.abs() + fourth.abs()).norm() + third.sum().abs()
-        parts = [slopes.sum(), roughness, self._rounding.where(has_changed, 0).norm()]
+        parts = [slopes.sum(), roughness, torch.where(has_changed, self._rounding, 0.0).norm()]
         value, rough, seen, unseen = (torch.stack([*parts, self._rounding.max()]) / step).tolist()
         if not math.isfinite(value + rough + seen + unseen):
             return Measurement(math.nan, math.inf)
