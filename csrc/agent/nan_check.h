@@ -440,7 +440,6 @@ class NanCheck final : public Check {
     if (!on_stop_) abort_for("NaN");
     is_on_ = false;
     on_stop_();
-    raise_soon();
   }
 
   std::atomic<bool> is_on_{false};

@@ -35,6 +35,7 @@ constexpr int64_t kTypeName = 24;
 
 extern "C" {
 extern PyObject _Py_NoneStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyTuple_Type, PyList_Type;
+extern PyObject PyDict_Type;
 int PyType_IsSubtype(PyObject*, PyObject*);
 long long PyLong_AsLongLongAndOverflow(PyObject*, int*);
 double PyFloat_AsDouble(PyObject*);
@@ -50,7 +51,6 @@ PyObject* PyInstanceMethod_New(PyObject*);
 void PyErr_Clear();
 void Py_DecRef(PyObject*);
 void PyErr_SetObject(PyObject*, PyObject*);
-int Py_AddPendingCall(int (*)(void*), void*);
 }
 
 inline PyObject* tensor_class = nullptr;
@@ -111,6 +111,11 @@ inline void add_operands(CheckedCall& call, PyObject* object, int argument, int 
       add_operands(
           call, is_list ? PyList_GetItem(object, at) : PyTuple_GetItem(object, at), argument,
           depth + 1);
+    }
+  } else if (depth < kDeepestList && type == &PyDict_Type) {
+    PyObject *key, *value;
+    for (ssize_t at = 0; PyDict_Next(object, &at, &key, &value);) {
+      add_operands(call, value, argument, depth + 1);
     }
   }
 }
@@ -207,19 +212,6 @@ inline PyObject* call_method(PyObject* pair, PyObject* tuple, PyObject* keywords
   PyObject* result = PyObject_Call(method, tuple, keywords);
   if (!result && !was_capturing) is_capturing = false;  // A capture that did not begin never ends.
   return call.give(result);
-}
-
-extern "C" {
-extern std::atomic<void*> gdb_torch_exception;  // A listener in Python leaves one here.
-}
-
-// Has the main thread raise that before its next line. This needs no GIL.
-inline void raise_soon() {
-  const auto raise = [](void* pending) {
-    PyErr_SetObject(static_cast<PyObject*>(pending)->type, static_cast<PyObject*>(pending));
-    return -1;
-  };
-  if (void* exception = gdb_torch_exception.exchange(nullptr)) Py_AddPendingCall(raise, exception);
 }
 
 // Has `kListener` called before one of torch.Tensor's native methods, which stays the same object.

@@ -35,9 +35,9 @@ def torch_call_save(call: Call) -> None:
         name = chain.calls[-1].name
         raise Error(f"{name} has returned, and its arguments may be gone; try run --watch={name}")
     record = _made_by_python(chain.records)
-    saved = saved_call.from_record(record, layouts.current().dtypes)
-    saved.line = source.line_of(record.frames())
     with paths.saving(name, FORCE.flag in call.options) as draft, memory.reader() as read:
+        saved = saved_call.from_record(record, layouts.current().dtypes, read)
+        saved.line = source.line_of(record.frames())
         saved_call.write(draft, saved, read)
         size = draft.stat().st_size
     file = os.path.abspath(os.path.expanduser(name))

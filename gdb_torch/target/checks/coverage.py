@@ -44,7 +44,11 @@ class Coverage:
 
     @classmethod
     def from_agent(cls, library: ctypes.CDLL, symbol: str) -> Coverage:
-        counts = _Counts.in_dll(library, symbol)
+        return cls.at(ctypes.addressof(_Counts.in_dll(library, symbol)))
+
+    @classmethod
+    def at(cls, address: int) -> Coverage:
+        counts = _Counts.from_address(address)
         obstacle = (counts.obstacle or b"").decode()
         return cls(counts.examined, _tally(counts.skipped), obstacle, seen=_tally(counts.seen))
 

@@ -30,6 +30,7 @@ _SINKS = {
 
 _courier: Courier | None = None
 _library: ctypes.CDLL | None = None
+_listeners: list[Any] = []  # One for each user of the check. The innermost, the last, is told.
 
 
 def start(library: ctypes.PyDLL, torch: Any, board: Board) -> Callable[[], Coverage]:
@@ -44,16 +45,22 @@ def switch_on(library: ctypes.PyDLL, torch: Any, on_stop: Any, board: Board | No
     if _library is None:
         _library = ctypes.CDLL(library._name)  # It lets go of the GIL, as it may wait for a GPU.
         _serve(library, torch, board or Board(""))
+    _listeners.append(on_stop)
     library.gdb_torch_check_nan(on_stop)
 
 
-def switch_off(waits: bool) -> None:
+def switch_off(on_stop: Any, waits: bool) -> None:
+    """Undo one `switch_on`. The check goes on for any others."""
     assert _library
     try:
         if waits:
             _library.gdb_torch_finish_nan_check(None)
     finally:
-        _library.gdb_torch_stop_checking_nan()
+        _listeners.remove(on_stop)
+        if _listeners:
+            _library.gdb_torch_check_nan(_listeners[-1])
+        else:
+            _library.gdb_torch_stop_checking_nan()
 
 
 def _serve(library: ctypes.PyDLL, torch: Any, board: Board) -> None:
