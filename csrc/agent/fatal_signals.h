@@ -98,7 +98,10 @@ inline void on_fatal_signal(int number, siginfo_t* info, void* context) {
   }
   bool may_hold = getpid() == standby.pid && !is_traced();
   if (is_first && may_hold) wait_for_turn();
-  may_hold &= !has_device_failed;  // That may be what this thread has waited for.
+  if (has_device_failed && getpid() == standby.pid) {  // This thread may have waited for that.
+    say("gdb-torch: the program has crashed after its kernel's fault\n");
+    _exit(1);
+  }
   if (is_first && may_hold) {
     failed_thread = own_tid();
     park_other_threads();

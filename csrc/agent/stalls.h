@@ -56,11 +56,26 @@ inline void hold_for(Reason reason) {
   hold.serve();
 }
 
+// After a kernel's fault it ends the process, so the exit handlers that are older never run.
+inline void on_process_exit(int status, void*) {
+  wait_for_turn();  // A kernel's fault may be being explained.
+  holder = 0;
+  if (has_device_failed && status == 0) status = 1;
+  if (getpid() == standby.reporting_pid) hold_and_go_on(kExit, status);
+  if (has_device_failed) {
+    std::fflush(nullptr);
+    _exit(status);
+  }
+}
+
 // The program then gets its error, and has as long as a hold may last to end by itself.
 inline void* hold_for_device_fault(void*) {
   constexpr int kNapsBetweenLooks = 25;
   hold_for(kDeviceFault);
   fail_calls_of_driver(kUnstickSignal, device_assert[0]);
+  // The driver's exit handlers would meet what its abandoned calls have left. Python has cleaned up
+  // before any of them runs, but another program's own handlers are among them.
+  if (standby.python_thread) on_exit(on_process_exit, nullptr);
   has_device_failed = true;
   hold.end();
   const time_t deadline = seconds_now() + standby.hold_seconds + kSpareSeconds;

@@ -25,17 +25,6 @@ char** copy_of_environment() {
   return copy->data();
 }
 
-void on_process_exit(int status, void*) {
-  wait_for_turn();  // A kernel's fault may be being explained.
-  holder = 0;
-  const bool has_missed_fault = has_device_failed && status == 0;
-  if (getpid() == standby.reporting_pid) hold_and_go_on(kExit, has_missed_fault ? 1 : status);
-  if (has_missed_fault) {
-    std::fflush(nullptr);
-    _exit(1);
-  }
-}
-
 void on_fork_in_child() {
   standby.pid = getpid();
   standby.main_thread = pthread_self();

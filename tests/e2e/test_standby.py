@@ -221,6 +221,32 @@ def test_a_call_that_the_debugger_has_not_finished_does_not_end_the_job():
     assert finished.returncode == 1 and "cleaned up" in finished.stdout
 
 
+FAULT = """
+import atexit, ctypes, sys
+from gdb_torch.target.standby import _Standby
+driver = ctypes.CDLL(sys.argv[1])
+_Standby.current._library.gdb_torch_catch_device_faults()
+atexit.register(print, "cleaned up")
+print("the driver gave", driver.cuCtxSynchronize(), flush=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "last_line"),
+    [
+        ("sys.exit(3)", 3, "cleaned up"),
+        ("pass", 1, "cleaned up"),
+        ("driver.cuMemFree_v2(None)", 1, "the program has crashed after its kernel's fault"),
+    ],
+)
+def test_a_frozen_driver_that_crashes_does_not_decide_the_status(ending, status, last_line):
+    options = ["-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-Wl,-soname,libcuda.so.1"]
+    driver = built("libcuda.so.1", *options, PROGRAMS / "driver.cpp")
+    finished = stand_by(script=[sys.executable, "-c", FAULT + ending, driver])
+    assert "the driver gave 719" in finished.stdout
+    assert finished.returncode == status and finished.stdout.endswith(f"{last_line}\n")
+
+
 def test_the_prompt_in_a_terminal():
     script = f"import os; print('pid', os.getpid()); step = 41; {CRASH}"
     arguments = [*GDB_TORCH[1:], "run", "--standby", "--", sys.executable, "-c", script]

@@ -1,7 +1,10 @@
 // Stands in for libcuda.so where there is no GPU. Like the real one, it reserves each device
 // address on the host with no access rights, and copies only for a thread that has a context.
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 namespace {
@@ -25,6 +28,16 @@ int leaks() { return contexts + retained + capture_mode; }
 
 // Stops inside the driver, on behalf of its caller.
 void cuLaunchKernel(void (*callback)(void**, long), void** addresses) { callback(addresses, 0); }
+
+int cuMemFree_v2(int* address) { return *address; }  // It crashes on a null pointer.
+
+// A kernel has faulted. The GPU is frozen if that is asked for, and the driver crashes at exit.
+int cuCtxSynchronize() {
+  std::atexit([] { cuMemFree_v2(nullptr); });
+  if (!std::getenv("CUDA_DEVICE_WAITS_ON_EXCEPTION")) return 700;
+  std::fprintf(stderr, "%d: device error and CUDA_DEVICE_WAITS_ON_EXCEPTION is set\n", getpid());
+  while (true) pause();
+}
 
 int cuThreadExchangeStreamCaptureMode(int* mode) {
   const int previous = capture_mode;
