@@ -347,6 +347,10 @@ class OperatorLog:
             yield address, thread
             address = thread.next
 
+    def pthreads(self) -> list[int]:
+        """The pthread_t of each living thread that has made a call."""
+        return [thread.pthread for thread in self._threads() if thread.pthread]
+
     def running(self, pthread: int) -> list[Record]:
         """The calls that a thread is inside, outermost first."""
         thread = next((each for each in self._threads() if each.pthread == pthread), None)

@@ -59,8 +59,8 @@ def start_time(pid: int) -> int:
         return 0
 
 
-def processor_seconds(pid: int) -> float:
-    """The processor time that it has used, in all its threads."""
+def processor_seconds(pid: int | str) -> float:
+    """The processor time that it has used, in all its threads. "PID/task/TID" gives one's."""
     try:
         ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[11:13]
     except OSError:

@@ -30,6 +30,11 @@ class RunningThread(NamedTuple):
     frames: list[RunningFrame]  # Innermost first.
 
 
+def tid_of(memory: Objects, pthread: int) -> int:
+    """The kernel's id of the thread with this pthread_t."""
+    return memory.number("i", pthread + _TID)
+
+
 class PyThreads:
     """`runtime` is the address of `_PyRuntime`."""
 
@@ -65,7 +70,7 @@ class PyThreads:
         """A state has its thread's pthread_t, which is known by two pointers to itself."""
         for word in self._objects.words(state, _THREAD_STATE_BYTES):
             if word and list(self._objects.words(word, _SELF + 8))[::2] == [word, word]:
-                return self._memory.number("i", word + _TID)
+                return tid_of(self._memory, word)
         return 0
 
     def _gil_holder(self, states: list[int]) -> int:

@@ -20,7 +20,6 @@ from ..system import log, procfs
 from . import positions
 
 _SAMPLES = 10  # How often it looks within the time that counts as a hang.
-_BUSY_SHARE = 0.1  # Another program is at work if it takes this much of a processor.
 
 
 def _descendants(pid: int) -> Iterator[int]:
@@ -53,7 +52,7 @@ def _serves_a_debugger(pid: int) -> bool:
 
 def _watch(
     seconds: float, list_processes: Callable[[], list[int] | None], on_denied: Callable[[int], None]
-) -> dict[int, object]:
+) -> dict[int, positions.Position]:
     """It ends when `list_processes` gives None, and returns the positions at its latest alert.
 
     A program that they start, such as a compiler or a logger, counts only while it is busy.
@@ -61,8 +60,8 @@ def _watch(
     with log.expected(ImportError):  # Then each fork has it already.
         importlib.import_module("pystack.engine")
     pause = min(5, max(0.2, seconds / _SAMPLES))
-    last: dict[int, object] = {}
-    at_alert: dict[int, object] = {}
+    last: dict[int, positions.Position] = {}
+    at_alert: dict[int, positions.Position] = {}
     used_before: dict[int, float] = {}
     since = time.monotonic()
     while True:
@@ -79,7 +78,8 @@ def _watch(
         used = {pid: procfs.processor_seconds(pid) for pid in others}
         gains = [used[pid] - used_before.get(pid, 0) for pid in used]
         used_before = used
-        if now != last or not now or max(gains, default=0) > _BUSY_SHARE * pause:
+        has_moved = now.keys() != last.keys() or any(now[p].has_moved_since(last[p]) for p in now)
+        if has_moved or not now or max(gains, default=0) > positions.BUSY_SHARE * pause:
             last, since = now, time.monotonic()
         elif time.monotonic() - since >= seconds:
             os.write(1, bytes([STUCK]))
@@ -118,7 +118,7 @@ def _watch_parent(seconds: float) -> None:
     # A program that is ended for a hang cannot end its children, and a stuck one would stay.
     for pid, position in _watch(seconds, list_processes, lambda _: None).items():
         with log.expected(OSError):
-            if positions.of_process(pid, lambda _: None) == position:
+            if not positions.of_process(pid, lambda _: None).has_moved_since(position):
                 os.kill(pid, signal.SIGKILL)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
+import pickle
 import resource
 import select
 import signal
@@ -12,7 +12,7 @@ import time
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Callable, Iterator, cast
+from typing import Callable, Iterator, Mapping, NamedTuple, cast
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
@@ -28,41 +28,66 @@ from ..tensors.objects import Objects
 from ..tensors.pyclasses import PyClasses
 from ..tensors.pyframes import PyFrames
 from ..tensors.pyobjects import PyObjects
-from ..tensors.pythreads import PyThreads
-from . import pystacks
+from ..tensors.pythreads import PyThreads, tid_of
+from . import pystacks, waits
 
 _SPARE_BYTES = 1 << 30
 _LONGEST_SAMPLE_SECONDS = 20
 _MOST_VARIABLES, _MOST_ATTRIBUTES = 500, 200
 _DENIED = b"denied"
-# Python's own ways to wait. They wake now and then to move a deadline, as an idle worker does.
-_WAITING = re.compile(
-    r"/python3[^/]*/(multiprocessing/(connection|queues|popen_\w+|synchronize)|selectors|queue"
-    r"|threading|subprocess|concurrent/futures/_base|asyncio/base_events)\.py$"
-)
-_WAITS_FOR_A_THREAD = ("join", "get", "result", "as_completed")
+_TICKS = 0.03  # Processor time comes in hundredths of a second, so this little says nothing.
+_SLEEPING_CALLS = ("23", "35", "230", "270")  # Python sleeps in one of two selects or nanosleeps.
+BUSY_SHARE = 0.1  # A thread or a program is at work if it takes this much of a processor.
 
 
-def of_process(pid: int, on_denied: Callable[[int], None]) -> object:
+class _ThreadsPosition(NamedTuple):
+    digest: bytes
+    counts: waits.Counts
+    seconds: float  # Its processor time.
+
+
+class Position(NamedTuple):
+    time: float
+    main: object
+    wakes: str = ""  # How often the main thread has gone to sleep.
+    others: Mapping[int, _ThreadsPosition] = {}
+
+    def has_moved_since(self, before: Position) -> bool:
+        return self.main != before.main or any(self._works(tid, before) for tid in self.others)
+
+    def _works(self, tid: int, before: Position) -> bool:
+        now = self.others[tid]
+        digest, _, seconds = before.others.get(tid, (b"", None, 0))
+        if now.digest == digest or now.counts is waits.Counts.NEVER:
+            return False
+        is_busy = now.seconds - seconds > max(BUSY_SHARE * (self.time - before.time), _TICKS)
+        is_polled = now.counts is waits.Counts.IF_BUSY_OR_POLLED and self.wakes != before.wakes
+        return now.counts is waits.Counts.ALWAYS or is_busy or is_polled
+
+
+def of_process(pid: int, on_denied: Callable[[int], None]) -> Position:
     """That is its Python frames with their variables, which tell a loop from a wait at one line.
 
     Raises OSError if the process has gone.
     """
+    now = time.monotonic()
     if procfs.status(pid).get("State", "").startswith(("t", "T")):  # A breakpoint is no hang.
-        return time.monotonic()
+        return Position(now, now)
     runtime = _address_of(pid, "_PyRuntime", libraries.is_interpreter)
     version = _address_of(pid, "Py_Version", libraries.is_interpreter)  # New in Python 3.11.
-    frames = _sample_in_a_fork(lambda: _sample(pid, runtime, version))
-    if frames == _DENIED:
+    calls = _address_of(pid, SYMBOL, libraries.is_agent)
+    sample = _sample_in_a_fork(lambda: _sample(pid, runtime, version, calls))
+    if sample == _DENIED:
         on_denied(pid)
-    if frames not in (b"", _DENIED):
-        return frames
+    elif sample:
+        with log.expected(EOFError, pickle.UnpicklingError):  # The fork may have been cut short.
+            return cast(Position, pickle.loads(sample))
     # Processor time is the last resort, because a host that waits for a kernel spins.
-    return _place_in_log(pid) or procfs.processor_seconds(pid)
+    return Position(now, _place_in_log(pid, calls) or procfs.processor_seconds(pid))
 
 
 def _sample_in_a_fork(sample: Callable[[], bytes]) -> bytes:
-    """A digest of the process's frames, or nothing if they cannot be read.
+    """What `sample` gives, or nothing if it fails.
 
     In a process that is running, pystack may take any bytes for a size or a pointer, and then crash
     or ask for all the machine's memory. So it runs in a fork with limits.
@@ -76,12 +101,12 @@ def _sample_in_a_fork(sample: Callable[[], bytes]) -> bytes:
         finally:
             os._exit(0)
     os.close(outgoing)
-    is_ready = select.select([incoming], [], [], _LONGEST_SAMPLE_SECONDS)[0]
-    digest = os.read(incoming, 64) if is_ready else b""
-    os.close(incoming)
+    with open(incoming, "rb") as pipe:
+        is_ready = select.select([pipe], [], [], _LONGEST_SAMPLE_SECONDS)[0]
+        answer = pipe.read() if is_ready else b""
     os.kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
-    return digest
+    return answer
 
 
 def _limit_this_process() -> None:
@@ -92,8 +117,8 @@ def _limit_this_process() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _sample(pid: int, runtime: int, version: int) -> bytes:
-    """Another thread may only be a heartbeat, so it counts only while the main one waits for it."""
+def _sample(pid: int, runtime: int, version: int, calls: int) -> bytes:
+    """A pickled Position. The addresses are those of `_PyRuntime`, `Py_Version` and the log."""
     try:
         stacks = _stacks(pid, runtime, version)
     except PtraceDenied:
@@ -103,14 +128,58 @@ def _sample(pid: int, runtime: int, version: int) -> bytes:
         return b""
     if pid not in stacks:
         return b""
-    main = stacks.pop(pid)
-    others = [stacks[tid] for tid in sorted(stacks)]
-    position: list[object] = [_without_waits(main)]
-    if any(_is_waiting(each) and each["function"] in _WAITS_FOR_A_THREAD for each in main[:4]):
-        position += map(_without_waits, others)
-    if not any(is_users_python(frame["file"]) for frames in others for frame in frames):
-        position += _counters(pid, runtime, version)  # Then only the main thread changes them.
-    return hashlib.sha256(ascii(position).encode()).digest()
+    daemons, callers = _daemons(pid, runtime, version), _callers_of_operators(pid, calls)
+    threads = {tid: waits.Thread(stacks[tid], tid in daemons, tid in callers) for tid in stacks}
+    ratings = waits.ratings(threads, pid, _is_asleep(pid))
+    main = _place_of(pid, pid, threads.pop(pid))
+    if not any(is_users_python(f["file"]) for each in threads.values() for f in each.frames):
+        main += _counters(pid, runtime, version)  # Then only the main thread changes them.
+    others = {}
+    for tid, thread in threads.items():
+        seconds = procfs.processor_seconds(f"{pid}/task/{tid}")
+        others[tid] = _ThreadsPosition(_digest(_place_of(pid, tid, thread)), ratings[tid], seconds)
+    return pickle.dumps(Position(time.monotonic(), _digest(main), _wakes(pid, pid), others))
+
+
+def _digest(place: list[object]) -> bytes:
+    return hashlib.sha256(ascii(place).encode()).digest()
+
+
+def _place_of(pid: int, tid: int, thread: waits.Thread) -> list[object]:
+    """A task that waits has no frame on the stack, but an event loop wakes only to run a task."""
+    return [thread.frames, _wakes(pid, tid)] if thread.is_in_event_loop else [thread.place]
+
+
+def _wakes(pid: int, tid: int) -> str:
+    return procfs.status(f"{pid}/task/{tid}").get("voluntary_ctxt_switches", "")
+
+
+def _is_asleep(pid: int) -> bool:
+    """Whether the main thread may be in `time.sleep`. Not every system tells."""
+    with log.expected(OSError):
+        return Path(f"/proc/{pid}/syscall").read_text().partition(" ")[0] in _SLEEPING_CALLS
+    return True
+
+
+def _daemons(pid: int, runtime: int, version: int) -> set[int]:
+    """The threads that Python does not wait for as it ends."""
+    found = set()
+    with log.expected(Unavailable, OSError), _memory_of(pid) as memory:
+        objects = _objects(memory, version)
+        reader, classes = PyFrames(memory, objects), PyClasses(objects)
+        for first in (stack[-1] for stack in reader.every_stack(runtime) if stack):
+            with log.expected(Unavailable, KeyError):  # `threading` has not started every thread.
+                members = classes.instance_dict(reader.locals_of(first)["self"])
+                if objects.number(members["_daemonic"]):
+                    found.add(int(objects.number(members["_native_id"])))
+    return found
+
+
+def _callers_of_operators(pid: int, calls: int) -> set[int]:
+    with log.expected(Unavailable, OSError), _memory_of(pid) as memory:
+        if calls:
+            return {tid_of(memory, each) for each in OperatorLog(memory, calls).pthreads()}
+    return set()
 
 
 def _stacks(pid: int, runtime: int, version: int) -> dict[int, list[PythonFrame]]:
@@ -127,14 +196,6 @@ def _stacks(pid: int, runtime: int, version: int) -> dict[int, list[PythonFrame]
 
 def _objects(memory: Objects, version: int) -> PyObjects:
     return PyObjects(memory, (3, memory.number("B", version + 2) if version else 10))
-
-
-def _is_waiting(frame: PythonFrame) -> bool:
-    return bool(_WAITING.search(frame["file"]))
-
-
-def _without_waits(frames: list[PythonFrame]) -> list[PythonFrame]:
-    return [frame for frame in frames if not _is_waiting(frame)]
 
 
 def _counters(pid: int, runtime: int, version: int) -> list[object]:
@@ -171,11 +232,11 @@ def _state_of(value: int, objects: PyObjects, classes: PyClasses) -> object:
     return value
 
 
-def _place_in_log(pid: int) -> object:
+def _place_in_log(pid: int, calls: int) -> object:
     """How far the agent's log has got, if a call with a CUDA tensor is running. Otherwise None."""
     with log.expected(Unavailable, OSError), _memory_of(pid) as memory:
-        if address := _address_of(pid, SYMBOL, libraries.is_agent):
-            return OperatorLog(memory, address).progress_on_gpu()
+        if calls:
+            return OperatorLog(memory, calls).progress_on_gpu()
     return None
 
 

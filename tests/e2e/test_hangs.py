@@ -8,7 +8,7 @@ import pytest
 from tests.support.compiling import built
 from tests.support.paths import PROGRAMS
 from tests.support.processes import debug
-from tests.support.standing_by import stand_by
+from tests.support.standing_by import stand_by, stand_in
 
 in_both_modes = pytest.mark.parametrize("start", [debug, stand_by], ids=["run", "standby"])
 
@@ -66,6 +66,96 @@ thread.join()
 subprocess.run(["timeout", "3", "sh", "-c", "while :; do :; done"])
 print("finished")
 """
+
+# The main thread stays where it is, or has no frame of the job's, for twice the time of a hang.
+ELSEWHERE = """
+import asyncio, concurrent.futures as futures, threading, time
+
+def start(work, **options):
+    thread = threading.Thread(target=work, **options)
+    thread.start()
+    return thread
+
+def count():
+    for step in range(10): time.sleep(0.3)
+
+def compute():
+    end, total = time.monotonic() + 3, 0
+    while time.monotonic() < end: total += 1
+    done.set()
+
+async def serve():
+    for step in range(10): await asyncio.sleep(0.3)
+
+def say(what): print(what, flush=True)
+
+asyncio.run(serve()); say("asyncio")
+with futures.ThreadPoolExecutor(1) as pool:
+    futures.wait([pool.submit(time.sleep, 0.3) for _ in range(10)]); say("futures")
+    asyncio.run(asyncio.wait_for(asyncio.to_thread(count), 100)); say("to_thread")
+thread = start(count)
+while thread.is_alive(): time.sleep(0.2)
+say("polling")
+done = threading.Event()
+start(compute, daemon=True); done.wait(); say("event")
+start(lambda: start(count, daemon=True).join())
+"""
+
+# A thread counts the time while the main one waits, in one of several ways, for nothing.
+HEARTBEATS = """
+import asyncio, concurrent.futures as futures, threading, time
+
+def beat():
+    for beats in range(10**6): time.sleep(0.1)
+
+def start(work, daemon):
+    thread = threading.Thread(target=work, daemon=daemon)
+    thread.start()
+    return thread
+
+def stuck(): time.sleep(200)
+
+start(beat, daemon=True)
+"""
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "start(beat, daemon=False); stuck()",
+        "start(beat, daemon=False); start(stuck, daemon=True).join()",
+        "start(stuck, daemon=False)",
+        "futures.ThreadPoolExecutor().submit(stuck).result()",
+        "asyncio.run(asyncio.sleep(200))",
+        "while True: time.sleep(0.2)",
+    ],
+)
+def test_a_heartbeat_hides_no_hang(wait, tmp_path):
+    (tmp_path / "job.py").write_text(HEARTBEATS + wait)
+    options = ["--hang-after", "1", "--debugger", stand_in(tmp_path, "exit 1")]
+    finished = stand_by(*options, script=tmp_path / "job.py", timeout=60)
+    assert finished.returncode == 1 and "error: no progress for 1 s" in finished.stdout
+
+
+def test_work_in_other_threads_and_tasks_is_progress(tmp_path):
+    (tmp_path / "job.py").write_text(ELSEWHERE)
+    finished = stand_by("--hang-after", "1.5", script=tmp_path / "job.py")
+    assert finished.returncode == 0 and "no progress" not in finished.stdout
+
+
+@in_both_modes
+def test_a_daemon_that_calls_operators_is_no_heartbeat(start):
+    script = """
+        import threading, time, torch
+        def train():
+            for step in range(20): time.sleep(0.4); torch.ones(2).sum()
+            done.set()
+        done = threading.Event()
+        threading.Thread(target=train, daemon=True).start()
+        done.wait()
+    """
+    finished = start("--hang-after", "4", script=script)
+    assert finished.returncode == 0 and "no progress" not in finished.stdout
 
 
 @in_both_modes
