@@ -11,14 +11,18 @@
 namespace gdb_torch {
 
 constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGSYS};
+// These end a process that has not failed. Python ends with SIGINT after a KeyboardInterrupt.
+constexpr int kEndingSignals[] = {SIGTERM, SIGINT,  SIGHUP,  SIGQUIT, SIGUSR1,
+                                  SIGUSR2, SIGALRM, SIGPIPE, SIGXCPU};
 constexpr size_t kStackBytes = 1 << 18;
 
 inline struct sigaction programs_actions[NSIG];
 inline pid_t failed_thread = 0;
 
-inline bool is_fatal_signal(int number) {
-  for (int fatal : kFatalSignals) {
-    if (number == fatal) return true;
+template <size_t kCount>
+bool is_among(const int (&signals)[kCount], int number) {
+  for (int each : signals) {
+    if (number == each) return true;
   }
   return false;
 }
@@ -117,16 +121,18 @@ inline void on_fatal_signal(int number, siginfo_t* info, void* context) {
   send_again(*info);
 }
 
-// A rank that is told to end notes where it was.
+// A rank notes which signal ends it, and where it was.
 inline void on_termination(int number) {
-  if (getpid() == standby.reporting_pid && holder != own_tid()) hold_and_go_on(kTerminated);
+  if (getpid() == standby.reporting_pid && holder != own_tid()) {
+    hold_and_go_on(kTerminated, 0, number);
+  }
   set_handler(number, SIG_DFL);
   raise(number);
 }
 
 inline int noting_sigaction(int number, const struct sigaction* action, struct sigaction* old) {
   if (getpid() != standby.pid) return sigaction(number, action, old);
-  if (is_fatal_signal(number)) {
+  if (is_among(kFatalSignals, number)) {
     const struct sigaction before = programs_actions[number];
     if (action) programs_actions[number] = *action;
     if (old) *old = before;
@@ -134,9 +140,9 @@ inline int noting_sigaction(int number, const struct sigaction* action, struct s
   }
   const bool wants_default = action && action->sa_handler == SIG_DFL;
   const int result = sigaction(number, action, old);
-  if (number == SIGTERM && !result && standby.reporting_pid) {
+  if (is_among(kEndingSignals, number) && !result && standby.reporting_pid) {
     if (old && old->sa_handler == on_termination) old->sa_handler = SIG_DFL;
-    if (wants_default) set_handler(SIGTERM, on_termination);
+    if (wants_default) set_handler(number, on_termination);
   }
   return result;
 }
@@ -172,10 +178,10 @@ inline void catch_signals() {
   sigfillset(&ours.sa_mask);
   sigdelset(&ours.sa_mask, SIGTRAP);
   for (int number : kFatalSignals) sigaction(number, &ours, &programs_actions[number]);
-  struct sigaction termination;
-  sigaction(SIGTERM, nullptr, &termination);
-  if (standby.reporting_pid && termination.sa_handler == SIG_DFL) {
-    set_handler(SIGTERM, on_termination);
+  for (int number : kEndingSignals) {
+    struct sigaction before;
+    sigaction(number, nullptr, &before);
+    if (standby.reporting_pid && before.sa_handler == SIG_DFL) set_handler(number, on_termination);
   }
   note_programs_handlers();
 }

@@ -184,16 +184,19 @@ inline void signal_other_threads(int signal) {
   close(tasks);
 }
 
+// gdb_torch/debugger/diagnosis/stacks.py knows it by name, and leaves it out of a thread's stack.
+inline void stay_parked(int) {
+  if (!is_programs_own_thread()) return;
+  sigset_t blocked;
+  sigfillset(&blocked);
+  let_debuggers_signals_in(blocked);
+  while (true) sigsuspend(&blocked);
+}
+
 // Without this, the program would compute and print while the debugger starts. A library's threads
 // must go on: cuda-gdb talks to the driver's, and makes a fork at which OpenBLAS joins its own.
 inline void park_other_threads() {
-  set_handler(kParkSignal, [](int) {
-    if (!is_programs_own_thread()) return;
-    sigset_t blocked;
-    sigfillset(&blocked);
-    let_debuggers_signals_in(blocked);
-    while (true) sigsuspend(&blocked);
-  });
+  set_handler(kParkSignal, stay_parked);
   signal_other_threads(kParkSignal);
 }
 
@@ -348,13 +351,13 @@ class Hold {
 inline Hold hold;
 
 // Has the attendant deal with something that the process goes on from.
-inline void hold_and_go_on(Reason reason, int exit_status = 0) {
+inline void hold_and_go_on(Reason reason, int exit_status = 0, int signal = 0) {
   wait_for_turn();
   if (reason == kException && has_device_failed) {
     holder = 0;
     return;
   }
-  hold.begin({reason, 0, static_cast<Word>(exit_status & 255)});
+  hold.begin({reason, static_cast<Word>(signal), static_cast<Word>(exit_status & 255)});
   hold.serve();
   hold.end();
 }

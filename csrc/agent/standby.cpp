@@ -25,6 +25,12 @@ char** copy_of_environment() {
   return copy->data();
 }
 
+// os._exit runs no exit handler. A child of vfork comes here too, and must touch nothing.
+[[noreturn]] void reporting_exit(int status) {
+  if (getpid() == standby.reporting_pid) on_process_exit(status, nullptr);
+  _exit(status);
+}
+
 void on_fork_in_child() {
   standby.pid = getpid();
   standby.main_thread = pthread_self();
@@ -57,6 +63,7 @@ void stand_by(const char* orders) {
   standby.abort_message = static_cast<void* const*>(dlsym(RTLD_DEFAULT, "__abort_msg"));
   pthread_atfork(nullptr, nullptr, on_fork_in_child);
   on_exit(on_process_exit, nullptr);
+  if (standby.reporting_pid) redirect({nullptr, "_exit", reinterpret_cast<void*>(reporting_exit)});
   give_thread_a_signal_stack();
   catch_signals();
   if (has_device) catch_device_faults();

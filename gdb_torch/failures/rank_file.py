@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import signal
 import socket
 import sys
 import time
@@ -27,6 +28,7 @@ class RankFile:
     rank: int
     world_size: int
     started: float  # When the rank began. It tells this rank's report from any other.
+    leader: int = 0  # Under standby, the id of the rank's own process. The others are its children.
 
     @property
     def path(self) -> Path:
@@ -67,41 +69,56 @@ class RankFile:
         return self.path, None
 
     def record_failure(self, failure: Failure, threads: list[Thread], is_final: bool) -> None:
-        """A later account of the same failure replaces it, and so may another process's failure.
+        """A later account of the same failure replaces it.
 
-        The job has then survived the first, unless the second only follows from it.
+        A child's failure stands only until another's, or the rank's own end, shows it survived.
         """
         report = self.own()
         if report is None:
             return
-        earlier = report.failure
-        if earlier and earlier.time != failure.time:
-            is_sequel = failure.kind == "hang" or succession.follows_another(failure)
-            if is_sequel or earlier.pid == failure.pid or failure.time < earlier.time:
-                return
-            failure = replace(failure, notes=[*failure.notes, *succession.notes_on([earlier])])
-        elif earlier:
+        earlier, account_time = report.failure, failure.time
+        if earlier and earlier.time == failure.time:
             notes = dict.fromkeys([*failure.notes, *succession.notes_in(earlier)])
             failure = replace(failure, notes=list(notes))
+        elif earlier and (failure.time < earlier.time or not succession.is_undecided(earlier)):
+            return
+        elif failure.pid == self.leader:
+            failure = self._cause_of(failure, earlier)
+        elif earlier and (earlier.pid == failure.pid or succession.follows_another(failure)):
+            return
+        else:
+            failure = succession.as_undecided(self._cause_of(failure, earlier))
         report.state = reports.HUNG if failure.kind == "hang" else reports.FAILED
         report.time, report.failure = failure.time, failure
         report.threads = threads or report.threads
-        report.is_being_explained = not is_final
+        if failure.time == account_time:
+            report.is_being_explained = not is_final
         self.write(report)
+
+    def _cause_of(self, last: Failure, earlier: Failure | None) -> Failure:
+        if earlier is None:
+            return last
+        return succession.cause_of(last, [earlier], has_peers=self.world_size > 1)
 
     def record_end(self, status: int | None, threads: list[Thread]) -> None:
         """`status` is None for a rank that is told to end."""
         report = self.own()
         if report is None:
             return
-        report.exit_status = status
+        report.exit_status, earlier = status, report.failure
+        is_open = earlier is None or succession.is_undecided(earlier)
         if status == 0:  # It has survived whatever went before.
             report.state, report.time, report.failure = reports.EXITED, time.time(), None
-        elif report.state == reports.RUNNING and status is None:
+        elif is_open and status is None:
             report.state, report.time, report.threads = reports.TERMINATED, time.time(), threads
-        elif report.state == reports.RUNNING:
-            report.state, report.time = reports.FAILED, time.time()
-            report.failure = Failure("exit", f"exit status {status}", time=report.time)
+            if earlier:
+                killed = succession.killed_by(signal.SIGTERM, self.leader)
+                report.failure = self._cause_of(killed, earlier)
+        elif is_open:
+            report.failure = self._cause_of(succession.exited_with(status), earlier)
+            report.state, report.time = reports.FAILED, report.failure.time
+        if earlier and not (report.failure and report.failure.time == earlier.time):
+            report.is_being_explained = False  # A child's attendant may still be at work.
         self.write(report)
 
     def first_being_explained(self, since: float) -> Report | None:

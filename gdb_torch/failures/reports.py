@@ -217,6 +217,10 @@ class Job:
                 parts.append("\n".join([title, *listing, *threads.gil_lines(group[0].threads)]))
                 if group[0].failure and group[0].failure.findings:
                     parts.append(text.render(group[0].failure))
+        for report in self.reports:
+            if report.failure and report.state in (HUNG, TERMINATED):
+                notes = succession.notes_in(report.failure)
+                parts += [f"rank {report.rank}: {note}" for note in notes]
         states: dict[str, list[int]] = {}
         for report in self.reports:
             states.setdefault(report.outcome, []).append(report.rank)

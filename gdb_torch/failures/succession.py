@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import signal
+import time
 from dataclasses import replace
 from typing import Sequence
 
@@ -18,6 +20,23 @@ _OF_A_CONNECTION = re.compile(r"Connection\w*Error|BrokenPipeError|EOFError|File
 _NCCL_MONITOR = re.compile(r"ProcessGroupNCCL::[hH]eartbeatMonitor")
 _MOST_NOTED = 3
 _EARLIER = "earlier, process"
+_OF_A_CHILD = "this was process"
+_MAY_BE_SURVIVED = "a child; the program's own end is not recorded, so it may have survived this"
+# A program passes a child's failure on with 1, or as a shell does a signal. These are its own.
+_OWN_EXITS = {f"exit status {status}" for status in range(2, 129)}
+
+
+def exited_with(status: int | None) -> Failure:
+    return Failure("exit", f"exit status {status}", time=time.time())
+
+
+def killed_by(number: int, pid: int) -> Failure:
+    names = {known.value: known.name for known in signal.Signals}
+    name = names.get(number, f"signal {number}")
+    failure = Failure("signal", name, "the process was killed", time=time.time(), pid=pid)
+    if number == signal.SIGKILL:
+        failure.how = "the usual sender is the kernel, when memory runs out"
+    return failure
 
 
 def lost_peer(failure: Failure) -> str:
@@ -36,7 +55,18 @@ def follows_another(failure: Failure) -> bool:
     return bool(failure.kind == "exit" or is_about_a_child or lost_peer(failure))
 
 
-def cause_of(last: Failure, earlier: Sequence[Failure], kills: Sequence[Failure] = ()) -> Failure:
+def may_follow_a_child(last: Failure, has_peers: bool) -> bool:
+    """Whether a child's failure can be why the program itself has ended with `last`."""
+    is_own = last.type in _OWN_EXITS or (has_peers and lost_peer(last))
+    return follows_another(last) and not is_own
+
+
+def cause_of(
+    last: Failure,
+    earlier: Sequence[Failure],
+    kills: Sequence[Failure] = (),
+    has_peers: bool = False,
+) -> Failure:
     """The failure to report for a program that `last` has ended, after those of its children.
 
     A program may survive a child, so the latest failure that has a reason of its own is chosen, and
@@ -45,11 +75,24 @@ def cause_of(last: Failure, earlier: Sequence[Failure], kills: Sequence[Failure]
     known = [*sorted(earlier, key=lambda each: each.time), last]
     with_reason = [each for each in known if not follows_another(each)]
     first_kill = sorted(kills, key=lambda each: each.time)[:1]
-    chosen = (with_reason or first_kill or known[:1])[-1]
+    chosen = last
+    if may_follow_a_child(last, has_peers):
+        chosen = (with_reason or first_kill or known[:1])[-1]
     notes = notes_on([each for each in with_reason if each is not chosen])
     if chosen is not last:
-        notes.append(f"this was process {chosen.pid}; the program ended later, with {_brief(last)}")
-    return replace(chosen, notes=[*chosen.notes, *notes])
+        notes.append(f"{_OF_A_CHILD} {chosen.pid}; the program ended later, with {_brief(last)}")
+    kept = [note for note in chosen.notes if not note.endswith(_MAY_BE_SURVIVED)]
+    return replace(chosen, notes=[*kept, *notes])
+
+
+def as_undecided(failure: Failure) -> Failure:
+    """A child's failure, while its program goes on. `cause_of` decides it."""
+    note = f"{_OF_A_CHILD} {failure.pid}, {_MAY_BE_SURVIVED}"
+    return replace(failure, notes=[*failure.notes, note])
+
+
+def is_undecided(failure: Failure) -> bool:
+    return any(note.endswith(_MAY_BE_SURVIVED) for note in failure.notes)
 
 
 def notes_on(earlier: Sequence[Failure]) -> list[str]:
@@ -59,8 +102,8 @@ def notes_on(earlier: Sequence[Failure]) -> list[str]:
 
 
 def notes_in(failure: Failure) -> list[str]:
-    """Those of its notes that `notes_on` wrote."""
-    return [note for note in failure.notes if note.startswith(_EARLIER)]
+    """Those of its notes that this module wrote."""
+    return [note for note in failure.notes if note.startswith((_EARLIER, _OF_A_CHILD))]
 
 
 def _brief(failure: Failure) -> str:

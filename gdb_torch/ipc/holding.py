@@ -40,7 +40,7 @@ class Reason(IntEnum):
     EXCEPTION = 2  # One that Python has printed, as it gives up.
     DEVICE_FAULT = 3
     HANG = 4
-    TERMINATED = 5  # This and the next are no failures, but they belong in a rank's report.
+    TERMINATED = 5  # By a signal. This and the next need no debugger, but belong in a report.
     EXIT = 6
 
 
@@ -75,7 +75,8 @@ class Settings:
 
     def rank_file(self) -> RankFile:
         rank, world_size = self.rank or (0, 1)
-        return RankFile(self.rank_folder or self.report, rank, world_size, self.leader_started)
+        folder = self.rank_folder or self.report
+        return RankFile(folder, rank, world_size, self.leader_started, self.leader)
 
     def orders(self, is_leader: bool, catches_device_faults: bool) -> str:
         """What `stand_by` in csrc/agent/standby.cpp takes."""

@@ -25,7 +25,7 @@ from typing import Iterator, NoReturn
 
 from ..diagnosis import held_failure
 from ..errors import Error, Unavailable
-from ..failures import hints, reports, text
+from ..failures import hints, reports, succession, text
 from ..failures.failure import Failure
 from ..ipc.holding import AS_IT_WOULD, HeldProcess, Reason, Settings
 from ..ipc.plan import Hold, Plan
@@ -57,8 +57,11 @@ class _Attendant:
     def run(self) -> None:
         if self._reason is Reason.EXIT:
             self._record_end(self._process.notice.status)
-        elif self._reason is Reason.TERMINATED:
+        elif self._reason is Reason.TERMINATED and self._process.notice.signal == signal.SIGTERM:
             self._record_end(None)
+        elif self._reason is Reason.TERMINATED:
+            killed = succession.killed_by(self._process.notice.signal, self._pid)
+            self._record_failure(killed, is_final=True)
         else:
             # With another rank's end, a stuck thread would move on. One that waits for a GPU may
             # hold a lock that cuda-gdb needs, so it is left alone.

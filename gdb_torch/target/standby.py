@@ -77,6 +77,7 @@ def start(settings_json: str) -> str:
         library = ctypes.PyDLL(str(building.standby_library()))
         if is_leader:
             settings = lead(settings)
+        is_leader = settings.leader == os.getpid()  # It stays so after an exec.
         _Standby.current = _Standby(library, settings, is_leader)
     except (Error, OSError) as error:
         checks.refuse(str(error))

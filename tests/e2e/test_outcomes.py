@@ -56,6 +56,28 @@ def test_a_crash_that_was_survived_is_not_blamed_for_a_later_failure(start, tmp_
     assert "error: KeyError: lost" in text and text.count("had failed with SIGABRT") == 1
 
 
+@in_both_modes
+def test_a_status_of_the_programs_own_is_not_laid_on_a_child(start, tmp_path):
+    assert start("--report", tmp_path, script=f"{PROBE}\nsys.exit(7)").returncode == 7
+    text = report(tmp_path)
+    assert "rank 0: failed: exit status 7" in text and "had failed with SIGABRT" in text
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "words"),
+    [
+        ("raise KeyboardInterrupt", -2, "rank 0: failed: SIGINT"),
+        ("os.kill(os.getpid(), 1)", -1, "rank 0: failed: SIGHUP"),
+        ("os._exit(0)", 0, "every rank exited normally"),
+        ("os._exit(3)", 3, "rank 0: failed: exit status 3"),
+        ("os.execv(sys.executable, [sys.executable, '-c', 'exit(4)'])", 4, "exit status 4"),
+    ],
+)
+def test_standby_records_an_end_that_runs_no_exit_handler(ending, status, words, tmp_path):
+    assert stand_by("--report", tmp_path, script=f"import os, sys; {ending}").returncode == status
+    assert words in report(tmp_path)
+
+
 def test_a_mistake_that_a_check_finds_in_a_child_ends_the_job():
     script = """
         import ctypes, multiprocessing, torch

@@ -14,6 +14,7 @@ from ...system import log
 from ..inferior import cuda, frames, lazy_symbols, python
 
 _DEEPEST = 1000
+_PARKING_FRAMES = 6  # The C library's own frames for the wait come first.
 
 
 def compiled(most: int = _DEEPEST) -> list[Frame]:
@@ -21,11 +22,20 @@ def compiled(most: int = _DEEPEST) -> list[Frame]:
     lazy_symbols.read_for_stack()
     language = CUDA if cuda.focus() else NATIVE
     found = [describe(frame, language) for frame in frames.outwards(gdb.newest_frame(), most)]
+    found = _without_parking(found)
     for at in range(1, len(found)):
         if "__device_stub" in found[at - 1].function:
             found[at] = replace(found[at], is_stub=True)
     faulting = _faulting_frame(found[0]) if language == CUDA else None
     return [faulting, *found] if faulting else found
+
+
+def _without_parking(found: list[Frame]) -> list[Frame]:
+    """Standby keeps a thread still in a signal's handler. The next frame returns from that."""
+    for at, frame in enumerate(found[:_PARKING_FRAMES]):
+        if frame.function == "gdb_torch::stay_parked" and found[at + 2 :]:
+            return found[at + 2 :]
+    return found
 
 
 def _faulting_frame(reported: Frame) -> Frame | None:

@@ -117,10 +117,10 @@ class Family:
         """One for each child that a signal has killed, with the signal's name as its type."""
         return [Failure.from_json(each) for each in self.read(Topic.DEATH)]
 
-    def cause_of(self, last: Failure) -> Failure:
+    def cause_of(self, last: Failure, has_peers: bool = False) -> Failure:
         """The failure to report for a program that `last` has ended. It may be a child's."""
         kills = [death for death in self.deaths() if death.type == "SIGKILL"]
-        return succession.cause_of(last, self.failures(), kills)
+        return succession.cause_of(last, self.failures(), kills, has_peers)
 
     def abandoned(self) -> list[Member]:
         dead = [member for member in self._members() if member.is_abandoned]

@@ -197,7 +197,8 @@ class Job:
         self._ending_signal = signals.ending_signal() if code is None else None
         if self.plan.is_child and code is None and (killer := signals.exit_signal()):
             self._ending_signal = killer  # The parent may take this debugger for its child.
-            self._family.post(Topic.DEATH, signals.killed_by(killer, self._family.pid).to_json())
+            death = succession.killed_by(killer, self._family.pid)
+            self._family.post(Topic.DEATH, death.to_json())
         status = code if self.plan.is_child else self._account_for_children(code)
         if self._forwarder:
             self._forwarder.on_exit()
@@ -225,7 +226,7 @@ class Job:
         abandoned = self._family.abandoned()
         for member in abandoned:
             output.note(_ABANDONED.format(member.pid))
-        last = self._failure or Failure("exit", f"exit status {code}", time=time.time())
+        last = self._failure or succession.exited_with(code)
         if not code or not succession.follows_another(last):
             return code
         cause = self._family.cause_of(last)

@@ -88,7 +88,7 @@ class Reporter:
             self.report.failure = replace(failure, notes=notes)
             self._write()
         elif self.report.state == reports.RUNNING:
-            self.report.failure = self._family.cause_of(failure)
+            self.report.failure = self._family.cause_of(failure, self.report.world_size > 1)
             self._set_state(reports.FAILED, self.report.failure.time)
 
     def on_exit(self, status: int | None, was_told_to_end: bool) -> None:
@@ -99,9 +99,9 @@ class Reporter:
             if self.report.state == reports.RUNNING:
                 self._set_state(reports.TERMINATED)
         elif status is None and killer is not None and posted is None:
-            self.on_failure(signals.killed_by(killer, self._family.pid))
+            self.on_failure(succession.killed_by(killer, self._family.pid))
         elif status or posted:
-            self.on_failure(Failure("exit", f"exit status {status or posted}", time=time.time()))
+            self.on_failure(succession.exited_with(status or posted))
         elif status == 0:  # It has survived whatever went before.
             self.report.failure = None
             self._set_state(reports.EXITED)

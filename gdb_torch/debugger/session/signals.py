@@ -6,11 +6,9 @@ import os
 import re
 import resource
 import signal
-import time
 
 import gdb
 
-from ...failures.failure import Failure
 from ...system import log, procfs
 from ..diagnosis import stops
 from ..gdbapi import parameters
@@ -120,15 +118,6 @@ def name_in(event: gdb.StopEvent) -> str:
             ):
                 return "SIGTRAP"
     return ""
-
-
-def killed_by(number: int, pid: int) -> Failure:
-    names = {known.value: known.name for known in signal.Signals}
-    name = names.get(number, f"signal {number}")
-    failure = Failure("signal", name, "the process was killed", time=time.time(), pid=pid)
-    if number == signal.SIGKILL:
-        failure.how = "the usual sender is the kernel, when memory runs out"
-    return failure
 
 
 def exit_signal() -> int | None:

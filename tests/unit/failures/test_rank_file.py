@@ -1,5 +1,7 @@
 """Ranks under standby agree, through their reports, on which of them failed first."""
 
+import pytest
+
 from gdb_torch.failures import earlier_jobs, reports
 from gdb_torch.failures.failure import Failure
 from gdb_torch.failures.rank_file import RankFile
@@ -36,6 +38,40 @@ def test_the_earliest_failure_stays_unless_the_rank_survives_it(tmp_path):
 
 def job_in(folder):
     return reports.Job(list(earlier_jobs.readable_reports(folder).values()))
+
+
+@pytest.fixture
+def after_a_childs_crash(tmp_path):
+    file = RankFile(str(tmp_path), 0, 2, 1.0, leader=10)
+    file.begin(job_started=1.0)
+    for is_final in (False, True):
+        file.record_failure(Failure("signal", "SIGSEGV", time=2.0, pid=11), [], is_final)
+    assert job_in(tmp_path).text().count("may have survived this") == 1
+    return file
+
+
+@pytest.mark.parametrize(
+    ("last", "status", "outcome"),
+    [
+        (None, 1, "failed: SIGSEGV"),
+        (None, 139, "failed: SIGSEGV"),
+        (None, 7, "failed: exit status 7"),
+        (None, None, "told to end"),
+        (("python", "RuntimeError", "DataLoader worker exited"), None, "failed: SIGSEGV"),
+        (("python", "RuntimeError", "Connection closed by peer"), 1, "failed: lost a peer"),
+        (("hang", "no progress for 5 s"), 1, "stuck"),
+    ],
+)
+def test_the_ranks_end_decides_whether_a_child_was_the_cause(
+    after_a_childs_crash, tmp_path, last, status, outcome
+):
+    file = after_a_childs_crash
+    for is_final in (False, True) if last else ():
+        file.record_failure(Failure(*last, time=3.0, pid=10), [], is_final)
+    file.record_end(status, [])
+    text = job_in(tmp_path).text()
+    assert file.own().outcome.startswith(outcome) and not file.own().is_being_explained
+    assert "SIGSEGV" in text and "may have survived" not in text
 
 
 def test_a_rank_that_nccls_monitor_aborts_is_not_the_first(tmp_path):
