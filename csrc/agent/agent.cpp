@@ -51,7 +51,8 @@ void on_elements_read(c10::TensorImpl* impl) {
   memory::MemoryCheck::on_elements_read(impl, Sink::kPython);
 }
 
-void on_exposed(c10::TensorImpl* impl) { nan_check->note_exposed(impl); }
+void on_numpy(c10::TensorImpl* impl) { nan_check->note_exposed(impl, true); }
+void on_data_ptr(c10::TensorImpl* impl) { nan_check->note_exposed(impl, false); }
 
 }  // namespace
 
@@ -172,9 +173,11 @@ EXPORTED void gdb_torch_serve_nan_check(
     const Courier* courier, PyObject* numpy, PyObject* data_ptr) {
   start_nan_check();
   nan_check->courier = *courier;
-  listen_to_method<3, on_exposed>(numpy);
-  listen_to_method<4, on_exposed>(data_ptr);
+  listen_to_method<3, on_numpy>(numpy);
+  listen_to_method<4, on_data_ptr>(data_ptr);
 }
+
+EXPORTED const NanAccount* gdb_torch_latest_nan() { return nan_check->latest_nan(); }
 
 EXPORTED void gdb_torch_mark_at_finding(char* mark) { marks_of_finding->push_back(mark); }
 

@@ -298,6 +298,7 @@ inline bool may_have_made_more(const Step& step, Kind kind, const Cause& given) 
   if (step.writer && step.writer->making == Making::kReceived) {
     return has_more_than_given(step, false);
   }
+  if (step.writer && step.writer->making == Making::kInTheData) return true;
   if (step.writer) return step.writer->call && !given.is_overflow;
   if (call.only_moves) return call.has_number[kind];
   if (call.is_opaque) return !is_surely_passed_through(step, given);

@@ -30,6 +30,7 @@ class NanCheck final : public Check {
     if (!is_on_) {
       storages_.clear();
       queue_.forget();
+      gone_to_numpy_ = nullptr;
     }
     on_stop_ = on_stop;
     is_on_ = true;
@@ -38,10 +39,25 @@ class NanCheck final : public Check {
   void switch_off() { is_on_ = false; }
 
   // Python is about to get the tensor's address.
-  void note_exposed(c10::TensorImpl* impl) {
+  void note_exposed(c10::TensorImpl* impl, bool is_for_numpy) {
     const auto operand = is_on_ && !thread_log().depth ? operand_of(impl, 0) : std::nullopt;
     const std::lock_guard<std::mutex> guard(changing);
-    if (operand) storages_.of(*operand).is_exposed = true;
+    if (!operand) return;
+    Known& known = storages_.of(*operand);
+    known.is_exposed = true;
+    const CausePtr nan = is_for_numpy && known.verdict ? known.verdict->causes[kNan] : nullptr;
+    if (nan && nan->making() == Making::kComputed) {
+      gone_to_numpy_ = std::make_shared<Verdict>(Verdict{true, false, {nan}});
+    }
+  }
+
+  // The origin of the latest NaN that has been seen anywhere, or null.
+  const NanAccount* latest_nan() {
+    const std::lock_guard<std::mutex> guard(changing);
+    if (!queue_.latest_nan) return nullptr;
+    NanAccount& account = (new Cause(*queue_.latest_nan))->account;
+    account.format = kNanFormat;
+    return &account;
   }
 
   void begin(const CheckedCall& call) override {
@@ -263,14 +279,16 @@ class NanCheck final : public Check {
     for (const Operand& result : call.results) {
       if (!can_hold_nan(result.view)) continue;
       Known& known = storages_.of(result);
-      const bool is_a_view = call.signature.written && known.verdict;  // set_ can make one.
-      if (is_a_view) continue;
+      // set_ can make a view, and deepcopy calls it on a storage that it has filled.
+      if (call.signature.written && (known.verdict || known.writer)) continue;
       const auto writer = std::make_shared<Writer>(Writer{Making::kInTheData});
       writer->made.note();
       if (call.traits.makes_empty) {
         writer->making = Making::kUnwritten;
       } else if (result.view.count() == 1 && !is_borrowed(result) && !call.signature.written) {
         writer->making = Making::kFromAConstant;  // It is a number in the program's own text.
+      } else if (gone_to_numpy_ && !call.signature.written) {
+        writer->given.push_back({gone_to_numpy_, false, 1});
       }
       known.verdict = nullptr;
       known.writer = writer;
@@ -312,7 +330,9 @@ class NanCheck final : public Check {
     const char* signature = call.signature.text;
     const bool keeps_inputs = call.traits.is_compiled && !GDB_TORCH_HAS("\tchanged_inputs$");
     for (const Operand& input : call.inputs) {
-      if (keeps_inputs || !Tracing::is_written(call, input) || !storages_.find(input)) continue;
+      const bool is_copy_of_bytes = call.traits.overwrites && input.view.type() == c10::kByte;
+      const bool is_of_interest = storages_.find(input) || is_copy_of_bytes;
+      if (keeps_inputs || !Tracing::is_written(call, input) || !is_of_interest) continue;
       // With no schema, a call that gives results is taken to leave alone what has a gradient.
       const bool has_results =
           !call.traits.is_operator && !call.traits.is_compiled && !call.results.empty();
@@ -449,6 +469,7 @@ class NanCheck final : public Check {
   NanQueue& queue_ = verdicts_.queue;
   std::unordered_map<const char*, Word> collectives_;  // How many there have been of each.
   Word node_runs_ = 0;
+  VerdictPtr gone_to_numpy_;  // The latest NaN that has. It may come back as data.
 };
 
 inline NanCheck* nan_check = nullptr;

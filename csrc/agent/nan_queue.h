@@ -33,6 +33,7 @@ class NanQueue {
   Sinks sinks;
   std::unordered_map<Word, SiteHistory> sites;
   Word step_count = 0;
+  CausePtr latest_nan;  // Stale memory, constants and a loss scaler's overflows do not count.
 
   // Starts its search, unless it needs none or has had it.
   void add(std::shared_ptr<Step> step, bool needs_search) {
@@ -114,12 +115,14 @@ class NanQueue {
     step.is_first_there = !site.bad_runs;
     step.has_been_sound = step.is_first_there && site.runs > 1;
     judge(step);
+    if (const CausePtr& nan = step.verdict->causes[kNan]; nan && !nan->is_overflow) {
+      const Making making = nan->making();
+      if (making != Making::kUnwritten && making != Making::kFromAConstant) latest_nan = nan;
+    }
     const auto is_own = [&](const CausePtr& cause) { return cause && cause->step == step.number; };
     if (!is_own(step.verdict->causes[kNan]) && !is_own(step.verdict->causes[kInf])) return;
     ++site.bad_runs;
     if (is_worth_a_wait(*step.verdict)) site.waits_left = kWaitsAfterANan;
-    const CausePtr& nan = step.verdict->causes[kNan];
-    if (is_own(nan) && nan->making() == Making::kComputed) gdb_torch_nan_coverage.seen.add("nan");
   }
 
   std::deque<std::variant<std::shared_ptr<Step>, Arrival>> pending_;

@@ -179,8 +179,9 @@ class Verdicts {
                                       : is_borrowed(operand) && !operand.device->is_gpu();
     if (is_data) {
       if (!known.parcel && is_borrowed(operand)) known.parcel = parcel_of(operand);
-      const Site made = known.writer ? known.writer->made : Site{};
-      return std::make_shared<Writer>(Writer{Making::kInTheData, made, nullptr, {}, known.parcel});
+      Writer writer = known.writer ? *known.writer : Writer{Making::kInTheData};
+      writer.parcel = known.parcel;
+      return std::make_shared<Writer>(writer);
     }
     const bool may_be_replayed = operand.device->is_gpu() && known.replays != replays_;
     if (may_be_replayed && known.is_read_by_graph) return latest_replay_;

@@ -8,7 +8,7 @@ from typing import Iterator
 from ..failures.evidence import Evidence
 from ..failures.findings import Finding
 from ..failures.first_nan import KEY, FirstNan, Making, Sighting, Value
-from ..system.wording import counted
+from ..system.wording import counted, listed
 from ..tensors.array import Reader
 
 # What an operator did, from the values of its first two arguments.
@@ -58,6 +58,11 @@ def finding_of(found: FirstNan) -> Finding:
         operator=shown.node or shown.operator,
         index=None if shown.making is Making.UNWRITTEN else shown.index,
     )
+
+
+def in_one_line(found: FirstNan) -> str:
+    """Only the origin, or each that is possible."""
+    return ", or ".join(map(_placed_event, [found.origin, *found.rivals]))
 
 
 def _story(found: FirstNan) -> list[str]:
@@ -145,9 +150,11 @@ def _culprits(sighting: Sighting) -> list[Value]:
 
 def _because(sighting: Sighting) -> str:
     values = _culprits(sighting)
+    if sighting.node:  # The arguments of a step of the backward pass are not the user's.
+        values = [each for each in values if each.argument in sighting.names]
     if _action(sighting):  # That has given the values, so they are repeated only for their names.
         values = [each for each in values if not re.match(r"(self|other|exponent)\b", each.label)]
-    named = " and ".join(f"{each.label} is {each.text}" for each in values)
+    named = " and ".join(dict.fromkeys(f"{each.label} is {each.text}" for each in values))
     return f", {'because' if sighting.has_every_value else 'where'} {named}" if named else ""
 
 
@@ -176,7 +183,7 @@ def _event(origin: Sighting, subject: str) -> str:
         return f"{subject} was given {_bad_number(origin)}, which made {value}{where}"
     if action := _action(origin):
         return f"{subject} {action}{where}, which made {value}{_because(origin)}"
-    if value != "NaN" and _short(origin.operator) in _OVERFLOWING:
+    if not origin.was_given_inf and _short(origin.operator) in _OVERFLOWING:
         return f"{subject} overflowed {origin.dtype}{where}, which made {value} from finite values"
     return f"{subject} made {value}{where}{_because(origin)}"
 
@@ -184,7 +191,8 @@ def _event(origin: Sighting, subject: str) -> str:
 def _placed_event(origin: Sighting) -> str:
     text = _event(origin, _placed_subject(origin))
     if origin.making in (Making.IN_THE_DATA, Making.UNSEEN) and origin.operator:
-        text += f", when {_placed_subject(origin)} got it"
+        made, getter = origin.made_at, _placed_subject(origin)
+        text += f"; the tensor was made at {made}" if made else f", when {getter} got it"
     return text
 
 
@@ -227,6 +235,8 @@ def _about_node(sighting: Sighting) -> list[str]:
     if not sighting.node:
         return []
     lines = [f"that was {sighting.operator}, in the backward pass{_at(sighting.line)}"]
+    if sighting.values and not _action(sighting):
+        lines[0] += f", which was given {listed([each.text for each in sighting.values])}"
     if sighting.forward:
         lines.append(f"the forward call was {sighting.forward}{_at(sighting.forward_line)}")
     return lines
@@ -247,7 +257,7 @@ def _taken_up(origin: Sighting, backward: Sighting) -> list[str]:
 def _sent(arrival: Sighting, senders: list[FirstNan]) -> list[str]:
     first, *others = senders
     lines = [
-        f"{arrival.value} came from {first.process}, where {_placed_event(first.origin)}",
+        f"{arrival.value} came from {first.process}: {_placed_event(first.origin)}",
         _extent(arrival),
     ]
     if first.mask:

@@ -47,6 +47,7 @@ class Sighting:
     last_index: list[int] | None = None
     values: list[Value] = field(default_factory=list)
     has_every_value: bool = False
+    was_given_inf: bool = False
     names: dict[str, str] = field(default_factory=dict)  # The user's, for the call's arguments.
     made_at: str = ""  # The line that made an empty tensor, or one of the data.
     node: str = ""  # This and the next two are for a call in the backward pass.

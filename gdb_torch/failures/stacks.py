@@ -43,7 +43,7 @@ _FOREIGN_SOURCE = re.compile(
     r"/(.*/)?include/|/glm/|^/tmp/tmpxft"
 )
 _RELAYS = re.compile(r"/torch/(_ops|autograd/function|nn/modules/module)\.py$|^<frozen importlib")
-_LIBRARY_PYTHON = re.compile(r"/(site|dist)-packages/|/lib/python3[^/]*/|^<frozen")
+_LIBRARY_PYTHON = re.compile(r"^<eval_with_key>|/(site|dist)-packages/|/lib/python3[^/]*/|^<frozen")
 
 
 def is_gdb_torchs_python(file: str) -> bool:

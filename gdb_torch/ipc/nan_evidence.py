@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Callable, Mapping
 
 from ..errors import Unavailable
@@ -27,7 +27,7 @@ class Interpreter:
 
     def evidence(self, account: nan_account.NanAccount, reached: str) -> FirstNan:
         return FirstNan(
-            self._sighting(account.origin),
+            replace(self._sighting(account.origin), was_given_inf=account.mask is not None),
             self._sighting(account.in_backward) if account.in_backward else None,
             self._sighting(account.mask) if account.mask else None,
             [self._sighting(rival) for rival in account.rivals],

@@ -34,7 +34,7 @@ def as_a_user():
 def test_a_nan_from_a_data_worker_has_the_workers_line(case):
     report = why(*CHECK, script=job(case))
     headline = report["findings"][0]["message"].splitlines()[0]
-    assert headline.startswith("NaN came from DataLoader worker 1, where aten::div at ")
+    assert headline.startswith("NaN came from DataLoader worker 1: aten::div at ")
     assert f"{place_of('is black')} divided 0 by 0 at [0]" in headline
     assert "found none" not in report["text"]
 
@@ -49,8 +49,14 @@ def test_a_nan_from_another_rank_has_that_ranks_line(mode, tmp_path):
     message = json.loads((tmp_path / "rank-0.json").read_text())["failure"]["findings"][0][
         "message"
     ]
-    assert message.startswith("NaN came from rank 1, where aten::div at ")
+    assert message.startswith("NaN came from rank 1: aten::div at ")
     assert f"{place_of('seen nothing')} divided 0 by 0 at [1]" in message
+
+
+def test_a_nan_from_a_pool_has_the_workers_line():
+    message = why(*CHECK, script=job("in_a_pool"))["findings"][0]["message"]
+    assert message.startswith("NaN came from ForkPoolWorker-1: aten::log at ")
+    assert f"{place_of('In a pool')} made NaN at [1]" in message
 
 
 def test_a_gradient_of_fsdp2():
@@ -81,7 +87,22 @@ def test_one_jobs_finding_does_not_touch_the_next_in_a_shell_script():
     closing, skipped, harmless = finished.stderr.splitlines()[-3:]
     assert closing.startswith("gdb-torch: the NaN check found none in 1 loss and 1 gradient; it ")
     assert skipped == "  skipped calls' sparse, nested or otherwise special tensors: 1"
-    assert harmless == "  NaN was made 1 time, but got to no loss, gradient, weight or item()"
+    assert harmless.startswith("  it saw NaN elsewhere; the origin of the latest: aten::sqrt at ")
+
+
+def test_a_job_that_dies_of_a_nan_gets_its_origin_and_no_all_clear():
+    finished = stand_by(*CHECK, script=job("sampled_from"))
+    assert finished.returncode == 1 and "found none" not in finished.stdout
+    closing, origin = finished.stdout.splitlines()[-2:]
+    assert closing.startswith("gdb-torch: the NaN check saw NaN before the program failed")
+    assert origin.endswith(f"{place_of('of zero')} divided 2 by 0 at [0], which made Inf")
+
+
+def test_a_nan_that_comes_back_from_numpy_has_both_origins():
+    (finding,) = why(*CHECK, script=job("through_numpy"))["findings"]
+    assert finding["severity"] == "warning"
+    assert finding["message"].startswith("guess: aten::log made NaN at [1]")
+    assert "another guess: NaN came with the data" in finding["message"]
 
 
 @pytest.mark.parametrize("start", [debug, stand_by])

@@ -55,7 +55,7 @@ def headline(case):
 @pytest.mark.parametrize(
     ("case", "start"),
     [
-        ("in_a_worker", "NaN came from DataLoader worker 1, where aten::div"),
+        ("in_a_worker", "NaN came from DataLoader worker 1: aten::div"),
         ("in_a_sharded_weight", "sqrt's backward divided 1 by 0 at [0, 0]"),
         ("in_compiled_code", "compiled code made NaN at [2]"),
         ("before_compiled_code", "aten::sqrt made NaN at [2]"),

@@ -29,6 +29,12 @@ ANSWERS = {
     ),
     "in_code_that_is_freed": ("aten::log", [1], ["aten::log made NaN at [1]"]),
     "given_to_a_determinant": ("aten::sqrt", [0, 1], ["[0, 1] is -1"]),
+    "in_a_deep_copy": ("aten::sqrt", [2], ["[2] is -4"]),
+    "inside_a_backward_formula": (
+        *("AsinBackward0", [1]),
+        ["asin's backward made Inf at [1]\n", "that was aten::rsqrt", "which was given 0"],
+    ),
+    "overflow_as_autocast_casts": ("aten::linear", [0, 0], ["overflowed float16 at [0, 0]"]),
     "count_of_zero": ("aten::div", [], ["divided 3 by 0, which made Inf"]),
     "just_past_one": ("aten::acos", [1], ["[1] is 1.0000001"]),
     "beside_a_padding_row": ("aten::log", [2], ["made NaN at [2], because ", "[2] is -3"]),

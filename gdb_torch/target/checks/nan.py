@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Callable
 
+from ...errors import Unavailable
 from ...failures import calls
 from ...ipc.board import Board
 from ...ipc.operator_log import signature
+from ...system import log
 from ...system.wording import counted, listed
 from .. import import_hooks
 from ..agent.methods import log_method
@@ -36,7 +39,7 @@ _listeners: list[Any] = []  # One for each user of the check. The innermost, the
 def start(library: ctypes.PyDLL, torch: Any, board: Board) -> Callable[[], Coverage]:
     """Check the whole program, and stop it at a mistake. Returns the function that ends that."""
     switch_on(library, torch, None, board)
-    return _finish
+    return functools.partial(_finish, library, torch)
 
 
 def switch_on(library: ctypes.PyDLL, torch: Any, on_stop: Any, board: Board | None = None) -> None:
@@ -112,7 +115,7 @@ def explain(memory: OwnMemory) -> tuple[dict[str, Any], str]:
     return report, "\n  ".join([headline, *details])
 
 
-def _finish() -> Coverage:
+def _finish(library: ctypes.PyDLL, torch: Any) -> Coverage:
     assert _library
     _library.gdb_torch_finish_nan_check(None)
     coverage = Coverage.from_agent(_library, "gdb_torch_nan_coverage")
@@ -126,7 +129,25 @@ def _finish() -> Coverage:
         coverage.all_clear = f"found none in {listed(places)}; {searched}"
     else:
         coverage.all_clear = f"saw no loss, gradient, change of a weight or item(); {searched}"
-    if seen["nan"]:
-        made = f"NaN was made {counted(seen['nan'], 'time')}"
-        coverage.notes.append(f"{made}, but got to no loss, gradient, weight or item()")
+    origin = _origin_of_latest_nan(library, torch)
+    if hasattr(sys, "last_value") and origin:
+        coverage.all_clear = f"saw NaN before the program failed; {searched}"
+        coverage.notes.append(f"the origin of the latest: {origin}")
+    elif origin:
+        coverage.notes.append(f"it saw NaN elsewhere; the origin of the latest: {origin}")
     return coverage
+
+
+def _origin_of_latest_nan(library: ctypes.PyDLL, torch: Any) -> str:
+    from ...explainers import first_nan
+    from ...ipc import nan_account, nan_evidence
+    from ..own_memory import OwnMemory
+
+    library.gdb_torch_latest_nan.restype = ctypes.c_void_p
+    if address := library.gdb_torch_latest_nan():
+        with log.expected(Unavailable):
+            memory = OwnMemory(library, torch)
+            account = nan_account.read_at(memory.objects, address)
+            found = nan_evidence.Interpreter(memory.log, memory.dtype_names).evidence(account, "")
+            return first_nan.in_one_line(found)
+    return ""

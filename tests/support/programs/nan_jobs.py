@@ -96,6 +96,24 @@ def in_a_subprocess():
     loss_from(torch.ones(1))
 
 
+def logs_of(number):
+    return torch.tensor([1.0, number]).log()  # In a pool.
+
+
+def in_a_pool():
+    with multiprocessing.Pool(1) as pool:
+        loss_from(pool.apply(logs_of, [-1.0]))
+
+
+def sampled_from():
+    logits = torch.tensor([2.0, 1.0]) / 0  # A temperature of zero.
+    logits.softmax(-1).multinomial(1)
+
+
+def through_numpy():
+    loss_from(torch.from_numpy(torch.tensor([1.0, -1.0]).log().numpy() * 2))
+
+
 def partly_unseen():
     loss_from(torch.eye(3).to_sparse().sum())
     torch.tensor([-1.0, 1.0]).sqrt()

@@ -1,5 +1,6 @@
 """NaN and Inf that matter, and some that do not: python nans.py DEVICE CASE..."""
 
+import copy
 import sys
 
 import numpy as np
@@ -117,6 +118,23 @@ def in_code_that_is_freed():
 def given_to_a_determinant():
     matrix = torch.tensor([[1.0, -1.0], [4.0, 1.0]], device=device).sqrt()
     print(matrix.logdet().item())
+
+
+def in_a_deep_copy():
+    roots = torch.tensor([1.0, 4.0, -4.0], device=device).sqrt()
+    (copy.deepcopy(roots) * weights(3)).sum().backward()
+
+
+def inside_a_backward_formula():
+    sines = torch.tensor([0.5, 1.0], device=device).requires_grad_()
+    sines.asin().sum().backward()
+    sines.grad.sum().item()
+
+
+def overflow_as_autocast_casts():
+    mixing = torch.tensor([[1.0, -1.0]], device=device).requires_grad_()
+    with torch.autocast(device, torch.float16):
+        F.linear(torch.full([1, 2], 1e5, device=device), mixing).sum().backward()
 
 
 def count_of_zero():
