@@ -115,17 +115,15 @@ inline Source source_of(const Operand& input, const Operand& result) {
   return count == from.extent() ? Source{from.start, repeats, count, from.width} : Source{};
 }
 
-// There is one if both are on the host, and the input's shape broadcasts to the result's.
-inline std::unique_ptr<KeptInput> copy_for(const Operand& input, const Operand& result) {
-  constexpr size_t kLargest = 64 << 20;
+// There is one if the input's shape broadcasts to the result's.
+inline std::unique_ptr<LiveInput> live_input(const Operand& input, const Operand& result) {
   const View &from = input.view, &to = result.view;
-  const bool is_on_host = !input.device->is_gpu() && !result.device->is_gpu();
-  if (!is_on_host || from.dims > to.dims || from.bytes().size > kLargest) return nullptr;
+  if (input.device != result.device || from.dims > to.dims) return nullptr;
   for (size_t dim = 0; dim < from.dims; ++dim) {
     const int64_t size = from.sizes[dim];
     if (size != 1 && size != to.sizes[dim + to.dims - from.dims]) return nullptr;
   }
-  return std::make_unique<KeptInput>(KeptInput{from, {from.start, from.start + from.bytes().size}});
+  return std::make_unique<LiveInput>(LiveInput{from, input.device});
 }
 
 // Has the step's search take the input's value at the first bad element. Returns whether it will.
@@ -139,7 +137,7 @@ inline bool capture(Step& step, const Operand& input) {
   if (!input.device->is_gpu() && input.view.extent() == 1) {
     bits = bits_at(host(), input.view.start, input.view.width);
   } else if (!(step.sources[value - step.values] = source_of(input, step.operand)).start) {
-    if (!(step.kept[value - step.values] = copy_for(input, step.operand))) return false;
+    if (!(step.live[value - step.values] = live_input(input, step.operand))) return false;
   }
   *value = {input.argument, input.view.dtype, 0, bits};
   return true;

@@ -47,6 +47,9 @@ struct Verdict {
   CausePtr causes[2];          // For each Kind. It is null if there is none of that.
   Word counts[2] = {};         // They are 0 if they are not known.
   bool is_all_bad = false;
+  // On a GPU: the part that was written last, and what only that holds.
+  std::shared_ptr<const View> last_part;
+  std::shared_ptr<Verdict> of_last_part;
 
   bool is_bad() const { return causes[kNan] || causes[kInf]; }
 };
@@ -76,10 +79,10 @@ struct Writer {
   Word parcel = 0;
 };
 
-// A copy of an input on the host that is laid out otherwise than the result.
-struct KeptInput {
+// An input that is laid out otherwise than the result. It can be read only while its call runs.
+struct LiveInput {
   View view;
-  std::vector<char> bytes;
+  Device* device;
 
   // The offset of the element that the result's element at that offset was made from.
   Word offset_for(const View& result, Word position) const {
@@ -112,7 +115,7 @@ struct Step {
   VerdictPtr inner;   // What a call inside this one had put in the same storage.
   std::shared_ptr<Verdict> verdict;
   Sources sources{};
-  std::unique_ptr<KeptInput> kept[kMostCaptured];
+  std::unique_ptr<LiveInput> live[kMostCaptured];
   Captured values[kMostCaptured];  // Those with neither of the above have their bits already.
   bool has_every_value = false;
   bool is_searched = false;
@@ -121,6 +124,14 @@ struct Step {
   Found found{};
   GpuSearches* searches = nullptr;  // It is null once `found` is known.
   GpuSearches::Ticket ticket;
+
+  void forget_live_inputs() {
+    for (size_t at = 0; at < kMostCaptured; ++at) {
+      if (!std::exchange(live[at], nullptr)) continue;
+      values[at].argument = -1;
+      has_every_value = false;
+    }
+  }
 };
 
 inline Sighting sighting_of(const Step& step, const PastCall& call, Kind kind, const Spot& spot) {
@@ -136,10 +147,10 @@ inline Sighting sighting_of(const Step& step, const PastCall& call, Kind kind, c
   seen.has_every_value = step.has_every_value;
   for (size_t at = 0; at < kMostCaptured; ++at) {
     seen.values[at] = step.values[at];
-    if (const KeptInput* input = step.kept[at].get()) {
+    if (const LiveInput* input = step.live[at].get()) {
       const Word offset = seen.values[at].offset = input->offset_for(seen.view, spot.first);
       const Word width = input->view.width;
-      std::memcpy(&seen.values[at].bits, &input->bytes[offset * width], width);
+      seen.values[at].bits = bits_at(*input->device, input->view.start + offset * width, width);
     }
     if (!step.sources[at].start) continue;
     seen.values[at].offset = step.sources[at].offset_for(spot.first);
@@ -344,7 +355,9 @@ inline CausePtr cause_of(const Step& step, Kind kind) {
   if (!given) return made_by(step, kind, spot, mask);
   given = passed_on(given, step, kind, spot);
   if (!may_have_made_more(step, kind, *given)) return given;
-  if (given->making() == Making::kUnwritten) return one_of(made_by(step, kind, spot), given);
+  if (given->making() == Making::kUnwritten && !has_value(seen, is_bad_value)) {
+    return one_of(made_by(step, kind, spot), given);
+  }
   return given->is_meant ? either(made_by(step, kind, spot), given)
                          : one_of(given, made_by(step, kind, spot));
 }
@@ -356,6 +369,11 @@ inline void judge(const Step& step) {
       verdict.causes[kind] = given_cause(step.inputs, kind);
     } else if (step.found[kind].count) {
       verdict.causes[kind] = cause_of(step, kind);
+    }
+    if (Verdict* part = verdict.of_last_part.get()) {
+      part->causes[kind] = verdict.causes[kind];
+      part->counts[kind] = step.found[kind].count;
+      part->is_known = true;
     }
     if (!verdict.is_from_parts) {
       verdict.counts[kind] = step.found[kind].count;

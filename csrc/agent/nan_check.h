@@ -241,10 +241,14 @@ class NanCheck final : public Check {
     if (call.traits.is_collective || call.traits.gives_to_python || is_capturing) return;
     const auto verdict_at = [&](size_t at) -> VerdictPtr {
       const Operand& input = call.inputs[at];
-      if (own.inputs[at].verdict || !call.may_write(input) || input.is_whole())
-        return own.inputs[at].verdict;
-      return storages_.of(input).verdict;
+      const bool writes_a_part = call.may_write(input) && !input.is_whole();
+      const VerdictPtr all = writes_a_part ? storages_.of(input).verdict : nullptr;
+      return all ? all : own.inputs[at].verdict;
     };
+    // A place that has made NaN before may be given some now, which must be told from its own.
+    const auto site = gpu_among(call.inputs) && queue_.latest_nan ? queue_.sites.find(site_of(call))
+                                                                  : queue_.sites.end();
+    if (site != queue_.sites.end() && site->second.waits_left) queue_.settle(Patience::kWait);
     bool is_wanted = false;
     for (size_t at = 0; at < call.inputs.size() && !is_wanted; ++at) {
       const VerdictPtr verdict = verdict_at(at);
@@ -369,6 +373,7 @@ class NanCheck final : public Check {
     for (const auto& step : steps) {
       const bool may_trace = tracing && own.inner.empty() && !std::uncaught_exceptions();
       if (may_trace && step->verdict->is_known) refine(guard, call, *tracing, *step);
+      step->forget_live_inputs();
       own.inputs.push_back({step->verdict, true, step->operand.view.count()});  // For its node.
       if (const CheckedCall* region = call_around(call, &Traits::is_compiled)) {
         nan_call(*region).inner.push_back(own.inputs.back());
@@ -406,6 +411,7 @@ class NanCheck final : public Check {
       is_refined = true;
     });
     if (!is_refined) return;
+    verdict.of_last_part = nullptr;  // The labels tell more.
     *step.verdict = verdict;
     if (labels) storages_.purge();  // Labels take memory until then.
     if (Known* known = storages_.find(step.operand); known && labels) known->labels = labels;

@@ -123,6 +123,10 @@ class NanQueue {
     if (!is_own(step.verdict->causes[kNan]) && !is_own(step.verdict->causes[kInf])) return;
     ++site.bad_runs;
     if (is_worth_a_wait(*step.verdict)) site.waits_left = kWaitsAfterANan;
+    // Only its inputs' values tell an overflow from a division by zero.
+    const bool lacks_values = step.call->is_in_backward && step.call->is_elementwise &&
+        !step.has_every_value && site.bad_runs < kWaitsAfterANan;
+    if (lacks_values) site.waits_left = kWaitsAfterANan;
   }
 
   std::deque<std::variant<std::shared_ptr<Step>, Arrival>> pending_;

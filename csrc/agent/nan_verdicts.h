@@ -75,6 +75,10 @@ class Verdicts {
     const bool is_open = known.is_exposed || (!input.device->is_gpu() && is_borrowed(input)) ||
         call_around(call, &Traits::is_compiled);
     if (!is_open && is_current(known, input)) {
+      const Verdict& verdict = *known.verdict;
+      if (verdict.of_last_part && is_same_view(*verdict.last_part, input.view)) {
+        return {verdict.of_last_part, true, input.view.count()};
+      }
       return {known.verdict, input.is_whole(), input.view.count()};
     }
     constexpr size_t kSmall = 64 << 20;
@@ -130,6 +134,10 @@ class Verdicts {
     (is_from_inside ? step->inner : step->before) = before;
     if (!is_whole) step->before = before;
     step->verdict->is_from_parts = !is_whole;
+    if (!is_whole && result.device->is_gpu()) {
+      step->verdict->last_part = std::make_shared<View>(result.view);
+      step->verdict->of_last_part = std::make_shared<Verdict>();
+    }
     const bool is_a_copy = add_inputs(call, *step) && call.traits.only_copies;
     queue.add(step, !(is_a_copy && result.device->is_gpu()));
     if (!is_whole && !before && !known.writer) known.writer = unseen();
@@ -144,6 +152,12 @@ class Verdicts {
   }
 
  private:
+  static bool is_same_view(const View& one, const View& other) {
+    return one.start == other.start && one.dtype == other.dtype && one.dims == other.dims &&
+        std::equal(one.sizes, one.sizes + one.dims, other.sizes) &&
+        std::equal(one.strides, one.strides + one.dims, other.strides);
+  }
+
   static bool is_finite_on_host(const Operand& operand) {
     return !operand.device->is_gpu() && !is_any(search_now(host(), operand.view));
   }

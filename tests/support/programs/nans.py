@@ -117,7 +117,7 @@ def in_code_that_is_freed():
 
 def given_to_a_determinant():
     matrix = torch.tensor([[1.0, -1.0], [4.0, 1.0]], device=device).sqrt()
-    print(matrix.logdet().item())
+    print(matrix.cpu().logdet().item())  # A GPU's solver drops the NaN.
 
 
 def in_a_deep_copy():
