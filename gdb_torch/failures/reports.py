@@ -213,6 +213,8 @@ class Job:
                 listing = stacks.lines(
                     [f for f in frames if f.language == stacks.PYTHON or f.is_users] or frames
                 )
+                others = [each for each in group[0].threads if each is not group[0].main_thread]
+                listing += threads.own_lines(others)
                 title = f"{name_ranks([report.rank for report in group])}:"
                 parts.append("\n".join([title, *listing, *threads.gil_lines(group[0].threads)]))
                 if group[0].failure and group[0].failure.findings:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Sequence
 
 from ..system.wording import plural
@@ -30,6 +31,13 @@ class Thread:
     @property
     def is_blocked(self) -> bool:
         return any(_BLOCKS.search(frame.function) for frame in self.frames[:4])
+
+    @property
+    def own_line(self) -> Frame | None:
+        """The innermost of the user's Python frames. Those that a fork inherits do not count."""
+        python = (frame for frame in self.frames if frame.language == stacks.PYTHON)
+        own = takewhile(lambda frame: frame.function != "_bootstrap", python)
+        return next((frame for frame in own if frame.is_users), None)
 
     def to_json(self) -> dict[str, Any]:
         frames = [frame.to_json() for frame in self.frames]
@@ -64,6 +72,15 @@ def gil_lines(threads: Sequence[Thread]) -> list[str]:
             )
         lines.append(line)
     return lines
+
+
+def own_lines(threads: Sequence[Thread]) -> list[str]:
+    """A line for each place in the user's Python code that any of the threads is at."""
+    found: dict[Frame, list[Thread]] = {}
+    for thread in threads:
+        if frame := thread.own_line:
+            found.setdefault(frame, []).append(thread)
+    return [f"{_named(group)}: {frame}" for frame, group in found.items()]
 
 
 def groups(threads: Sequence[Thread]) -> list[list[Thread]]:

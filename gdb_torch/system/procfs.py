@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Iterator
 
 
 def status(pid: int | str) -> dict[str, str]:
@@ -66,6 +68,20 @@ def processor_seconds(pid: int | str) -> float:
     except OSError:
         return 0
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def descendants(pid: int) -> Iterator[int]:
+    with suppress(OSError):  # Any of them may end at any moment.
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            for child in map(int, (task / "children").read_text().split()):
+                yield child
+                yield from descendants(child)
+
+
+def stands_by(pid: int) -> bool:
+    with suppress(OSError):
+        return b"/libgdb_torch_standby.so" in Path(f"/proc/{pid}/maps").read_bytes()
+    return False
 
 
 def command(pid: int) -> bytes:

@@ -12,8 +12,7 @@ import signal
 import struct
 import sys
 import time
-from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable
 
 from ..ipc.alerts import CANNOT_READ, STUCK
 from ..system import log, procfs
@@ -22,18 +21,10 @@ from . import positions
 _SAMPLES = 10  # How often it looks within the time that counts as a hang.
 
 
-def _descendants(pid: int) -> Iterator[int]:
-    with log.expected(OSError):  # Any of them may end at any moment.
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            for child in map(int, (task / "children").read_text().split()):
-                yield child
-                yield from _descendants(child)
-
-
 def _traced(debugger: int) -> list[int]:
     """The program's processes. A child's tracer is its own debugger, not the first one."""
     if os.path.exists(f"/proc/{debugger}/task/{debugger}/children"):
-        return [pid for pid in _descendants(debugger) if procfs.tracer(pid)]
+        return [pid for pid in procfs.descendants(debugger) if procfs.tracer(pid)]
     everyone = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     return [pid for pid in everyone if procfs.tracer(pid) == debugger]
 
@@ -41,7 +32,7 @@ def _traced(debugger: int) -> list[int]:
 def _family_of(processes: list[int]) -> tuple[set[int], set[int]]:
     """Those processes with their forks, and the other programs that they have started."""
     commands = {procfs.command(pid) for pid in processes} - {b""}
-    below = {child for pid in processes for child in _descendants(pid)} - {*processes}
+    below = {child for pid in processes for child in procfs.descendants(pid)} - {*processes}
     forks = {pid for pid in below if procfs.command(pid) in commands}
     return {*processes, *forks}, {pid for pid in below - forks if not _serves_a_debugger(pid)}
 
@@ -113,19 +104,13 @@ def _watch_parent(seconds: float) -> None:
     def list_processes() -> list[int] | None:
         if procfs.has_ended(program) or procfs.start_time(program) != started:
             return None
-        return [program, *filter(_stands_by, _descendants(program))]
+        return [program, *filter(procfs.stands_by, procfs.descendants(program))]
 
     # A program that is ended for a hang cannot end its children, and a stuck one would stay.
     for pid, position in _watch(seconds, list_processes, lambda _: None).items():
         with log.expected(OSError):
             if not positions.of_process(pid, lambda _: None).has_moved_since(position):
                 os.kill(pid, signal.SIGKILL)
-
-
-def _stands_by(pid: int) -> bool:
-    with log.expected(OSError):
-        return b"/libgdb_torch_standby.so" in Path(f"/proc/{pid}/maps").read_bytes()
-    return False
 
 
 def main() -> None:

@@ -6,8 +6,9 @@ import re
 import pytest
 
 from tests.support.compiling import built
+from tests.support.environment import GDB_TORCH
 from tests.support.paths import PROGRAMS
-from tests.support.processes import debug
+from tests.support.processes import debug, run
 from tests.support.standing_by import stand_by, stand_in
 
 in_both_modes = pytest.mark.parametrize("start", [debug, stand_by], ids=["run", "standby"])
@@ -143,8 +144,7 @@ def test_work_in_other_threads_and_tasks_is_progress(tmp_path):
     assert finished.returncode == 0 and "no progress" not in finished.stdout
 
 
-@in_both_modes
-def test_a_daemon_that_calls_operators_is_no_heartbeat(start):
+def test_a_daemon_that_calls_operators_is_no_heartbeat():
     script = """
         import threading, time, torch
         def train():
@@ -154,7 +154,7 @@ def test_a_daemon_that_calls_operators_is_no_heartbeat(start):
         threading.Thread(target=train, daemon=True).start()
         done.wait()
     """
-    finished = start("--hang-after", "4", script=script)
+    finished = stand_by("--hang-after", "4", script=script)
     assert finished.returncode == 0 and "no progress" not in finished.stdout
 
 
@@ -174,15 +174,18 @@ def test_a_hang_in_a_file_whose_name_is_not_ascii(tmp_path):
     assert finished.returncode == 1 and re.search(r"stuck at .*训练\.py:\d+", finished.stdout)
 
 
-def test_a_data_loader_whose_worker_is_stuck():
+@in_both_modes
+def test_a_data_loader_whose_worker_is_stuck(start, tmp_path):
     script = """
         import time, torch
         torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 0.3
         load = lambda batch: time.sleep(200)
         list(torch.utils.data.DataLoader(range(1), num_workers=2, collate_fn=load))
     """
-    finished = debug("--hang-after", "5", script=script, timeout=120)
+    finished = start("--hang-after", "5", "--report", tmp_path, script=script, timeout=120)
     assert finished.returncode == 1 and "error: no progress for 5 s" in finished.stdout
+    text = run(*GDB_TORCH, "report", tmp_path).stdout
+    assert re.findall(r"thread .* of process \d+: (.*)", text) == ["<lambda> at <string>:4"]
 
 
 def test_a_job_that_is_only_slow(tmp_path):

@@ -10,8 +10,9 @@ from ...errors import Error
 from ...failures import stacks
 from ...failures.stacks import CUDA, NATIVE, PYTHON, Frame
 from ...failures.threads import Thread
-from ...system import log
-from ..inferior import cuda, frames, lazy_symbols, python
+from ...ipc.protocol import PythonStacks
+from ...system import log, procfs
+from ..inferior import cuda, frames, lazy_symbols, python, worker
 
 _DEEPEST = 1000
 _PARKING_FRAMES = 6  # The C library's own frames for the wait come first.
@@ -116,6 +117,19 @@ def python_threads(notes: list[str]) -> list[Thread]:
         tid = thread.ptid[1]
         if listed := [frame for frame, _ in python_of(tid, notes)]:
             found.append(Thread(number_of(thread), inferior.pid, tid, listed, _has_gil(tid)))
+    return found
+
+
+def threads_of_children() -> list[Thread]:
+    """The Python stacks of the main threads of the children that stand by. None is stopped."""
+    found = []
+    for pid in filter(procfs.stands_by, procfs.descendants(gdb.selected_inferior().pid)):
+        with log.expected(Error):
+            for thread in worker.ask(PythonStacks(pid, with_variables=False)):
+                if thread["tid"] == pid:
+                    places = thread["frames"]
+                    listed = [Frame(PYTHON, f["function"], f["file"], f["line"]) for f in places]
+                    found.append(Thread(f"1 of process {pid}", pid, pid, listed))
     return found
 
 
