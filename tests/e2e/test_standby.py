@@ -65,7 +65,7 @@ def test_a_hang():
     report = why("--hang-after", "1", script="import time\ndef wait(): time.sleep(200)\nwait()")
     assert report["kind"] == "hang" and report["python"][-1]["function"] == "wait"
     assert re.search("sleep|select|syscall", report["stack"][0]["function"])
-    assert "sigsuspend" not in report["text"]
+    assert "sigsuspend" not in report["text"] and "thread 2" not in report["text"]
 
 
 def test_a_program_that_is_not_python(libtorch_program):

@@ -120,7 +120,16 @@ def python_threads(notes: list[str]) -> list[Thread]:
     return found
 
 
-def threads_of_children() -> list[Thread]:
+def of_stuck_job() -> list[Thread]:
+    """Under standby, the program's threads without the one that holds it, and its children's."""
+
+    def holds(thread: Thread) -> bool:
+        return any(f.function.startswith("gdb_torch::catch_hangs") for f in thread.frames)
+
+    return [thread for thread in all_threads([]) if not holds(thread)] + _threads_of_children()
+
+
+def _threads_of_children() -> list[Thread]:
     """The Python stacks of the main threads of the children that stand by. None is stopped."""
     found = []
     for pid in filter(procfs.stands_by, procfs.descendants(gdb.selected_inferior().pid)):

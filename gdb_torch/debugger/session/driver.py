@@ -180,7 +180,7 @@ def _reach_held_failure(job: Job, held: HeldJob) -> bool:
         if held.reason is Reason.EXCEPTION:
             held.release()
         if held.reason is Reason.HANG and session.latest_failure and not cuda.focus():
-            found = stacks.all_threads([]) + stacks.threads_of_children()
+            found = stacks.of_stuck_job()
             held.on_failure(session.latest_failure, found)
             gdb.write(f"\n{threads.text(found)}\n")
     return held.is_explained
