@@ -108,9 +108,10 @@ EXPORTED CheckedMemory gdb_torch_memory = {kMemoryFormat, sizeof(Block) / sizeof
 EXPORTED Coverage gdb_torch_memory_coverage{};
 
 // Call this before gdb_torch_start.
-EXPORTED void gdb_torch_check_memory(size_t budget, bool at_start) {
+EXPORTED void gdb_torch_check_memory(size_t budget, bool at_start, bool is_exact) {
   padding_budget = budget;
   guards_start = at_start;
+  guards_exactly = is_exact;
   memory::start_memory_check();
 }
 
@@ -118,7 +119,7 @@ EXPORTED bool gdb_torch_check_gpu_memory() { return replace_gpu_allocator(); }
 
 EXPORTED void gdb_torch_listen_to_tensors(PyObject* tolist, PyObject* numpy, PyObject* data_ptr) {
   listen_to_method<0, on_elements_read>(tolist);
-  listen_to_method<1, on_elements_read>(numpy);
+  listen_to_method<1, memory::MemoryCheck::on_given_to_numpy>(numpy);
   listen_to_method<2, memory::MemoryCheck::on_address_taken>(data_ptr);
 }
 

@@ -29,8 +29,7 @@ inline void free_block(void* data) {
   }
   Device& device = *block->device;
   if ((!device.is_gpu() || block->is_exposed) && device.is_usable()) {
-    Damage damage = find_damage(device, {block});
-    if (!damage.block && !device.is_gpu()) damage = find_far_damage(*block);
+    const Damage damage = damage_of(device, {block}, !device.is_gpu());
     if (damage.block) stop_at(write_outside(damage, block->is_maker_running));
   }
   if (!device.is_gpu()) c10::profiledCPUMemoryReporter().Delete(data);
@@ -65,7 +64,7 @@ inline void* allocate_block(Device& device, size_t size, const void* caller) {
   constexpr size_t kLeastAlignment = 16, kLargest = size_t{1} << 46;
   const CheckedCall* call = checked_calls().innermost();
   const bool is_raw = is_raw_request(call, caller);
-  Request request{size, kLeastAlignment, call && call->traits.makes_empty};
+  Request request{size, guards_exactly ? 1 : kLeastAlignment, call && call->traits.makes_empty};
   if (is_raw || (call && call->traits.uses_library)) request.alignment = device.is_gpu() ? 256 : 64;
   // A GPU's raw memory goes back to torch's allocator without passing through here.
   const bool is_torchs = device.is_gpu() && (is_raw || pools_in_use || !device.is_usable());

@@ -66,6 +66,9 @@ namespace memory {
 struct Taint;
 }
 
+// The type of the elements that the pattern around a tensor is made for. See margins.h.
+enum class Lining { kFloat32, kFloat64, kFloat16, kBFloat16 };
+
 struct Block : Allocation {
   Device* device;
   Bytes cushion;  // Memory that is mapped after its own, in place of a part of the guard.
@@ -76,6 +79,7 @@ struct Block : Allocation {
   bool is_scratch;                   // Whether it is the check's own.
   bool is_unfilled;                  // Whether it was made empty, and could not get a filler.
   bool has_slack_pattern;            // See margins.h.
+  Lining lining;                     // It stays when the block gets another tensor.
   uint32_t filler;                   // The number of its filler, while any of that may be left.
   std::shared_ptr<const std::vector<memory::Taint>> taints;
 };

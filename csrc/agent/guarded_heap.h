@@ -17,6 +17,7 @@ inline auto* const heap_lock = new std::recursive_mutex;
 using HeapLock = std::lock_guard<std::recursive_mutex>;
 
 inline bool guards_start = false;  // Whether a tensor begins where its mapping does instead.
+inline bool guards_exactly = false;  // Whether a tensor gives up alignment to end at its guard.
 inline size_t padding_budget = 0;  // How many bytes the mappings of smaller tensors may waste.
 
 // The Python side reads these as they are.
@@ -136,7 +137,7 @@ class GuardedHeap {
     block.cushion = cushion;
     padding_ += cushion.size;
     totals.held += cushion.size;
-    device_.fill(cushion, kFarWord);
+    device_.fill(cushion, words_of(block.lining).far);
     Margins(block).write(device_);
   }
 
@@ -167,10 +168,7 @@ class GuardedHeap {
     std::vector<Block*> blocks;
     for (const auto& entry : live_) blocks.push_back(entry.second);
     for (const auto& entry : cache_) blocks.push_back(entry.second);
-    Damage damage = find_damage(device_, blocks);
-    for (Block* block : blocks) {
-      if (!damage.block && !device_.is_gpu()) damage = find_far_damage(*block);
-    }
+    const Damage damage = damage_of(device_, blocks, !device_.is_gpu());
     if (damage.block) stop_at(write_outside(damage, false));
   }
 

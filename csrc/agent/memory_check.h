@@ -35,6 +35,7 @@ class MemoryCheck final : public Check {
     std::vector<Tracked>& tensors = own.tensors;
     gather_tensors(call, own);
     if (call.traits.makes_empty) fill_results(call, tensors);
+    if (call.traits.adopts_data) forget_inner_maker(call);
     if (!call.signature.computes_nothing) check_margins(call, tensors, true);
     if (call.traits.is_foreign) {
       check_outsiders(call, own);
@@ -69,14 +70,22 @@ class MemoryCheck final : public Check {
     Block* block = tensor.block.get();
     if (!block) return;
     block->is_exposed = true;
-    if (!block->device->is_gpu()) expose(*block);
+    if (!block->device->is_gpu()) expose(*block, tensor.operand.view);
     const CheckedCall* call = checked_calls().innermost();
-    std::vector<Taint> taints = taints_of(tensor);
+    const std::vector<Taint> taints = taints_of(tensor);
     if (taints.empty() || (call && !call->traits.is_scope)) return;
     note_loss(taints[0], kLostToOtherCode);
-    const auto could_go_stale = [](const Taint& taint) { return taint.spread != Taint::kFiller; };
-    taints.erase(std::remove_if(taints.begin(), taints.end(), could_go_stale), taints.end());
-    set_taints(tensor, taints);
+    keep_only_fillers(tensor);
+  }
+
+  // An array shares the tensor's memory, and it cannot be seen which elements NumPy then reads.
+  static void on_given_to_numpy(c10::TensorImpl* impl) {
+    const Tracked tensor = tracked(impl);
+    const std::vector<Source> sources = sources_in(tensor);
+    if (sources.empty()) return;
+    gdb_torch_memory_coverage.skip(kLostToNumpy);
+    note_first_loss(sources[0].taint, "method\tnumpy()");
+    keep_only_fillers(tensor);
   }
 
  private:
@@ -114,10 +123,34 @@ class MemoryCheck final : public Check {
     return operand ? Tracked{*operand, BlockRef(live_block(operand->storage))} : Tracked{};
   }
 
-  static void expose(Block& block) {
+  // Any other taint could go stale, once code that is not checked may write to the tensor.
+  static void keep_only_fillers(const Tracked& tensor) {
+    std::vector<Taint> taints = taints_of(tensor);
+    const auto could_go_stale = [](const Taint& taint) { return taint.spread != Taint::kFiller; };
+    taints.erase(std::remove_if(taints.begin(), taints.end(), could_go_stale), taints.end());
+    set_taints(tensor, taints);
+  }
+
+  static void expose(Block& block, const View& view, bool fills_slack = true) {
     const HeapLock lock(*heap_lock);
     block.is_exposed = true;
-    fill_slack(block);
+    if (view.start) line_for(block, view);
+    if (fills_slack) fill_slack(block);
+  }
+
+  // torch.tensor makes its tensor with an operator that the user has not called, and then has it
+  // adopted. Only the line is worth telling.
+  static void forget_inner_maker(const CheckedCall& call) {
+    Site here;
+    here.note();
+    for (const Operand& input : call.inputs) {
+      Block* block = live_block(input.storage);
+      if (!block || block->is_maker_running || !here.frame_count) continue;
+      Site& made = block->made;
+      if (made.frame_count && std::equal(here.frames, here.frames + 2, made.frames)) {
+        made.call = nullptr;
+      }
+    }
   }
 
   static const CheckedCall* extension_around(const CheckedCall& call) {
@@ -155,9 +188,9 @@ class MemoryCheck final : public Check {
     for (const BlockRef& made : own.made) {
       if (!made.get()) continue;
       if (around) {
-        made.get()->is_exposed = true;
-        if (call.traits.makes_output || !made.get()->device->is_gpu()) expose(*made.get());
-        if (call.traits.makes_output) set_cushion(*made.get(), true);
+        Block& block = *made.get();
+        expose(block, block.view, call.traits.makes_output || !block.device->is_gpu());
+        if (call.traits.makes_output) set_cushion(block, true);
         running(*around).made.push_back(made);
       } else {
         made.get()->is_maker_running = false;
@@ -182,11 +215,10 @@ class MemoryCheck final : public Check {
       for (const Tracked& tensor : tensors) {
         if (is_there(tensor) && tensor.block.get()) blocks.push_back(tensor.block.get());
       }
-      Damage damage = find_damage(*device, blocks);
-      for (Block* block : blocks) {
-        const bool is_due = call.traits.is_foreign && (has_run || !device->is_gpu());
-        if (is_due && !damage.block) damage = find_far_damage(*block);
-      }
+      const bool looks_far = call.traits.is_foreign && (has_run || !device->is_gpu());
+      if (!damage_of(*device, blocks, looks_far).block) continue;
+      const HeapLock lock(*heap_lock);  // Another thread may have been changing a pattern.
+      const Damage damage = damage_of(*device, blocks, looks_far);
       for (const Tracked& tensor : tensors) {
         if (!damage.block || tensor.block.get() != damage.block) continue;
         Mistake mistake = about(tensor, write_outside(damage, has_run));
@@ -216,7 +248,7 @@ class MemoryCheck final : public Check {
         if (is_shared_memory(input.operand)) own.shared.emplace_back(input.operand);
       }
       if (!block || !block->device->is_usable()) continue;
-      expose(*block);
+      expose(*block, input.operand.view);
       const Hits hits = find_filler(input.operand, block->filler);
       input.unwritten = hits.count;
       if (!hits.count && is_whole(input.operand.view, *block)) block->filler = 0;
@@ -330,25 +362,35 @@ class MemoryCheck final : public Check {
     const Word nan_count = count_nan(operand);
     const Hits left =
         nan_count || !is_float(operand.view) ? find_filler(operand, block.filler) : Hits{};
-    if (!left.count && is_whole(operand.view, block)) block.filler = 0;
     if (left.count && (is_new || left.count < tensor.unwritten)) {
       note_gap(call, tensor, left, false);
     } else if (left.count && !has_own_gap(tensor)) {  // It has written nothing there.
       note_gap(call, tensor, left, left.count < operand.view.count());
     }
+    if (own.inflow.is_empty()) note_sums_of_filler(call, tensor, left.count);
+    if (!left.count && is_whole(operand.view, block)) block.filler = 0;
     if (nan_count <= left.count) return;
     look_for_margins(own, operand);
-    const bool is_suspect = block.device->is_gpu()
-        ? !is_carried
-        : operand.view.width == 4 && scan(operand, {0x7fffffff, kFarWord, 0}).count;
-    if (is_suspect) note_maker_of_nan(call, own);
+    const bool loses_bits = block.device->is_gpu() || operand.view.width < 4;
+    if (loses_bits ? !is_carried : has_far_word(operand)) note_maker_of_nan(call, own);
+  }
+
+  // Finds float32 or float64 elements whose top word has these bits, whether quiet or not.
+  static Hits find_word(const Operand& written, uint32_t word, uint32_t mask) {
+    mask &= ~words_of(lining_for(written.view)).quiet;
+    const size_t shift = 8 * (written.view.width - 4);
+    return scan(written, {Word{mask} << shift, Word{word} << shift, 0});
+  }
+
+  static bool has_far_word(const Operand& written) {
+    return find_word(written, words_of(lining_for(written.view)).far, 0x7fffffff).count;
   }
 
   static void look_for_margins(const Running& own, const Operand& written) {
     const View& view = written.view;
     if (view.width < 4) return;
-    const size_t shift = 8 * (view.width - 4);
-    const Hits hits = scan(written, {Word{0x7fff0000} << shift, Word{kMarginMark} << shift, 0});
+    const PatternWords words = words_of(lining_for(view));
+    const Hits hits = find_word(written, words.near, 0x7fff0000);
     uint32_t word = 0;
     char* place = view.start + hits.first * view.width;
     if (!hits.count ||
@@ -358,7 +400,7 @@ class MemoryCheck final : public Check {
     for (const Tracked& tensor : own.tensors) {
       const Block* block = tensor.block.get();
       if (!block || short_number(*block) != (word >> 8 & 255) ||
-          (word & 0x7fff0000) != kMarginMark) {
+          (word & 0x7fff0000 & ~words.quiet) != words.near) {
         continue;
       }
       stop_at(about(

@@ -63,13 +63,9 @@ class RestOfPage {
 
   void stop_if_changed() const {
     if (!tensor_.is_unmoved()) return;
-    const Bytes bytes = changed_bytes({start_, before_.size()}, start_, before_.data());
-    if (!bytes.size) return;
-    // Some bytes of an element may have been written with what they held.
-    const size_t width = tensor_.view.width, first = (bytes.start - start_) / width * width;
-    const size_t end = round_up(bytes.start - start_ + bytes.size, width);
-    stop_at(about_outsider(
-        tensor_, MistakeKind::kWritePastSharedMemory, {start_ + first, end - first}));
+    const Bytes bytes = changed_elements(
+        {start_, before_.size()}, start_, before_.data(), tensor_.storage, tensor_.view.width);
+    if (bytes.size) stop_at(about_outsider(tensor_, MistakeKind::kWritePastSharedMemory, bytes));
   }
 
  private:

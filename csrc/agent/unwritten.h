@@ -106,6 +106,8 @@ constexpr char kLostToSaveTime[] =
     "operators on large tensors through which unwritten elements were not followed, to save time";
 constexpr char kLostToOtherCode[] =
     "tensors with unwritten elements whose address went to code that is not checked";
+constexpr char kLostToNumpy[] =
+    "tensors with unwritten elements that went to NumPy, which may have read them";
 
 // The signatures of the first operator that has lost unwritten elements, and of their maker.
 struct FirstLoss {
@@ -114,12 +116,16 @@ struct FirstLoss {
 
 inline FirstLoss first_loss;
 
+inline void note_first_loss(const Taint& taint, const char* signature) {
+  const HeapLock lock(*heap_lock);
+  if (!first_loss.call) first_loss = {taint.gap->maker(), signature};
+}
+
 inline void note_loss(const Taint& taint, const char* reason) {
   gdb_torch_memory_coverage.skip(reason);
   const CheckedCall* call = checked_calls().innermost();
-  const HeapLock lock(*heap_lock);
-  if (reason == std::string_view(kLostInOperator) && call && !first_loss.call) {
-    first_loss = {taint.gap->maker(), call->signature.text};
+  if (reason == std::string_view(kLostInOperator) && call) {
+    note_first_loss(taint, call->signature.text);
   }
 }
 
@@ -170,7 +176,7 @@ inline void add_taint(const Tracked& tensor, const Taint& added) {
   set_taints(tensor, kept);
 }
 
-inline void note_gap(const CheckedCall& call, const Tracked& tensor, Hits hits, bool was_input) {
+inline std::shared_ptr<Gap> gap_of(const CheckedCall& call, const Tracked& tensor, Hits hits) {
   const Block& block = *tensor.block.block;
   const View& view = tensor.operand.view;
   const auto gap = std::make_shared<Gap>();
@@ -182,8 +188,35 @@ inline void note_gap(const CheckedCall& call, const Tracked& tensor, Hits hits, 
   gap->account.allocation = block;
   gap->account.view = view;
   gap->account.record = gap->record;
+  return gap;
+}
+
+inline void note_gap(const CheckedCall& call, const Tracked& tensor, Hits hits, bool was_input) {
+  const std::shared_ptr<Gap> gap = gap_of(call, tensor, hits);
   gap->account.was_input = was_input;
-  add_taint(tensor, {gap, Taint::kFiller, view.width});
+  add_taint(tensor, {gap, Taint::kFiller, tensor.operand.view.width});
+}
+
+// `+=` leaves a NaN as it is, but moves an integer's filler a little. `intact` elements have not
+// been moved. Any 32 bits may be a real value, so in int32 there must be several such sums.
+inline void note_sums_of_filler(const CheckedCall& call, const Tracked& tensor, Word intact) {
+  constexpr Word kFurthest = 1 << 14;
+  const View& view = tensor.operand.view;
+  const Block& block = *tensor.block.block;
+  if (!block.filler || is_float(view) || !can_be_filled(view)) return;
+  const Test exact = is_filler(view, block.filler);
+  const Test is_near{exact.mask, exact.low - kFurthest, 2 * kFurthest};
+  const Hits hits = scan(tensor.operand, is_near);
+  const Word fewest = view.width == 4 ? 2 + view.count() / 16 : 1;
+  if (hits.count < intact + fewest) return;
+  const Elements elements(tensor.operand);
+  if (!elements.is_read()) return;
+  const auto positions = std::make_shared<std::vector<bool>>(block.tensor.size / view.width);
+  const int64_t first = tensor.first();
+  for_each_element(view, [&](size_t, int64_t offset) {
+    (*positions)[first + offset] = is_near.passes(elements.bits(offset));
+  });
+  add_taint(tensor, {gap_of(call, tensor, hits), Taint::kPositions, view.width, {}, positions});
 }
 
 // How many of the tensor's own elements have the taint. There is no answer if that is not known.

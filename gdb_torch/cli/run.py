@@ -77,8 +77,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_check_option(parser, CHECK_KINDS)
     parser.add_argument(
         "--guard",
-        choices=["end", "start"],
-        help="for --check memory, the side of a tensor where every access faults (default: end)",
+        choices=["end", "start", "exact"],
+        help="for --check memory, the side of a tensor where every access faults; exact is the "
+        "end, with no padding for alignment (default: end)",
     )
     parser.add_argument(
         "--guard-budget",

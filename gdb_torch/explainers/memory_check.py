@@ -167,13 +167,17 @@ def _outside(access: Access, subject: _Subject, who: str) -> Finding:
             "use-after-free",
             f"{'of ' if access.size else ''}{subject}, after it was freed",
         )
-    elif access.address < buffer.address:
-        gap -= max(access.size, 1) - 1
-        place = f"{'just' if gap <= 0 else counted(gap, 'byte')} before the start of {subject}"
-    else:
+    elif access.address >= buffer.address:
         place = f"{counted(gap, 'byte') if gap else 'just'} past the end of {subject}"
-    if access.size and place[0].isdigit():
-        did += ","
+    elif access.size:
+        gap -= access.size - 1
+        place = f"{'just' if gap <= 0 else counted(gap, 'byte')} before the start of {subject}"
+    else:  # Only the access's first byte is known.
+        is_adjacent = gap < (array.dtype.size if array else 1)
+        distance = "just" if is_adjacent else counted(gap + 1, "byte")
+        place = f"{distance} before the start of {subject}"
+    if place[0].isdigit():  # The distance must not read as the access's size.
+        did += "," if access.size else " memory"
     lines = [f"{did} {place}"]
     index = None
     if array:
@@ -241,7 +245,8 @@ def _unwritten(mistake: MemoryMistake, subject: _Subject) -> Finding:
         f"what was in them has reached {mistake.reached}{way}",
     ]
     finding = subject.finding("unwritten-elements", lines, mistake.amount)
-    return replace(finding, index=index, fix="write every element, or make the tensor with zeros")
+    fix = "set each element (+= does not), make the tensor with zeros, or slice them off first"
+    return replace(finding, index=index, fix=fix)
 
 
 def _dangling_result(mistake: MemoryMistake, subject: _Subject) -> Finding:

@@ -23,7 +23,7 @@ class Checks:
     """What `--check` asks of the agent."""
 
     kinds: list[str] = field(default_factory=list)
-    guard: str = "end"  # The side of each tensor that has its guard: "start" or "end".
+    guard: str = "end"  # Where each tensor has its guard: "start", "end" or "exact".
     budget: int = GUARD_BUDGET_MB << 20  # The bytes that guards may waste, on each device.
     command_line: str = ""
     board: str = ""  # The path of the job's Board.

@@ -40,7 +40,9 @@ def test_each_mistake(reports, case):
     check(reports[case], case)
 
 
-@pytest.mark.parametrize("options", [[], ["--guard", "start"], ["--guard-budget", "0"]])
+@pytest.mark.parametrize(
+    "options", [[], ["--guard", "start"], ["--guard", "exact"], ["--guard-budget", "0"]]
+)
 def test_a_healthy_program_has_the_same_results(program, options):
     finished = stand_by(*CHECK, *options, script=[*program, "healthy"], stderr=subprocess.PIPE)
     assert finished.returncode == 0 and finished.stdout == run(*program, "healthy").stdout
@@ -57,6 +59,25 @@ def test_with_no_guard_a_pattern_shows_the_write_and_the_report_has_it(program, 
     check(report, "write_past_end")
     assert "\nerror: mistakes::double wrote 4 bytes just past the end of its" in report["text"]
     check(json.loads((tmp_path / "rank-0.json").read_text())["failure"], "write_past_end")
+
+
+@pytest.mark.parametrize(
+    ("guard", "index", "how", "words"),
+    [
+        ("exact", 3, "raise", "read just past the end of x"),
+        ("start", -1, "lower", "read just before the start of x"),
+        ("start", -3, "add", "read memory 12 bytes before the start of x"),
+    ],
+)
+def test_a_guard_finds_what_leaves_no_trace(guard, index, how, words):
+    script = f"""
+        import torch
+        torch.ops.load_library("{careless.library()}")
+        torch.ops.careless.update(torch.tensor([1.0, 2, 3]), {index}, "{how}")
+    """
+    (finding,) = why(*CHECK, "--guard", guard, script=script)["findings"]
+    assert words in finding["message"] and finding["index"] == [index]
+    assert "the tensor was made at " in finding["message"]
 
 
 def test_pytest_and_a_write_from_outside_any_operator(tmp_path):

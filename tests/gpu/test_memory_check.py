@@ -64,7 +64,7 @@ def same_results(*command, options=()):
     assert finished.stdout == run(*command, stderr=subprocess.DEVNULL).stdout
 
 
-@pytest.mark.parametrize("options", [[], ["--guard-budget", "0"]])
+@pytest.mark.parametrize("options", [[], ["--guard", "exact"], ["--guard-budget", "0"]])
 def test_a_healthy_program_has_the_same_results(program, options):
     same_results(*program, "healthy", options=options)
 

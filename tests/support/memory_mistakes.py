@@ -25,6 +25,9 @@ FOUND_BY_THE_AGENT = {
     ),
     "write_before_start": (OUTSIDE, "double", "", [-2], ["wrote 8 bytes just before the start"]),
     "write_far_before_start": (OUTSIDE, "double", "", [-100], ["32 bytes, 368 bytes before the"]),
+    "write_by_adding": (OUTSIDE, "add", "", [3], ["wrote 4 bytes just past the end"]),
+    "write_by_adding_doubles": (OUTSIDE, "add", "", [3], ["wrote 8 bytes just past the end"]),
+    "write_far_by_adding_doubles": (OUTSIDE, "add", "", [-100], ["wrote 8 bytes, 792 bytes"]),
     "dangling_result": (
         *("dangling-result", "borrow", "", None),
         ["returned float32[1000]", "memory that has been freed", "a tensor made by aten::add"],

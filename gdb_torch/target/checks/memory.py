@@ -36,7 +36,8 @@ class _Totals(ctypes.Structure):
 
 def start(library: ctypes.PyDLL, torch: Any, checks: Checks) -> Callable[[], Coverage]:
     """Returns the function that ends the check."""
-    library.gdb_torch_check_memory(ctypes.c_size_t(checks.budget), checks.guard == "start")
+    budget = ctypes.c_size_t(checks.budget)
+    library.gdb_torch_check_memory(budget, checks.guard == "start", checks.guard == "exact")
     methods = (vars(torch.Tensor.__base__)[name] for name in ("tolist", "numpy", "data_ptr"))
     library.gdb_torch_listen_to_tensors(*map(ctypes.py_object, methods))
     _listen_to_exits(library, torch)
@@ -70,7 +71,7 @@ def _listen_to_exits(library: ctypes.PyDLL, torch: Any) -> None:
 class _MemoryCheck:
     def __init__(self, library: ctypes.PyDLL, torch: Any, checks: Checks) -> None:
         self._library, self._torch, self._checks = library, torch, checks
-        self._other_side = "start" if checks.guard == "end" else "end"
+        self._other_side = "exact" if checks.guard == "start" else "start"
 
     def _totals(self, device: int, resets_peaks: bool = False) -> _Totals:
         totals = _Totals()
@@ -132,11 +133,17 @@ class _MemoryCheck:
         return coverage
 
     def _not_covered(self) -> list[str]:
-        where = "before a tensor's start" if self._checks.guard == "end" else "past a tensor's end"
+        where = (
+            "past a tensor's end" if self._checks.guard == "start" else "before a tensor's start"
+        )
         lines = [
             "not covered: overruns inside one buffer, or that jump into another",
             f"not covered: reads {where} that leave no NaN; --guard {self._other_side} finds them",
         ]
+        if self._checks.guard == "end":
+            lines.append(
+                "not covered: such reads in the padding after its end; --guard exact finds them"
+            )
         if self._torch.cuda.is_initialized():
             lines.append(
                 "not covered: a kernel's shared memory. A slower check is: "

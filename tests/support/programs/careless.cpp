@@ -1,4 +1,5 @@
 // Operators that are careless with memory, and right ones that look like them.
+#include <ATen/Dispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/ones.h>
@@ -7,6 +8,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <thread>
 #include <vector>
@@ -33,6 +35,33 @@ at::Tensor with_scratch(const at::Tensor& x, at::Tensor& scratch) {
 
 void poke(at::Tensor& x, int64_t index) {
   static_cast<volatile float*>(x.data_ptr<float>())[index] = 7;
+}
+
+template <typename Number>
+void update_number(Number& number, const std::string& how) {
+  const Number old = number, two = 2;
+  if (how == "add") number = old + two;
+  if (how == "add zero") number = old + Number(how.size() - 8);
+  if (how == "multiply") number = old * two;
+  if (how == "fmax") number = std::fmax(static_cast<double>(old), 2);
+  if (how == "fmin") number = std::fmin(static_cast<double>(old), 2);
+  if (how == "raise" && two > old) number = two;  // This and the next store nothing over a NaN.
+  if (how == "lower" && two < old) number = two;
+}
+
+// Changes one element in a way that depends on what it held.
+void update(at::Tensor& x, int64_t index, std::string how) {
+  AT_DISPATCH_ALL_TYPES_AND2(at::kHalf, at::kBFloat16, x.scalar_type(), "update", [&] {
+    update_number(x.data_ptr<scalar_t>()[index], how);
+  });
+}
+
+// Adds to the first `count` elements of a tensor like `x`, which it may forget to clear.
+at::Tensor tally(const at::Tensor& x, int64_t count, bool clears) {
+  at::Tensor out = at::empty(x.sizes(), x.options());
+  if (clears) out.zero_();
+  for (int64_t index = 0; index < count; ++index) update(out, index, "add");
+  return out;
 }
 
 at::Tensor peek(const at::Tensor& x, int64_t index) {
@@ -101,6 +130,8 @@ TORCH_LIBRARY(careless, m) {
   m.def("rows(Tensor x, int first, int stop) -> Tensor", rows);
   m.def("with_scratch(Tensor x, Tensor(a!) scratch) -> Tensor", with_scratch);
   m.def("poke(Tensor(a!) x, int index) -> ()", poke);
+  m.def("update(Tensor(a!) x, int index, str how) -> ()", update);
+  m.def("tally(Tensor x, int count, bool clears) -> Tensor", tally);
   m.def("peek(Tensor x, int index) -> Tensor", peek);
   m.def("remember(Tensor x) -> ()", remember);
   m.def("recall() -> float", recall);

@@ -22,7 +22,10 @@ from tests.support.checked_forks import CheckedForks
 ops = torch.ops.careless
 NAN = float("nan")
 PLANTS = (*["unwritten"] * 7, "overrun", "overrun", "shared", "dangling", "changed input")
-PLANTS += ("read outside", "use after free")
+PLANTS += ("read outside", "use after free", "update outside", "update outside")
+PLANTS += ("tally outside", "tally of garbage")
+TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int32, torch.int64)
+UPDATES = ("add", "multiply", "fmax", "fmin")
 
 
 class Rows(torch.autograd.Function):
@@ -110,13 +113,14 @@ MASKS = (
     lambda x, kept: in_place(x, "masked_fill_", ~kept[:, None], NAN),
     lambda x, kept: ((x > 0) & kept[:, None]).float(),
     lambda x, kept: (x < 1).float() * kept[:, None],
+    lambda x, kept: torch.from_numpy(x.numpy()[kept.numpy()]),
     assigned,
 )
 # Each depends on every element.
 EXITS = (
     lambda x: x.sum().item(),
     lambda x: x.mean().tolist(),
-    lambda x: x.numpy(),
+    lambda x: torch.from_numpy(x.numpy()).sum().item(),
     lambda x: x.argmax().item(),
     lambda x: x.argmax(1).tolist(),
     lambda x: (x > 0.5).sum().item(),
@@ -144,6 +148,9 @@ class Program:
             self.index = -self.random.choice([1, 30, 100, 900, 3000])
         if self.plant == "read outside" and self.random.random() < 0.5:
             self.index = -self.random.choice([1, 2, 30, 100])
+        if self.plant == "update outside" and self.random.random() < 0.5:
+            self.index = -self.random.choice([1, 2, 30, 200])
+        self.dtype = self.random.choice(TYPES)
         self.bad_step = self.random.randrange(2)
 
     def is_right_cause(self, outcome):
@@ -155,6 +162,8 @@ class Program:
         if self.plant in ("overrun", "shared"):
             is_write = found[0] in ("fault", "write outside", "write past shared memory")
             return is_write and found[1:] == (4 * self.index, 4 * self.count)
+        if self.plant in ("update outside", "tally outside", "tally of garbage"):
+            return self.is_right_about_a_sum(outcome)
         if self.plant == "read outside":
             is_read = found[0] in ("fault", "read outside")
             return is_read and found[1:] == (4 * self.index, 4 * self.count)
@@ -164,12 +173,23 @@ class Program:
             return found[0] in ("result in freed memory", "result on the stack")
         return found == ("changed input", 0, 4 * self.count)
 
+    def is_right_about_a_sum(self, outcome):
+        width = torch.zeros(0, dtype=self.dtype).element_size()
+        kind, amount = outcome["kind"], outcome.get("amount")
+        place = outcome.get("offset"), outcome.get("size")
+        if self.plant == "tally of garbage":
+            return (kind, amount, place) == ("unwritten", self.count, (0, width * self.count))
+        index = self.index if self.plant == "update outside" else self.count
+        is_write = kind == "fault" or (kind, amount) == ("write outside", width)
+        return is_write and place == (width * index, width * self.count)
+
     def run(self):
         torch.manual_seed(self.seed)
         weight = torch.randn(self.height, self.width, requires_grad=True)
         for step in range(2):
             plant = self.plant if step == self.bad_step else None
             self.call_other_extensions(plant)
+            self.accumulate(plant)
             self.train(weight, plant == "unwritten")
             with torch.no_grad():
                 weight -= 0.01 * weight.grad.nan_to_num(0, 0, 0).clamp(-1, 1)
@@ -191,6 +211,13 @@ class Program:
         if plant == "dangling":
             kinds = ["vector", "stack", "tensor", "malloc", "unmapped"]
         ops.borrow(x, self.random.choice(kinds), self.count).sum().item()
+
+    def accumulate(self, plant):
+        bins = torch.ones(self.count, dtype=self.dtype)
+        index = self.index if plant == "update outside" else self.count - 1
+        ops.update(bins, index, self.random.choice(UPDATES))
+        count = self.count + 1 if plant == "tally outside" else self.count
+        ops.tally(bins, count, plant != "tally of garbage").sum().item()
 
     def train(self, weight, is_planted):
         choose = self.random.choice
@@ -230,6 +257,9 @@ def verdict_on(program, outcome):
         is_doubted = any("unwritten" in line for line in outcome["summary"])
         if program.plant == "read outside":
             is_guessed = any("guess: careless::peek" in line for line in outcome["summary"])
+            return "guessed" if is_guessed else "false all-clear"
+        if program.plant == "tally of garbage":  # Arithmetic in 16 bits loses a NaN's own bits.
+            is_guessed = any("guess: careless::tally" in line for line in outcome["summary"])
             return "guessed" if is_guessed else "false all-clear"
         if program.plant:
             return "counted" if is_doubted and program.plant == "unwritten" else "false all-clear"

@@ -83,6 +83,60 @@ def lent():
 
 
 @case
+def sliced_in_numpy():
+    assert gapped().numpy()[:8].sum() == -16
+
+
+@case
+def written_part_to_numpy():
+    gapped()[:8].numpy()
+
+
+@case
+def back_from_numpy():
+    torch.from_numpy(gapped().numpy()).sum().item()
+
+
+@case
+def one_memory_for_many_types():
+    x = torch.ones(6, dtype=torch.float64)
+    for dtype in (torch.float16, torch.float64, torch.uint8, torch.bfloat16, torch.float32):
+        ops.update(x.view(dtype)[:5], 4, "add")
+
+
+@case
+def damage_before_another_type():
+    x = torch.ones(8)
+    halves = x.view(torch.float16)
+    ctypes.memset(x.data_ptr() - 4, 0, 4)
+    halves.data_ptr()
+
+
+@case
+def two_separate_writes():
+    address = (x := torch.ones(8)).data_ptr()
+    ctypes.memset(address - 40, 0, 4)
+    ctypes.memset(address - 4, 0, 4)
+    x.sum()
+
+
+@case
+def sums_of_garbage():
+    ops.tally(torch.ones(4, dtype=torch.int32), 4, False).tolist()
+
+
+def update_outside(dtype, index, how):
+    return lambda: ops.update(torch.ones(3, dtype=getattr(torch, dtype)), index, how)
+
+
+UPDATES = {
+    f"{dtype} {index} {how}": update_outside(dtype, index, how)
+    for dtype in ("float32", "float64", "float16", "bfloat16")
+    for index, how in [(3, "add"), (-1, "multiply"), (-201, "add"), (3, "add zero"), (-2, "fmax")]
+}
+
+
+@case
 def argmax():
     gapped().argmax().item()
 
@@ -139,7 +193,7 @@ def size_of_a_selection():
 
 @case
 def bits():
-    (gapped(dtype=torch.int64) | 1 << 16).tolist()
+    (gapped(dtype=torch.int64) | 1 << 48).tolist()
 
 
 @case
@@ -216,4 +270,5 @@ def threads_and_forks():
 if __name__ == "__main__":
     torch.ops.load_library(sys.argv[1])
     forks = CheckedForks()
-    print(json.dumps({each.__name__: forks.outcome_of(each) for each in CASES}), flush=True)
+    cases = {**{each.__name__: each for each in CASES}, **UPDATES}
+    print(json.dumps({name: forks.outcome_of(each) for name, each in cases.items()}), flush=True)

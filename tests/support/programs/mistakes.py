@@ -37,6 +37,14 @@ def double(x, read_shift=0, write_shift=0):
     return out
 
 
+@operator("(Tensor x, int shift) -> Tensor")
+def add(x, shift):
+    out = torch.zeros_like(x)
+    kernel = "add_float64" if x.dtype == torch.float64 else "add_float32"
+    launch(kernel, x.data_ptr(), out.data_ptr() + shift * x.element_size(), x.numel())
+    return out
+
+
 @operator("(Tensor x) -> Tensor")
 def root(x):
     out = torch.empty_like(x)
@@ -130,6 +138,18 @@ def write_far_before_start():
     ops.double(ones(8), 0, -100)
 
 
+def write_by_adding():
+    ops.add(ones(3), 1)
+
+
+def write_by_adding_doubles():
+    ops.add(ones(3).double(), 1)
+
+
+def write_far_by_adding_doubles():
+    ops.add(ones(1).double(), -100)
+
+
 def read_before_start():
     ops.double(ones(1000), -1)
 
@@ -207,6 +227,8 @@ def healthy():
     ops.root_into(ones(10, 50), out)
     ops.root_into(ones(10, 50), out[10:])
     print(out.sum().item(), ops.double(ones(7) * float("nan")).tolist()[0])
+    print(ops.add(ones(5).double(), 0).tolist(), ops.add(ones(5), 0).tolist())
+    print(ops.root(x).cpu().numpy()[1:10].sum())
     grown = torch.arange(4.0, device=device).resize_(1000)
     print(grown[:4].tolist())
     torch.manual_seed(0)
