@@ -190,6 +190,11 @@ EXPORTED Watch* gdb_torch_watch_calls(const char* pattern, Watch::Listener on_ba
   return watch;
 }
 
+EXPORTED void gdb_torch_mark_at_call(Watch* watch, char* mark) {
+  const std::lock_guard<std::mutex> guard(call_watch().changing);
+  watch->marks.push_back(mark);
+}
+
 EXPORTED void gdb_torch_end_watch(Watch* watch) { call_watch().remove(watch); }
 
 // Reads the process's own memory, and returns false for a bad address.

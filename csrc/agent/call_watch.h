@@ -50,6 +50,7 @@ struct Watch {
   Listener on_bad_call;
   pthread_t owner;
   std::unordered_map<const char*, int64_t> counts;  // By signature, or -1 if it does not match.
+  std::vector<char*> marks;  // They tell the job's other processes that a call has fitted.
 
   // A pattern may leave out the namespace or the module, or any leading part of the module.
   bool matches(const char* signature) const {
@@ -65,7 +66,9 @@ struct Watch {
   Word count(const char* signature) {
     auto known = counts.find(signature);
     if (known == counts.end()) known = counts.emplace(signature, matches(signature) ? 0 : -1).first;
-    return known->second < 0 ? 0 : ++known->second;
+    if (known->second < 0) return 0;
+    for (char* mark : marks) *mark = 1;
+    return ++known->second;
   }
 };
 

@@ -26,6 +26,7 @@ class Mark(IntEnum):
     STARTED = 0
     FOUND_MISTAKE = 1
     COULD_NOT_RUN = 2
+    CALLED = 3  # A call has fitted the name of --watch.
 
 
 class _Letter(ctypes.Structure):

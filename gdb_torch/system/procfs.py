@@ -35,6 +35,14 @@ def has_ended(pid: int) -> bool:
     return status(pid).get("State", "X").startswith(("Z", "X"))
 
 
+def children(pid: int) -> list[int]:
+    """Those that have not ended."""
+    everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return [
+        each for each in everyone if status(each).get("PPid") == str(pid) and not has_ended(each)
+    ]
+
+
 def handles(pid: int, signal: int) -> bool:
     """Whether the process has a handler for the signal, or ignores it."""
     fields = status(pid)

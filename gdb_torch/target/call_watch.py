@@ -59,6 +59,16 @@ class CallWatch:
             library.gdb_torch_watch_calls.restype = ctypes.c_void_p
             self._watch = library.gdb_torch_watch_calls(self._pattern.encode(), listener)
 
+    def mark_at_call(self, places: list[ctypes.c_void_p]) -> None:
+        """Has the agent set these bytes when a call fits, however the process then ends."""
+        for place in places:
+            self._library.gdb_torch_mark_at_call(ctypes.c_void_p(self._watch), place)
+
+    @property
+    def error(self) -> BaseException | None:
+        """The BadCall that it has found, if any."""
+        return self._raiser.error if self._raiser else None
+
     def stop(self, has_failed: bool) -> BaseException | None:
         """Returns the BadCall that the program has yet to be given, if there is one."""
         if not self._raiser:

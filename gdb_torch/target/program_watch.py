@@ -73,6 +73,8 @@ class _ProgramWatch(watch):
             say(str(error))
             self._family.tell(Mark.COULD_NOT_RUN)
             os._exit(COULD_NOT_RUN)
+        assert self._by_agent
+        self._by_agent.mark_at_call(self._family.places_of(Mark.CALLED))
 
     def finish(self) -> None:
         if self._has_finished:
@@ -102,8 +104,14 @@ class _ProgramWatch(watch):
             title = f"watched {counted(calls, 'call')} of {self._subject}{place};"
             if self._bad_calls or not checks.is_data_worker():
                 say("\n  ".join(coverage.closing_lines(title)))
+        elif is_first and self._has_job_no_call():
+            say(f"--watch saw no call of {self._name} in this job, so it checked nothing")
         elif is_first and (self._family.is_the_program or "torch" in sys.modules):
             say(f"--watch saw no call of {self._name or 'a known rasterizer'} in this process")
+
+    def _has_job_no_call(self) -> bool:
+        family = self._family
+        return bool(self._name) and not family.has_heard(Mark.CALLED) and family.is_whole_job_over()
 
     def _verdict(self, coverage: Coverage) -> str:
         if self._bad_calls:
@@ -115,6 +123,7 @@ class _ProgramWatch(watch):
 
     def _close_job(self, coverage: Coverage) -> None:
         has_heard = self._family.has_heard
+        has_examined_none = coverage.skipped and not (has_heard(Mark.STARTED) or self._bad_calls)
         if has_heard(Mark.FOUND_MISTAKE):
             if not self._has_raised:
                 say(f"--watch found a bad call of {self._subject} in a child process")
@@ -123,7 +132,7 @@ class _ProgramWatch(watch):
             if not coverage.obstacle:
                 say("--watch could not run in a child process")
             exit_with(COULD_NOT_RUN)
-        elif coverage.skipped and not (has_heard(Mark.STARTED) or self._bad_calls):
+        elif has_examined_none or self._has_job_no_call():
             exit_with(COULD_NOT_RUN)
 
 

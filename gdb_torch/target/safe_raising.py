@@ -21,7 +21,6 @@ from ..system import log
 
 _CLEANING_FUNCTIONS = ("__exit__", "__aexit__", "__del__")
 _CLEANING_MODULES = ("weakref",)
-_THREAD_RUNNERS = ("threading", "concurrent.futures.thread", "multiprocessing.pool")
 _PLAIN_STATEMENTS = (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign)
 
 _PendingCall = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
@@ -97,13 +96,11 @@ class Raiser:
             ctypes.pythonapi.Py_AddPendingCall(_pending_calls[-1], None)
 
     def finish(self) -> BaseException | None:
-        """Call this where the block ends. Returns the exception, if the program has not had it."""
+        """Call this where the block ends. Returns the exception, if it has not been raised."""
         waiting = self._take()
         if self._thread is threading.current_thread():
             self._stop_tracing()
-        traceback = self.error.__traceback__ if self.error else None
-        catcher = traceback.tb_frame.f_globals.get("__name__") if traceback else None
-        return self.error if catcher in _THREAD_RUNNERS else waiting
+        return waiting
 
     def _take(self) -> BaseException | None:
         try:

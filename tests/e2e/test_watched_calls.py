@@ -36,6 +36,27 @@ def test_a_watch_that_could_examine_no_call_exits_with_2(tmp_path):
     assert finished.returncode == 2 and "could examine none" in finished.stdout
 
 
+NO_CALL = {
+    "misspelt": ("torch.ones(1) + 1", 2),
+    "nor in a worker": ("list(torch.utils.data.DataLoader([1], num_workers=1))", 2),
+    "in a fork that ends abruptly": (
+        "os.wait() if os.fork() else (torch.ones(1) / 1, os._exit(0))",
+        0,
+    ),
+    "perhaps in another rank": ("os.environ.update(RANK='0', WORLD_SIZE='2')", 0),
+    "perhaps in a child that lives on": ("cat = subprocess.Popen('cat', stdin=-1)", 0),
+}
+
+
+@pytest.mark.parametrize("case", NO_CALL)
+def test_a_name_that_the_whole_job_never_called_exits_with_2(case, tmp_path):
+    code, status = NO_CALL[case]
+    script = f"import os, subprocess, torch; {code}"
+    finished = stand_by("--watch=aten::div", script=script, cwd=tmp_path)
+    assert finished.returncode == status
+    assert ("no call of aten::div in this job" in finished.stdout) == (status == 2)
+
+
 def test_a_python_that_would_not_be_watched_is_refused():
     finished = run(*GDB_TORCH, "run", "--watch=div", "--", sys.executable, "-I", "-S", "-c", "")
     assert finished.returncode == 2 and "so --watch cannot run" in finished.stdout

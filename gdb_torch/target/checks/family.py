@@ -6,10 +6,19 @@ import ctypes
 import os
 import sys
 
+from ...errors import Error
 from ...ipc.board import Board, Mark
 from ...ipc.plan import Checks
+from ...system import log, procfs, ranks
 
 FOUND_MISTAKE, COULD_NOT_RUN = 1, 2  # Exit statuses.
+
+# These children outlive a program, and run none of its code.
+_HELPERS = (
+    b"multiprocessing.resource_tracker",
+    b"multiprocessing.forkserver",
+    b"torch_shm_manager",
+)
 
 
 def arguments() -> list[str]:
@@ -43,6 +52,20 @@ class Family:
         return self.board.has(mark, self.pid)
 
     def have_findings_told(self, library: ctypes.PyDLL) -> None:
-        for pid in self.lineage:
-            address = self.board.address_of(Mark.FOUND_MISTAKE, pid)
-            library.gdb_torch_mark_at_finding(ctypes.c_void_p(address))
+        for address in self.places_of(Mark.FOUND_MISTAKE):
+            library.gdb_torch_mark_at_finding(address)
+
+    def places_of(self, mark: Mark) -> list[ctypes.c_void_p]:
+        """The bytes that native code must set to tell it."""
+        return [ctypes.c_void_p(self.board.address_of(mark, pid)) for pid in self.lineage]
+
+    def is_whole_job_over(self) -> bool:
+        """Whether this process, as it ends, has heard from all that could run the job's code."""
+        if not self.is_the_program:
+            return False
+        with log.expected(Error):
+            rank = ranks.current()
+            if rank and rank.world_size > 1:
+                return False
+        commands = map(procfs.command, procfs.children(self.pid))
+        return all(any(helper in command for helper in _HELPERS) for command in commands)

@@ -81,9 +81,13 @@ class Guard:
     """
 
     def __init__(
-        self, on_suspicion: Callable[[Call, str], None], notices: Notices, is_late: bool = False
+        self,
+        on_suspicion: Callable[[Call, str], None],
+        notices: Notices,
+        is_late: bool = False,
+        on_call: Callable[[], None] = lambda: None,
     ) -> None:
-        self._on_suspicion, self._notices = on_suspicion, notices
+        self._on_suspicion, self._notices, self._on_call = on_suspicion, notices, on_call
         self._shielded = notices.shielded
         self.known, problems = profiles.load_usable()
         for problem in problems:
@@ -124,6 +128,7 @@ class Guard:
         return functools.wraps(function)(lambda *arguments, **more: guarded(arguments, more))
 
     def _begin(self, backward: bool, profile: str, named: dict[str, Any], module: str) -> Call:
+        self._on_call()
         with self._lock:
             self.counts[backward] += 1
             return Call(self.counts[backward], backward, self.known[profile], named, module)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from ...errors import Error
 from ...splats.profiles import UNKNOWN
 from ...system import log, paths, ranks
+from .. import catchers
 from ..checks.coverage import Coverage
 from .notices import FAILED_CHECKS, BadCall, Notices, first_line, log_failure, say
 from .patching import Patcher
@@ -66,6 +67,8 @@ class watch:
         self._folder = Path(folder).absolute()
         self._name, self._is_late = name, late
         self._guard: Guard | None = None
+        self._own_package = ""  # That of the code that has begun the block.
+        self._raised: list[BaseException] = []
         self._notices = Notices()
         self._patcher = Patcher(self._wrap, self._notices)
         self._by_agent: CallWatch | None = None
@@ -82,6 +85,7 @@ class watch:
         return self._guard.counts[False] if self._guard else 0
 
     def __enter__(self) -> watch:
+        self._own_package = catchers.package_of(sys._getframe(1))
         if self._by_agent:
             self._by_agent.start(sys.modules.get("torch") or importlib.import_module("torch"))
         else:
@@ -101,7 +105,22 @@ class watch:
     def _stop(self, has_failed: bool) -> BaseException | None:
         """Returns the BadCall that the program has yet to be given, if there is one."""
         if self._by_agent:
-            return self._by_agent.stop(has_failed)
+            waiting = self._by_agent.stop(has_failed)
+            self._raised = [self._by_agent.error] if self._by_agent.error else []
+        else:
+            waiting = self._stop_guard(has_failed)
+        self._forget_handled()
+        kept, self._raised = self._raised, []
+        return kept[0] if kept else waiting
+
+    def _forget_handled(self) -> None:
+        """Keeps only the first BadCall that a library has caught. Each holds a step's tensors."""
+        own = self._own_package
+        self._raised = [each for each in self._raised if catchers.was_kept_by_library(each, own)][
+            :1
+        ]
+
+    def _stop_guard(self, has_failed: bool) -> BadCall | None:
         self._patcher.stop()
         if self._guard:
             self._guard.stop_listening()
@@ -123,6 +142,8 @@ class watch:
         coverage, title = self._coverage(), f"the watch of {self._name or 'the rasterizer'}"
         if coverage.obstacle:
             _for_process.say_once(coverage.closing_lines(title)[0])
+        if self._by_agent and self._by_agent.error:
+            _for_process.say_once("BadCall was caught in the block, whose rest was not watched")
         if self._name and not self.calls:
             _for_process.say_once(f"{title} saw no call, so it checked nothing")
         for reason, count in coverage.skipped.items() if self._name else ():
@@ -131,7 +152,9 @@ class watch:
     def _wrap(self, module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         from .guard import Guard  # Not before the program has imported torch itself.
 
-        self._guard = self._guard or Guard(self._examine, self._notices, self._is_late)
+        self._guard = self._guard or Guard(
+            self._examine, self._notices, self._is_late, self._forget_handled
+        )
         return self._guard.wrap(module, name, function)
 
     def _examine(self, call: Call, doubt: str) -> None:
@@ -166,7 +189,11 @@ class watch:
             doubt = "incoming gradients"
         message = f"{title} {DOUBTS[doubt]}"
         whole = "\n\n".join(part for part in (message, text, "\n".join(notes)) if part)
-        self._alarm(BadCall(whole, call.number, call.backward, file, report), message, notes)
+        bad_call = BadCall(whole, call.number, call.backward, file, report)
+        try:
+            self._alarm(bad_call, message, notes)
+        finally:
+            self._raised.append(bad_call)
 
     def _alarm(self, error: BadCall, message: str, notes: list[str]) -> None:
         raise error

@@ -4,6 +4,7 @@ import contextlib
 import resource
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -19,6 +20,16 @@ def test_a_singular_view_is_stopped(tiny, tmp_path):
     args = tiny.scenes.healthy(count=50)
     with pytest.raises(gdb_torch.BadCall, match="singular"), gdb_torch.watch(tmp_path):
         tiny.rasterize(args._replace(viewmatrix=torch.zeros(4, 4)))
+
+
+def test_only_the_program_itself_can_dismiss_a_bad_call(tiny, tmp_path):
+    bad = tiny.scenes.healthy(count=50)._replace(viewmatrix=torch.zeros(4, 4))
+    with gdb_torch.watch(tmp_path), pytest.raises(gdb_torch.BadCall):
+        tiny.rasterize(bad)
+    with pytest.raises(gdb_torch.BadCall, match="call 1"), gdb_torch.watch(tmp_path):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(tiny.rasterize, bad)
+        tiny.rasterize(tiny.scenes.healthy(count=50))
 
 
 JOBS = """

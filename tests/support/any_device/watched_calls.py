@@ -77,6 +77,13 @@ class WatchedCallsTests:
     def test_an_inner_watch_leaves_the_outer_one_on(self, seen):
         assert seen["nested"] == [["healthy", "caught"]] * 2
 
+    @pytest.mark.parametrize("case", ["converted", "swallowed"])
+    def test_a_library_cannot_keep_the_bad_call_to_itself(self, seen, case):
+        assert seen[case]["error"].startswith("call 1 of aten::log made NaN")
+
+    def test_the_program_may_catch_it(self, seen):
+        assert seen["caught"]["error"] is None and "rest was not watched" in seen["caught"]["said"]
+
     def test_a_finally_block_runs_whole(self, seen):
         assert seen["finally"] == ["first", "second"]
 

@@ -6,6 +6,7 @@ Usage: watched_calls.py DEVICE FOLDER, where the folder gets the saved calls.
 import contextlib
 import io
 import json
+import logging
 import math
 import os
 import signal
@@ -122,6 +123,35 @@ with contextlib.suppress(gdb_torch.BadCall), gdb_torch.watch(folder, name="aten:
         steps.append("first")
         steps.append("second")
     steps.append("after")
+
+
+class Loading(torch.nn.Parameter):
+    """load_state_dict turns whatever a copy raises into a RuntimeError of its own."""
+
+    def copy_(self, other):
+        other.log()
+
+
+def load():
+    layer = torch.nn.Linear(1, 1, bias=False, device=device)
+    layer.weight = Loading(layer.weight.data)
+    layer.load_state_dict({"weight": -layer.weight.data.abs() - 1})
+
+
+def log_a_message():
+    """logging prints what a message raises, and goes on."""
+    message = type("Message", (), {"__str__": lambda _: str((-ones).log())})()
+    logging.StreamHandler(io.StringIO()).emit(logging.makeLogRecord({"msg": message}))
+
+
+def catch_it():
+    with contextlib.suppress(RuntimeError):
+        (-ones).log()
+
+
+watched("converted", "aten::log", load)
+watched("swallowed", "aten::log", log_a_message)
+watched("caught", "aten::log", catch_it)
 
 
 def add_until(is_over):
