@@ -109,9 +109,10 @@ EXPORTED CheckedMemory gdb_torch_memory = {kMemoryFormat, sizeof(Block) / sizeof
 EXPORTED Coverage gdb_torch_memory_coverage{};
 
 // Call this before gdb_torch_start.
-EXPORTED void gdb_torch_check_memory(size_t budget, bool at_start) {
+EXPORTED void gdb_torch_check_memory(size_t budget, bool at_start, bool is_exact) {
   padding_budget = budget;
   guards_start = at_start;
+  guards_exactly = is_exact;
   memory::start_memory_check();
 }
 
@@ -119,7 +120,7 @@ EXPORTED bool gdb_torch_check_gpu_memory() { return replace_gpu_allocator(); }
 
 EXPORTED void gdb_torch_listen_to_tensors(PyObject* tolist, PyObject* numpy, PyObject* data_ptr) {
   listen_to_method<0, on_elements_read>(tolist);
-  listen_to_method<1, on_elements_read>(numpy);
+  listen_to_method<1, memory::MemoryCheck::on_given_to_numpy>(numpy);
   listen_to_method<2, memory::MemoryCheck::on_address_taken>(data_ptr);
 }
 
@@ -190,6 +191,11 @@ EXPORTED Watch* gdb_torch_watch_calls(const char* pattern, Watch::Listener on_ba
   Watch* watch = call_watch().add(pattern, on_bad_call);
   log_operators();
   return watch;
+}
+
+EXPORTED void gdb_torch_mark_at_call(Watch* watch, char* mark) {
+  const std::lock_guard<std::mutex> guard(call_watch().changing);
+  watch->marks.push_back(mark);
 }
 
 EXPORTED void gdb_torch_end_watch(Watch* watch) { call_watch().remove(watch); }
