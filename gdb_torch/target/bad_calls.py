@@ -81,7 +81,7 @@ def _what_was_seen(account: Account, record: Record) -> tuple[str, list[str]]:
     value, named = "NaN" if account.is_nan else "Inf", record.named_arguments()
     count = counted(account.count, "real or imaginary part" if account.is_complex else "element")
     holder = "a result" if account.argument < 0 else _name_at(named, account.argument)
-    notes = [f"{holder} has it in {count}"]
+    notes = [f"{holder} has {value} in {count}"]
     if account.given >= 0:
         given = _name_at(named, account.given)
         hint = f"{given} held NaN before the call; --check nan looks for the call that made it"

@@ -29,9 +29,9 @@ class WatchedCallsTests:
     @pytest.mark.parametrize(
         "case, headline, note",
         [
-            ("made", "aten::div made NaN", "a result has it in 1 element"),
-            ("made in place", "aten::log_ made NaN", "has it in 2 elements"),
-            ("made over old NaN", "aten::log made NaN", "has it in 2 elements"),
+            ("made", "aten::div made NaN", "a result has NaN in 1 element"),
+            ("made in place", "aten::log_ made NaN", "has NaN in 2 elements"),
+            ("made over old NaN", "aten::log made NaN", "has NaN in 2 elements"),
             ("given", "aten::add was given NaN, and gave NaN", "other held NaN before the call"),
             ("given in place", "aten::mul_ was given NaN, and gave NaN", "self held NaN"),
             ("given in a list", "aten::cat was given NaN, and gave NaN", "tensors held NaN"),
@@ -39,7 +39,7 @@ class WatchedCallsTests:
             ("given as a scalar", "aten::add was given NaN, and gave NaN", "alpha was NaN"),
             ("complex", "aten::log made Inf", "in 1 real or imaginary part"),
             ("dictionary", "giving.named_roots made NaN", "in 2 elements"),
-            ("number", "giving.root made NaN", "a result has it"),
+            ("number", "giving.root made NaN", "a result has NaN"),
             ("beside padding", "giving.padded made Inf", "in 2 elements"),
             ("object", "giving.member gave NaN", "holder could not be read"),
         ],
