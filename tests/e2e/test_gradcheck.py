@@ -107,7 +107,8 @@ def test_no_right_gradient_is_called_wrong(number):
         assert not report.has_wrong, (seed, str(report))
         assert number > 0 or report.inputs[0].verdict == "right"
         ok_count += report.ok
-    assert ok_count >= 0.9 * SEEDS
+    rounds_inside = number == len(RIGHT) - 1  # That hides most elements of some inputs.
+    assert ok_count >= (0.7 if rounds_inside else 0.9) * SEEDS
 
 
 def interpolated(x, cells):
@@ -214,6 +215,29 @@ def test_a_missing_gradient_that_only_shows_in_many_elements_together_is_not_ok(
     loss = with_backward(lambda x: 300 + x.square().mean(), lambda _, x: 0 * x)
     x = torch.randn(3000, generator=torch.Generator().manual_seed(0))
     assert not gradcheck(loss, x, samples=4).ok
+
+
+@pytest.mark.parametrize("join", [tuple, torch.stack])
+@pytest.mark.parametrize("scale", [255, 1e5])
+@pytest.mark.parametrize("factor", [0, -1, 1])
+def test_a_large_output_does_not_hide_a_small_one(join, scale, factor):
+    small = by_hand(torch.sin, factor)
+    x = torch.randn(9, generator=torch.Generator().manual_seed(0))
+    report = gradcheck(lambda x: join([x * scale, small(x)]), x)
+    assert report["x"].verdict == ("right" if factor == 1 else "wrong"), str(report)
+
+
+def test_a_few_right_elements_do_not_make_a_wrong_gradient_ok():
+    cubed = with_backward(torch.tanh, lambda g, x: g * (1 - x.tanh().abs() ** 3))
+    for seed in range(4):
+        x = torch.randn(30, generator=torch.Generator().manual_seed(seed)).bfloat16()
+        assert not gradcheck(cubed, x).ok
+
+
+def test_a_module_keeps_its_running_statistics():
+    norm = torch.nn.BatchNorm1d(2)
+    assert gradcheck(norm, torch.randn(8, 2, generator=torch.Generator().manual_seed(0))).ok
+    assert norm.num_batches_tracked == 0 and norm.running_var.tolist() == [1, 1]
 
 
 @dataclass(frozen=True)

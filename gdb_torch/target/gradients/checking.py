@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
@@ -11,8 +12,8 @@ from ...system import log
 from ...system.wording import counted
 from . import patterns
 from .calling import PRECISIONS, Call
-from .confirming import REFUSALS, ROUNDED, Suspect
-from .measuring import Differences, Judgement
+from .confirming import ROUNDED, Suspect
+from .measuring import REFUSALS, Differences, Judgement
 from .report import CANNOT_TELL, RIGHT, WRONG, Element, GradientReport, InputReport
 
 _REPEATS = 3
@@ -20,6 +21,8 @@ _FACTOR = -0.5  # A gradient is multiplied by it with no rounding.
 _ENOUGH_WRONG = 8
 _PROOF = 0.4  # An element that is known to within this share cannot be twice too large.
 _ROUNDED_SHARE = 1 / 8  # If rounding has hidden so many suspects' derivatives, it may hide all.
+_FAINT = 1 / 16  # An output that moves by less than this share of another is also checked alone.
+_MOST_CHANNELS = 8
 
 
 def gradcheck(
@@ -39,7 +42,7 @@ def gradcheck(
     if samples < 1:
         raise ValueError(f"samples must be at least 1, not {samples}")
     call = Call(function, inputs)
-    with torch.random.fork_rng(call.gpus), torch.enable_grad():
+    with torch.random.fork_rng(call.gpus), torch.enable_grad(), _buffers_restored(function):
         reports, skipped = [], call.skipped
         if call.checked:
             check = _Check(call, seed, samples)
@@ -50,9 +53,26 @@ def gradcheck(
     return GradientReport(reports, skipped)
 
 
+@contextlib.contextmanager
+def _buffers_restored(function: Any) -> Iterator[None]:
+    """Each call of a module may change its buffers, such as its running statistics."""
+    module = getattr(function, "__self__", function)
+    buffers = module.buffers() if isinstance(module, torch.nn.Module) else ()
+    dense = (each for each in buffers if each.layout == torch.strided)
+    copies = [(each, each.clone()) for each in dense if not torch.nn.parameter.is_lazy(each)]
+    try:
+        yield
+    finally:
+        for buffer, before in copies:
+            if not torch.equal(buffer, before):
+                buffer.detach().copy_(before)
+
+
 class _Check:
-    def __init__(self, call: Call, seed: int, samples: int) -> None:
-        self._call, self._seed, self._samples = call, seed, samples
+    """`only` has a mask for each output that is used. The elements outside it get no weight."""
+
+    def __init__(self, call: Call, seed: int, samples: int, only: Sequence[Any] = ()) -> None:
+        self._call, self._seed, self._samples, self._only = call, seed, samples, only
         self._random = torch.Generator().manual_seed(seed)
         leaves = call.leaves()
         outputs = call.outputs(leaves)
@@ -64,6 +84,8 @@ class _Check:
         self._has_extension = any(map(_is_hand_written, nodes))
         outputs = [outputs[at] for at in self._used]
         self._incoming = self._weights_for([each.detach() for each in outputs])
+        for weights, mask in zip(self._incoming, only):
+            weights.masked_fill_(~mask.to(weights.device), 0)
         self._weights = self._flat(self._incoming)
         self._precision = self._flat(
             [
@@ -142,7 +164,42 @@ class _Check:
         self._compare_runs(report, dtype, differences.faintest)
         if report.wrong or report.pattern:
             report.verdict = WRONG
+            return report
+        return self._with_faint_outputs(report, differences)
+
+    def _with_faint_outputs(self, report: InputReport, differences: Differences) -> InputReport:
+        """In the sum of all outputs, a large one hides any mistake in a small one's gradient."""
+        faint = self._faint_outputs(differences)
+        if not any(mask.any() for mask in faint):
+            return report
+        alone = _Check(self._call, self._seed, self._samples, faint).report_on(report.name)
+        if alone.verdict == RIGHT:
+            return report
+        if not self._only:
+            numbers = ", ".join(str(at) for at, mask in zip(self._used, faint) if mask.any())
+            alone.explanation += f"; that is for the faint values alone, in output {numbers}"
+        if alone.verdict == WRONG:
+            return alone
+        report.explanation = report.explanation or alone.explanation
         return report
+
+    def _faint_outputs(self, differences: Differences) -> list[Any]:
+        """Masks of the outputs and channels that the input moves far less than others."""
+        changes = differences.usual_change(self._signs(differences.sizes.shape)).abs()
+        parts = changes.split([each.numel() for each in self._incoming])
+        masks, groups = [], []
+        for part, weights in zip(parts, self._incoming):
+            moved = part.view(weights.shape)
+            masks.append(torch.zeros_like(moved, dtype=torch.bool))
+            groups.append((moved, masks[-1]))
+            for dim, size in enumerate(moved.shape):
+                if 1 < size <= _MOST_CHANNELS <= moved.numel() // size:
+                    groups += zip(moved.unbind(dim), masks[-1].unbind(dim))
+        largest = changes.max()
+        for moved, mask in groups:
+            if 0 < moved.max() < _FAINT * largest:
+                mask |= moved > 0
+        return masks
 
     def _is_cleared_in_float64(self, report: InputReport) -> bool:
         """Its shorter steps see between stairs and waves that are too fine for the real dtype.
@@ -152,7 +209,7 @@ class _Check:
         if self._has_extension or not all(math.isfinite(each.given) for each in report.wrong):
             return False
         with log.expected(*REFUSALS):
-            check = _Check(self._call.in_float64(), self._seed, self._samples)
+            check = _Check(self._call.in_float64(), self._seed, self._samples, self._only)
             return check.report_on(report.name).verdict != WRONG
         return False
 

@@ -11,7 +11,7 @@ import math
 from typing import Any, Callable
 
 from ...system import log
-from .measuring import Differences, Measurement
+from .measuring import REFUSALS, Differences, Measurement
 from .report import CANNOT_TELL, WRONG
 
 ROUNDED = "rounded"  # It cannot be told, because the function rounds the element coarsely.
@@ -19,8 +19,6 @@ ROUNDED = "rounded"  # It cannot be told, because the function rounds the elemen
 # Shares of a step. They have no common measure, so no wave has the same phase at all of them.
 _OFFSETS = (0.381966, 0.707107, 1.259921, 1.847759)
 _REACH = 64  # The longest move, in the element's size or in units of 1, whichever is larger.
-# What a function raises for a value or a dtype that it does not take.
-REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
 
 
 class Suspect:

@@ -7,6 +7,7 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 
+from ...system import log
 from .report import CANNOT_TELL, RIGHT, WRONG
 
 # The steps to try, as powers of two of an element's size. The first is nearly always enough.
@@ -22,6 +23,8 @@ _LONG_STEP = 2.0**-3  # The same, for a function that rounds to 16 bits inside.
 _TOLERANCE = {torch.float64: 1e-5, torch.float32: 5e-3, torch.float16: 0.03, torch.bfloat16: 0.1}
 _CLEAR = 0.1  # A measurement says something if it is uncertain by less than this share.
 _NOISE = 32  # A function's own noise may be so many times the rounding of its outputs.
+# What a function raises for a value or a dtype that it does not take.
+REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
 
 
 class Measurement(NamedTuple):
@@ -79,6 +82,13 @@ class Differences:
         if outputs.shape != self._centre.shape:
             return torch.full_like(self._centre, math.nan)
         return torch.where(self._is_used, outputs - self._centre, 0.0) * self._weights
+
+    def usual_change(self, signs: Any) -> Any:
+        """That for a step of every element. It is NaN if the function refuses such a step."""
+        with log.expected(*REFUSALS):
+            step = 2.0 ** _STEPS[self._dtype][0]
+            return self.change(signs.to(self.sizes), step).nan_to_num(0, 0, 0)
+        return torch.full_like(self._centre, math.nan)
 
     def judge(self, direction: Any, given: float, typical: float) -> Judgement:
         """`given` is the backward pass's derivative along the direction, and `typical` a usual one.

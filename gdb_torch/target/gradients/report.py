@@ -37,8 +37,7 @@ class InputReport:
 
     @property
     def ok(self) -> bool:
-        """Whether nothing is wrong, and something was seen to be right."""
-        return self.verdict != WRONG and self.checked > len(self.undecided)
+        return self.verdict == RIGHT
 
     def __str__(self) -> str:
         counts = f"{self.checked:,} of {self.size:,} elements checked"
@@ -63,7 +62,7 @@ class GradientReport:
 
     @property
     def ok(self) -> bool:
-        """Whether no gradient is wrong, and each input has an element that is right."""
+        """Whether the verdict on each input is that it is right."""
         return all(each.ok for each in self.inputs)
 
     @property
