@@ -67,7 +67,7 @@ struct Taint;
 }
 
 // The type of the elements that the pattern around a tensor is made for. See margins.h.
-enum class Lining { kFloat32, kFloat64, kFloat16, kBFloat16 };
+enum class Lining { kFloat32, kFloat64, kFloat64OnGpu, kFloat16, kBFloat16 };
 
 struct Block : Allocation {
   Device* device;

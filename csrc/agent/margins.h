@@ -24,6 +24,8 @@ inline PatternWords words_of(Lining lining) {
   if (lining == Lining::kFloat16) return {0x7d597d59, 0x7d597d59, 0};
   if (lining == Lining::kBFloat16) return {0x7fb87fb8, 0x7fb87fb8, 0};
   if (lining == Lining::kFloat64) return {0x7ff10000, 0x7ff0c0de, 0x00080000};
+  // A GPU's atomicAdd leaves even a signalling float64 as it is, so this one is a tiny number.
+  if (lining == Lining::kFloat64OnGpu) return {0x00015a5a, 0x00015a5a, 0};
   return {0x7fb90000, 0x7fb8c0de, 0x00400000};
 }
 
@@ -214,10 +216,12 @@ inline Mistake write_outside(const Damage& damage, bool is_by_running_call) {
 // for that first.
 inline void line_for(Block& block, const View& view) {
   Device& device = *block.device;
-  if (block.lining == lining_for(view) || !device.is_usable()) return;
+  Lining lining = lining_for(view);
+  if (lining == Lining::kFloat64 && device.is_gpu()) lining = Lining::kFloat64OnGpu;
+  if (block.lining == lining || !device.is_usable()) return;
   const Damage damage = damage_of(device, {&block}, true);
   if (damage.block) stop_at(write_outside(damage, false));
-  block.lining = lining_for(view);
+  block.lining = lining;
   if (std::exchange(block.has_slack_pattern, false)) fill_slack(block);
   if (block.cushion.size) device.fill(block.cushion, words_of(block.lining).far);
   Margins(block).write(device);
