@@ -26,6 +26,5 @@ def was_kept_by_library(error: BaseException, own_package: str) -> bool:
     package = package_of(frame)
     if package == "gdb_torch":
         return True
-    return package not in (own_package, *_REPORTERS) and not is_users_python(
-        frame.f_code.co_filename
-    )
+    is_users = is_users_python(frame.f_code.co_filename)
+    return not is_users and package not in (own_package, *_REPORTERS)

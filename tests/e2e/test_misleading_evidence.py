@@ -26,7 +26,9 @@ def debugged(case):
 
 
 def verdicts(report):
-    return [(each["severity"], each["value"]) for each in report["findings"]]
+    """Whether there is a note on the faulting address depends on what was overwritten."""
+    causes = [each for each in report["findings"] if each["severity"] != "note"]
+    return [(each["severity"], each["value"]) for each in causes]
 
 
 @pytest.mark.parametrize("case", THROWS)

@@ -116,9 +116,8 @@ class watch:
     def _forget_handled(self) -> None:
         """Keeps only the first BadCall that a library has caught. Each holds a step's tensors."""
         own = self._own_package
-        self._raised = [each for each in self._raised if catchers.was_kept_by_library(each, own)][
-            :1
-        ]
+        kept = [each for each in self._raised if catchers.was_kept_by_library(each, own)]
+        self._raised = kept[:1]
 
     def _stop_guard(self, has_failed: bool) -> BadCall | None:
         self._patcher.stop()

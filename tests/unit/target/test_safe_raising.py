@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gdb_torch.target.catchers import was_kept_by_library
 from gdb_torch.target.safe_raising import Raiser
 
 
@@ -116,9 +117,13 @@ def test_a_clean_up_runs_whole(program):
     assert outcome(program) == (["first", "second", "raised"], None)
 
 
-def test_what_a_pool_of_threads_has_swallowed_is_left_over():
+def test_what_a_pool_of_threads_has_swallowed_has_not_reached_the_program():
+    futures = []
+
     def in_pool(operator, note):
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(plainly, operator, note)
+            futures.append(pool.submit(plainly, operator, note))
 
-    assert isinstance(outcome(in_pool)[1], Found)
+    assert outcome(in_pool) == (["too late"], None)
+    swallowed = futures[0].exception()
+    assert isinstance(swallowed, Found) and was_kept_by_library(swallowed, "tests")
