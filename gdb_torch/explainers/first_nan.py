@@ -174,11 +174,13 @@ def _event(origin: Sighting, subject: str) -> str:
     if origin.making is Making.UNWRITTEN:
         return f"{value} was in an empty tensor made{_at(origin.made_at)}"
     if origin.making is Making.UNSEEN:
-        return f"{value} of unknown origin was in {_tensor(origin)}{where and ','}{where}"
+        ending = f",{where}" if where else ""
+        return f"{value} of unknown origin was in {_tensor(origin)}{ending}"
     if origin.making is Making.RECEIVED:
         return f"{subject} gave {value}{where}, which this rank had not sent"
     if origin.making is Making.FROM_A_CONSTANT:
-        return f"{subject} was given the number {value}{where and ', and put it'}{where}"
+        ending = f", and put it{where}" if where else ""
+        return f"{subject} was given the number {value}{ending}"
     if origin.making is Making.FROM_A_NUMBER:
         return f"{subject} was given {_bad_number(origin)}, which made {value}{where}"
     if action := _action(origin):

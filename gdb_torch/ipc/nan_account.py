@@ -12,7 +12,7 @@ from .checked_memory import SITE_WORDS, VIEW_WORDS, Sink, Site, View, take, take
 
 SYMBOL = "gdb_torch_nan"
 FORMAT = 2
-LONGEST_SENDERS = 1 << 16
+_LONGEST_SENDERS = 1 << 16
 
 _MOST_CAPTURED = _MOST_RIVALS = 3
 _SIGHTING_WORDS = 2 + 3 * SITE_WORDS + 3 + VIEW_WORDS + 6 + 4 * _MOST_CAPTURED
@@ -102,7 +102,7 @@ def read_at(memory: Objects, address: int) -> NanAccount:
                 skipped_steps,
                 bool(has_unread_input),
                 bool(is_ordinary),
-                memory.text(senders, LONGEST_SENDERS) if senders else "[]",
+                memory.text(senders, _LONGEST_SENDERS) if senders else "[]",
                 origin,
                 in_backward,
                 mask,

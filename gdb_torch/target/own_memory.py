@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Unavailable
+from ..failures.first_nan import FirstNan
 from ..ipc import operator_log
+from ..ipc.nan_account import NanAccount
+from ..ipc.nan_evidence import Interpreter
 from ..ipc.operator_log import OperatorLog
 from ..program import regions
 from ..program.local import LocalProgram
@@ -35,6 +38,9 @@ class OwnMemory(LocalProgram):
             for each in vars(torch).values()
             if type(each) is torch.dtype
         }
+
+    def evidence_of(self, account: NanAccount) -> FirstNan:
+        return Interpreter(self.log, self.dtype_names).evidence(account, account.sink.description)
 
     def address_of(self, symbol: str) -> int:
         return ctypes.addressof(ctypes.c_char.in_dll(self._library, symbol))

@@ -15,10 +15,8 @@ from typing import Any
 from ...errors import Unavailable
 from ...ipc import nan_account
 from ...ipc.board import Board
-from ...ipc.nan_evidence import Interpreter
-from ...system import log
+from ...system import log, procfs
 from ..own_memory import OwnMemory
-from . import family
 
 _WAIT_SECONDS = 2  # A rank may learn what it has sent only after its peer has got it.
 _MOST_SENDERS = 3
@@ -40,14 +38,14 @@ class Courier:
     def __init__(self, library: ctypes.PyDLL, torch: Any, board: Board) -> None:
         self._library, self._torch, self._board = library, torch, board
         self._senders = ctypes.create_string_buffer(0)
-        is_in_child = "--multiprocessing-fork" in family.arguments()
+        is_in_child = b"--multiprocessing-fork" in procfs.command(os.getpid()).split(b"\0")
         self.functions = _Functions(_Leave(self._leave), _Fetch(self._fetch), is_in_child)
 
     def _leave(self, address: int, parcel: int) -> None:
         with log.expected(Unavailable):
             memory = OwnMemory(self._library, self._torch)
             account = nan_account.read_at(memory.objects, address)
-            found = Interpreter(memory.log, memory.dtype_names).evidence(account, "")
+            found = memory.evidence_of(account)
             found.process = self._own_name()
             letter = {"pid": os.getpid(), "is_ordinary": account.is_ordinary, "of": found.to_json()}
             self._board.leave(parcel, json.dumps(letter).encode())

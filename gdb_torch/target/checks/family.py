@@ -21,11 +21,6 @@ _HELPERS = (
 )
 
 
-def arguments() -> list[str]:
-    with open("/proc/self/cmdline", "rb") as file:
-        return os.fsdecode(file.read()).split("\0")
-
-
 def exit_with(status: int) -> None:
     """Python still ends in order, and flushes its files. glibc lets an exit handler call exit."""
     if not hasattr(sys, "last_value"):  # Otherwise that exception has failed the program.

@@ -100,12 +100,11 @@ def expect_finite(tensor: Any) -> None:
 def explain(memory: OwnMemory) -> tuple[dict[str, Any], str]:
     """What the check has just found, as JSON and as text, with no debugger."""
     from ...explainers import first_nan
-    from ...ipc import nan_account, nan_evidence
+    from ...ipc import nan_account
 
     account = nan_account.read(memory.objects, memory.address_of(nan_account.SYMBOL))
     assert account
-    interpreter = nan_evidence.Interpreter(memory.log, memory.dtype_names)
-    found = interpreter.evidence(account, account.sink.description)
+    found = memory.evidence_of(account)
     finding, shown = first_nan.finding_of(found), found.in_backward or found.origin
     headline, *details = finding.message.splitlines()
     if shown.operator:
@@ -140,7 +139,7 @@ def _finish(library: ctypes.PyDLL, torch: Any) -> Coverage:
 
 def _origin_of_latest_nan(library: ctypes.PyDLL, torch: Any) -> str:
     from ...explainers import first_nan
-    from ...ipc import nan_account, nan_evidence
+    from ...ipc import nan_account
     from ..own_memory import OwnMemory
 
     library.gdb_torch_latest_nan.restype = ctypes.c_void_p
@@ -148,6 +147,5 @@ def _origin_of_latest_nan(library: ctypes.PyDLL, torch: Any) -> str:
         with log.expected(Unavailable):
             memory = OwnMemory(library, torch)
             account = nan_account.read_at(memory.objects, address)
-            found = nan_evidence.Interpreter(memory.log, memory.dtype_names).evidence(account, "")
-            return first_nan.in_one_line(found)
+            return first_nan.in_one_line(memory.evidence_of(account))
     return ""
