@@ -95,7 +95,47 @@ void gdb_torch_read_python(const PythonOffsets* offsets, PyObject* tensor_class)
 
 void gdb_torch_stop_reading_python() { runtime.may_read_python = false; }
 
-void gdb_torch_set_capturing(bool value) { devices.is_capturing = value; }
+Word gdb_torch_begin_capture(bool is_compiled) {
+  devices.is_capturing = true;
+  return historian.begin_capture(is_compiled);
+}
+
+void gdb_torch_end_capture() { historian.end_capture(); }
+
+void gdb_torch_forget_graph(Word graph) {
+  const Locked locked(historian.lock);
+  historian.graphs.forget(graph);
+}
+
+const GraphInput* gdb_torch_before_replay(Word graph) {
+  const Locked locked(historian.lock);
+  Graph* known = historian.graphs.find(replayed_graph = graph);
+  return known ? historian.graphs.next_lost_input(*known) : nullptr;
+}
+
+bool gdb_torch_role_in_graph(Word graph, PyObject* object, GraphRole* role) {
+  c10::TensorImpl* tensor = tensor_in(object);
+  const Locked locked(historian.lock);
+  const Graph* known = historian.graphs.find(graph);
+  if (!known || !tensor || !is_plain(tensor) || !tensor->is_cuda()) return false;
+  historian.graphs.describe(*known, tensor, *role);
+  return true;
+}
+
+bool gdb_torch_is_renewed(Word graph, const void* storage) {
+  const Locked locked(historian.lock);
+  const Graph* known = historian.graphs.find(graph);
+  return !known || historian.graphs.is_renewed(*known, storage);
+}
+
+void gdb_torch_note_overwritten(void* tensor, const void* storage) {
+  auto* impl = static_cast<c10::TensorImpl*>(tensor);
+  if (impl && is_plain(impl)) storage = facts_of(impl).storage;
+  const ThreadLog& log = thread_log();
+  const Word run = log.depth ? log.running[std::min<Word>(log.depth, kDeepest) - 1].run : 0;
+  const Locked locked(historian.lock);
+  historian.runs.note_overwritten(tensor, storage, run);
+}
 
 void gdb_torch_log_function(PyObject* function, const char* signature) {
   log_function(static_cast<PyCFunction*>(function), signature);

@@ -65,7 +65,7 @@ class CallRecord(Structure):
     size: int
     sequence: int
     signature: int
-    is_captured: int
+    captured: int
     batch: int
     node: int
     ordinal: int
@@ -82,7 +82,7 @@ class CallRecord(Structure):
         ("size", ctypes.c_uint64),
         ("sequence", ctypes.c_uint64),
         ("signature", ctypes.c_uint64),
-        ("is_captured", ctypes.c_ushort),
+        ("captured", ctypes.c_ushort),
         ("batch", ctypes.c_ushort),
         ("node", ctypes.c_uint),
         ("ordinal", ctypes.c_uint),
@@ -486,7 +486,6 @@ EXPORTS: Exports = {
     "gdb_torch_limit_run_ahead": [None, ctypes.c_bool, ctypes.c_void_p],
     "gdb_torch_read_python": [None, ctypes.c_void_p, ctypes.py_object],
     "gdb_torch_stop_reading_python": [None],
-    "gdb_torch_set_capturing": [None, ctypes.c_bool],
     "gdb_torch_log_function": [None, ctypes.py_object, ctypes.c_char_p],
     "gdb_torch_logged_method": [ctypes.py_object, ctypes.py_object, ctypes.c_char_p],
     "gdb_torch_mark_at_finding": [None, ctypes.c_void_p],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from functools import cached_property
+from typing import Sequence, TypeVar
 
 from ..errors import Unavailable
 from ..tensors.objects import Objects
@@ -12,12 +13,15 @@ from .history_abi import (
     Carry,
     LoaderBatch,
     NodeHistory,
+    Overwritten,
     Place,
     RegionRun,
     RunInput,
     StorageHistory,
     ThrownStorages,
 )
+
+T = TypeVar("T")
 
 _SAMPLE_WORDS = history_abi.SAMPLE_WORDS
 BATCH_BITS = 0xFFFF  # Those of a batch's number that a call's record has.
@@ -126,12 +130,18 @@ class History:
 
     def copy_of(self, given: RunInput) -> int:
         """The address of the input's elements as they were, or 0 if they are not kept."""
-        root, start = self.root, given.copy - 1
-        is_kept = given.copy and root.run_bytes_written - start <= root.run_bytes_size
-        return root.run_bytes + start % root.run_bytes_size if is_kept else 0
+        ring = self.root.gpu_copies if given.facts.device_type else self.root.host_copies
+        start = given.copy - 1
+        is_kept = given.copy and ring.written - start <= ring.size
+        return ring.bytes + start % ring.size if is_kept else 0
 
     def carries(self) -> list[Carry]:
-        """The latest ones, newest first."""
-        count, ring = self.root.carry_count, self.root.carries
-        numbers = range(max(0, count - len(ring)), count)
-        return [ring[number % len(ring)] for number in reversed(numbers)]
+        return _newest_first(self.root.carries, self.root.carry_count)
+
+    def overwritten(self) -> list[Overwritten]:
+        return _newest_first(self.root.overwritten, self.root.overwritten_count)
+
+
+def _newest_first(ring: Sequence[T], count: int) -> list[T]:
+    numbers = range(max(0, count - len(ring)), count)
+    return [ring[number % len(ring)] for number in reversed(numbers)]

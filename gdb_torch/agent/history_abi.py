@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Sequence
 from ..agent import abi
 from ..system.native import Exports, Structure
 
-HISTORY_FORMAT = 2
+HISTORY_FORMAT = 3
 MOST_PLACES = 1 << 17
 MOST_STORAGES = 1 << 18
 KEPT_NODES = 1 << 16
@@ -27,6 +27,7 @@ SAMPLE_WORDS = 1 << 17
 KEPT_RUNS = 1 << 10
 KEPT_RUN_INPUTS = 1 << 14
 FRAMES_OF_A_RUN = 32
+KEPT_OVERWRITTEN = 64
 
 
 class Place(Structure):
@@ -248,6 +249,72 @@ class RegionRun(Structure):
     )
 
 
+class CopyRing(Structure):
+    bytes: int
+    size: int
+    written: int
+
+    SIZE = 24
+    _fields_: ClassVar[Any] = (
+        ("bytes", ctypes.c_uint64),
+        ("size", ctypes.c_uint64),
+        ("written", ctypes.c_uint64),
+    )
+
+
+class GraphInput(Structure):
+    facts: abi.TensorFacts
+    made: abi.Event
+    used: abi.Event
+    freed: abi.Event
+    is_freed: int
+    shape: Sequence[int]
+
+    SIZE = 264
+    _fields_: ClassVar[Any] = (
+        ("facts", abi.TensorFacts),
+        ("made", abi.Event),
+        ("used", abi.Event),
+        ("freed", abi.Event),
+        ("is_freed", ctypes.c_uint64),
+        ("shape", ctypes.c_int64 * 24),
+    )
+
+
+class GraphRole(Structure):
+    storage: int
+    start: int
+    form: int
+    is_input: bool
+    is_output: bool
+    is_in_a_graph: bool
+
+    SIZE = 32
+    _fields_: ClassVar[Any] = (
+        ("storage", ctypes.c_uint64),
+        ("start", ctypes.c_uint64),
+        ("form", ctypes.c_uint64),
+        ("is_input", ctypes.c_bool),
+        ("is_output", ctypes.c_bool),
+        ("is_in_a_graph", ctypes.c_bool),
+    )
+
+
+class Overwritten(Structure):
+    tensor: int
+    storage: int
+    made_in: int
+    overwritten_in: int
+
+    SIZE = 32
+    _fields_: ClassVar[Any] = (
+        ("tensor", ctypes.c_uint64),
+        ("storage", ctypes.c_uint64),
+        ("made_in", ctypes.c_uint64),
+        ("overwritten_in", ctypes.c_uint64),
+    )
+
+
 class History(Structure):
     format: int
     order: int
@@ -274,11 +341,15 @@ class History(Structure):
     run_count: int
     run_inputs: int
     run_input_count: int
-    run_bytes: int
-    run_bytes_size: int
-    run_bytes_written: int
+    host_copies: CopyRing
+    gpu_copies: CopyRing
+    capture: abi.Event
+    capture_order: int
+    lost_input: GraphInput
+    overwritten: Sequence[Overwritten]
+    overwritten_count: int
 
-    SIZE = 472
+    SIZE = 2832
     _fields_: ClassVar[Any] = (
         ("format", ctypes.c_uint64),
         ("order", ctypes.c_uint64),
@@ -305,9 +376,13 @@ class History(Structure):
         ("run_count", ctypes.c_uint64),
         ("run_inputs", ctypes.c_uint64),
         ("run_input_count", ctypes.c_uint64),
-        ("run_bytes", ctypes.c_uint64),
-        ("run_bytes_size", ctypes.c_uint64),
-        ("run_bytes_written", ctypes.c_uint64),
+        ("host_copies", CopyRing),
+        ("gpu_copies", CopyRing),
+        ("capture", abi.Event),
+        ("capture_order", ctypes.c_uint64),
+        ("lost_input", GraphInput),
+        ("overwritten", Overwritten * 64),
+        ("overwritten_count", ctypes.c_uint64),
     )
 
 
@@ -328,6 +403,13 @@ EXPORTS: Exports = {
         ctypes.c_char_p,
         ctypes.c_char_p,
     ],
+    "gdb_torch_begin_capture": [ctypes.c_uint64, ctypes.c_bool],
+    "gdb_torch_end_capture": [None],
+    "gdb_torch_forget_graph": [None, ctypes.c_uint64],
+    "gdb_torch_before_replay": [ctypes.c_void_p, ctypes.c_uint64],
+    "gdb_torch_role_in_graph": [ctypes.c_bool, ctypes.c_uint64, ctypes.py_object, ctypes.c_void_p],
+    "gdb_torch_is_renewed": [ctypes.c_bool, ctypes.c_uint64, ctypes.c_void_p],
+    "gdb_torch_note_overwritten": [None, ctypes.c_void_p, ctypes.c_void_p],
     "gdb_torch_note_batch": [
         None,
         ctypes.py_object,

@@ -20,6 +20,7 @@ from ..system import import_hooks, log, native
 from . import abi, building, dependants, history_abi
 from .batches import Batches
 from .coverage import tally_of
+from .cuda_graphs import CudaGraphs
 from .methods import Describe, log_method
 from .operator_log import signature
 
@@ -71,7 +72,8 @@ def start(torch: Any) -> ctypes.PyDLL | None:
         library.gdb_torch_start()
         if can_read_python:
             _log_extension_functions(library)
-            _log_cuda_graphs(library, torch)
+            if torch.version.cuda:
+                CudaGraphs(library, torch).start()
             _log_triton_launches(library)
             _log_compiled_regions(library)
         log.logger.debug("the agent's hooks that have not taken: %s", missed_hooks(library))
@@ -176,29 +178,6 @@ def _parameters(function: Any) -> list[str]:
     first_line = (function.__doc__ or "").partition("\n")[0]
     positional = re.split(r"[( ]\*args|\) -> ", first_line)[0]
     return re.findall(r"[( ](\w+): ", positional)
-
-
-def _log_cuda_graphs(library: ctypes.PyDLL, torch: Any) -> None:
-    """The calls of a capture are kept, because their kernels run at each later replay."""
-    if not torch.version.cuda:
-        return
-    replays: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-
-    def begin(graph: Any) -> tuple[bytes, int]:
-        replays.pop(graph, None)
-        library.gdb_torch_set_capturing(True)
-        return signature(calls.GRAPH, "CUDAGraph.capture_begin"), 0
-
-    def end(_graph: Any) -> tuple[bytes, int]:
-        library.gdb_torch_set_capturing(False)
-        return signature(calls.GRAPH, "CUDAGraph.capture_end"), 0
-
-    def replay(graph: Any) -> tuple[bytes, int]:
-        replays[graph] = replays.get(graph, 0) + 1
-        return signature(calls.GRAPH, "CUDAGraph.replay"), replays[graph]
-
-    for name, describe in (("capture_begin", begin), ("capture_end", end), ("replay", replay)):
-        log_method(library, torch.cuda.CUDAGraph, name, describe)
 
 
 def _log_triton_launches(library: ctypes.PyDLL) -> None:

@@ -57,7 +57,7 @@ class PendingCalls:
     def __init__(self, source: OperatorLog) -> None:
         self._source = source
         self._captured = source.captured()
-        recent = [each for ring in source.recent() for each in ring if not each.header.is_captured]
+        recent = [each for ring in source.recent() for each in ring if not each.header.captured]
         # A call that resizes a buffer has a second record, which is the newer and has that buffer.
         recent = list({each.header.sequence: each for each in reversed(recent)}.values())
         self._recent = recent

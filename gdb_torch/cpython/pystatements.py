@@ -31,7 +31,7 @@ def mentions(lines: list[str], line: int, function: str, in_comprehension: bool)
         return []
     if function in _OWN_FRAMES:
         scopes = [node for node in ast.walk(tree) if isinstance(node, _OWN_FRAMES[function])]
-        nodes = [part for node in scopes if _spans(node, line) for part in _own_parts(node)]
+        nodes = [part for node in scopes if spans(node, line) for part in _own_parts(node)]
     else:
         nodes = list(_expressions(tree, line))
     finder = _Finder(source, in_comprehension)
@@ -75,7 +75,7 @@ def _start(node: ast.AST) -> tuple[int, int]:
     return getattr(placed, "lineno", 0), getattr(placed, "col_offset", 0)
 
 
-def _spans(node: ast.AST, line: int) -> bool:
+def spans(node: ast.AST, line: int) -> bool:
     return getattr(node, "lineno", 0) <= line <= (getattr(node, "end_lineno", None) or 0)
 
 
@@ -90,7 +90,7 @@ def _own_parts(node: ast.AST) -> list[ast.AST]:
 def _expressions(tree: ast.AST, line: int) -> Iterator[ast.AST]:
     """The parts of each statement on the line. Of an `if` or a `for`, that is only the header."""
     for statement in ast.walk(tree):
-        if not (isinstance(statement, ast.stmt) and _spans(statement, line)):
+        if not (isinstance(statement, ast.stmt) and spans(statement, line)):
             continue
         parts = []
         for name, field in ast.iter_fields(statement):

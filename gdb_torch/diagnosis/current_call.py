@@ -13,7 +13,7 @@ from ..failures.calls import Call
 from ..program.program import Kernel, Program
 from ..system import log
 from ..tensors.tensor import Tensor
-from . import checks, failed_launches, logged_calls, throw_matching
+from . import checks, cuda_graphs, failed_launches, logged_calls, throw_matching
 from .chains import Chain
 
 _MOST_CANDIDATES = 256
@@ -118,20 +118,11 @@ def _launching(
         records = [] if has_returned and on_host else launcher.chain
         sequence = launcher.chain[-1].header.sequence
         return Chain(found, launcher.how, has_returned, sequence, records=records)
-    note = "it was captured in a CUDA graph"
     runs = {each.run for each in replay} or {each.header.run for each in launcher.replays}
     for call in found:  # The run that captured the graph is not the one that has failed.
         call.run = max(runs) if len(runs) == 1 else 0
-    numbers = [each.header.ordinal for each in launcher.replays]
-    if replay and (argument := replay[-1].argument("replay")):
-        numbers = [argument.value]
-    if len(numbers) == 1:
-        note += f", and this is that graph's {_ordinal(numbers[0])} replay"
+    replays = source.running(program.pthread())[-1:] if replay else launcher.replays
+    header = replays[0].header if len(replays) == 1 else None
+    cuda_graphs.move_to_replay(found, launcher.chain[-1], header.step if header else None)
+    note = cuda_graphs.note_on_replay(header.ordinal if header else None)
     return Chain(found, note, has_host_moved_on=not replay)
-
-
-def _ordinal(number: int) -> str:
-    words = {1: "first", 2: "second", 3: "third"}
-    is_teen = number % 100 in (11, 12, 13)
-    suffix = "th" if is_teen else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
-    return words.get(number, f"{number:,}{suffix}")

@@ -14,6 +14,7 @@ from ..errors import Error, Unavailable
 from ..failures import launches, stacks
 from ..failures.autograd_errors import ChangedTensor, FreedGraph, MissingGraph, Recomputation
 from ..failures.calls import RUN_OF_AN_ERROR, Call
+from ..failures.cuda_graphs import LostInput, OverwrittenResult, RefusedInCapture
 from ..failures.evidence import Evidence
 from ..failures.failure import Failure
 from ..failures.findings import Explanation
@@ -26,6 +27,7 @@ from ..system import log
 from . import (
     changed_tensors,
     checks,
+    cuda_graphs,
     current_call,
     failed_launches,
     faults,
@@ -64,11 +66,15 @@ GATHERERS: Mapping[str, Gatherer] = {
     FreedGraph.KEY: old_graphs.as_evidence,
     MissingGraph.KEY: missing_graphs.as_evidence,
     Misfit.KEY: misfits.as_evidence,
+    RefusedInCapture.KEY: cuda_graphs.refusal_as_evidence,
+    LostInput.KEY: cuda_graphs.lost_input_as_evidence,
+    OverwrittenResult.KEY: cuda_graphs.overwritten_as_evidence,
 }
 # These are for an exception that Python itself has raised.
 _GATHERERS_FROM_TRACEBACK: Mapping[str, Gatherer] = {
     Misfit.KEY: misfits.as_evidence,
     Recomputation.KEY: recomputations.as_evidence,
+    RefusedInCapture.KEY: cuda_graphs.refusal_as_evidence,
 }
 
 _LONGEST_ACCOUNT = 1 << 20
@@ -289,7 +295,7 @@ class Investigation:
         with _going_on(notes, "the search for the context"):
             failure = self._with_context(failure)
         with _going_on(notes, "the search inside compiled code"):
-            stored = PyClasses(python.objects).stored(python.in_sys("last_value"))
+            stored = PyClasses(python.objects).stored(python.failure())
             if number := stored.get(RUN_OF_AN_ERROR):
                 from . import reruns  # It would slow the debugger's start.
 

@@ -23,6 +23,7 @@ from ..tensors.tensor import DENSE, Tensor
 from . import past, rasterizers
 
 MAY_DIFFER = "its values may have changed since"
+_NOT_COMPUTED = "it gets its values only when the CUDA graph is replayed"
 _CONTROL_BLOCK_BYTES = 2048
 _SCOPE = "scope"  # The log's kind for what is neither an operator nor a node of autograd.
 _ENGINE = "autograd::engine::evaluate_function: "
@@ -51,7 +52,21 @@ def to_running_calls(program: Program, source: OperatorLog, records: list[Record
             argument.tensor = _as_it_was_given(program, argument.tensor, copies)
     arguments = (each for call in found for each in call.arguments)
     past.add_histories(program, (each for each in arguments if each.tensor and each.tensor.address))
+    for argument in (each for call in found if call.is_captured for each in call.arguments):
+        if argument.tensor and _is_made_by_capture(program, argument.tensor):
+            argument.tensor = replace(
+                argument.tensor, array=None, problem=_NOT_COMPUTED, needed_bytes=0
+            )
     return found
+
+
+def _is_made_by_capture(program: Program, tensor: Tensor) -> bool:
+    known = past.of(program)
+    with log.expected(Unavailable):
+        if known and tensor.device != "cpu" and tensor.storage in known.history.storages:
+            made = known.history.storages[tensor.storage].made_order
+            return made > known.history.root.capture_order
+    return False
 
 
 def _as_it_was_given(program: Program, tensor: Tensor, copies: Copies) -> Tensor:
@@ -130,7 +145,7 @@ def _to_call(program: Program, source: OperatorLog, record: Record, find: Tensor
         kind,
         overload=overload,
         python=list(source.python_frames(record)),
-        is_captured=bool(record.header.is_captured),
+        is_captured=bool(record.header.captured),
         node=record.header.node,
         run=record.header.run,
     )
@@ -149,7 +164,7 @@ def _to_call(program: Program, source: OperatorLog, record: Record, find: Tensor
             rows = Rows(record.header.batch, value.sample_layout, value.offset, strides)
             call.arguments[-1].rows = rows
     rasterizers.name_arguments(call)
-    if record.header.ordinal:
+    if record.header.ordinal and kind == calls.GRAPH:
         call.arguments.append(Argument("replay", value=record.header.ordinal))
     return call
 

@@ -116,7 +116,7 @@ def _translation(python: Interpreter, source: OperatorLog, text: str) -> Transla
 
 
 def _chain(python: Interpreter) -> Iterator[int]:
-    exception = python.in_sys("last_value")
+    exception = python.failure()
     for _ in range(_MOST_CHAINED):
         if not exception:
             return

@@ -5,7 +5,7 @@ a `Finding` for each cause that it has checked, and nothing if it has found none
 program's memory only through `read`, so it works alike on a process, a core file and a test's
 arrays. It may also yield a `Summary`, and then its findings are shown under that heading.
 
-If several find a cause, the first is reported. A module goes later by setting `ORDER` above 0.
+If several find a cause, the first is reported. A module's `ORDER`, otherwise 0, sets its turn.
 A check has its explainer in its own folder, and that is asked only about the check's report.
 """
 

@@ -2,35 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, field
 
 from .context import PastCall
-from .evidence import Evidence
-
-T = TypeVar("T", bound="_Record")
+from .records import Record
 
 
 @dataclass
-class _Record:
-    KEY: ClassVar[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def in_evidence(cls: type[T], evidence: Evidence) -> T | None:
-        if cls.KEY not in evidence.extras:
-            return None
-        values = dict(evidence.extras[cls.KEY])
-        for name, value in values.items():
-            if isinstance(value, dict):
-                values[name] = PastCall.from_json(value)
-        return cls(**values)
-
-
-@dataclass
-class ChangedTensor(_Record):
+class ChangedTensor(Record):
     """A tensor that was written after a call had saved it for the backward pass."""
 
     KEY = "changed_tensor"
@@ -47,7 +26,7 @@ class ChangedTensor(_Record):
 
 
 @dataclass
-class FreedGraph(_Record):
+class FreedGraph(Record):
     """A node of autograd that an earlier backward pass has run."""
 
     KEY = "freed_graph"
@@ -62,7 +41,7 @@ class FreedGraph(_Record):
 
 
 @dataclass
-class MissingGraph(_Record):
+class MissingGraph(Record):
     """A tensor that needs no gradient, at which a backward pass was to begin."""
 
     KEY = "missing_graph"
@@ -82,7 +61,7 @@ class MissingGraph(_Record):
 
 
 @dataclass
-class Recomputation(_Record):
+class Recomputation(Record):
     """Where a checkpoint's second run of its function has departed from the first."""
 
     KEY = "recomputation"

@@ -9,7 +9,7 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 from ..cpython.pyframes import OwnThread, PyFrame, PyFrames, TracebackEntry
 from ..cpython.pyobjects import PyObjects
 from ..errors import Unavailable
-from ..failures import stacks
+from ..failures import cuda_graphs, stacks
 from ..failures.stacks import PYTHON, Frame
 from ..system import log
 from ..tensors.objects import Objects
@@ -94,15 +94,32 @@ class Interpreter:
         minor = int(self.objects.text(self.in_sys("version")).split(".")[1])
         return [Frame(PYTHON, *self.frames.place_of_frame(each, minor)) for each in frames]
 
+    def failure(self) -> int:
+        """The exception whose traceback Python printed as it gave up, or 0.
+
+        After an error in a CUDA graph's capture, the end of the capture fails too. That one only
+        hides the first.
+        """
+        last = self.in_sys("last_value")
+        with log.expected(Unavailable):
+            if last and cuda_graphs.FOLLOWS_AN_ERROR in self.objects.exception(last)[1]:
+                return self.context_of(last) or last
+        return last
+
     def final_exception(self) -> tuple[str, str] | None:
-        """The class and text of the exception whose traceback Python printed as it gave up."""
-        value = self.in_sys("last_value")
+        """The class and text of that exception."""
+        value = self.failure()
         return self.objects.exception(value) if value else None
 
     def last_traceback(self) -> list[TracebackEntry]:
         """The traceback of that exception, innermost first."""
-        address = self.in_sys("last_traceback")
-        return self.frames.traceback(address) if address else []
+        address, failure = self.in_sys("last_traceback"), self.failure()
+        last = self.frames.traceback(address) if address else []
+        first = self.traceback_of(failure) if failure != self.in_sys("last_value") else []
+        frames = [each.frame for each in last]
+        if first and first[-1].frame in frames:  # That frame has handled the first.
+            return [*first, *last[frames.index(first[-1].frame) + 1 :]]
+        return first or last
 
     def last_traceback_frames(self) -> list[Frame]:
         return [Frame(PYTHON, *self.frames.place_of_entry(each)) for each in self.last_traceback()]

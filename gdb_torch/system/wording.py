@@ -15,3 +15,10 @@ def listed(items: "list[str]") -> str:
     """Such as "a, b and c"."""
     *others, last = items
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def ordinal(number: int) -> str:
+    words = {1: "first", 2: "second", 3: "third"}
+    is_teen = number % 100 in (11, 12, 13)
+    suffix = "th" if is_teen else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return words.get(number, f"{number:,}{suffix}")

@@ -200,6 +200,8 @@ def _locate(
     tensor = replace(tensor, storage=objects.pointer(tensor.address + at.storage))
     if "ZeroTensor" in keys or not array.numel:
         return replace(tensor, array=array, problem="")
+    if not tensor.storage:
+        return replace(tensor, problem="torch has taken its storage away")
 
     offset = objects.number("q", tensor.address + at.storage_offset)
     if offset < 0 or any(stride < 0 and size > 1 for size, stride in zip(shape, strides)):

@@ -72,7 +72,7 @@ def headline(case):
         ("in_compiled_code", "aten::log made NaN at [2]"),
         ("before_compiled_code", "aten::sqrt made NaN at [2]"),
         ("after_a_failed_capture", "aten::log made NaN at [1]"),
-        ("in_a_cuda_graph", "CUDAGraph.replay made NaN at [1]"),
+        ("in_a_cuda_graph", "aten::sqrt made NaN at [1], because given[1] is -1"),
     ],
 )
 def test_a_nan_that_crosses_a_boundary(case, start):

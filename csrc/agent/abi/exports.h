@@ -35,8 +35,6 @@ GDB_TORCH_EXPORT void gdb_torch_read_python(const PythonOffsets* offsets, PyObje
 // As it ends, Python frees the frames of threads that may still be running operators.
 GDB_TORCH_EXPORT void gdb_torch_stop_reading_python();
 
-GDB_TORCH_EXPORT void gdb_torch_set_capturing(bool is_capturing);
-
 // `function` is one of pybind11's.
 GDB_TORCH_EXPORT void gdb_torch_log_function(PyObject* function, const char* signature);
 

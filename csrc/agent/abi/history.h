@@ -6,7 +6,7 @@
 
 namespace gdb_torch {
 
-constexpr Word kHistoryFormat = 2;
+constexpr Word kHistoryFormat = 3;
 constexpr size_t kMostPlaces = 1 << 17;
 constexpr size_t kMostStorages = 1 << 18;
 constexpr size_t kKeptNodes = 1 << 16;
@@ -21,6 +21,7 @@ constexpr size_t kSampleWords = 1 << 17;
 constexpr size_t kKeptRuns = 1 << 10;
 constexpr size_t kKeptRunInputs = 1 << 14;
 constexpr size_t kFramesOfARun = 32;
+constexpr size_t kKeptOverwritten = 64;
 
 // A kind of call at one place in the program. Each is kept once. A position may be empty.
 struct Place {
@@ -113,7 +114,7 @@ struct RunInput {
   Argument argument;
   TensorFacts facts;  // Its `storage` is null unless it is a plain, dense tensor.
   Word version;       // That of the tensor's counter of changes.
-  Word copy;          // If its elements were copied: 1 more than `run_bytes_written` before that.
+  Word copy;          // If its elements were copied: 1 more than its ring's `written` before that.
   int64_t shape[2 * kMostDims];  // Its sizes, and then its strides.
 };
 
@@ -130,6 +131,35 @@ struct RegionRun {
   Word batch;                             // As in a CallRecord.
   Word frame_count;
   Position frames[kFramesOfARun];
+};
+
+// It has copies of regions' inputs. No copy lies across its end.
+struct CopyRing {
+  char* bytes;
+  Word size, written;
+};
+
+// A tensor that was there before a CUDA graph's capture, and whose address the graph has.
+struct GraphInput {
+  TensorFacts facts;
+  Event made, used;
+  Event freed;
+  Word is_freed;                 // Otherwise, once it is lost, its storage has other memory.
+  int64_t shape[2 * kMostDims];  // Its sizes, and then its strides.
+};
+
+// What a tensor is to one CUDA graph.
+struct GraphRole {
+  const void *storage, *start;
+  Word form;  // It is the same for tensors of one shape, dtype and device.
+  bool is_input, is_output;
+  bool is_in_a_graph;  // Whether any graph uses it.
+};
+
+// A result of a region that was compiled with CUDA graphs, whose memory torch has taken back.
+struct Overwritten {
+  const void *tensor, *storage;  // The first is null for a mere view of the result.
+  Word made_in, overwritten_in;  // The numbers of two runs. Each is 0 if it is not known.
 };
 
 struct History {
@@ -160,8 +190,12 @@ struct History {
   Word run_count;
   RunInput* run_inputs;  // A ring of kKeptRunInputs.
   Word run_input_count;
-  char* run_bytes;  // A ring with copies of inputs. No copy lies across its end.
-  Word run_bytes_size, run_bytes_written;
+  CopyRing host_copies, gpu_copies;  // The second is on the first GPU that has needed it.
+  Event capture;                     // Where the latest capture of a CUDA graph began.
+  Word capture_order;
+  GraphInput lost_input;                      // The latest that was found at a replay to have gone.
+  Overwritten overwritten[kKeptOverwritten];  // A ring.
+  Word overwritten_count;
 };
 
 GDB_TORCH_EXPORT History gdb_torch_history;
@@ -177,6 +211,24 @@ GDB_TORCH_EXPORT void gdb_torch_note_optimiser(Word address);
 // Returns a function to call in the place of a compiled region's.
 GDB_TORCH_EXPORT PyObject* gdb_torch_logged_region(
     PyObject* function, const char* signature, const char* description);
+
+// Returns the number of the CUDA graph. `is_compiled` says that torch.compile is capturing it.
+GDB_TORCH_EXPORT Word gdb_torch_begin_capture(bool is_compiled);
+GDB_TORCH_EXPORT void gdb_torch_end_capture();
+GDB_TORCH_EXPORT void gdb_torch_forget_graph(Word graph);
+
+// This thread is about to replay it. Returns an input that has lost its memory, or null. Each is
+// returned once.
+GDB_TORCH_EXPORT const GraphInput* gdb_torch_before_replay(Word graph);
+
+// Returns false unless `object` is a plain tensor on a GPU.
+GDB_TORCH_EXPORT bool gdb_torch_role_in_graph(Word graph, PyObject* object, GraphRole* role);
+
+// Whether the program may have written to the storage since the graph was last replayed.
+GDB_TORCH_EXPORT bool gdb_torch_is_renewed(Word graph, const void* storage);
+
+// torch is taking back the memory of a TensorImpl or, if that is null, of a StorageImpl.
+GDB_TORCH_EXPORT void gdb_torch_note_overwritten(void* tensor, const void* storage);
 
 // A DataLoader is giving out these tensors, which are in a list. `indices` has two words for each
 // of the `count` samples.

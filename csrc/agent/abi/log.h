@@ -42,7 +42,8 @@ struct CallRecord {
   Word sequence;  // Its order among the calls with a CUDA tensor, in all threads, or else 0.
   // The call's kind, name, overload and argument names, parted by tabs.
   const char* signature;
-  uint16_t is_captured;
+  // During a CUDA graph's capture: 1 more than the optimiser's steps since that began. Else 0.
+  uint16_t captured;
   uint16_t batch;    // The low bits of the number of its tensors' LoaderBatch, or 0.
   uint32_t node;     // For a node of autograd: 1 more than the position of its NodeHistory, or 0.
   uint32_t ordinal;  // Which replay of a CUDA graph this is.

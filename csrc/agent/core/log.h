@@ -51,6 +51,7 @@ struct ThreadLog : ThreadRecord {
   bool is_risky[kDeepest];
   Word began[kDeepest];      // The history's order then, or 0 for a call that it leaves out.
   bool is_only_listener;     // To at::RecordFunction, when that was last asked.
+  bool is_in_safe_call;      // One that is not worth hearing. See hooks/shortcuts.h.
   bool has_left_risky_call;  // Its end is to get a mark, so that no other call shares its blame.
   class Signatures* signatures;
   struct CheckedCalls* checked;
@@ -197,6 +198,7 @@ class KeptRecord {
     std::memcpy(words_.data(), &record, record.size * sizeof(Word));
   }
 
+  CallRecord* get() { return reinterpret_cast<CallRecord*>(words_.data()); }
   const CallRecord* get() const { return reinterpret_cast<const CallRecord*>(words_.data()); }
 
  private:

@@ -85,6 +85,8 @@ enum : OperatorFacts {
   kMayBeRandom = 1 << 23,      // Not every such operator has torch's tag for that.
   kKeepsStatistics = 1 << 24,  // It updates running statistics, though its schema does not say so.
   kReceivesInPlace = 1 << 25,  // It receives into its inputs, though its name does not say so.
+  kTakesAModel = 1 << 26,      // Of any tensor after its first, it needs only the shape or type.
+  kOnlySizes = 1 << 27,        // The same goes for all of its tensors.
 };
 
 // An operator has one row by its name, and the facts of every pattern that it fits too.
@@ -174,6 +176,8 @@ inline const Operators<OperatorFacts> kOperators[] = {
     {kMayStartBackward | kLeaf, {"ones_like"}},
 
     {kLeaf, {"aten::_foreach_*", "*_attention_*"}},
+    {kTakesAModel, {"*_as", "*_as_"}},
+    {kOnlySizes, {"*_like", "aten::new_*", "aten::is_same_size*", "aten::is_set_to*"}},
     {kForEach, {"aten::_foreach_*", "aten::_fused_*", "aten::_amp_foreach_*"}},
     {kMayBeRandom, {"*dropout*", "*multi_head*", "*rand*", "*transformer*"}},
     {kOwn,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <c10/core/ScalarTypeToTypeMeta.h>
-#include <emmintrin.h>
 
 #include "core/log.h"
 #include "device/devices.h"
@@ -10,17 +9,21 @@
 
 namespace gdb_torch {
 
-// A ring is read only after a failure, so its words are kept out of the processor's caches.
+// Stores that bypass the processor's caches would hold up torch's next atomic operation. So the
+// lines for the next record are fetched ahead instead.
 template <size_t kCapacity>
 void append(const CallRecord& record, Word* ring, Word& written) {
-  const size_t size = record.size;
-  for (size_t at = 0; at <= size; ++at) {
-    auto* place = reinterpret_cast<long long*>(ring + (written + at) % kCapacity);
-    const Word word = at < size ? field<Word>(record.words() + at, 0) : size;
-    _mm_stream_si64(place, static_cast<long long>(word));
-  }
+  constexpr size_t kWordsInALine = 8;
+  const size_t size = record.size, first = written % kCapacity;
+  const size_t before_end = std::min(size, kCapacity - first);
+  std::copy_n(record.words(), before_end, ring + first);
+  std::copy_n(record.words() + before_end, size - before_end, ring);
+  ring[(first + size) % kCapacity] = size;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   written += size + 1;
+  for (size_t at = 0; at <= size; at += kWordsInALine) {
+    __builtin_prefetch(ring + (first + at + kRecordWords / 2) % kCapacity, 1, 0);
+  }
 }
 
 inline bool is_index_type(Word dtype) {
@@ -41,7 +44,8 @@ class Recorder {
     const RecordRoom* caller = log_.depth ? record_ - 1 : nullptr;
     record_->sequence = 0;
     record_->signature = signature.text;
-    record_->is_captured = devices.is_capturing.load(std::memory_order_relaxed);
+    const bool is_captured = devices.is_capturing.load(std::memory_order_relaxed);
+    record_->captured = is_captured ? historian.steps_in_capture() + 1 : 0;
     record_->ordinal = ordinal;
     record_->run = caller ? caller->run : 0;
     record_->depth = log_.depth;
@@ -198,10 +202,11 @@ class Recorder {
       runtime.on_extensions_gpu_call();
     }
     record_->sequence = ++runtime.sequence;
-    if (!gdb_torch_log.launches_block && !record_->is_captured) record_->stream = stream_word();
+    if (!gdb_torch_log.launches_block && !record_->captured) record_->stream = stream_word();
     if (!log_.ring) log_.ring = map_array<Word>(kRingWords);
     append<kRingWords>(*record_, log_.ring, log_.written);
-    if (!record_->is_captured) return;
+    if (!record_->captured) return;
+    if (!is_step_) historian.note_captured(*record_);
     const Locked locked(runtime.lock);
     if (!gdb_torch_log.captured) gdb_torch_log.captured = map_array<Word>(kCapturedWords);
     append<kCapturedWords>(*record_, gdb_torch_log.captured, gdb_torch_log.captured_written);

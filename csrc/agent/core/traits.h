@@ -29,7 +29,7 @@ struct Traits {
   bool is_scope;      // It only has other calls inside it.
   bool is_compiled;   // It is a whole region of torch.compile's.
   bool is_generated;  // It is a kernel of torch.compile's.
-  bool replays_graph;
+  bool begins_capture, ends_capture, replays_graph;
   bool is_foreign;    // Its kernels are an extension's, and not torch's own.
   bool keeps_inputs;  // It is a compiled region or a collective that is known to change none.
 
@@ -38,6 +38,7 @@ struct Traits {
   bool ignores_values, overwrites, only_copies, places_number, only_moves;
   bool is_for_each, is_elementwise, is_product, keeps_statistics, may_be_random;
   bool may_test_finiteness, gives_to_python, may_start_backward;
+  bool takes_a_model, reads_only_sizes;
 };
 
 inline Traits traits_of(std::string_view signature) {
@@ -52,6 +53,8 @@ inline Traits traits_of(std::string_view signature) {
   traits.is_scope = kind == "scope" || (traits.is_node && !fits(name, "*CppNode*"));
   traits.is_compiled = kind == "scope" && fits(name, "compiled code*");
   traits.is_generated = kind == "triton" && fits(name, "triton_*");
+  traits.begins_capture = kind == "graph" && name == "CUDAGraph.capture_begin";
+  traits.ends_capture = kind == "graph" && name == "CUDAGraph.capture_end";
   traits.replays_graph = kind == "graph" && name == "CUDAGraph.replay";
 
   const bool is_own_operator = traits.is_operator && has(fact::kOwn);
@@ -86,6 +89,8 @@ inline Traits traits_of(std::string_view signature) {
   traits.may_test_finiteness = traits.is_foreign || has(fact::kTestsFiniteness);
   traits.gives_to_python = has(fact::kGivesToPython);
   traits.may_start_backward = has(fact::kMayStartBackward);
+  traits.takes_a_model = is_own_operator && (has(fact::kTakesAModel) || name == "aten::to");
+  traits.reads_only_sizes = is_own_operator && has(fact::kOnlySizes);
   return traits;
 }
 

@@ -56,6 +56,8 @@ class CudaDevice final : public Device {
     return !current || !may_be_captured(current);
   }
 
+  bool is_captured() override { return is_ready_ && is_being_captured(stream()); }
+
   cuda::Stream stream() override {
     const c10::Stream current = cuda_streams().current(index);
     return cuda_streams().handle(&current);

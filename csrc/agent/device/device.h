@@ -26,6 +26,7 @@ class Device {
 
   // It is false while a CUDA graph is being captured, and in the child of a fork.
   virtual bool is_usable() = 0;
+  virtual bool is_captured() { return false; }  // Whether its work goes into a CUDA graph.
   virtual void* stream() = 0;
   virtual bool is_idle(void* stream) = 0;
   virtual void wait_for_stream() = 0;

@@ -57,8 +57,6 @@ inline Spot unpacked(const PackedSpot& packed) {
 // Hold a lock for every call but `hand_over`.
 class GpuSlots {
  public:
-  static constexpr size_t kCount = 1 << 13;
-
   struct Ticket {
     size_t slot = 0;
     cuda::Stream stream = nullptr;
@@ -70,11 +68,11 @@ class GpuSlots {
   CudaDevice& device;
   const char* obstacle = nullptr;  // Why no search can run here, or null.
 
-  explicit GpuSlots(CudaDevice& gpu) : device(gpu) {
+  GpuSlots(CudaDevice& gpu, size_t count) : device(gpu), is_refused_(count) {
     const InContext inside(device.context());
     if (!load_kernels()) {
       obstacle = kKernelDoesNotLoad;
-    } else if (!make_room()) {
+    } else if (!make_room(count)) {
       obstacle = kNoRoomOnGpu;
     }
   }
@@ -106,8 +104,8 @@ class GpuSlots {
       largest = std::max<size_t>(largest, jobs_.each[at].end - jobs_.each[at].start);
     }
     const unsigned blocks = std::min(kMostBlocks / count, largest / kBytesForABlock + 1);
-    volatile Word* progress = shared_->progress + std::min(latest_.lane, kMostLanes);
-    Batch batch{slots_, shared_->flags, progress, next_launch_++};
+    volatile Word* progress = progress_ + std::min(latest_.lane, kMostLanes);
+    Batch batch{slots_, flags_, progress, next_launch_++};
     void* arguments[] = {&batch, &jobs_};
     const InContext inside(device.context());
     const bool is_launched = driver.cuLaunchKernel(
@@ -120,15 +118,15 @@ class GpuSlots {
   // Each launch notes its own start, which shows that those before it on its stream have ended.
   bool is_known_to_be_over(const Ticket& ticket) const {
     if (is_refused_[ticket.slot]) return true;
-    return ticket.lane < kMostLanes && shared_->progress[ticket.lane] > ticket.launch;
+    return ticket.lane < kMostLanes && progress_[ticket.lane] > ticket.launch;
   }
 
-  bool has_found_any(const Ticket& ticket) const { return shared_->flags[ticket.slot]; }
+  bool has_found_any(const Ticket& ticket) const { return flags_[ticket.slot]; }
 
   // Has the stream move the answer to the host, after the search. That spares `take` a wait.
   bool hand_over(Ticket& ticket, cuda::Stream stream) const {
     constexpr unsigned kWords = sizeof(Slot) / sizeof(Word);
-    HandOver job{slots_ + ticket.slot, shared_->answers + ticket.slot};
+    HandOver job{slots_ + ticket.slot, answers_ + ticket.slot};
     void* arguments[] = {&job};
     const InContext inside(device.context());
     ticket.is_handed_over =
@@ -136,30 +134,26 @@ class GpuSlots {
     return ticket.is_handed_over;
   }
 
-  // The search must be over. There is no answer if the driver has failed.
-  std::optional<Found> take(Ticket ticket) {
-    Found found{};
-    if (has_found_any(ticket)) {
-      const InContext inside(device.context());
-      const bool is_here = ticket.is_handed_over || (hand_over(ticket, own_stream_) && wait());
-      if (!is_here) return {};  // The slot is never used again, since it may not be clear.
-      shared_->flags[ticket.slot] = 0;
-      const Slot& answer = shared_->answers[ticket.slot];
-      found = {unpacked(answer.spots[0]), unpacked(answer.spots[1])};
-    }
-    free_.push_back(ticket.slot);
+  // The search must be over. This leaves its slot clear. There is no answer if the driver fails.
+  std::optional<Found> answer(Ticket ticket) {
     if (is_refused_[ticket.slot]) return {};
+    if (!has_found_any(ticket)) return Found{};
+    const InContext inside(device.context());
+    if (!ticket.is_handed_over && !(hand_over(ticket, own_stream_) && wait())) return {};
+    flags_[ticket.slot] = 0;
+    const Slot& answer = answers_[ticket.slot];
+    return Found{unpacked(answer.spots[0]), unpacked(answer.spots[1])};
+  }
+
+  // A slot that may not be clear is never used again.
+  std::optional<Found> take(Ticket ticket) {
+    const std::optional<Found> found = answer(ticket);
+    if (!has_found_any(ticket)) free_.push_back(ticket.slot);
     return found;
   }
 
  private:
   static constexpr size_t kMostLanes = 255;  // Any further streams share a word that is not read.
-
-  // It is in the host's memory, and the GPU writes it.
-  struct Shared {
-    volatile Word progress[kMostLanes + 1], flags[kCount];
-    Slot answers[kCount];
-  };
 
   bool load_kernels() {
     cuda::Module module = nullptr;
@@ -169,16 +163,19 @@ class GpuSlots {
         driver.cuModuleGetFunction(&for_answer_, module, "gdb_torch_hand_over");
   }
 
-  bool make_room() {
+  bool make_room(size_t count) {
+    const size_t words = kMostLanes + 1 + count,
+                 bytes = words * sizeof(Word) + count * sizeof(Slot);
     void* shared = nullptr;
-    slots_ = reinterpret_cast<Slot*>(device.allocate(kCount * sizeof(Slot)));
-    if (!slots_ || !driver.cuMemHostAlloc(&shared, sizeof(Shared), cuda::kPortableAndMapped)) {
-      return false;
-    }
-    shared_ = static_cast<Shared*>(std::memset(shared, 0, sizeof(Shared)));
-    for (size_t slot = 0; slot < kCount; ++slot) free_.push_back(slot);
+    slots_ = reinterpret_cast<Slot*>(device.allocate(count * sizeof(Slot)));
+    if (!slots_ || !driver.cuMemHostAlloc(&shared, bytes, cuda::kPortableAndMapped)) return false;
+    Word* first = static_cast<Word*>(std::memset(shared, 0, bytes));
+    progress_ = first;
+    flags_ = first + kMostLanes + 1;
+    answers_ = reinterpret_cast<Slot*>(first + words);
+    for (size_t slot = 0; slot < count; ++slot) free_.push_back(slot);
     return driver.cuStreamCreate(&own_stream_, cuda::kNonBlocking) &&
-        driver.cuMemsetD32Async(slots_, 0, kCount * sizeof(Slot) / 4, own_stream_) && wait();
+        driver.cuMemsetD32Async(slots_, 0, count * sizeof(Slot) / 4, own_stream_) && wait();
   }
 
   bool wait() const { return driver.cuStreamSynchronize(own_stream_); }
@@ -186,9 +183,11 @@ class GpuSlots {
   cuda::Function for_one_ = nullptr, for_many_ = nullptr, for_answer_ = nullptr;
   cuda::Stream own_stream_ = nullptr;
   Slot* slots_ = nullptr;
-  Shared* shared_ = nullptr;
+  // These three are in the host's memory, and the GPU writes them.
+  volatile Word *progress_ = nullptr, *flags_ = nullptr;
+  Slot* answers_ = nullptr;
   std::vector<size_t> free_;
-  bool is_refused_[kCount] = {};  // Whether the driver has refused the launch of the slot's job.
+  std::vector<bool> is_refused_;  // Whether the driver has refused the launch of the slot's job.
   std::vector<cuda::Stream> streams_;
 
   SearchJobs<kMostJobs> jobs_{};  // Those of the next launch.

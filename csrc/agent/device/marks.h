@@ -10,8 +10,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <mutex>
 
 #include "abi/log.h"
@@ -56,12 +56,28 @@ class Marks {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
   static constexpr size_t kMostStreams = 512;
-  static constexpr std::chrono::microseconds kPrice{400};  // So they take under 1% of the time.
-  static constexpr int kSavedMarks = 64;
-
   static constexpr uint16_t kLongestGap = 32, kFurthestAhead = 384;
+
+  // Unspent time is saved up, so each call of a short burst gets its mark.
+  class Ration {
+   public:
+    Ration(int64_t microseconds_for_each, int64_t most_saved)
+        : price_(microseconds_for_each), most_saved_(most_saved) {}
+
+    bool may_spend() {
+      timespec time{};
+      clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+      const int64_t now = time.tv_sec * 1000000 + time.tv_nsec / 1000;
+      paid_until_ = std::max(paid_until_, now - most_saved_ * price_);
+      if (paid_until_ > now) return false;
+      paid_until_ += price_;
+      return true;
+    }
+
+   private:
+    int64_t price_, most_saved_, paid_until_ = INT64_MIN;
+  };
 
   struct Known {
     c10::StreamId id;
@@ -100,14 +116,8 @@ class Marks {
     return words_ != nullptr;
   }
 
-  // Unspent time is saved up, so each call of a short burst gets its mark.
   bool may_spend(Need need) {
-    if (need == Need::kNone) return false;
-    const Clock::time_point now = Clock::now();
-    paid_until_ = std::max(paid_until_, now - kSavedMarks * kPrice);
-    if (paid_until_ > (need == Need::kUrgent ? now + kSavedMarks * kPrice : now)) return false;
-    paid_until_ += kPrice;
-    return true;
+    return need != Need::kNone && (need == Need::kUrgent ? urgent_ : usual_).may_spend();
   }
 
   bool write(c10::Stream stream, size_t slot, Word mark) {
@@ -115,7 +125,7 @@ class Marks {
     // The default stream is that of the current device, which need not yet be the tensor's.
     if (!driver.cuCtxGetDevice(&device) || device != stream.device_index()) return false;
     cuda::Stream handle = cuda_streams().handle(&stream);
-    if (may_be_captured(handle)) return false;
+    if (handle && may_be_captured(handle)) return false;
     if (!is_registered_) {
       constexpr size_t kBytes = kMostStreams * sizeof(Word);
       may_mark_ = driver.cuMemHostRegister(words_, kBytes, cuda::kPortableAndMapped);
@@ -132,7 +142,7 @@ class Marks {
   Word* words_ = nullptr;
   Known streams_[kMostStreams] = {};
   size_t count_ = 0;
-  Clock::time_point paid_until_;
+  Ration usual_{4000, 64}, urgent_{400, 128};  // So they take under 1% of the time.
   bool is_registered_ = false;
 };
 

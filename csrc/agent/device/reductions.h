@@ -36,7 +36,8 @@ inline void read_sources(Device& device, const Sources& sources, Spot& spot) {
 // Any thread may use it. The device must be usable when a search starts.
 class Reductions {
  public:
-  static constexpr size_t kMostUnfinished = GpuSlots::kCount;  // On each GPU.
+  static constexpr size_t kMostUnfinished = 1 << 13;  // On each GPU.
+  static constexpr size_t kMostInGraphs = 1 << 16;
 
   explicit Reductions(GpuState& state) : state_(state) {}
 
@@ -86,6 +87,34 @@ class Reductions {
     return run_on_gpu(static_cast<CudaDevice&>(device), search);
   }
 
+  // Call this before CUDA begins a capture.
+  void prepare_for_graphs(Device& device) {
+    const std::lock_guard<std::mutex> guard(changing_);
+    graphs_.try_emplace(device.index, static_cast<CudaDevice&>(device), kMostInGraphs);
+  }
+
+  // The device's work must be going into a CUDA graph. Then each replay does the search.
+  Reduction put_in_graph(Device& device, const Search& search) {
+    const std::optional<SearchJob> job = job_for(search);
+    const std::lock_guard<std::mutex> guard(changing_);
+    const auto found = graphs_.find(device.index);
+    if (!job || found == graphs_.end() || found->second.obstacle) return failure();
+    return found->second.has_free_slot() ? add_with_lock(found->second, *job) : failure();
+  }
+
+  // Call this once after each replay, when that is over.
+  Reduction answer_in_graph(const Reduction& in_graph) {
+    const std::lock_guard<std::mutex> guard(changing_);
+    const std::optional<Found> found = in_graph.gpu->answer(in_graph.ticket);
+    return state_.expect(found.has_value()) ? Reduction{*found} : failure();
+  }
+
+  // For a graph that is gone.
+  void take_from_graph(Reduction& in_graph) {
+    const std::lock_guard<std::mutex> guard(changing_);
+    if (in_graph.gpu) std::exchange(in_graph.gpu, nullptr)->take(in_graph.ticket);
+  }
+
  private:
   static Reduction failure() {
     Reduction reduction;
@@ -116,17 +145,21 @@ class Reductions {
   }
 
   GpuSlots& slots_of(CudaDevice& device) {
-    GpuSlots& gpu = gpus_.try_emplace(device.index, device).first->second;
+    GpuSlots& gpu = gpus_.try_emplace(device.index, device, kMostUnfinished).first->second;
     state_.require(!gpu.obstacle, gpu.obstacle);
     return gpu;
   }
 
   Reduction add(CudaDevice& device, const SearchJob& job) {
     if (state_.is_forked) return failure();  // A thread of the parent may have held the lock.
-    cuda::Stream stream = device.stream();
     const std::lock_guard<std::mutex> guard(changing_);
     GpuSlots& gpu = slots_of(device);
     if (gpu.obstacle || !state_.require(gpu.has_free_slot(), kNoRoomOnGpu)) return failure();
+    return add_with_lock(gpu, job);
+  }
+
+  Reduction add_with_lock(GpuSlots& gpu, const SearchJob& job) {
+    cuda::Stream stream = gpu.device.stream();
     if (unlaunched_ != &gpu || !gpu.can_add(stream)) launch_with_lock();
     Reduction reduction;
     reduction.gpu = &gpu;
@@ -164,7 +197,7 @@ class Reductions {
 
   GpuState& state_;
   std::mutex changing_;  // No one holds it while waiting for the program's kernels.
-  std::map<int, GpuSlots> gpus_;
+  std::map<int, GpuSlots> gpus_, graphs_;       // A graph keeps its slots for as long as it lives.
   std::atomic<GpuSlots*> unlaunched_{nullptr};  // The one that has jobs for its next launch.
 };
 

@@ -47,4 +47,11 @@ inline bool may_be_captured(cuda::Stream stream) {
   return !driver.cuStreamIsCapturing(stream, &is_captured) || is_captured;
 }
 
+// It is false too once the capture has failed.
+inline bool is_being_captured(cuda::Stream stream) {
+  constexpr int kActive = 1;
+  int status = 0;
+  return stream && driver.cuStreamIsCapturing(stream, &status) && status == kActive;
+}
+
 }  // namespace gdb_torch

@@ -6,6 +6,7 @@
 
 #include <unordered_map>
 
+#include "history/graphs.h"
 #include "history/lineage.h"
 #include "history/runs.h"
 #include "history/samples.h"
@@ -16,11 +17,14 @@ extern "C" {
 extern PyObject _Py_NoneStruct;
 }
 
+inline thread_local Word replayed_graph = 0;  // The number of the one that this thread replays.
+
 // Call each method while the call is the innermost in the thread's log. The steps inside one of
 // torch's own operators are left out.
 class Historian final : public Part {
  public:
-  Runs runs{storages_};  // Take the lock to use it.
+  Runs runs{storages_};  // Take the lock to use either.
+  Graphs graphs{storages_};
 
   Historian() : Part(Level::kCore) {}
 
@@ -99,8 +103,7 @@ class Historian final : public Part {
     History& history = gdb_torch_history;
     history.switched_off = {};
     if (is_on) return;
-    const Place place = places_.here("scope\tset_grad_enabled\t\t", newest_python_frame());
-    history.switched_off = {places_.number_of(place), static_cast<uint32_t>(history.step)};
+    history.switched_off = event_here("scope\tset_grad_enabled\t\t");
     history.switched_off_order = history.order;
   }
 
@@ -157,8 +160,7 @@ class Historian final : public Part {
   void begin_pass() {
     const Locked locked(lock);
     History& history = gdb_torch_history;
-    const Place place = places_.here("scope\tbackward\t\t", newest_python_frame());
-    history.latest_pass = {places_.number_of(place), static_cast<uint32_t>(history.step)};
+    history.latest_pass = event_here("scope\tbackward\t\t");
     ++history.passes;
   }
 
@@ -175,6 +177,7 @@ class Historian final : public Part {
       const auto optimiser = reinterpret_cast<Word>(variable_of(frame, kOptimiserOfWrapper));
       gdb_torch_history.step = ++steps_[optimiser];
       gdb_torch_history.has_optimiser = true;
+      if (Graph* graph = graphs.find(graphs.captured)) graph->optimisers.push_back(optimiser);
       return;
     }
   }
@@ -194,6 +197,55 @@ class Historian final : public Part {
     gdb_torch_history.has_optimiser = true;
   }
 
+  Word begin_capture(bool is_compiled) {
+    const Locked locked(lock);
+    gdb_torch_history.capture = event_here("scope\tcapture\t\t");
+    gdb_torch_history.capture_order = ++gdb_torch_history.order;
+    return graphs.begin_capture(is_compiled);
+  }
+
+  bool is_in_capture() {
+    const Locked locked(lock);
+    return graphs.captured;
+  }
+
+  [[gnu::noinline]] Word steps_in_capture() {
+    const Locked locked(lock);
+    const Graph* graph = graphs.find(graphs.captured);
+    return graph ? graph->optimisers.size() : 0;
+  }
+
+  void note_captured(const CallRecord& call) {
+    const Locked locked(lock);
+    graphs.note_call(call);
+  }
+
+  // The steps and the backward passes of a capture are only taken at each replay.
+  void end_capture() {
+    const Locked locked(lock);
+    History& history = gdb_torch_history;
+    Graph* graph = graphs.find(std::exchange(graphs.captured, 0));
+    if (!graph) return;
+    graphs.end_capture(*graph);
+    for (const Word optimiser : graph->optimisers) history.step = --steps_[optimiser];
+    graph->passes = std::exchange(history.passes, graph->first_pass) - graph->first_pass;
+  }
+
+  void end_replay() {
+    const Locked locked(lock);
+    History& history = gdb_torch_history;
+    Graph* graph = graphs.find(std::exchange(replayed_graph, 0));
+    if (!graph) return;
+    graph->order = history.order;
+    history.passes += graph->passes;
+    for (const Word optimiser : graph->optimisers) history.step = ++steps_[optimiser];
+  }
+
+  void note_release(const void* storage) {
+    const Locked locked(lock);
+    if (Event* freed = graphs.end_of(storage)) *freed = event_here("scope\tfree\t\t");
+  }
+
   // Returns torch's own function for deleting it.
   StorageTable::Deleter forget(c10::StorageImpl* storage) {
     const Locked locked(lock);
@@ -207,6 +259,11 @@ class Historian final : public Part {
 
   static NodeHistory& node_at(Word number, Word thread) {
     return gdb_torch_history.nodes[(number + thread * kThreadsApart) % kKeptNodes];
+  }
+
+  Event event_here(const char* signature) {
+    const Place place = places_.here(signature, newest_python_frame());
+    return {places_.number_of(place), static_cast<uint32_t>(gdb_torch_history.step)};
   }
 
   // Their schemas say that they write, but autograd counts no change either.
@@ -253,5 +310,10 @@ class Historian final : public Part {
 inline Historian& historian = runtime.make<Historian>();
 
 inline void delete_storage(c10::StorageImpl* storage) { historian.forget(storage)(storage); }
+
+inline void release_storage(c10::StorageImpl* storage) {
+  historian.note_release(storage);
+  storage->c10::StorageImpl::release_resources();
+}
 
 }  // namespace gdb_torch

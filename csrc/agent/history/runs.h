@@ -5,7 +5,10 @@
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
 
+#include <unordered_map>
+
 #include "core/log.h"
+#include "device/devices.h"
 #include "history/storages.h"
 
 namespace gdb_torch {
@@ -17,26 +20,16 @@ inline Word version_of(c10::TensorImpl* tensor) {
 class Runs {
  public:
   // A NaN is reported long after its run, whose inputs may have been freed by then. Otherwise only
-  // small inputs are copied, in case the region changes them itself.
+  // small inputs on the host are copied, in case the region changes them itself.
   std::atomic<bool> copies_large_inputs{false};
 
   explicit Runs(StorageTable& storages) : storages_(storages) {}
 
   static RegionRun& at(Word number) { return gdb_torch_history.runs[number % kKeptRuns]; }
 
-  RegionRun& begin(std::string_view region) {
-    History& history = gdb_torch_history;
-    if (!history.runs) map_rings();
-    if (!static_cast<uint32_t>(++history.run_count)) ++history.run_count;  // 0 is for none.
-    RegionRun& run = at(history.run_count);
-    run = {history.run_count, region.data(), region.size(), 0, history.order};
-    run.first_node = run.end_of_nodes = at::sequence_number::peek();
-    run.thread = at::RecordFunction::currentThreadId();
-    run.first_input = history.run_input_count;
-    run.frame_count = note_frames(newest_python_frame(), run.frames, kFramesOfARun);
-    for (size_t at = 0; at < run.frame_count; ++at) keep_code_alive(run.frames[at].code);
-    room_for_copies_ = history.run_bytes_size / 4;
-    return run;
+  RegionRun& begin_forward(std::string_view region) {
+    fresh_after_ = std::exchange(latest_orders_[region.data()], gdb_torch_history.order);
+    return begin(region);
   }
 
   // There is none if the run that made this node of autograd is not known.
@@ -47,6 +40,7 @@ class Runs {
       if (forward.thread != thread || node < forward.first_node || node >= forward.end_of_nodes) {
         continue;
       }
+      fresh_after_ = forward.order;
       RegionRun& run = begin({forward.region, forward.region_size});
       run.forward = number;
       return &run;
@@ -76,7 +70,21 @@ class Runs {
       run.batch = known->batch;
       input.facts.sample_layout = known->sample_layout;
     }
-    if (!is_parameter && tensor->is_cpu()) copy_elements(input);
+    if (is_parameter) return;
+    if (tensor->is_cpu()) copy_on_host(input);
+    // Each copy takes a launch, and what was there for an earlier run is likely to stay.
+    const bool is_fresh = known && known->made_order > fresh_after_;
+    if (tensor->is_cuda() && is_fresh && copies_large_inputs) copy_on_gpu(input);
+  }
+
+  // `now` is the run that is taking the memory.
+  void note_overwritten(const void* tensor, const void* storage, Word now) const {
+    History& history = gdb_torch_history;
+    const StorageHistory* known = storages_.find(storage);
+    Word maker = known && known->made_order ? history.run_count : 0;
+    while (maker && at(maker).number == maker && at(maker).order >= known->made_order) --maker;
+    history.overwritten[history.overwritten_count++ % kKeptOverwritten] = {
+        tensor, storage, maker, now};
   }
 
   static RunInput& input_of(const RegionRun& run, Word position) {
@@ -86,31 +94,69 @@ class Runs {
  private:
   static constexpr size_t kSmallInput = 1 << 12, kSmallRing = 1 << 20, kLargeRing = 1 << 26;
 
+  RegionRun& begin(std::string_view region) {
+    History& history = gdb_torch_history;
+    if (!history.runs) map_rings();
+    if (!static_cast<uint32_t>(++history.run_count)) ++history.run_count;  // 0 is for none.
+    RegionRun& run = at(history.run_count);
+    run = {history.run_count, region.data(), region.size(), 0, history.order};
+    run.first_node = run.end_of_nodes = at::sequence_number::peek();
+    run.thread = at::RecordFunction::currentThreadId();
+    run.first_input = history.run_input_count;
+    run.frame_count = note_frames(newest_python_frame(), run.frames, kFramesOfARun);
+    for (size_t at = 0; at < run.frame_count; ++at) keep_code_alive(run.frames[at].code);
+    room_for_copies_ = history.host_copies.size / 4;
+    return run;
+  }
+
   void map_rings() const {
     History& history = gdb_torch_history;
     history.run_inputs = map_array<RunInput>(kKeptRunInputs);
-    history.run_bytes_size = copies_large_inputs ? kLargeRing : kSmallRing;
-    history.run_bytes = map_array<char>(history.run_bytes_size);
+    const size_t size = copies_large_inputs ? kLargeRing : kSmallRing;
+    history.host_copies = {map_array<char>(size), size, 0};
     history.runs = map_array<RegionRun>(kKeptRuns);
   }
 
-  void copy_elements(RunInput& input) {
-    History& history = gdb_torch_history;
+  static Bytes bytes_of(const RunInput& input) {
     const auto* sizes = reinterpret_cast<const Word*>(input.shape);
-    const Bytes bytes = LoggedTensor{nullptr, input.facts, sizes, sizes + input.facts.dims}.bytes();
-    if (!bytes.size || bytes.size > room_for_copies_) return;
+    return LoggedTensor{nullptr, input.facts, sizes, sizes + input.facts.dims}.bytes();
+  }
+
+  // Where the input's copy is to go, or null.
+  char* make_room(CopyRing& ring, RunInput& input, size_t size) {
+    if (!ring.bytes || !size || size > room_for_copies_) return nullptr;
+    room_for_copies_ -= size;
+    const Word left = ring.size - ring.written % ring.size;
+    if (size > left) ring.written += left;
+    char* place = ring.bytes + ring.written % ring.size;
+    input.copy = ring.written + 1;
+    ring.written += round_up(size, 16);
+    return place;
+  }
+
+  void copy_on_host(RunInput& input) {
+    const Bytes bytes = bytes_of(input);
     if (bytes.size > kSmallInput && !copies_large_inputs) return;
-    room_for_copies_ -= bytes.size;
-    Word& written = history.run_bytes_written;
-    const Word left = history.run_bytes_size - written % history.run_bytes_size;
-    if (bytes.size > left) written += left;
-    std::memcpy(history.run_bytes + written % history.run_bytes_size, bytes.start, bytes.size);
-    input.copy = written + 1;
-    written += (bytes.size + 15) & ~size_t{15};
+    char* place = make_room(gdb_torch_history.host_copies, input, bytes.size);
+    if (place) std::memcpy(place, bytes.start, bytes.size);
+  }
+
+  void copy_on_gpu(RunInput& input) {
+    if (!cuda_streams().is_found) return;
+    Device& gpu = devices.gpu(input.facts.device_index);
+    if ((gpu_of_copies_ && gpu_of_copies_ != &gpu) || !gpu.is_usable()) return;
+    CopyRing& ring = gdb_torch_history.gpu_copies;
+    if (!std::exchange(gpu_of_copies_, &gpu)) ring = {gpu.allocate(kLargeRing), kLargeRing, 0};
+    const Bytes bytes = bytes_of(input);
+    if (char* place = make_room(ring, input, bytes.size))
+      gpu.copy({place, bytes.size}, bytes.start);
   }
 
   StorageTable& storages_;
-  size_t room_for_copies_ = 0;  // What the latest run may still take of the ring.
+  size_t room_for_copies_ = 0;  // What the latest run may still take of the rings.
+  Device* gpu_of_copies_ = nullptr;
+  std::unordered_map<const char*, Word> latest_orders_;  // The history's, at each region's run.
+  Word fresh_after_ = 0;  // The latest run's inputs are new if they were made after this order.
 };
 
 }  // namespace gdb_torch

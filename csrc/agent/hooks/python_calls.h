@@ -52,6 +52,12 @@ void Py_DecRef(PyObject*);
 void PyErr_SetObject(PyObject*, PyObject*);
 }
 
+// It is null unless the object is a tensor.
+inline c10::TensorImpl* tensor_in(PyObject* object) {
+  if (!PyType_IsSubtype(object->type, runtime.tensor_class)) return nullptr;
+  return field<c10::TensorImpl*>(object, runtime.python.tensor_impl);
+}
+
 inline void add_object(Recorder& record, PyObject* object, bool is_item = false) {
   PyObject* type = object->type;
   int overflow = 0;
@@ -99,10 +105,8 @@ inline void add_operands(CheckedCall& call, PyObject* object, int argument, int 
   const bool is_list = type == &PyList_Type;
   if (type == &PyFloat_Type) {
     call.add_number(PyFloat_AsDouble(object));
-  } else if (PyType_IsSubtype(type, runtime.tensor_class)) {
-    if (auto* impl = field<c10::TensorImpl*>(object, runtime.python.tensor_impl)) {
-      call.add(impl, argument, -1);
-    }
+  } else if (c10::TensorImpl* tensor = tensor_in(object)) {
+    call.add(tensor, argument, -1);
   } else if (depth < kDeepestList && (is_list || PyType_IsSubtype(type, &PyTuple_Type))) {
     for (ssize_t at = 0; at < (is_list ? PyList_Size(object) : PyTuple_Size(object)); ++at) {
       add_operands(
@@ -131,8 +135,8 @@ inline void add_operands(CheckedCall& call, PyObject* tuple, ssize_t first, PyOb
 template <typename Visitor>
 void for_each_tensor_in(PyObject* object, Visitor& visit, bool is_item = false) {
   const bool is_list = object->type == &PyList_Type;
-  if (PyType_IsSubtype(object->type, runtime.tensor_class)) {
-    if (auto* impl = field<c10::TensorImpl*>(object, runtime.python.tensor_impl)) visit(impl);
+  if (c10::TensorImpl* tensor = tensor_in(object)) {
+    visit(tensor);
   } else if (!is_item && (is_list || PyType_IsSubtype(object->type, &PyTuple_Type))) {
     for (ssize_t at = 0; at < (is_list ? PyList_Size(object) : PyTuple_Size(object)); ++at) {
       PyObject* item = is_list ? PyList_GetItem(object, at) : PyTuple_GetItem(object, at);
@@ -231,9 +235,13 @@ inline PyObject* call_method(PyObject* pair, PyObject* tuple, PyObject* keywords
   record.finish();
   begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, tuple, 1, keywords); });
   PyObject* result = PyObject_Call(method, tuple, keywords);
-  // A capture that did not begin never ends.
-  if (!result && !was_capturing) devices.is_capturing = false;
-  return call.give(result);
+  if (devices.is_capturing) {
+    if (!result && !was_capturing) historian.end_capture();  // It has failed to begin.
+    devices.is_capturing = historian.is_in_capture();
+  }
+  call.give(result);
+  if (ordinal && result) historian.end_replay();
+  return result;
 }
 
 // Has `kListener` called with the object before a native method, which stays the same object. Each

@@ -16,11 +16,6 @@ struct Region {
   std::string_view description;
 };
 
-inline c10::TensorImpl* tensor_in(PyObject* object) {
-  if (!PyType_IsSubtype(object->type, runtime.tensor_class)) return nullptr;
-  return field<c10::TensorImpl*>(object, runtime.python.tensor_impl);
-}
-
 inline bool is_parameter(PyObject* object) {
   return !std::strcmp(field<const char*>(object->type, kTypeName), "Parameter");
 }
@@ -37,7 +32,7 @@ inline void add_input(RegionRun& run, PyObject* object) {
 // Returns the number of the run.
 inline Word begin_run(const Region& region, PyObject* inputs) {
   const Locked locked(historian.lock);
-  RegionRun& run = historian.runs.begin(region.description);
+  RegionRun& run = historian.runs.begin_forward(region.description);
   for (ssize_t at = 0; at < PyTuple_Size(inputs); ++at) add_input(run, PyTuple_GetItem(inputs, at));
   return run.number;
 }

@@ -6,9 +6,11 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/detach_ops.h>
+#include <ATen/ops/item_ops.h>
 #include <ATen/ops/t_ops.h>
 #include <ATen/ops/transpose_ops.h>
 #include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
 
 #include "core/log.h"
 #include "hooks/dispatcher.h"
@@ -36,6 +38,7 @@ inline Signature* innermost_kind(ThreadLog* log) {
   // Another may listen to operators, though not to the node that is asking.
   const bool may_be_alone = scope == at::RecordScope::FUNCTION || log->is_only_listener;
   log->is_only_listener = may_be_alone && callbacks && callbacks->callbacks_.size() == 1;
+  if (log->is_in_safe_call && log->is_only_listener) return {};
   // Neither the history nor a check wants a step's results. The one listener may be another's.
   if (is_step && around->origin == Origin::kTorch && log->is_only_listener &&
       callbacks->callbacks_[0].start_ == on_operator_start) {
@@ -91,6 +94,18 @@ inline at::Tensor unheard_transpose(const at::Tensor& tensor, int64_t one, int64
   return at::_ops::transpose_int::call(tensor, one, other);
 }
 
+// An optimiser reads each parameter's count of steps twice, which cannot fail.
+inline c10::Scalar unheard_item(const at::Tensor& tensor) {
+  c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  ThreadLog* log = own_log;
+  const bool is_safe = log && !runtime.first_check && is_plain(impl) && impl->is_cpu() &&
+      !impl->dim() && !impl->storage_offset() && facts_of(impl).storage_bytes;
+  if (!is_safe) return at::_ops::item::call(tensor);
+  log->is_in_safe_call = true;
+  const auto on_exit = c10::make_scope_exit([log] { log->is_in_safe_call = false; });
+  return at::_ops::item::call(tensor);
+}
+
 // The engine of autograd sets this before and after each node, and torch then sorts all the
 // listeners into their scopes anew. It notices a change of the global listeners by itself.
 inline void set_listeners_if_changed(const at::RecordFunctionTLS& wanted) {
@@ -129,6 +144,7 @@ inline void leave_out_views() {
   hook("/libtorch_cpu", "_ZN2at4_ops6detach4callERKNS_6TensorE", unheard_detach);
   hook("/libtorch_cpu", "_ZN2at4_ops1t4callERKNS_6TensorE", unheard_t);
   hook("/libtorch_cpu", "_ZN2at4_ops13transpose_int4callERKNS_6TensorEll", unheard_transpose);
+  hook("/libtorch_cpu", "_ZN2at4_ops4item4callERKNS_6TensorE", unheard_item);
 }
 
 }  // namespace gdb_torch

@@ -9,7 +9,7 @@ from typing import Any
 from ...agent.abi import Sink
 from ...agent.accounts import describe_sink
 from ...agent.operator_log import LoggedTensor, OperatorLog
-from ...diagnosis import check_words, logged_calls, whereabouts
+from ...diagnosis import check_words, cuda_graphs, logged_calls, whereabouts
 from ...diagnosis.chains import Chain
 from ...errors import Unavailable
 from ...failures import calls
@@ -49,7 +49,9 @@ def chain(program: Program, source: OperatorLog) -> Chain | None:
         forward = list(source.frames_at(sighting.forward.frames))
         name = source.name_in(sighting.node)
         found.insert(0, Call(name, calls.AUTOGRAD, python=forward, past=found[-1].past))
-    return Chain(found, is_long_past=True)
+    header = record.header
+    note = cuda_graphs.note_on_replay(header.ordinal) if header.captured else ""
+    return Chain(found, note, is_long_past=True)
 
 
 def seen(program: Program, evidence: Evidence) -> dict[str, Any] | None:

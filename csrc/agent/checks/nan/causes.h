@@ -55,6 +55,8 @@ struct Verdict {
   // On a GPU: the part that was written last, and what only that holds.
   std::shared_ptr<const View> last_part;
   std::shared_ptr<Verdict> of_last_part;
+  bool is_scripted = false;  // Then it is never known. See checks/nan/scripts.h.
+  mutable std::shared_ptr<const Verdict> in_replay;
 
   bool is_bad() const { return causes[kNan] || causes[kInf]; }
 };

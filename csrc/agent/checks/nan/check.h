@@ -2,8 +2,8 @@
 // result. It stops the program only when one gets to a place where it matters.
 #pragma once
 
+#include "checks/nan/graphs.h"
 #include "checks/nan/growth.h"
-#include "checks/nan/verdicts.h"
 
 namespace gdb_torch {
 
@@ -16,6 +16,7 @@ class NanCheck final : public Check, public Part {
   void switch_on(Listener on_mistake) {
     const Locked locked(lock);
     if (!is_on_) {
+      graphs_.distrust_all();
       storages_.clear();
       queue_.forget();
       growths_.forget();
@@ -70,6 +71,9 @@ class NanCheck final : public Check, public Part {
     own.is_checked = is_on_;  // A report may have switched it off.
     if (!own.is_checked) return;
     own.first_step = queue_.step_count;
+    if (call.traits.begins_capture) graphs_.begin_capture();
+    if (call.traits.ends_capture) graphs_.end_capture();
+    if (call.traits.replays_graph) graphs_.begin_replay(call);
     if (call.traits.is_node) own.node_run = ++node_runs_;
     if (is_mere_scope(call) && !call.traits.accumulates_gradient) return;
     if (call.unreadable_input) nan_coverage.skip(call.unreadable_input);
@@ -97,8 +101,9 @@ class NanCheck final : public Check, public Part {
     } else if (call.traits.is_collective) {
       note_collective(call);
     } else if (call.traits.replays_graph) {
-      nan_coverage.skip("replays of CUDA graphs, of which only the results were searched");
-      verdicts_.note_replay(call);
+      if (!call.has_raised) graphs_.end_replay(call);
+    } else if (call.traits.begins_capture) {
+      if (!devices.is_capturing) graphs_.end_capture();  // It has failed to begin.
     } else if (!is_idle && !is_mere_scope(call) && own.inputs.size() == call.inputs.size()) {
       add_results(guard, call, tracing.get());
     }
@@ -245,10 +250,10 @@ class NanCheck final : public Check, public Part {
   void add_sink(
       Guard& guard, const CheckedCall& call, const Operand& operand, const Input& input,
       Sink sink) {
-    if (!input.verdict || !operand.device->is_usable()) return;
-    const char* const names[] = {"", "item", "gradient", "loss", "weight"};
-    nan_coverage.seen.add(names[static_cast<size_t>(sink)]);
-    const auto labels = storages_.of(operand).labels;
+    if (!input.verdict || !queue_.can_search(operand)) return;
+    const bool is_scripted = queue_.is_scripted(operand);
+    if (!is_scripted) count_sink(sink);
+    const auto labels = is_scripted ? nullptr : storages_.of(operand).labels;
     VerdictPtr verdict = input.verdict;
     const bool may_be_stale = !operand.device->is_gpu() && sink != Sink::kWeight;
     if (labels) {
@@ -505,6 +510,7 @@ class NanCheck final : public Check, public Part {
   std::atomic<bool> is_on_{false};
   Listener on_mistake_ = nullptr;
   Verdicts verdicts_;
+  NanGraphs graphs_{verdicts_};
   Growths growths_;
   Storages& storages_ = verdicts_.storages;
   NanQueue& queue_ = verdicts_.queue;

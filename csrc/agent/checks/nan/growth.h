@@ -36,7 +36,7 @@ class Growths {
 
   void settle() {
     while (!pending_.empty()) {
-      Pending& last = pending_.back();
+      Measure& last = pending_.back();
       if (!devices.reductions.finish(last.search, Waiting::kUntilOver)) return;
       note(*last.growth, last.search, last.dtype, last.when);
       pending_.pop_back();
@@ -62,7 +62,7 @@ class Growths {
  private:
   static constexpr size_t kMostPending = Reductions::kMostUnfinished / 8;
 
-  struct Pending {
+  struct Measure {
     Growth* growth;
     Reduction search;
     Word dtype;
@@ -132,7 +132,7 @@ class Growths {
   Growth* const all_ = map_array<Growth>(kMostGrowths);
   size_t count_ = 0;
   std::unordered_map<Word, Growth*> by_key_;  // By a module's address, or a loss's place.
-  std::vector<Pending> pending_;
+  std::vector<Measure> pending_;
   std::vector<Growth> reported_;  // Those of the latest account.
 };
 

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <deque>
-#include <variant>
 
-#include "checks/nan/sinks.h"
+#include "checks/nan/scripts.h"
 
 namespace gdb_torch {
 
@@ -31,23 +30,43 @@ class NanQueue {
   Sinks sinks;
   std::unordered_map<Word, SiteHistory> sites;
   Word step_count = 0;
-  CausePtr latest_nan;  // Stale memory, constants and a loss scaler's overflows do not count.
+  CausePtr latest_nan;       // Stale memory, constants and a loss scaler's overflows do not count.
+  Script* script = nullptr;  // That of the CUDA graph which is being captured.
+
+  bool is_scripted(const Operand& operand) const { return script && operand.device->is_captured(); }
+
+  bool can_search(const Operand& operand) const {
+    return operand.device->is_usable() || is_scripted(operand);
+  }
 
   // Starts its search, unless it needs none or has had it.
   void add(std::shared_ptr<Step> step, bool needs_search) {
     step->number = ++step_count;
+    Search search = needs_search ? non_finite_search(step->operand.view) : Search{};
+    search.sources = &step->sources;
+    if (is_scripted(step->operand)) return script->add(step, needs_search ? &search : nullptr);
     pending_.emplace_back(step);
     if (!needs_search) return;
-    Search search = non_finite_search(step->operand.view);
-    search.sources = &step->sources;
     step->search = devices.reductions.start(*step->operand.device, search);
     step->is_searched = true;
     if (step->search.gpu && pending_.size() > kMostPending) settle(Waiting::kUntilOver, kKept);
   }
 
   void add(Arrival arrival) {
-    const bool is_plainly_finite = arrival.verdict == all_finite() && arrival.sink != Sink::kLoss;
-    if (!is_plainly_finite) pending_.emplace_back(std::move(arrival));
+    if (arrival.verdict->is_scripted) {
+      if (script) script->entries.emplace_back(std::move(arrival));
+    } else if (arrival.verdict != all_finite() || arrival.sink == Sink::kLoss) {
+      pending_.emplace_back(std::move(arrival));
+    }
+  }
+
+  // It has its answer, and is judged at once.
+  void add_replayed(const std::shared_ptr<Step>& step) {
+    step->number = ++step_count;
+    Word& runs = sites[step->call->site].runs;
+    runs = std::max<Word>(runs, step->call->record.get()->ordinal);
+    pending_.emplace_back(step);
+    settle(Waiting::kUntilOver);
   }
 
   void launch() { devices.reductions.launch(); }
@@ -117,7 +136,7 @@ class NanQueue {
     if (lacks_values) site.waits_left = kWaitsAfterANan;
   }
 
-  std::deque<std::variant<std::shared_ptr<Step>, Arrival>> pending_;
+  std::deque<Pending> pending_;
 };
 
 }  // namespace gdb_torch

@@ -23,7 +23,16 @@ struct Arrival {
   std::shared_ptr<const Weight> weight;
   Word parcel = 0;
   Word thread = newest_python_frame() ? pthread_self() : 0;  // It is 0 if that runs no Python.
+
+  Arrival in_this_thread(VerdictPtr other) const {
+    return {place, std::move(other), sink, storage, weight, parcel};
+  }
 };
+
+inline void count_sink(Sink sink) {
+  const char* const names[] = {nullptr, "item", "gradient", "loss", "weight"};
+  if (sink != Sink::kNone) nan_coverage.seen.add(names[static_cast<size_t>(sink)]);
+}
 
 class Sinks {
  public:

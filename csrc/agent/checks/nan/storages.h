@@ -19,30 +19,40 @@ struct Known {
   std::shared_ptr<const Writer> writer;  // If there is one, the verdict may be out of date.
   std::shared_ptr<const Weight> weight;
   Word written_at = 0;      // The number of the step that gave the verdict.
-  Word replays = 0;         // How many CUDA graphs had been replayed by then.
+  Word replays = 0;         // How many CUDA graphs with no script had been replayed by then.
   Word parcel = 0;          // See parcel_of.
   bool is_exposed = false;  // Whether Python has had its address, so that anything may write to it.
-  bool is_read_by_graph = false;
+  VerdictPtr in_graph;      // That of the script of the latest CUDA graph that writes it.
   // The number of the Derivation that has written it last, or else one from before its first use.
   Word changed_at = 0;
   bool has_derivation = false;
 };
 
+// A storage that the capture of a CUDA graph has come to.
+struct BeforeCapture {
+  Operand operand;
+  Known known;
+  bool is_read = false;  // Whether the graph reads what it had. Then `given` stands for that.
+  VerdictPtr given;
+
+  bool has_changed(const Known& now) const {
+    if (is_read) return now.verdict != given || now.writer;
+    return now.verdict != known.verdict || now.writer != known.writer;
+  }
+};
+
 class Storages {
  public:
+  bool is_in_capture = false;
+  std::unordered_map<c10::StorageImpl*, BeforeCapture> before_capture;
+
   // The storage must be alive. What was known is forgotten if it has got other memory since.
   Known& of(const Operand& operand) {
-    auto found = all_.find(operand.owner);
-    if (found == all_.end()) {
-      if (all_.size() > purge_at_) purge();
-      auto owner = c10::intrusive_ptr<c10::StorageImpl>::reclaim(operand.owner);
-      Known known{c10::weak_intrusive_ptr<c10::StorageImpl>(owner), operand.storage};
-      owner.release();  // It was only borrowed, because a new reference can need the GIL.
-      return all_.emplace(operand.owner, std::move(known)).first->second;
-    }
-    Known& known = found->second;
-    if (known.data != operand.storage) {
-      known = {known.owner, operand.storage, nullptr, nullptr, nullptr, known.weight};
+    Known& known = find_or_add(operand);
+    if (is_in_capture && operand.device->is_captured()) {
+      BeforeCapture& before =
+          before_capture.try_emplace(operand.owner, BeforeCapture{operand, known}).first->second;
+      if (before.operand.storage != operand.storage) before = {operand, known};
     }
     return known;
   }
@@ -94,6 +104,22 @@ class Storages {
   void clear() { all_.clear(); }
 
  private:
+  Known& find_or_add(const Operand& operand) {
+    auto found = all_.find(operand.owner);
+    if (found == all_.end()) {
+      if (all_.size() > purge_at_) purge();
+      auto owner = c10::intrusive_ptr<c10::StorageImpl>::reclaim(operand.owner);
+      Known known{c10::weak_intrusive_ptr<c10::StorageImpl>(owner), operand.storage};
+      owner.release();  // It was only borrowed, because a new reference can need the GIL.
+      return all_.emplace(operand.owner, std::move(known)).first->second;
+    }
+    Known& known = found->second;
+    if (known.data != operand.storage) {
+      known = {known.owner, operand.storage, nullptr, nullptr, nullptr, known.weight};
+    }
+    return known;
+  }
+
   std::unordered_map<c10::StorageImpl*, Known> all_;
   size_t purge_at_ = 1024;
 };

@@ -55,28 +55,24 @@ class Verdicts {
     return writer;
   }
 
-  // A graph may write to any tensor on the GPU.
-  void note_replay(const CheckedCall& call) {
-    const auto writer = as_writer(call, Making::kComputed);
-    const auto is_dead = [&](const Operand& operand) { return !storages.find(operand); };
-    read_by_graphs_.erase(
-        std::remove_if(read_by_graphs_.begin(), read_by_graphs_.end(), is_dead),
-        read_by_graphs_.end());
-    for (const Operand& operand : read_by_graphs_) {
-      const VerdictPtr& verdict = storages.of(operand).verdict;
-      if (verdict) writer->given.push_back({verdict, true, operand.view.count()});
-    }
-    latest_replay_ = writer;
-    ++replays_;
-    trail.note_replay();
+  // A graph that has no script may write to any tensor on a GPU.
+  void doubt_all_on_gpus() { ++replays_; }
+
+  // For a storage that a graph's replay has written, if it is still alive.
+  void replace(const Operand& operand, VerdictPtr verdict, std::shared_ptr<const Writer> writer) {
+    Known* known = storages.find(operand);
+    if (!known) return;
+    known->verdict = std::move(verdict);
+    known->writer = std::move(writer);
+    known->labels = nullptr;
+    known->replays = replays_;
+    known->written_at = queue.step_count;
   }
 
   Input of_input(const CheckedCall& call, const Operand& input) {
     Known& known = storages.of(input);
-    if (!input.device->is_usable()) {
-      if (!std::exchange(known.is_read_by_graph, true)) read_by_graphs_.push_back(input);
-      return {};
-    }
+    if (!queue.can_search(input)) return {};
+    if (queue.is_scripted(input)) note_read_by_graph(input, known);
     const bool is_open = known.is_exposed || (!input.device->is_gpu() && is_borrowed(input)) ||
         call_around(call, &Traits::is_compiled);
     if (!is_open && is_current(known, input)) {
@@ -86,9 +82,7 @@ class Verdicts {
       }
       return {known.verdict, input.is_whole(), input.view.count()};
     }
-    constexpr size_t kSmall = 64 << 20;
-    const bool is_cheap = input.storage_bytes <= std::max(kSmall, 16 * input.view.bytes().size);
-    const bool takes_all = input.is_whole() || (is_cheap && !is_open);
+    const bool takes_all = input.is_whole() || (is_storage_cheap(input) && !is_open);
     const bool is_wider = takes_all && !input.is_whole();
     const VerdictPtr verdict =
         search_anew(&call, is_wider ? whole_storage(input) : input, {}, is_wider);
@@ -122,9 +116,8 @@ class Verdicts {
     NanCall& own = nan_call(call);
     Known& known = storages.of(result);
     const bool is_whole = result.is_whole();
-    if (!result.device->is_usable()) {
+    if (!queue.can_search(result)) {
       known.verdict = nullptr;
-      known.is_read_by_graph = true;  // It is the graph's own, and no input.
       return nullptr;
     }
     ++nan_coverage.examined;
@@ -162,6 +155,29 @@ class Verdicts {
   }
 
  private:
+  // Whether a search of all its storage costs little more than one of itself.
+  static bool is_storage_cheap(const Operand& input) {
+    constexpr size_t kSmall = 64 << 20;
+    return input.storage_bytes <= std::max(kSmall, 16 * input.view.bytes().size);
+  }
+
+  // What it holds will be known only at each replay. A small part of a huge storage gets no
+  // verdict then, so that the graph searches that part itself.
+  void note_read_by_graph(Operand input, Known& known) {
+    BeforeCapture& before = storages.before_capture.at(input.owner);
+    if (before.is_read || before.has_changed(known)) return;
+    before.is_read = true;
+    if (is_storage_cheap(input)) {
+      const auto verdict = std::make_shared<Verdict>();
+      verdict->is_scripted = true;
+      before.given = verdict;
+      input.argument = -1;
+      queue.script->given.push_back({input, verdict, known.in_graph});
+    }
+    replace(input, before.given, nullptr);
+    known.written_at = 0;
+  }
+
   static bool is_same_view(const View& one, const View& other) {
     return one.start == other.start && one.dtype == other.dtype && one.dims == other.dims &&
         std::equal(one.sizes, one.sizes + one.dims, other.sizes) &&
@@ -209,8 +225,6 @@ class Verdicts {
       writer.parcel = known.parcel;
       return std::make_shared<Writer>(writer);
     }
-    const bool may_be_replayed = operand.device->is_gpu() && known.replays != replays_;
-    if (may_be_replayed && known.is_read_by_graph) return latest_replay_;
     if (known.writer) return known.writer;
     if (const CheckedCall* region = call ? call_around(*call, &Traits::is_compiled) : nullptr) {
       return as_writer(*region, Making::kComputed);
@@ -254,8 +268,6 @@ class Verdicts {
     return are_whole;
   }
 
-  std::vector<Operand> read_by_graphs_;
-  std::shared_ptr<const Writer> latest_replay_;
   Word replays_ = 0;
 };
 

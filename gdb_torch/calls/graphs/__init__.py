@@ -1,0 +1,1 @@
+"""Silent mistakes with CUDA graphs, which the program itself warns of."""
