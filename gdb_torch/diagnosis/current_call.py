@@ -118,10 +118,10 @@ def _launching(
         records = [] if has_returned and on_host else launcher.chain
         sequence = launcher.chain[-1].header.sequence
         return Chain(found, launcher.how, has_returned, sequence, records=records)
-    runs = {each.run for each in replay} or {each.header.run for each in launcher.replays}
+    replays = source.running(program.pthread())[-1:] if replay else launcher.replays
+    runs = {each.header.run for each in replays}
     for call in found:  # The run that captured the graph is not the one that has failed.
         call.run = max(runs) if len(runs) == 1 else 0
-    replays = source.running(program.pthread())[-1:] if replay else launcher.replays
     header = replays[0].header if len(replays) == 1 else None
     cuda_graphs.move_to_replay(found, launcher.chain[-1], header.step if header else None)
     note = cuda_graphs.note_on_replay(header.ordinal if header else None)

@@ -44,7 +44,8 @@ class Graphs {
   // The call is on a GPU, and is no mere step of an operator.
   void note_call(const CallRecord& call) {
     Graph* graph = find(captured);
-    if (!graph || graph->is_compiled) return;
+    if (!graph) return;
+    if (graph->is_compiled) return add_buffers(*graph, call);
     const Traits traits = traits_of(call.signature);
     if (traits.is_scope || traits.reads_only_sizes) return;
     bool is_first = true;
@@ -134,6 +135,14 @@ class Graphs {
   bool is_captured(const StorageHistory& known) const {
     const auto later = captures_.lower_bound(known.made_order);
     return later != captures_.begin() && known.made_order <= std::prev(later)->second;
+  }
+
+  // Generated code makes its buffers with no operator, and any of them may be a result.
+  void add_buffers(Graph& graph, const CallRecord& call) const {
+    for_each_tensor(call, [&](const LoggedTensor& tensor) {
+      const StorageHistory* known = storages_.find(tensor.facts.storage);
+      if (!known && tensor.facts.data) graph.outputs.insert(tensor.facts.data);
+    });
   }
 
   void add_input(Graph& graph, const LoggedTensor& tensor, Event used) {
