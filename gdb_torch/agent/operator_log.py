@@ -445,9 +445,23 @@ class OperatorLog:
         text = self._memory.text(signature, _LONGEST_SIGNATURE)
         return text.partition("\t")[2].partition("\t")[0].replace("torch::autograd::", "")
 
+    def is_operator(self, signature: int) -> bool:
+        return self._memory.text(signature, _LONGEST_SIGNATURE).startswith("operator\t")
+
+    def is_at_compiled_region(self, code: int, instruction: int) -> bool:
+        """If so, that frame's line is not the one of any operator which is running inside it."""
+        with log.expected(Unavailable):
+            return self._code().is_at_compiled_region(code & ~abi.CODE_TAG_BITS, instruction)
+        return False
+
+    def _code(self) -> PyCode:
+        objects = PyObjects(self._memory, (3, max(10, self.python_minor)))
+        return PyCode(self._memory, objects, self.python_minor)
+
     def line_of(self, positions: list[tuple[int, int]]) -> str:
         """The user's own line if there is one among those frames, such as "train.py:7"."""
-        found = list(self.frames_at(positions))
+        outer = [each for each in positions[1:] if not self.is_at_compiled_region(*each)]
+        found = list(self.frames_at([*positions[:1], *outer]))
         line = next((frame for frame in found if frame.is_users), found[0] if found else None)
         return line.place if line else ""
 
@@ -459,8 +473,7 @@ class OperatorLog:
 
     def frames_at(self, positions: list[tuple[int, int]]) -> Iterator[Frame]:
         """Each position is a code object and an instruction in it."""
-        objects = PyObjects(self._memory, (3, max(10, self.python_minor)))
-        code = PyCode(self._memory, objects, self.python_minor)
+        code = self._code()
         for address, instruction in positions:
             with log.expected(Unavailable):  # The interpreter has frames of its own, with no code.
                 place = code.place_of_frame(address & ~abi.CODE_TAG_BITS, instruction)

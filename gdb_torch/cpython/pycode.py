@@ -9,9 +9,11 @@ from ..errors import Unavailable
 from ..tensors.objects import Objects
 from .pyobjects import PyObjects
 
+COMPILED_FUNCTION = "__compiled_fn"  # How Dynamo's name for a region's function begins.
+
 _TYPE, _BASIC_SIZE = 8, 32
 _BYTES_SIZE, _BYTES_CONTENT = 16, 32
-_LONGEST_TABLE = 1 << 24
+_LONGEST_TABLE, _MOST_NAMES = 1 << 24, 1 << 12
 _NO_COLUMNS, _LONG_FORM, _NO_LOCATION = 13, 14, 15  # The kinds of entry from Python 3.11.
 
 
@@ -31,14 +33,11 @@ class PyCode:
         """`offset` counts bytes from the first instruction, as a traceback's `tb_lasti` does."""
         if self._objects.type_name(code) != "code":
             raise Unavailable(f"there is no code object at {code:#x}")
-        if self._minor >= 11:
-            file_at, table_at, first_line_at = 112, 136, 72 if self._minor == 11 else 68
-        else:
-            file_at, table_at, first_line_at = 104, 120, 40
+        file_at, table_at = (112, 136) if self._minor >= 11 else (104, 120)
         file = self._objects.text(self._memory.pointer(code + file_at))
         function = self._objects.text(self._memory.pointer(code + file_at + 8))
         table = self._bytes(self._memory.pointer(code + table_at))
-        first_line = self._memory.number("i", code + first_line_at)
+        first_line = self._first_line(code)
         return Place(function, file, first_line + self._line_in_code(table, max(0, offset)))
 
     def place_of_frame(self, code: int, instruction: int) -> Place:
@@ -48,6 +47,22 @@ class PyCode:
             return self.place(code, instruction - start)
         (position,) = struct.unpack_from("<i", struct.pack("<Q", instruction))
         return self.place(code, 2 * position if self._minor == 10 else position)
+
+    def is_at_compiled_region(self, code: int, instruction: int) -> bool:
+        """Whether Dynamo has rewritten the code, and given the instruction its first line.
+
+        It does so for the call of a region, whose operators are from other lines.
+        """
+        place = self.place_of_frame(code, instruction)
+        if place.line != self._first_line(code) or place.function == "<lambda>":
+            return False
+        names = self._memory.pointer(code + (32 if self._minor >= 11 else 64))
+        texts = map(self._objects.text, self._objects.items(names, _MOST_NAMES))
+        return any(each.startswith(COMPILED_FUNCTION) for each in texts)
+
+    def _first_line(self, code: int) -> int:
+        at = 40 if self._minor < 11 else 72 if self._minor == 11 else 68
+        return int(self._memory.number("i", code + at))
 
     def _bytes(self, address: int) -> bytes:
         size = self._memory.number("q", address + _BYTES_SIZE)

@@ -1,7 +1,8 @@
 """Follows a Python path, such as `model.layers[0].weight.grad`, without running any code.
 
 Each step gives what Python would give, or is refused. Where a class has its own `__getattr__` or
-`__getitem__`, the step is taken only if this module knows what that method does.
+`__getitem__`, the step is taken only if this module knows what that method does. The wrapper that
+torch.compile puts around a module stands for that module, so a path need not have `_orig_mod`.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from .pyobjects import PyObjects
 
 MODULE = "torch.nn.modules.module.Module"
 MODULES_DICTS = ("_parameters", "_buffers", "_modules")  # In the order that it searches them.
+COMPILED_MODULE, WRAPPED = "torch._dynamo.eval_frame.OptimizedModule", "_orig_mod"
 TENSOR_BASES = ("torch._C.TensorBase", "torch._C._TensorBase")
 _CONTAINERS = "torch.nn.modules.container."
 NUMBERED_MODULES = [_CONTAINERS + name for name in ("Sequential", "ModuleList", "ParameterList")]
@@ -80,6 +82,16 @@ def subscript_for(key: object) -> str:
     return f'["{key}"]' if is_simple else f"[{key!r}]"
 
 
+def unwrapped(classes: PyClasses, objects: PyObjects, address: int) -> int:
+    """The module that torch.compile has wrapped in this object, or else the object itself."""
+    seen = set()
+    while address not in seen and classes.is_instance(address, COMPILED_MODULE):
+        seen.add(address)
+        table = classes.instance_dict(address).get("_modules")
+        address = objects.entries(table).get(WRAPPED, address) if table else address
+    return address
+
+
 @dataclass
 class Program:
     """What following a path needs from the program, besides its Python objects."""
@@ -106,6 +118,10 @@ class Follower:
 
     def take(self, value: Value, name: str, step: Step) -> Value:
         """The value after one more step. `name` is the path so far, for messages."""
+        if isinstance(value, PyRef) and self.classes.is_instance(value.address, COMPILED_MODULE):
+            value = PyRef(self.unwrapped(value.address))
+            if step == Step(True, WRAPPED):
+                return value
         try:
             if step.is_attribute:
                 return self._attribute(value, name, step.text)
@@ -115,6 +131,9 @@ class Follower:
                 f"{name}{step} {reason}, so only running the program would give its value"
                 f"{self._alternatives(value, name, step)}"
             ) from None
+
+    def unwrapped(self, address: int) -> int:
+        return unwrapped(self.classes, self.objects, address)
 
     def is_tensor(self, value: Value) -> bool:
         if isinstance(value, PyRef):
@@ -203,7 +222,7 @@ class Follower:
 
     def registered(self, module: int) -> dict[str, int]:
         """The parameters, buffers and submodules of an nn.Module."""
-        stored = self.classes.instance_dict(module)
+        stored = self.classes.instance_dict(self.unwrapped(module))
         found: dict[str, int] = {}
         for name in MODULES_DICTS:
             if name in stored and self.objects.is_dict(stored[name]):

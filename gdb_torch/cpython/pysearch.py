@@ -29,7 +29,7 @@ _TORCHS_OWN_ATTRIBUTE = re.compile(r"_\w*_hooks\w*|_non_persistent_buffers_set")
 class Member(NamedTuple):
     """A module or a tensor that a module holds."""
 
-    step: str  # Such as ".fc" or ".layers[2]".
+    step: str  # Such as ".fc" or ".layers[2]". A compiled module's wrapper adds none.
     address: int
     kind: str
     table: str  # The one that registers it, such as "_buffers", or nothing.
@@ -163,8 +163,11 @@ class Search:
 
     def _registered(self, module: int, table: str, address: int) -> Iterator[tuple[str, int]]:
         is_numbered = self._classes.is_instance(module, *pypaths.NUMBERED_MODULES)
+        is_wrapper = self._classes.is_instance(module, pypaths.COMPILED_MODULE)
         for position, (name, value) in enumerate(self._objects.entries(address).items()):
-            if name.isidentifier():
+            if is_wrapper and name == pypaths.WRAPPED:
+                yield "", value
+            elif name.isidentifier():
                 yield f".{name}", value
             elif is_numbered and name == str(position):
                 yield f"[{name}]", value

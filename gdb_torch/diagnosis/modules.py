@@ -18,7 +18,7 @@ from ..cpython.pyobjects import PyObjects
 from ..cpython.pysearch import Member, Place
 from ..errors import Error, Unavailable, escape_controls
 from ..failures import context, stacks
-from ..failures.context import Parameter
+from ..failures.context import Context, Parameter
 from ..program.interpreter import Namespace
 from ..program.program import Program
 from ..system import log
@@ -31,6 +31,7 @@ _SEARCH_SECONDS = 2
 _NEAR_STEPS = 3  # A model is first looked for this near to a variable, as is `run.trainer.model`.
 _MOST_ITEMS = 128  # A longer list is taken for data, and the rest of it is not looked at.
 _RESTS = 20  # Until so many times its own duration has passed, a search's results are reused.
+_COMPILERS_CLASSES = ("OptimizedModule", "GraphModule", "<lambda>")
 _KINDS = {"_parameters": context.PARAMETER, "_buffers": context.BUFFER}
 
 
@@ -86,6 +87,24 @@ class Modules:
             earlier.missed.add(kind)
         return ""
 
+    def placed_in(self, found: Context, module: int, class_name: str) -> Context:
+        """The context with this module, which is 0 if it has been freed.
+
+        What torch.compile has made to run a region is no part of the user's model.
+        """
+        name = self.name_of(module) if module else ""
+        with log.expected(Unavailable):
+            if module:
+                inner = pypaths.unwrapped(self._classes, self._objects, module)
+                class_name = self._objects.type_name(inner)
+        if class_name in _COMPILERS_CLASSES and not name:
+            return found
+        return replace(found, module=name, module_class=class_name)
+
+    @cached_property
+    def _classes(self) -> PyClasses:
+        return PyClasses(self._objects)
+
     def _has_lasting_name(self, module: int) -> bool:
         return module in self._names and not self._names[module].is_passing
 
@@ -115,7 +134,7 @@ class Modules:
         """The module that these keys of registered modules lead to, or 0."""
         for key in keys:
             if module not in self._registered:
-                table = PyClasses(self._objects).stored(module).get("_modules") if module else None
+                table = self._classes.stored(module).get("_modules") if module else None
                 self._registered[module] = self._objects.entries(table) if table else {}
             module = self._registered[module].get(key, 0)
         return module
@@ -184,7 +203,9 @@ class Modules:
                 is_its_own = each.variables.get(root.step) == root.address
                 if path and is_its_own and each.title == root.scope:
                     follower = python_values.follower(self._program, _refuse_key)
-                    return follower.follow(root.address, path) == PyRef(module)
+                    found = follower.follow(root.address, path)
+                    wanted = follower.unwrapped(module)
+                    return isinstance(found, PyRef) and follower.unwrapped(found.address) == wanted
         return False
 
     def _search_further(self) -> bool:

@@ -43,9 +43,7 @@ def name_arguments(program: Program, failure: Failure, evidence: Evidence) -> No
         for argument in call.arguments:
             if argument.tensor:
                 argument.variable = _name_among(known, argument.tensor)
-            if argument.array and not argument.variable:
-                argument.variable = _original_of(program, argument.array, evidence.variables)
-                argument.is_copy = bool(argument.variable)
+        name_copies(program, call.arguments, evidence.variables)
         name_parameters(program, call.arguments, call.past.context.module if call.past else "")
 
 
@@ -56,6 +54,14 @@ def name_variables(program: Program, arguments: list[Argument]) -> None:
         if argument.tensor:
             argument.variable = _name_among(users, argument.tensor)
     name_parameters(program, arguments)
+
+
+def name_copies(program: Program, arguments: list[Argument], on_line: list[Argument]) -> None:
+    """One with no name may be a copy of a tensor that the user's line mentions."""
+    for argument in arguments:
+        if argument.array and not argument.variable:
+            argument.variable = _original_of(program, argument.array, on_line)
+            argument.is_copy = bool(argument.variable)
 
 
 def name_parameters(program: Program, arguments: list[Argument], running: str = "") -> None:

@@ -70,7 +70,7 @@ class Past:
         if place is None:
             return None
         forward = None if place.module or is_recomputed else self.history.place(place.forward)
-        innermost, users = self._frame(place.innermost), self._frame((forward or place).users)
+        innermost, users = self._frame(place.innermost), self._lines_of(forward or place)[0]
         return PastCall(
             self._log.name_in(place.signature),
             self._context(forward or place, event.step),
@@ -86,8 +86,19 @@ class Past:
             return None
         return next(self._log.frames_at([(position.code, position.instruction)]), None)
 
+    def _lines_of(self, place: Place) -> tuple[Frame | None, Frame | None]:
+        """The user's and a library's. A compiled region's line is not that of its operators."""
+
+        def line_at(position: abi.Position) -> Frame | None:
+            is_outer = position.code not in (0, place.innermost.code)
+            if is_outer and self._log.is_at_compiled_region(position.code, position.instruction):
+                return None if self._log.is_operator(place.signature) else self._frame(position)
+            return self._frame(position)
+
+        return line_at(place.users), line_at(place.in_library)
+
     def _context(self, place: Place, step: int) -> Context:
-        users, in_library = self._frame(place.users), self._frame(place.in_library)
+        users, in_library = self._lines_of(place)
         found = Context(
             users.place if users else "",
             in_library.place if in_library else "",
@@ -119,11 +130,10 @@ class Past:
     def _with_module(self, found: Context, place: Place) -> Context:
         """The module may have been freed, and its address may be another's."""
         objects = self._program.python.objects
-        found = replace(found, module_class=objects.class_name(place.module_class))
+        module = 0
         with log.expected(Unavailable):
-            if objects.type_of(place.module) == place.module_class:
-                return replace(found, module=self.modules.name_of(place.module))
-        return found
+            module = place.module if objects.type_of(place.module) == place.module_class else 0
+        return self.modules.placed_in(found, module, objects.class_name(place.module_class))
 
     def of_tensor(self, tensor: Tensor) -> TensorHistory | None:
         """The tensor must be alive, or its storage's address may be another's by now."""

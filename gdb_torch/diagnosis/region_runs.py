@@ -27,6 +27,7 @@ from ..tensors.tensor import Tensor
 from . import logged_calls, modules, operators, past, python_values
 
 _FREED, _CHANGED = "it has been freed since", "it has been changed since"
+_UNNAMED = "an unnamed input"
 _SHARED = "it shares its memory with another input, and that has been changed or freed"
 
 
@@ -89,7 +90,7 @@ class Run:
         """Each has the user's name for it. One whose values are gone says why in its `problem`."""
         found, sharers = [], Counter(each.facts.storage for each in self._given)
         for given, described in zip(self._given, self.region.inputs):
-            argument = self._argument(described.label, given, self._forward)
+            argument = self._argument(described.label or _UNNAMED, given, self._forward)
             tensor = argument.tensor
             if tensor and described.is_statistic and tensor.problem == _CHANGED:
                 argument.tensor = self._as_zeros(given)
@@ -246,7 +247,10 @@ class Run:
 
     def shown(self, inputs: list[Argument]) -> list[Shown]:
         """Each with the user's name for it, and its range of values or what has become of it."""
-        named = [replace(each, name=each.variable or each.name) for each in inputs]
+        named = [
+            each if each.is_copy else replace(each, name=each.variable or each.name)
+            for each in inputs
+        ]
         return operators.show(self._program, named, with_statistics=True)
 
     def context_of(self, module: int | None) -> dict[str, Any]:

@@ -69,13 +69,14 @@ def request_for(program: Program, run: Run, check: dict[str, Any] | None) -> pro
     """A fault would end the rerun too on a GPU, but is an exception on the CPU."""
     words, have_samples = run.samples()
     context = run.context
+    labels = [each.label if each.is_users else "" for each in run.region.inputs]
     gradients = run.gradients if check or run.is_backward else None
     return protocol.Rerun(
         region=run.description["region"],
         context=run.description["context"],
         libraries=run.description["libraries"] if program.is_local else [],
         packages=run.description["packages"] if program.is_local else [],
-        inputs=list(map(_as_input, run.inputs, have_samples)),
+        inputs=list(map(_as_input, run.inputs, have_samples, labels)),
         gradients=None if gradients is None else [_as_input(each, False) for each in gradients],
         is_backward=run.is_backward,
         frames=[each.to_json() for each in run.frames],
@@ -91,11 +92,14 @@ def request_for(program: Program, run: Run, check: dict[str, Any] | None) -> pro
     )
 
 
-def _as_input(argument: Argument, has_samples: bool) -> protocol.RerunInput:
+def _as_input(argument: Argument, has_samples: bool, label: str = "") -> protocol.RerunInput:
+    """`label` is the user's name for it inside the compiled function."""
     tensor, array = argument.tensor, argument.array
     problem = "" if argument.is_known else str(argument.value)
     return protocol.RerunInput(
         label=argument.variable or argument.name,
+        variable=argument.variable or label,
+        is_copy=argument.is_copy,
         array=array.to_json() if array else None,
         value=argument.value if argument.is_known else None,
         problem=tensor.problem if tensor and array is None else problem,

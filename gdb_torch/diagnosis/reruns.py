@@ -20,7 +20,7 @@ from ..failures.misfits import Misfit, complaint_in
 from ..formats import regions
 from ..ipc import protocol
 from ..program.program import Program
-from . import checks, generated_code, misfits, rerun_process, saved_regions
+from . import checks, generated_code, misfits, operators, rerun_process, saved_regions
 from .chains import Chain
 from .region_runs import Run
 
@@ -41,6 +41,8 @@ def seen_through(
         run = Run(program, number, is_frozen=program.is_in_kernel())
     except Unavailable as error:
         return failure.with_notes([f"it is in compiled code, of which nothing is known: {error}"])
+    unnamed = [given for given, each in zip(run.inputs, run.region.inputs) if not each.is_users]
+    operators.name_copies(program, unnamed, evidence.variables)
     check = checks.for_rerun(evidence.report) if evidence.report else None
     launch = generated_code.launch_behind(failure, chain.calls)
     kernels = generated_code.kernels_behind(launch, chain.calls)

@@ -61,7 +61,7 @@ def _of_frames(program: Program) -> Context:
     with log.expected(Unavailable):
         if module := _running_module(program):
             kind = program.python.objects.type_name(module)
-            found = replace(found, module=modules.of(program).name_of(module), module_class=kind)
+            found = modules.of(program).placed_in(found, module, kind)
     if known := past.of(program):
         step = known.step_as_shown(known.history.root.step, bool(found.module_class))
         return replace(found, step=step)

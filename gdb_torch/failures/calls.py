@@ -152,7 +152,7 @@ class Shown:
         if tensor is None:
             return cls(argument.name, repr(argument.value), value=strict_json(argument.value))
         shape = None if tensor.shape is None else list(tensor.shape)
-        summary = f"{tensor.dtype.name}{'' if shape is None else shape} {tensor.device}"
+        summary = f"{tensor.dtype.name}{'' if shape is None else shape} {tensor.device}".rstrip()
         if tensor.kind != "dense":
             summary += f" {tensor.kind}"
         held = argument.parameter
@@ -163,7 +163,7 @@ class Shown:
             argument.variable,
             tensor.dtype.name,
             shape,
-            tensor.device,
+            tensor.device or None,
             is_copy=argument.is_copy,
             view_of=held.name if held and held.is_view else "",
         )

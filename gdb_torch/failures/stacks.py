@@ -70,6 +70,11 @@ def is_users_python(file: str) -> bool:
     return not (_LIBRARY_PYTHON.search(file) or is_gdb_torchs_python(file) or is_generated(file))
 
 
+def is_users_function(function: str, file: str) -> bool:
+    """Inductor makes the launcher of each Triton kernel from a string, as `python -c` does."""
+    return is_users_python(file) and (function, file) != ("launcher", "<string>")
+
+
 @dataclass(frozen=True)
 class Frame:
     language: str
@@ -95,7 +100,7 @@ class Frame:
     @property
     def is_users(self) -> bool:
         if self.language == PYTHON:
-            return is_users_python(self.file)
+            return is_users_function(self.function, self.file)
         is_foreign = (
             _FOREIGN_SOURCE.search(self.file) or self.is_torchs or is_generated(self.library)
         )

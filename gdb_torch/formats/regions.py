@@ -18,6 +18,7 @@ from .source import matching
 WHOLE = "region"  # The name of the outermost graph. The others are such as a checkpoint's.
 BACKENDS = ("inductor", "aot_eager", "eager", "cudagraphs")  # Those that come with torch.
 GRADIENT = "gradient_"  # With the position of its result, it names a saved call's argument.
+APPLY = "autograd_function_apply"  # The operator that Dynamo makes of an autograd.Function.
 
 _CHECKPOINT = "torch.ops.higher_order.tag_activation_checkpoint"  # It takes no plain function.
 _NAME = re.compile(r"[A-Za-z_]\w{0,511}", re.ASCII)
@@ -63,6 +64,7 @@ class Node:
     levels: list[Level]  # The outermost is first.
     # For each of the user's variables that it is given: its level, its name and its node.
     variables: list[tuple[int, str, str]] = field(default_factory=list)
+    device: str = ""  # That of the tensors that it gives, if they share one.
 
 
 @dataclass
@@ -82,12 +84,13 @@ class Module:
 
 @dataclass
 class Input:
-    label: str  # The user's expression for it inside the compiled function.
+    label: str  # The expression for it inside the compiled function, or nothing if it has none.
     module: int | None = None  # The position of the module that has it as a parameter or buffer.
     key: str = ""
     is_parameter: bool = False
     needs_gradient: bool = False
     is_statistic: bool = False  # Whether the region only updates it, as a batch norm does.
+    is_users: bool = False  # Whether the label is the user's own, and not a library's.
 
 
 @dataclass
@@ -172,7 +175,8 @@ def _graph(record: dict[str, Any], graphs: list[str]) -> Graph:
         code = each["code"] if _is_accepted(each["code"], known) else ""
         levels = [Level(int(frame), module) for frame, module in each["levels"]]
         variables = [(int(level), str(name), str(node)) for level, name, node in each["variables"]]
-        nodes.append(Node(_variable(each["name"]), code, str(each["target"]), levels, variables))
+        target, device = str(each["target"]), str(each.get("device", ""))
+        nodes.append(Node(_variable(each["name"]), code, target, levels, variables, device))
         known.add(each["name"])
     if not _is_accepted(record["result"], known):
         raise ValueError("a graph's result")

@@ -125,7 +125,9 @@ class Explain(Request[Dict[str, Json]]):
 
 
 class RerunInput(TypedDict):
-    label: str  # The user's name for it.
+    label: str  # What a message calls it.
+    variable: str  # The user's name for it, if it has one.
+    is_copy: bool  # Whether that is only an equal tensor on another device.
     array: Json | None  # It is None for a number, and for what is neither that nor a plain tensor.
     value: int | None
     problem: str  # Why its value is not to be had, such as "it has been freed since".

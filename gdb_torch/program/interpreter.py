@@ -17,7 +17,8 @@ from ..tensors.objects import Objects
 _MODULES_OWN_NAMES = 10  # Those that importing gives a module, such as `__file__`, come first.
 # These count words from an exception's traceback.
 _TRACEBACK, _CONTEXT, _CAUSE = 0, 1, 2
-_DYNAMOS = re.compile(r"(tmp|graph_out)_\d+")
+_AFTER_A_BREAK = re.compile(r"___stack\d+")  # The parts of the expression that it has cut.
+_DYNAMOS = re.compile(rf"(tmp|graph_out)_\d+|{_AFTER_A_BREAK.pattern}")
 
 
 class Namespace(NamedTuple):
@@ -32,9 +33,8 @@ class Namespace(NamedTuple):
 
 def _without_dynamos(variables: dict[str, int]) -> dict[str, int]:
     """torch.compile adds variables of its own to the function that it compiles."""
-    if "graph_out_0" not in variables:
-        return variables
-    return {name: at for name, at in variables.items() if not _DYNAMOS.fullmatch(name)}
+    own = _DYNAMOS if "graph_out_0" in variables else _AFTER_A_BREAK
+    return {name: at for name, at in variables.items() if not own.fullmatch(name)}
 
 
 class Interpreter:
@@ -165,7 +165,7 @@ class Interpreter:
         modules = set()
         for frame in stack:
             if not stacks.is_gdb_torchs_python(frame.file):
-                is_users = stacks.is_users_python(frame.file)
+                is_users = stacks.is_users_function(frame.function, frame.file)
                 variables = _without_dynamos(self.frames.locals_of(frame))
                 yield Namespace(frame.function, variables, is_users, file=frame.file)
                 if frame.globals not in modules:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -21,6 +22,8 @@ AS_IN_EAGER_MODE = [
     "root_in_a_checkpoint",
     "given_to_compiled_code",
     "beside_an_unused_nan",
+    "input_with_no_name",
+    "own_function",
 ]
 OTHERS = [
     "chance_of_a_zero",
@@ -28,6 +31,10 @@ OTHERS = [
     "changed_by_numpy",
     "reversed_by_numpy",
     "after_an_own_operator",
+    "nan_after_an_own_operator",
+    "as_on_a_gpu",
+    "skipped_in_a_healthy_job",
+    "unknown_internals",
 ]
 
 
@@ -56,6 +63,11 @@ def compiled(folder):
     return diagnosed("aot_eager", [*AS_IN_EAGER_MODE, *OTHERS], folder)
 
 
+@pytest.fixture(scope="module")
+def by_inductor(folder):
+    return diagnosed("inductor", ["overflow_of_inductors", "skipped_in_a_healthy_job"], folder)
+
+
 def answer_in(report):
     finding, operator = report["findings"][0], report["operator"]
     arguments = [(each["name"], each["variable"], each["shape"]) for each in operator["arguments"]]
@@ -77,6 +89,43 @@ def test_the_answer_is_that_of_eager_mode(compiled, eager, case):
 def test_the_cause_is_followed_back_as_far(compiled, eager, case, words):
     (found,), (wanted,) = compiled[case]["findings"], eager[case]["findings"]
     assert found["message"] == wanted["message"] and words in found["message"]
+
+
+def test_no_name_is_of_torchs_making(compiled):
+    report = compiled["input_with_no_name"]
+    variables = [each["variable"] for each in report["operator"]["arguments"][:2]]
+    assert variables == ["model[0].weight", ""] and report["context"]["module"] == "model[0]"
+    assert compiled["own_function"]["operator"]["name"] == "RootBackward"
+    for words in ("_orig_mod", "OptimizedModule", "ApplyTemplate", "args[0]", "___stack"):
+        assert words not in json.dumps([each.get("findings") for each in compiled.values()])
+
+
+def test_a_rerun_on_the_cpu_shows_the_devices_of_the_program(compiled):
+    table, _, rows = compiled["as_on_a_gpu"]["operator"]["arguments"]
+    assert (table["summary"], rows["summary"]) == ("float32[3, 2] cuda:1", "int64[2] cuda:2")
+    assert table["variable"] == ""
+
+
+def test_the_line_and_the_module_that_run_a_graph_are_not_given_to_its_operators(compiled):
+    (finding,) = compiled["nan_after_an_own_operator"]["findings"]
+    assert "that came from compiled_cases::pick" in finding["message"].splitlines()
+    places = {
+        (each["context"]["line"], each["context"]["module_class"]) for each in finding["origin"]
+    }
+    assert places == {("", "")}
+
+
+def test_what_the_compiler_itself_does_is_neither_skipped_nor_found(compiled, by_inductor):
+    assert compiled["skipped_in_a_healthy_job"] == {}
+    (reason,) = by_inductor["skipped_in_a_healthy_job"]
+    assert reason.startswith("runs of compiled code")
+
+
+def test_unknown_internals_are_mentioned_once_and_break_no_compilation(compiled):
+    first, between, second = compiled["unknown_internals"]["said"]
+    assert first == second and between == "compiling"
+    assert "the internals of torch.compile" in first and "only as far as its kernel" in first
+    assert compiled["unknown_internals"]["results"] == [-1, 1]
 
 
 def test_a_region_is_not_blamed_for_what_it_was_given(compiled):
@@ -108,8 +157,8 @@ def test_the_compiler_is_blamed_only_if_it_fails_on_the_copies_too(compiled):
     assert finding["message"].startswith("aten::log made NaN at [1]")
 
 
-def test_inductors_own_overflow_is_saved_and_replayed(folder):
-    (report,) = diagnosed("inductor", ["overflow_of_inductors"], folder).values()
+def test_inductors_own_overflow_is_saved_and_replayed(by_inductor):
+    report = by_inductor["overflow_of_inductors"]
     (finding,), file = report["findings"], report["compiled"]["file"]
     assert (finding["rule"], finding["severity"]) == ("compiler-fault", "error")
     assert finding["message"].startswith("the compiled lift() made Inf at [1]; eager code does not")
@@ -119,7 +168,9 @@ def test_inductors_own_overflow_is_saved_and_replayed(folder):
 
 
 def test_a_crash_in_inductors_threads_under_the_debugger(eager):
-    commands = ex_options("torch-why --json", "torch-bt", "torch-tensors")
+    paths = "model[0].weight", "model._orig_mod[0].bias"
+    asked = [f"torch-tensor-stats {path}" for path in paths]
+    commands = ex_options("torch-why --json", "torch-bt", "torch-tensors", *asked)
     command = [*GDB_TORCH, "run", "--batch", *commands, "--", *PROGRAM]
     output = run(*command, "inductor", "in_many_threads", stderr=subprocess.PIPE).stdout
     report = next(json.loads(line) for line in output.splitlines() if line.startswith("{"))
@@ -128,6 +179,7 @@ def test_a_crash_in_inductors_threads_under_the_debugger(eager):
     line = report["operator"]["called_at"]["line"]
     assert any("look_up [compiled]" in each and f":{line}" in each for each in output.splitlines())
     assert f"{kernel}, in the compiled look_up():" in output
+    assert all(re.search(rf"{re.escape(path)}.*float32\[5", output) for path in paths), output
 
 
 def test_a_nan_in_inductors_kernel_under_standby(eager):

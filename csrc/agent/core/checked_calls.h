@@ -20,6 +20,13 @@ inline bool is_wrapper(const c10::TensorImpl* impl) {
   return impl->key_set().has_any(kWrappers);
 }
 
+// Such as a fake tensor, which torch.compile traces with. That has the keys of a real device.
+inline bool has_no_elements(const c10::TensorImpl* impl) {
+  const c10::Storage& storage = impl->unsafe_storage();
+  if (storage && storage.device_type() == c10::DeviceType::Meta) return true;
+  return impl->key_set().has_backend(c10::BackendComponent::MetaBit);
+}
+
 struct CheckedCall {
   const void* owner;
   Signature signature;
@@ -35,6 +42,7 @@ struct CheckedCall {
   bool has_unreadable_result;    // Whether a floating-point result has no operand.
   // A tensor such as a DTensor wraps plain ones, which only the calls inside this one get.
   bool has_wrapper, has_wrapped_weight, has_wrapped_loss;
+  bool is_traced;  // Whether it, or a call inside it, was given a tensor with no elements.
 
   // A call with no schema may write to any of its arguments.
   bool may_write(const Operand& input) const {
@@ -67,8 +75,8 @@ struct CheckedCall {
 
   void note_other_input(c10::TensorImpl* impl, int argument) {
     const c10::ScalarType type = c10::typeMetaToScalarType(impl->dtype());
-    if (impl->key_set().has_backend(c10::BackendComponent::MetaBit)) {
-      return;  // It has no elements, like the tensors that torch.compile traces with.
+    if (has_no_elements(impl)) {
+      is_traced = true;
     } else if (is_wrapper(impl)) {
       has_wrapper = true;
       has_wrapped_loss |= impl->requires_grad();
@@ -155,7 +163,7 @@ template <typename AddInputs>
   call.has_raised = call.has_nan_number = call.has_infinite_number = false;
   call.has_wrapper = call.has_wrapped_weight = call.has_wrapped_loss = false;
   call.unreadable_input = nullptr;
-  call.has_unreadable_result = false;
+  call.has_unreadable_result = call.is_traced = false;
   add_inputs(call);
   if (call.has_wrapper) {  // The calls inside it do its work, so they are no mere steps.
     own_log->kinds[depth].is_leaf = false;
@@ -179,7 +187,7 @@ template <typename AddResults>
     check->end(*call);
     if (check == call->last_check) break;
   }
-  --own.count;
+  if (--own.count) own.innermost()->is_traced |= call->is_traced;
 }
 
 }  // namespace gdb_torch

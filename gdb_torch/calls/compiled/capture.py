@@ -17,11 +17,11 @@ import torch
 
 from ...agent import history_abi
 from ...agent.operator_log import signature
+from ...cpython.pycode import COMPILED_FUNCTION
 from ...failures import calls
 from ...system import log
 
 _ATTRIBUTE = "_gdb_torch_notes"  # On Dynamo's OutputGraph, which lasts for one compilation.
-_COMPILED_FUNCTION = "__compiled_fn"  # How the name of a region's function begins.
 _OLDEST = (2, 5)  # Until then, Dynamo did not trace into torch's own modules.
 
 
@@ -149,7 +149,7 @@ def _listen(library: ctypes.PyDLL, dynamo: ModuleType) -> None:
 
     @functools.wraps(install)
     def install_logged(output: Any, name: str, value: Any) -> Any:
-        notes = vars(output).pop(_ATTRIBUTE, None) if name.startswith(_COMPILED_FUNCTION) else None
+        notes = vars(output).pop(_ATTRIBUTE, None) if name.startswith(COMPILED_FUNCTION) else None
         if notes and notes.description:
             value = library.gdb_torch_logged_region(value, notes.signature, notes.description)
         return install(output, name, value)

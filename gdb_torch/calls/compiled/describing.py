@@ -10,14 +10,17 @@ import functools
 import math
 import re
 import sys
+import traceback
 from typing import Any, Iterable, NamedTuple
 
 import torch
 from torch import fx, nn
+from torch.utils import _pytree
 
+from ...cpython import pypaths
 from ...failures import stacks
 from ...failures.stacks import PYTHON, Frame
-from ...formats.regions import WHOLE, Graph, Input, Level, Module, Node, Region
+from ...formats.regions import APPLY, WHOLE, Graph, Input, Level, Module, Node, Region
 from ...system import log
 from .stand_ins import NAMESPACES
 
@@ -34,6 +37,7 @@ class Traced(NamedTuple):
     module: Any  # Its `self`, if that is a module.
     variables: dict[str, Any]  # Those that hold one of the node's inputs, each with that input.
     is_root: bool
+    applied: str = ""  # The class of the autograd.Function that it applies, if the node is that.
 
 
 class _Unwritable(Exception):
@@ -64,14 +68,24 @@ def place_of(node: fx.Node, translator: Any) -> list[Traced]:
         given = {}
         for name, variable in variables.items() if stacks.is_users_python(code.co_filename) else ():
             proxy: Any = _fields_of(variable).get("proxy")
-            if type(proxy) is fx.Proxy and proxy.node in inputs and name.isidentifier():
+            if type(proxy) is fx.Proxy and proxy.node in inputs and _is_written(name):
                 given[name] = proxy.node
         if not _MACHINERY.search(code.co_filename):
             frame = Frame(PYTHON, _function_name(code), code.co_filename, translator.lineno)
             module = own if issubclass(type(own), nn.Module) else None
             found.append(Traced(frame, module, given, outer is None))
         translator = outer
+    if found and getattr(node.target, "__name__", "") == APPLY:
+        found[0] = found[0]._replace(applied=_class_being_applied())
     return found[::-1]
+
+
+def _class_being_applied() -> str:
+    """The node has only the graphs of its two passes. Dynamo's running method has the class."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "call_apply":
+            return str(getattr(_fields_of(frame.f_locals["self"]).get("fn_cls"), "__name__", ""))
+    return ""
 
 
 def _place_in_words(node: fx.Node) -> list[Traced]:
@@ -85,8 +99,9 @@ def region_of(output: Any, graph: fx.Graph, places: dict[fx.Node, list[Traced]])
     """`output` is Dynamo's OutputGraph. The graph need not be finished."""
     describer = _Describer(places)
     describer.add_graph(WHOLE, graph)
-    inputs = [describer.input_of(each) for each in graph.nodes if each.op == "placeholder"]
     code = output.root_tx.f_code
+    given = (each for each in graph.nodes if each.op == "placeholder")
+    inputs = [describer.input_of(each, code.co_filename) for each in given]
     first = next((each[0].frame.function for each in places.values() if each), "function")
     function = first if _MACHINERY.search(code.co_filename) else _function_name(code)
     backend = getattr(output.compiler_fn, "__name__", "")
@@ -148,17 +163,20 @@ class _Describer:
 
     def _node(self, node: fx.Node) -> Node:
         levels, variables = [], []
+        target = node.target if isinstance(node.target, str) else _name_of(node.target)
+        if node.op == "get_attr":
+            target = "a value that Dynamo has built into the graph"
         for depth, traced in enumerate(self._places.get(node) or _place_in_words(node)):
             position = None if traced.module is None else self._position_of(traced)
             is_call = traced.frame.function == "forward" and not traced.is_root
             frame = self.frames.setdefault(traced.frame, len(self.frames))
             levels.append(Level(frame, position if is_call else None))
             variables += [(depth, name, given.name) for name, given in traced.variables.items()]
-        target = node.target if isinstance(node.target, str) else _name_of(node.target)
+            target = f"{traced.applied}.apply" if traced.applied else target
         code = ""
         with log.expected(_Unwritable):
             code = self._code_of(node)
-        return Node(node.name, code, target, levels, variables)
+        return Node(node.name, code, target, levels, variables, _device_of(node))
 
     def _position_of(self, traced: Traced) -> int:
         """An outer module is met first, and brings all that is registered in it."""
@@ -176,22 +194,36 @@ class _Describer:
         for key, tensor in (*module._parameters.items(), *module._buffers.items()):
             self._holders.setdefault(id(tensor), (position, key))
 
-    def input_of(self, node: fx.Node) -> Input:
+    def input_of(self, node: fx.Node, file: str) -> Input:
+        """`file` has the function that was compiled."""
         argument = node.meta["grapharg"]
-        name = argument.source.name if argument.source else node.name
+        name = argument.source.name if argument.source else ""
         example = argument.example
         module, key = self._holders.get(id(example), (None, ""))
         label = _as_written(name() if callable(name) else name)
+        if stacks.is_torchs_python(file) or not _is_written(label):
+            label = self._variable_of(node)
         is_statistic = bool(node.users) and all(_only_updates(each, node) for each in node.users)
         is_parameter = isinstance(example, nn.Parameter)
         needs_gradient = getattr(example, "requires_grad", False) is True
-        return Input(label, module, key, is_parameter, needs_gradient, is_statistic)
+        is_users = bool(label) and stacks.is_users_python(file)
+        return Input(label, module, key, is_parameter, needs_gradient, is_statistic, is_users)
+
+    def _variable_of(self, given: fx.Node) -> str:
+        """After a graph break, the function may go on by giving an input to a variable."""
+        roots = (
+            each for user in given.users for each in self._places.get(user, ()) if each.is_root
+        )
+        names = (name for each in roots for name, held in each.variables.items() if held is given)
+        return next(names, "")
 
     def _code_of(self, node: fx.Node) -> str:
         if node.op == "call_method" and hasattr(torch.Tensor, str(node.target)):
             callee = f"torch.Tensor.{node.target}"
         elif node.op == "call_function":
             callee = _name_of(node.target)
+            if callee.endswith("._get_data_attr"):
+                return f"getattr({self._text_of(node.args[0])}, 'data')"
             if callee != "getattr" and _found_at(callee) != node.target:
                 raise _Unwritable
         else:
@@ -242,7 +274,19 @@ def _as_written(source: str) -> str:
     """Dynamo's `L['self']._modules['fc']._parameters['weight']` is `self.fc.weight`."""
     source = re.sub(r"\b[LG]\['(\w+)'\]", r"\1", source)
     source = re.sub(r"\._modules\['(\d+)'\]", r"[\1]", source)
-    return re.sub(r"\._(modules|parameters|buffers)\['(\w+)'\]", r".\2", source)
+    source = re.sub(r"\._(modules|parameters|buffers)\['(\w+)'\]", r".\2", source)
+    return re.sub(rf"\.{pypaths.WRAPPED}\b", "", source)
+
+
+def _is_written(expression: str) -> bool:
+    """Dynamo also has `___stack0`, `f.__closure__[0].cell_contents` and `___from_numpy(rows)`."""
+    return pypaths.parse(expression) is not None and not re.search(r"(^|\.)__", expression)
+
+
+def _device_of(node: fx.Node) -> str:
+    results = _pytree.tree_leaves(node.meta.get("example_value"))
+    devices = {str(each.device) for each in results if isinstance(each, torch.Tensor)}
+    return devices.pop() if len(devices) == 1 else ""
 
 
 def _only_updates(user: Any, given: fx.Node) -> bool:

@@ -24,7 +24,7 @@ from ...failures.failure import Failure
 from ...failures.stacks import Frame
 from ...formats import regions
 from ...formats.call_context import Context
-from ...formats.regions import Region
+from ...formats.regions import Node, Region
 from ...ipc import protocol, workers
 from ...system import log
 from ...target.own_memory import OwnMemory
@@ -33,6 +33,7 @@ from .. import torch_state
 from ..rebuilding import tensors_in
 from . import stand_ins
 from .copies import Copies, unheard
+from .likenesses import Likenesses
 from .stand_ins import CannotRun
 
 
@@ -82,9 +83,9 @@ class _OwnInvestigation(Investigation):
     A check's finding goes on where it went in the program, which `kept` says.
     """
 
-    def __init__(self, program: OwnMemory, kept: dict[str, Any]) -> None:
+    def __init__(self, program: OwnMemory, likenesses: Likenesses, kept: dict[str, Any]) -> None:
         super().__init__(program, gatherers={})
-        self._kept = kept
+        self._likenesses, self._kept = likenesses, kept
         self.calls: list[Call] = []
         self.is_of_an_input = False
 
@@ -94,6 +95,8 @@ class _OwnInvestigation(Investigation):
             evidence.report.seen.update(self._kept)
             self.is_of_an_input = checks.for_rerun(evidence.report) is None
         self.calls = evidence.calls
+        self._likenesses.apply(each for call in self.calls for each in call.arguments)
+        self._likenesses.apply(evidence.variables)
         return evidence
 
 
@@ -120,6 +123,8 @@ class _Run:
         self._interpreter = stand_ins.Interpreter(
             self._region, self._modules, self._copies.before_use, request.uses_gpu
         )
+        self._interpreter.on_result = self._note_result
+        self._likenesses = Likenesses(request, self._region)
         self._variables: dict[str, Any] = {}
         ctypes.c_void_p.in_dll(agent, records.SYMBOL).value = None  # An earlier run's finding.
         self._running = None
@@ -144,12 +149,13 @@ class _Run:
         given, described = self._request.inputs[position], self._region.inputs[position]
         mark = protocol.mark_of_input(position) if self._request.marks_inputs else ""
         value = self._copies.add(given, described.is_parameter, mark)
+        self._likenesses.add_input(value, given)
         holder = None if described.module is None else self._modules[described.module]
         if holder is not None and self._request.module_names[described.module or 0]:
             table = holder._parameters if described.is_parameter else holder._buffers
             table[described.key] = value
-        elif isinstance(value, torch.Tensor):
-            self._variables[given["label"]] = value
+        elif isinstance(value, torch.Tensor) and given["variable"]:
+            self._variables[given["variable"]] = value
         return value
 
     def _note_batch(self) -> None:
@@ -170,7 +176,6 @@ class _Run:
         listener = abi.Listener(self._on_nan)
         is_checked = self._request.check and not self._request.compiles
         if is_checked:
-            self._interpreter.on_result = self._keep_if_alike
             nan.switch_on(self._agent, torch, listener)
         try:
             self._run()
@@ -219,8 +224,9 @@ class _Run:
             bad = (result.isnan() if wanted["is_nan"] else result.isinf()).nonzero()
             return len(bad) == wanted["count"] and wanted["index"] in (None, bad[0].tolist())
 
-    def _keep_if_alike(self, value: Any) -> None:
-        if not self._request.is_backward:
+    def _note_result(self, node: Node, value: Any) -> None:
+        self._likenesses.add(value, node.device)
+        if self._request.check and not self._request.is_backward:
             self._alike += filter(self._is_alike, tensors_in(value))
 
     def _examine(self, results: list[Any]) -> None:
@@ -241,6 +247,8 @@ class _Run:
 
     def _run_backward(self, results: Sequence[Any], given: list[protocol.RerunInput]) -> None:
         gradients = [self._copies.add(each) for each in given]
+        for gradient, each in zip(gradients, given):
+            self._likenesses.add_input(gradient, each)
         self.gradient_positions = _positions_of_gradients(results, gradients)
         chosen = [(results[int(at)], gradients[of]) for at, of in self.gradient_positions.items()]
         for _, gradient in chosen:
@@ -268,7 +276,9 @@ class _Run:
             program = self._program()
             report = checks.aborted_for(program)
             assert report
-            investigation = _OwnInvestigation(program, self._request.check["kept"])
+            investigation = _OwnInvestigation(
+                program, self._likenesses, self._request.check["kept"]
+            )
             failure = investigation.complete(report.as_failure())
             if investigation.is_of_an_input:
                 self.obstacle = "there it comes from one of the region's inputs"
@@ -289,7 +299,7 @@ class _Run:
             return
         program = self._program()
         program.is_at_final_exception = True
-        investigation = _OwnInvestigation(program, {})
+        investigation = _OwnInvestigation(program, self._likenesses, {})
         with as_last_exception(error):
             failure = investigation.of_held_exception()
         if self._request.check and not failure.has_cause:

@@ -108,14 +108,14 @@ def _class_named(name: str, is_numbered: bool) -> type:
 
 class Interpreter:
     """`modules` stand for the region's. `before_use` gets each value that a node is given, and
-    `on_result` each that one gives."""
+    `on_result` each node with what it has given."""
 
     def __init__(
         self, region: Region, modules: list[Any], before_use: Callable[[Any], None], has_gpu: bool
     ) -> None:
         self._region, self._modules = region, modules
         self._before_use, self._has_gpu = before_use, has_gpu
-        self.on_result: Callable[[Any], None] = lambda _: None
+        self.on_result: Callable[[Node, Any], None] = lambda _node, _value: None
         self.node: Node | None = None  # The latest that has begun.
 
     def run(self, graph: Graph, *arguments: Any) -> Any:
@@ -126,7 +126,7 @@ class Interpreter:
         for at, node in enumerate(graph.nodes):
             self.node = node
             values[node.name] = self._run_node(node, self._given(uses[at], values))
-            self.on_result(values[node.name])
+            self.on_result(node, values[node.name])
             for name in uses[at] - results:
                 if last_uses[name] == at:
                     values.pop(name, None)
@@ -170,6 +170,8 @@ class Interpreter:
 
     def _prepared(self, node: Node, given: dict[str, Any]) -> Action:
         """The node's function with its arguments. Their names in the graph are not the user's."""
+        if not node.code:
+            raise CannotRun(f"it needs {node.target}, which only the program has")
         callee, _, listed = node.code.partition("(")
         arguments, keywords = eval(f"{_NEXT}({listed}", {**NAMESPACES, **given, _NEXT: _parts})
         if callee.rpartition("higher_order.")[2] in _WRAPPERS:
@@ -180,11 +182,30 @@ class Interpreter:
             function = eval(callee, dict(NAMESPACES))
         except (SyntaxError, AttributeError):
             raise CannotRun(f"{node.target} cannot be called outside the program") from None
+        if callee.endswith(regions.APPLY) and node.target.endswith(".apply"):
+            function = functools.partial(_apply_as, node.target.rpartition(".")[0], function)
         if not self._has_gpu:
             function = torch.Tensor.cpu if function is torch.Tensor.cuda else function
             arguments = tuple(map(_on_host, arguments))
             keywords = {name: _on_host(value) for name, value in keywords.items()}
         return functools.partial(function, *arguments, **keywords)
+
+
+def _apply_as(name: str, apply: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """torch first makes a class for the autograd.Function, which is to have the user's name."""
+    metaclass: Any = torch.autograd.function.FunctionMeta
+    initialise = metaclass.__init__
+
+    def initialise_renamed(made: type, _name: str, *others: Any) -> None:
+        metaclass.__init__ = initialise
+        made.__name__ = name
+        initialise(made, name, *others)
+
+    metaclass.__init__ = initialise_renamed
+    try:
+        return apply(*arguments, **keywords)
+    finally:
+        metaclass.__init__ = initialise
 
 
 def _parts(*arguments: Any, **keywords: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
+import threading
 from types import ModuleType
 from typing import Any, Callable
 
@@ -21,6 +22,8 @@ from . import records
 from .courier import Courier, read_own_account
 
 _HOMES_OF_COMPILED_GRAPHS = ("torch._inductor.output_code", "torch._inductor.codecache")
+_COMPILER = "torch._inductor.compile_fx"
+_ITS_ENTRIES = ("compile_fx", "fx_codegen_and_compile")  # A backward pass may be compiled later.
 # The agent's name for each place where NaN matters, and the words for one and for several.
 _SINKS = {
     "loss": ("loss", "losses"),
@@ -75,6 +78,7 @@ def _serve(library: ctypes.PyDLL, torch: Any, board: Board) -> None:
     library.gdb_torch_serve_nan_check(functions, *methods)
     for name in _HOMES_OF_COMPILED_GRAPHS:
         import_hooks.when_imported(name, functools.partial(_log_compiled_code, library))
+    import_hooks.when_imported(_COMPILER, functools.partial(_leave_out_compiler, torch))
 
 
 @functools.lru_cache(maxsize=None)
@@ -96,6 +100,28 @@ def _log_compiled_code(library: ctypes.PyDLL, module: ModuleType) -> None:
     holder = getattr(module, "CompiledFxGraph", None)
     if holder and holder.__module__ == module.__name__:
         log_method(library, holder, "__call__", describe)
+
+
+def _leave_out_compiler(torch: Any, module: ModuleType) -> None:
+    """Inductor calls `item()` on a graph's constants, and one of those may well be NaN."""
+    state = threading.local()
+
+    def unheard(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            was_inside, state.is_inside = getattr(state, "is_inside", False), True
+            torch.autograd._enable_record_function(False)
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                state.is_inside = was_inside
+                torch.autograd._enable_record_function(not was_inside)
+
+        return call
+
+    for name in _ITS_ENTRIES:
+        if hasattr(module, name):
+            setattr(module, name, unheard(getattr(module, name)))
 
 
 def expect_finite(tensor: Any) -> None:

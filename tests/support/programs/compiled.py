@@ -1,12 +1,17 @@
 """Failures in compiled code: python compiled.py BACKEND CASE...
 
 With the back end "none" the same code runs in eager mode. With "--diagnose" after the back end, the
-program prints the JSON of each case's failure, as standby would find it, and goes on.
+program prints the JSON of each case's failure, as standby would find it, and goes on. For a
+case that does not fail, it prints what that returns.
 """
 
+import contextlib
 import ctypes
+import io
 import json
 import sys
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 from torch import nn
@@ -94,6 +99,61 @@ def narrow_layer():
     train(model, compiled(model))
 
 
+def input_with_no_name():
+    """Dynamo starts at a function of torch's, in which the input is `args[0]`."""
+    model = compiled(nn.Sequential(nn.Embedding(20, 4), nn.Tanh()))
+    tokens = torch.tensor([[1, 2], [23, 4]])
+    model(tokens.clone())
+
+
+def as_on_a_gpu():
+    """The rerun is told of a GPU, and a launcher such as Inductor's has the input."""
+    from gdb_torch.diagnosis import rerun_process
+
+    def request_of_a_gpu(*arguments):
+        rerun_process.request_for = request_for
+        request = request_for(*arguments)
+        for each in request.inputs:
+            each["array"]["device"] = "cuda:1"
+        shifted, _ = request.region["graphs"]["region"]["nodes"]
+        assert shifted["device"] == "cpu"
+        shifted["device"] = "cuda:2"
+        return request
+
+    request_for, rerun_process.request_for = rerun_process.request_for, request_of_a_gpu
+    names = {"model": compiled(nn.Sequential(Shifted()), dynamic=False)}
+    exec("def launcher(in_ptr0): model(in_ptr0)", names)
+    names["launcher"](torch.ones(3, 2))
+
+
+class Shifted(nn.Module):
+    rows = torch.tensor([0, 2])
+
+    def forward(self, *tables):
+        return tables[0].index_select(0, self.rows + 1)
+
+
+class Root(torch.autograd.Function):
+    @staticmethod
+    def forward(context, values):
+        context.save_for_backward(values)
+        return values.abs().sqrt()
+
+    @staticmethod
+    def backward(context, gradient):
+        (values,) = context.saved_tensors
+        return gradient / (2 * values.sqrt())
+
+
+def own_function():
+    def loss_of(values):
+        return Root.apply(values * 2).sum()
+
+    weights = torch.tensor([1.0, -1.0], requires_grad=True)
+    compiled(loss_of)(weights).backward()
+    weights.grad.sum().item()
+
+
 class Positions(nn.Module):
     def __init__(self, length):
         super().__init__()
@@ -179,6 +239,7 @@ def in_many_threads():
     torch.set_num_threads(2)
     weights, batch = torch.ones(50, 256), {"ids": torch.zeros(64, 128, dtype=torch.long)}
     batch["ids"][60, 100] = 49
+    model = compiled(nn.Sequential(nn.Linear(7, 5)))  # noqa: F841 (The debugger is asked for it.)
     compiled(look_up)(weights, batch)
 
 
@@ -209,6 +270,41 @@ def after_an_own_operator():
     compiled(look_up)(torch.ones(3, 2), torch.tensor([0, 1, 5]))
 
 
+def nan_after_an_own_operator():
+    def shares(table, rows):
+        picked = pick(table, rows)
+        return picked / picked.sum(1, keepdim=True)
+
+    compiled(shares)(torch.eye(3, 2), torch.tensor([0, 2])).sum().item()
+
+
+def skipped_in_a_healthy_job():
+    """It has a constant NaN, which the compiler reads."""
+    from gdb_torch.agent.coverage import Coverage
+    from gdb_torch.checks.nan import start as nan
+
+    def masked(values):
+        return torch.where(values > 0, values, torch.tensor(torch.nan))
+
+    compiled(masked)(torch.ones(3)).sum().item()
+    return Coverage.at(nan._library.gdb_torch_nan_coverage()).skipped
+
+
+def unknown_internals():
+    """Dynamo lacks what is asked of it: first as it compiles, and then as it is imported."""
+    from gdb_torch.calls.compiled import capture, describing
+
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        with mock.patch.object(describing, "region_of", side_effect=AttributeError):
+            results = [compiled(each)(torch.ones(1)).item() for each in (torch.neg, torch.sign)]
+        capture._say_unknown.cache_clear()
+        dynamo = SimpleNamespace(OutputGraph=type("OutputGraph", (), {}))
+        capture.start(None, dynamo)
+        print("compiling", file=sys.stderr)
+        dynamo.OutputGraph(), dynamo.OutputGraph()
+    return {"results": results, "said": said.getvalue().splitlines()}
+
+
 def diagnose(case, agent):
     """The imports are here, so that the other modes have nothing of gdb-torch."""
     from gdb_torch.agent import abi
@@ -231,15 +327,16 @@ def diagnose(case, agent):
     found, listener = [], abi.Listener(on_nan)
     latest_finding = ctypes.c_void_p.in_dll(agent, "gdb_torch_nan")
     nan.switch_on(agent, torch, listener)
+    result = None
     try:
-        case()
+        result = case()
     except Exception as error:
         program = stopped()
         program.is_at_final_exception = True
         with as_last_exception(error):
             found.append(Investigation(program).of_held_exception())
     nan.switch_off(listener, waits=False)
-    print(json.dumps(found[0].to_json() if found else None), flush=True)
+    print(json.dumps(found[0].to_json() if found else result), flush=True)
 
 
 def main(*names):

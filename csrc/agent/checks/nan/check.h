@@ -89,7 +89,7 @@ class NanCheck final : public Check, public Part {
     if (is_idle && !has_made_nodes && !call.traits.makes_empty && !call.traits.adopts_data) return;
     Guard guard(lock);
     const bool is_judged = is_mere_scope(call) ? call.traits.accumulates_gradient : !is_idle;
-    if (call.has_wrapper && is_judged && !own.has_inner_calls) {
+    if (call.has_wrapper && is_judged && !own.has_inner_calls && !call.is_traced) {
       nan_coverage.skip("calls on tensor subclasses that hide their elements");
     }
     if (call.traits.adopts_data || (call.traits.makes_empty && !call.signature.written)) {
