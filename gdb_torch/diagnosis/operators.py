@@ -24,6 +24,7 @@ _ON_THE_STACK = {
     calls.OPERATOR: re.compile(r"(at::_ops::\w+)::(call|redispatch)$"),
     calls.AUTOGRAD: re.compile(r"torch::autograd::generated::(\w+)::apply$"),
 }
+_DYNAMOS_RANGE = "Torch-Compiled Region"  # It is also around what runs eagerly at a graph break.
 _LARGEST_COMPARED = 8 << 20
 _NO_LOG = 'its arguments are unavailable: only "gdb-torch run" logs them, in a Python program'
 _NOT_LOGGED = "its arguments are unavailable: they could not be found in the operator log"
@@ -153,13 +154,14 @@ def _from_log(failure: Failure, evidence: Evidence, position: int, shown: list[S
     # A thread that runs none of the user's lines may pass its exception on to one that does.
     is_whole_thread = any(frame.function == "_bootstrap" for frame in call.python[-1:])
     is_elsewhere = evidence.calls_note or is_whole_thread
+    callers = [each.name for each in evidence.calls[:position]]
     return Operator(
         name=call.name,
         kind=call.kind,
         overload=call.overload,
         called_at=call.called_at or (None if is_elsewhere else _users_line(failure)),
         arguments=shown,
-        callers=[each.name for each in evidence.calls[:position]],
+        callers=[each for each in callers if not each.startswith(_DYNAMOS_RANGE)],
         callees=[each.name for each in evidence.calls[position + 1 :]],
         note=evidence.calls_note,
     )

@@ -44,7 +44,14 @@ _FOREIGN_SOURCE = re.compile(
 )
 _RELAYS = re.compile(r"/torch/(_ops|autograd/function|nn/modules/module)\.py$|^<frozen importlib")
 _LIBRARY_PYTHON = re.compile(r"^<eval_with_key>|/(site|dist)-packages/|/lib/python3[^/]*/|^<frozen")
+_RESUMED = re.compile(r"^(torch_dynamo_resume_in_)+|(_at_\d+)+$")
 _GENERATED = re.compile(r"/(\w\w)/c\1\w{49}\.[\w.]+$")
+
+
+def as_written(function: str) -> str:
+    """The part of a function after a graph break is a function of its own, with a longer name."""
+    is_resumed = function.startswith("torch_dynamo_resume_in_")
+    return _RESUMED.sub("", function) if is_resumed else function
 
 
 def is_generated(file: str) -> bool:
@@ -117,7 +124,7 @@ class Frame:
 
     def __str__(self) -> str:
         if self.file and not (self.plumbing and self.file.startswith(".")):
-            return f"{self.function} at {self.place}"
+            return f"{as_written(self.function)} at {self.place}"
         if self.library:
             return f"{self.function} in {os.path.basename(self.library)}"
         return self.function

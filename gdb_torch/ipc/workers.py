@@ -103,6 +103,11 @@ class Asker:
         if time.monotonic() - self._started > _QUIET_SECONDS:
             self._channel.send(protocol.Progress(text))
 
+    def answer_and_exit(self, value: Any) -> None:
+        """For a job that cannot return, as from the handler of a crash."""
+        self._channel.send(protocol.Result(value))
+        os._exit(0)
+
 
 def serve(carry_out: Callable[[Any, Asker], Any]) -> None:
     """Answers requests until standard input closes."""

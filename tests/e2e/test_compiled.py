@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 
@@ -34,6 +33,7 @@ OTHERS = [
     "nan_after_an_own_operator",
     "as_on_a_gpu",
     "skipped_in_a_healthy_job",
+    "crash_of_the_rerun",
     "unknown_internals",
 ]
 
@@ -106,9 +106,16 @@ def test_a_rerun_on_the_cpu_shows_the_devices_of_the_program(compiled):
     assert table["variable"] == ""
 
 
+def test_a_rerun_that_crashes_explains_its_crash(compiled):
+    report = compiled["crash_of_the_rerun"]
+    (finding,) = report["findings"]
+    assert (finding["rule"], finding["index"]) == ("integer-division-overflow", [1])
+    assert report["operator"]["arguments"][0]["variable"] == "hashes"
+
+
 def test_the_line_and_the_module_that_run_a_graph_are_not_given_to_its_operators(compiled):
     (finding,) = compiled["nan_after_an_own_operator"]["findings"]
-    assert "that came from compiled_cases::pick" in finding["message"].splitlines()
+    assert finding["message"].splitlines()[1].startswith("the divisor is 0, from aten::sum")
     places = {
         (each["context"]["line"], each["context"]["module_class"]) for each in finding["origin"]
     }
@@ -179,7 +186,7 @@ def test_a_crash_in_inductors_threads_under_the_debugger(eager):
     line = report["operator"]["called_at"]["line"]
     assert any("look_up [compiled]" in each and f":{line}" in each for each in output.splitlines())
     assert f"{kernel}, in the compiled look_up():" in output
-    assert all(re.search(rf"{re.escape(path)}.*float32\[5", output) for path in paths), output
+    assert "Parameter float32[5, 7] cpu" in output and "Parameter float32[5] cpu" in output
 
 
 def test_a_nan_in_inductors_kernel_under_standby(eager):

@@ -24,7 +24,6 @@ from ...formats.regions import APPLY, WHOLE, Graph, Input, Level, Module, Node, 
 from ...system import log
 from .stand_ins import NAMESPACES
 
-_RESUMED = re.compile(r"^(torch_dynamo_resume_in_)+|(_at_\d+)+$")
 _MACHINERY = re.compile(r"/torch/(_dynamo/|nn/modules/module\.py$)")
 _TRACEBACK_LINE = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
@@ -42,12 +41,6 @@ class Traced(NamedTuple):
 
 class _Unwritable(Exception):
     """No line of Python gives this value."""
-
-
-def _function_name(code: Any) -> str:
-    """The part of a function after a graph break is a function of its own, with a longer name."""
-    name = str(code.co_name)
-    return _RESUMED.sub("", name) if name.startswith("torch_dynamo_resume_in_") else name
 
 
 def _fields_of(variable: Any) -> dict[str, Any]:
@@ -71,7 +64,9 @@ def place_of(node: fx.Node, translator: Any) -> list[Traced]:
             if type(proxy) is fx.Proxy and proxy.node in inputs and _is_written(name):
                 given[name] = proxy.node
         if not _MACHINERY.search(code.co_filename):
-            frame = Frame(PYTHON, _function_name(code), code.co_filename, translator.lineno)
+            frame = Frame(
+                PYTHON, stacks.as_written(code.co_name), code.co_filename, translator.lineno
+            )
             module = own if issubclass(type(own), nn.Module) else None
             found.append(Traced(frame, module, given, outer is None))
         translator = outer
@@ -103,7 +98,7 @@ def region_of(output: Any, graph: fx.Graph, places: dict[fx.Node, list[Traced]])
     given = (each for each in graph.nodes if each.op == "placeholder")
     inputs = [describer.input_of(each, code.co_filename) for each in given]
     first = next((each[0].frame.function for each in places.values() if each), "function")
-    function = first if _MACHINERY.search(code.co_filename) else _function_name(code)
+    function = first if _MACHINERY.search(code.co_filename) else stacks.as_written(code.co_name)
     backend = getattr(output.compiler_fn, "__name__", "")
     return Region(
         re.sub(r"\W", "", function, flags=re.ASCII) or "function",

@@ -31,7 +31,7 @@ from ...target.own_memory import OwnMemory
 from ...target.worker_errors import as_last_exception
 from .. import torch_state
 from ..rebuilding import tensors_in
-from . import stand_ins
+from . import crashes, stand_ins
 from .copies import Copies, unheard
 from .likenesses import Likenesses
 from .stand_ins import CannotRun
@@ -54,16 +54,7 @@ def outcome_of(request: protocol.Rerun, asker: workers.Asker) -> dict[str, Any]:
     history.is_step_unknown = request.step is None
     asker.progress("running the compiled code operator by operator")
     first = _Run(request, asker, agent, seed=0)
-    outcome = protocol.RerunOutcome(
-        failure=first.failure.to_json() if first.failure else None,
-        calls=[each.to_json() for each in first.calls],
-        obstacle=first.obstacle,
-        is_alike=first.is_alike,
-        has_failed=first.has_failed or first.failure is not None,
-        is_random=first.is_random,
-        is_steady=True,
-        gradient_positions=first.gradient_positions,
-    )
+    outcome = first.outcome()
     if first.failure and first.is_random:
         second = _Run(request, asker, agent, seed=1)
         outcome["is_steady"] = _essence_of(first.failure) == _essence_of(second.failure)
@@ -109,7 +100,7 @@ class _Run:
         self.failure: Failure | None = None
         self.calls: list[Call] = []
         self.obstacle = ""
-        self.has_failed, self.is_alike = False, True
+        self.has_failed, self.is_alike, self.is_random = False, True, False
         self._alike: list[Any] = []  # The nodes' results that are bad just as the program's was.
         self.gradient_positions: dict[str, int] = {}
         self._request, self._agent = request, agent
@@ -135,10 +126,32 @@ class _Run:
         try:
             self._inputs = list(map(self._add_input, range(len(request.inputs))))
             self._note_batch()
-            self._in_frames(request.frames[-1:], self._run_and_explain)()
+            with crashes.told_to(functools.partial(self._on_crash, asker, before)):
+                self._in_frames(request.frames[-1:], self._run_and_explain)()
         except CannotRun as error:
             self.obstacle = self.obstacle or str(error)
         self.is_random = self._random_states() != before
+
+    def outcome(self) -> protocol.RerunOutcome:
+        return protocol.RerunOutcome(
+            failure=self.failure.to_json() if self.failure else None,
+            calls=[each.to_json() for each in self.calls],
+            obstacle=self.obstacle,
+            is_alike=self.is_alike,
+            has_failed=self.has_failed or self.failure is not None,
+            is_random=self.is_random,
+            is_steady=True,
+            gradient_positions=self.gradient_positions,
+        )
+
+    def _on_crash(self, asker: workers.Asker, before: list[list[int]], headline: Failure) -> None:
+        """It cannot be tried again with other random numbers, so with those there is no answer."""
+        if self._request.compiles or self._request.check or self._random_states() != before:
+            return
+        investigation = _OwnInvestigation(self._program(), self._likenesses, {})
+        self.failure, self.calls = investigation.complete(headline), investigation.calls
+        if self.failure.has_cause:
+            asker.answer_and_exit(dict(self.outcome()))
 
     def _random_states(self) -> list[list[int]]:
         with unheard():

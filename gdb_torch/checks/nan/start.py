@@ -22,8 +22,11 @@ from . import records
 from .courier import Courier, read_own_account
 
 _HOMES_OF_COMPILED_GRAPHS = ("torch._inductor.output_code", "torch._inductor.codecache")
-_COMPILER = "torch._inductor.compile_fx"
-_ITS_ENTRIES = ("compile_fx", "fx_codegen_and_compile")  # A backward pass may be compiled later.
+# Where each back end is called, and where Inductor is for a backward pass, which may come later.
+_COMPILERS = {
+    "torch._dynamo.output_graph": "OutputGraph.call_user_compiler",
+    "torch._inductor.compile_fx": "fx_codegen_and_compile",
+}
 # The agent's name for each place where NaN matters, and the words for one and for several.
 _SINKS = {
     "loss": ("loss", "losses"),
@@ -32,6 +35,7 @@ _SINKS = {
     "item": ("call of item()", "calls of item()"),
 }
 
+_thread = threading.local()
 _courier: Courier | None = None
 _library: ctypes.CDLL | None = None
 _listeners: list[Any] = []  # One for each user of the check. The innermost, the last, is told.
@@ -78,7 +82,8 @@ def _serve(library: ctypes.PyDLL, torch: Any, board: Board) -> None:
     library.gdb_torch_serve_nan_check(functions, *methods)
     for name in _HOMES_OF_COMPILED_GRAPHS:
         import_hooks.when_imported(name, functools.partial(_log_compiled_code, library))
-    import_hooks.when_imported(_COMPILER, functools.partial(_leave_out_compiler, torch))
+    for name, path in _COMPILERS.items():
+        import_hooks.when_imported(name, functools.partial(_leave_out_compiler, torch, path))
 
 
 @functools.lru_cache(maxsize=None)
@@ -102,26 +107,24 @@ def _log_compiled_code(library: ctypes.PyDLL, module: ModuleType) -> None:
         log_method(library, holder, "__call__", describe)
 
 
-def _leave_out_compiler(torch: Any, module: ModuleType) -> None:
-    """Inductor calls `item()` on a graph's constants, and one of those may well be NaN."""
-    state = threading.local()
+def _leave_out_compiler(torch: Any, path: str, module: ModuleType) -> None:
+    """Its calls are not the program's. It calls `item()` on constants, and one may well be NaN."""
+    *outer, name = path.split(".")
+    with log.expected(AttributeError):
+        holder = functools.reduce(getattr, outer, module)
+        compiler = getattr(holder, name)
 
-    def unheard(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            was_inside, state.is_inside = getattr(state, "is_inside", False), True
+        @functools.wraps(compiler)
+        def compile_unheard(*arguments: Any, **keywords: Any) -> Any:
+            was_compiling, _thread.is_compiling = getattr(_thread, "is_compiling", False), True
             torch.autograd._enable_record_function(False)
             try:
-                return function(*arguments, **keywords)
+                return compiler(*arguments, **keywords)
             finally:
-                state.is_inside = was_inside
-                torch.autograd._enable_record_function(not was_inside)
+                _thread.is_compiling = was_compiling
+                torch.autograd._enable_record_function(not was_compiling)
 
-        return call
-
-    for name in _ITS_ENTRIES:
-        if hasattr(module, name):
-            setattr(module, name, unheard(getattr(module, name)))
+        setattr(holder, name, compile_unheard)
 
 
 def expect_finite(tensor: Any) -> None:

@@ -254,6 +254,18 @@ def wrong_compiler():
     wrong(torch.tensor([5.0, 1.0], requires_grad=True)).sum().backward()
 
 
+def crash_of_the_rerun():
+    """The program only raises an error, as it would for a GPU's fault. Eager code gets SIGFPE."""
+
+    def fails_otherwise(_graph, _inputs):
+        return lambda hashes: [hashes.index_select(0, hashes)]
+
+    def negate(hashes):
+        return torch.div(hashes, -1, rounding_mode="trunc")
+
+    torch.compile(negate, backend=fails_otherwise)(torch.tensor([5, -(2**63)]))
+
+
 @torch.library.custom_op("compiled_cases::pick", mutates_args=())
 def pick(table: torch.Tensor, row: torch.Tensor) -> torch.Tensor:
     return table.index_select(0, row)
