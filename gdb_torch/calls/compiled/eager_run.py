@@ -24,15 +24,16 @@ from ...failures.failure import Failure
 from ...failures.stacks import Frame
 from ...formats import regions
 from ...formats.call_context import Context
-from ...formats.regions import Region
+from ...formats.regions import Node, Region
 from ...ipc import protocol, workers
 from ...system import log
 from ...target.own_memory import OwnMemory
 from ...target.worker_errors import as_last_exception
 from .. import torch_state
 from ..rebuilding import tensors_in
-from . import stand_ins
+from . import crashes, stand_ins
 from .copies import Copies, unheard
+from .likenesses import Likenesses
 from .stand_ins import CannotRun
 
 
@@ -53,16 +54,7 @@ def outcome_of(request: protocol.Rerun, asker: workers.Asker) -> dict[str, Any]:
     history.is_step_unknown = request.step is None
     asker.progress("running the compiled code operator by operator")
     first = _Run(request, asker, agent, seed=0)
-    outcome = protocol.RerunOutcome(
-        failure=first.failure.to_json() if first.failure else None,
-        calls=[each.to_json() for each in first.calls],
-        obstacle=first.obstacle,
-        is_alike=first.is_alike,
-        has_failed=first.has_failed or first.failure is not None,
-        is_random=first.is_random,
-        is_steady=True,
-        gradient_positions=first.gradient_positions,
-    )
+    outcome = first.outcome()
     if first.failure and first.is_random:
         second = _Run(request, asker, agent, seed=1)
         outcome["is_steady"] = _essence_of(first.failure) == _essence_of(second.failure)
@@ -82,9 +74,9 @@ class _OwnInvestigation(Investigation):
     A check's finding goes on where it went in the program, which `kept` says.
     """
 
-    def __init__(self, program: OwnMemory, kept: dict[str, Any]) -> None:
+    def __init__(self, program: OwnMemory, likenesses: Likenesses, kept: dict[str, Any]) -> None:
         super().__init__(program, gatherers={})
-        self._kept = kept
+        self._likenesses, self._kept = likenesses, kept
         self.calls: list[Call] = []
         self.is_of_an_input = False
 
@@ -94,6 +86,8 @@ class _OwnInvestigation(Investigation):
             evidence.report.seen.update(self._kept)
             self.is_of_an_input = checks.for_rerun(evidence.report) is None
         self.calls = evidence.calls
+        self._likenesses.apply(each for call in self.calls for each in call.arguments)
+        self._likenesses.apply(evidence.variables)
         return evidence
 
 
@@ -106,7 +100,7 @@ class _Run:
         self.failure: Failure | None = None
         self.calls: list[Call] = []
         self.obstacle = ""
-        self.has_failed, self.is_alike = False, True
+        self.has_failed, self.is_alike, self.is_random = False, True, False
         self._alike: list[Any] = []  # The nodes' results that are bad just as the program's was.
         self.gradient_positions: dict[str, int] = {}
         self._request, self._agent = request, agent
@@ -120,6 +114,8 @@ class _Run:
         self._interpreter = stand_ins.Interpreter(
             self._region, self._modules, self._copies.before_use, request.uses_gpu
         )
+        self._interpreter.on_result = self._note_result
+        self._likenesses = Likenesses(request, self._region)
         self._variables: dict[str, Any] = {}
         ctypes.c_void_p.in_dll(agent, records.SYMBOL).value = None  # An earlier run's finding.
         self._running = None
@@ -130,10 +126,32 @@ class _Run:
         try:
             self._inputs = list(map(self._add_input, range(len(request.inputs))))
             self._note_batch()
-            self._in_frames(request.frames[-1:], self._run_and_explain)()
+            with crashes.told_to(functools.partial(self._on_crash, asker, before)):
+                self._in_frames(request.frames[-1:], self._run_and_explain)()
         except CannotRun as error:
             self.obstacle = self.obstacle or str(error)
         self.is_random = self._random_states() != before
+
+    def outcome(self) -> protocol.RerunOutcome:
+        return protocol.RerunOutcome(
+            failure=self.failure.to_json() if self.failure else None,
+            calls=[each.to_json() for each in self.calls],
+            obstacle=self.obstacle,
+            is_alike=self.is_alike,
+            has_failed=self.has_failed or self.failure is not None,
+            is_random=self.is_random,
+            is_steady=True,
+            gradient_positions=self.gradient_positions,
+        )
+
+    def _on_crash(self, asker: workers.Asker, before: list[list[int]], headline: Failure) -> None:
+        """It cannot be tried again with other random numbers, so with those there is no answer."""
+        if self._request.compiles or self._request.check or self._random_states() != before:
+            return
+        investigation = _OwnInvestigation(self._program(), self._likenesses, {})
+        self.failure, self.calls = investigation.complete(headline), investigation.calls
+        if self.failure.has_cause:
+            asker.answer_and_exit(dict(self.outcome()))
 
     def _random_states(self) -> list[list[int]]:
         with unheard():
@@ -144,12 +162,13 @@ class _Run:
         given, described = self._request.inputs[position], self._region.inputs[position]
         mark = protocol.mark_of_input(position) if self._request.marks_inputs else ""
         value = self._copies.add(given, described.is_parameter, mark)
+        self._likenesses.add_input(value, given)
         holder = None if described.module is None else self._modules[described.module]
         if holder is not None and self._request.module_names[described.module or 0]:
             table = holder._parameters if described.is_parameter else holder._buffers
             table[described.key] = value
-        elif isinstance(value, torch.Tensor):
-            self._variables[given["label"]] = value
+        elif isinstance(value, torch.Tensor) and given["variable"]:
+            self._variables[given["variable"]] = value
         return value
 
     def _note_batch(self) -> None:
@@ -170,7 +189,6 @@ class _Run:
         listener = abi.Listener(self._on_nan)
         is_checked = self._request.check and not self._request.compiles
         if is_checked:
-            self._interpreter.on_result = self._keep_if_alike
             nan.switch_on(self._agent, torch, listener)
         try:
             self._run()
@@ -219,8 +237,9 @@ class _Run:
             bad = (result.isnan() if wanted["is_nan"] else result.isinf()).nonzero()
             return len(bad) == wanted["count"] and wanted["index"] in (None, bad[0].tolist())
 
-    def _keep_if_alike(self, value: Any) -> None:
-        if not self._request.is_backward:
+    def _note_result(self, node: Node, value: Any) -> None:
+        self._likenesses.add(value, node.device)
+        if self._request.check and not self._request.is_backward:
             self._alike += filter(self._is_alike, tensors_in(value))
 
     def _examine(self, results: list[Any]) -> None:
@@ -241,6 +260,8 @@ class _Run:
 
     def _run_backward(self, results: Sequence[Any], given: list[protocol.RerunInput]) -> None:
         gradients = [self._copies.add(each) for each in given]
+        for gradient, each in zip(gradients, given):
+            self._likenesses.add_input(gradient, each)
         self.gradient_positions = _positions_of_gradients(results, gradients)
         chosen = [(results[int(at)], gradients[of]) for at, of in self.gradient_positions.items()]
         for _, gradient in chosen:
@@ -268,7 +289,9 @@ class _Run:
             program = self._program()
             report = checks.aborted_for(program)
             assert report
-            investigation = _OwnInvestigation(program, self._request.check["kept"])
+            investigation = _OwnInvestigation(
+                program, self._likenesses, self._request.check["kept"]
+            )
             failure = investigation.complete(report.as_failure())
             if investigation.is_of_an_input:
                 self.obstacle = "there it comes from one of the region's inputs"
@@ -289,7 +312,7 @@ class _Run:
             return
         program = self._program()
         program.is_at_final_exception = True
-        investigation = _OwnInvestigation(program, {})
+        investigation = _OwnInvestigation(program, self._likenesses, {})
         with as_last_exception(error):
             failure = investigation.of_held_exception()
         if self._request.check and not failure.has_cause:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
+import threading
 from types import ModuleType
 from typing import Any, Callable
 
@@ -21,6 +22,11 @@ from . import records
 from .courier import Courier, read_own_account
 
 _HOMES_OF_COMPILED_GRAPHS = ("torch._inductor.output_code", "torch._inductor.codecache")
+# Where each back end is called, and where Inductor is for a backward pass, which may come later.
+_COMPILERS = {
+    "torch._dynamo.output_graph": "OutputGraph.call_user_compiler",
+    "torch._inductor.compile_fx": "fx_codegen_and_compile",
+}
 # The agent's name for each place where NaN matters, and the words for one and for several.
 _SINKS = {
     "loss": ("loss", "losses"),
@@ -29,6 +35,7 @@ _SINKS = {
     "item": ("call of item()", "calls of item()"),
 }
 
+_thread = threading.local()
 _courier: Courier | None = None
 _library: ctypes.CDLL | None = None
 _listeners: list[Any] = []  # One for each user of the check. The innermost, the last, is told.
@@ -75,6 +82,8 @@ def _serve(library: ctypes.PyDLL, torch: Any, board: Board) -> None:
     library.gdb_torch_serve_nan_check(functions, *methods)
     for name in _HOMES_OF_COMPILED_GRAPHS:
         import_hooks.when_imported(name, functools.partial(_log_compiled_code, library))
+    for name, path in _COMPILERS.items():
+        import_hooks.when_imported(name, functools.partial(_leave_out_compiler, torch, path))
 
 
 @functools.lru_cache(maxsize=None)
@@ -96,6 +105,26 @@ def _log_compiled_code(library: ctypes.PyDLL, module: ModuleType) -> None:
     holder = getattr(module, "CompiledFxGraph", None)
     if holder and holder.__module__ == module.__name__:
         log_method(library, holder, "__call__", describe)
+
+
+def _leave_out_compiler(torch: Any, path: str, module: ModuleType) -> None:
+    """Its calls are not the program's. It calls `item()` on constants, and one may well be NaN."""
+    *outer, name = path.split(".")
+    with log.expected(AttributeError):
+        holder = functools.reduce(getattr, outer, module)
+        compiler = getattr(holder, name)
+
+        @functools.wraps(compiler)
+        def compile_unheard(*arguments: Any, **keywords: Any) -> Any:
+            was_compiling, _thread.is_compiling = getattr(_thread, "is_compiling", False), True
+            torch.autograd._enable_record_function(False)
+            try:
+                return compiler(*arguments, **keywords)
+            finally:
+                _thread.is_compiling = was_compiling
+                torch.autograd._enable_record_function(not was_compiling)
+
+        setattr(holder, name, compile_unheard)
 
 
 def expect_finite(tensor: Any) -> None:
