@@ -49,6 +49,33 @@ struct CheckedCall {
     return !traits.is_operator || input.argument >= 64 || signature.written >> input.argument & 1;
   }
 
+  // Calls `visit` with the position of each input that the result may be computed from. A call
+  // that works item by item may have hundreds of inputs, which are in the order of their arguments.
+  template <typename Visitor>
+  void for_each_input_of(const Operand& result, Visitor visit) const {
+    for (auto input = inputs.begin(); input != inputs.end();) {
+      if (!traits.is_for_each || !input->is_item) {
+        visit(input++ - inputs.begin());
+        continue;
+      }
+      const auto is_in_list = [&](const Operand& each) { return each.argument == input->argument; };
+      const auto is_earlier = [&](const Operand& each) { return each.item < result.item; };
+      const auto end = std::partition_point(input, inputs.end(), is_in_list);
+      const auto own = std::partition_point(input, end, is_earlier);
+      if (own != end && own->item == result.item) visit(own - inputs.begin());
+      input = end;
+    }
+  }
+
+  // Whether the result is one of the inputs, or a view of one.
+  bool has_input_under(const Operand& result) const {
+    bool has_one = false;
+    for_each_input_of(result, [&](size_t at) {
+      has_one |= inputs[at].owner == result.owner && inputs[at].storage == result.storage;
+    });
+    return has_one;
+  }
+
   // `item` is its position in a list, or else -1.
   void add(c10::TensorImpl* impl, int argument, int item) {
     std::optional<Operand> operand = operand_of(impl, argument);

@@ -31,7 +31,8 @@ struct Signature {
   bool resizes = false;           // Whether it gives its first argument other memory.
   bool is_far_from_user = false;  // Whether many of torch's own Python frames lead to it.
   bool is_view = false;
-  bool adopts_data = false;       // Whether it takes over memory that Python or NumPy has filled.
+  bool adopts_data = false;  // Whether it takes over memory that Python or NumPy has filled.
+  bool is_linear = false;
   bool is_regions_node = false;   // Whether it is the backward pass of a compiled region.
   bool is_node_of_view = false;   // Whether it makes a view of its gradient, and does nothing else.
   bool needs_contiguous = false;  // Whether that is so only for a contiguous gradient.

@@ -122,6 +122,9 @@ class Recorder {
     if (record_) record_->run = number;
   }
 
+  // Then its steps are not heard.
+  void count_as_leaf() { signature_.is_leaf = true; }
+
   // Then its steps are not heard, and it is not kept for a GPU.
   void count_as_view() { signature_.is_leaf = signature_.computes_nothing = true; }
 

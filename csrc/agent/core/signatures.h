@@ -68,6 +68,7 @@ inline Signature signature_of_node(const std::string& name) {
   const bool resizes = facts & fact::kResizes;
   Signature made{runtime.intern(text), Origin::kTorch, computes_nothing, is_leaf, written, resizes};
   made.is_view = computes_nothing && !(facts & fact::kMakesEmpty);
+  made.is_linear = name == "aten::linear";
   made.adopts_data = facts & fact::kAdoptsData && !written;
   return made;
 }

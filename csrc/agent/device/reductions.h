@@ -69,14 +69,17 @@ class Reductions {
     if (!reduction.gpu) return true;
     const bool is_capturing = state_.is_capturing;
     launch();
-    if (!is_known_to_be_over(reduction)) {
+    std::unique_lock<std::mutex> guard(changing_);
+    if (!reduction.gpu->is_known_to_be_over(reduction.ticket)) {
+      guard.unlock();
       if (is_capturing || waiting == Waiting::kNever) return false;
       const bool only_asks = waiting == Waiting::kAskTheDriver;
       if (only_asks && !reduction.gpu->device.is_idle(reduction.ticket.stream)) return false;
       if (!wait_for(reduction)) return true;
+      guard.lock();
     }
     if (is_capturing && reduction.gpu->has_found_any(reduction.ticket)) return false;
-    take(reduction);
+    take_with_lock(reduction);
     return true;
   }
 
@@ -137,7 +140,10 @@ class Reductions {
     if (!whole.gpu) return whole;
     launch();
     whole.gpu->hand_over(whole.ticket, whole.ticket.stream);
-    if (wait_for(whole)) take(whole);
+    if (wait_for(whole)) {
+      const std::lock_guard<std::mutex> guard(changing_);
+      take_with_lock(whole);
+    }
     if (search.axes.empty() || !is_any(whole.found)) return whole;
     std::vector<char> copy(search.extent * search.width);
     if (!device.read({{search.start, copy.size()}}, copy.data())) return failure();
@@ -174,11 +180,6 @@ class Reductions {
     unlaunched_ = nullptr;  // Only now may another thread go on to wait for its search.
   }
 
-  bool is_known_to_be_over(const Reduction& reduction) {
-    const std::lock_guard<std::mutex> guard(changing_);
-    return reduction.gpu->is_known_to_be_over(reduction.ticket);
-  }
-
   // If this fails, the reduction has too. Its slot is never used again, as the kernel may yet run.
   bool wait_for(Reduction& reduction) {
     const InContext inside(reduction.gpu->device.context());
@@ -187,8 +188,7 @@ class Reductions {
     return false;
   }
 
-  void take(Reduction& reduction) {
-    const std::lock_guard<std::mutex> guard(changing_);
+  void take_with_lock(Reduction& reduction) {
     const std::optional<Found> found = reduction.gpu->take(reduction.ticket);
     reduction.gpu = nullptr;
     reduction.has_failed = !state_.expect(found.has_value());

@@ -101,6 +101,33 @@ inline bool only_makes_view(const at::RecordFunction& node, const Signature& sig
   return is_plain(gradient) && (!signature.needs_contiguous || gradient->is_contiguous());
 }
 
+// `linear` has many steps. They are worth hearing only if one of them may refuse its arguments.
+inline bool do_arguments_fit(const at::RecordFunction& linear) {
+  const auto arguments = linear.inputs();
+  const c10::TensorImpl* tensors[3] = {};
+  for (size_t at = 0; at < std::size(tensors); ++at) {
+    const bool is_given = arguments[at].isTensor() && arguments[at].toTensor().defined();
+    if (is_given) tensors[at] = arguments[at].toTensor().unsafeGetTensorImpl();
+    if (is_given && !is_plain(tensors[at])) return false;
+  }
+  const auto [input, weight, bias] = tensors;
+  if (!input || !weight || !input->dim() || weight->dim() != 2) return false;
+  const auto autocast =
+      input->is_cpu() ? c10::DispatchKey::AutocastCPU : c10::DispatchKey::Autocast;
+  const auto is_cast = [&](const c10::TensorImpl* tensor) {
+    const bool has_such_a_type = tensor->dtype() == c10::kFloat || tensor->dtype() == c10::kHalf ||
+        tensor->dtype() == c10::kBFloat16;
+    return has_such_a_type && !c10::impl::tls_is_dispatch_key_excluded(autocast);
+  };
+  const auto is_like_input = [&](const c10::TensorImpl* other) {
+    return other->device() == input->device() &&
+        (other->dtype() == input->dtype() || (is_cast(other) && is_cast(input)));
+  };
+  const bool does_bias_fit =
+      !bias || (is_like_input(bias) && bias->sizes() == weight->sizes().slice(0, 1));
+  return input->sizes().back() == weight->sizes()[1] && is_like_input(weight) && does_bias_fit;
+}
+
 [[gnu::flatten, gnu::hot]] inline std::unique_ptr<at::ObserverContext> on_operator_start(
     const at::RecordFunction& call) {
   if (call.isAsync()) return nullptr;
@@ -113,6 +140,7 @@ inline bool only_makes_view(const at::RecordFunction& node, const Signature& sig
   }
   Recorder record(log, &call, signature, 0, node);
   if (signature.is_node_of_view && only_makes_view(call, signature)) record.count_as_view();
+  if (signature.is_linear && do_arguments_fit(call)) record.count_as_leaf();
   if (record.wants_arguments()) {
     for (const c10::IValue& value : call.inputs()) add_value(record, value);
   }

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Sequence
 from ...agent import abi
 from ...system.native import Exports, Structure
 
-NAN_FORMAT = 5
+NAN_FORMAT = 6
 MOST_RIVALS = 3
 CAPTURED_INPUTS = 3
 MOST_LINKS = 3
@@ -111,7 +111,6 @@ class ArgumentFate(Structure):
 class Link(Structure):
     storage: int
     data: int
-    view: abi.View
     gpu: int
     argument: int
     is_number: int
@@ -120,12 +119,12 @@ class Link(Structure):
     fate: int
     copy_number: int
     copy: int
+    view: abi.View
 
     SIZE = 304
     _fields_: ClassVar[Any] = (
         ("storage", ctypes.c_uint64),
         ("data", ctypes.c_uint64),
-        ("view", abi.View),
         ("gpu", ctypes.c_int64),
         ("argument", ctypes.c_int64),
         ("is_number", ctypes.c_uint64),
@@ -134,6 +133,7 @@ class Link(Structure):
         ("fate", ctypes.c_uint64),
         ("copy_number", ctypes.c_uint64),
         ("copy", ctypes.c_uint64),
+        ("view", abi.View),
     )
 
 

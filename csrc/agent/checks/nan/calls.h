@@ -47,7 +47,7 @@ class Nodes {
   };
 
   // `tensors` are the call's inputs and results. An inner call has already taken its own nodes.
-  void note(uint64_t first, const std::vector<Input>& tensors) {
+  void note(uint64_t first, const Inputs& tensors) {
     const uint64_t thread = at::RecordFunction::currentThreadId();
     const uint64_t end = at::sequence_number::peek();
     Site site;
@@ -72,7 +72,10 @@ class Nodes {
   }
 
   // Those of the forward call's tensors that may have had NaN or Inf.
-  const std::vector<Input>& doubtful(const Node& node) const { return doubtful_[&node - nodes_]; }
+  Inputs doubtful(const Node& node) const {
+    const std::vector<Input>& kept = doubtful_[&node - nodes_];
+    return {kept.begin(), kept.end()};
+  }
 
  private:
   static constexpr uint64_t kKept = 1 << 15;

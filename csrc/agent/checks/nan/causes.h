@@ -2,6 +2,8 @@
 // Where that leaves two origins it keeps both. checks/nan/tracing.h can then tell which.
 #pragma once
 
+#include <c10/util/SmallVector.h>
+
 #include <numeric>
 
 #include "checks/nan/records.h"
@@ -77,12 +79,14 @@ struct Input {
   bool is_exact() const { return verdict && is_whole && !verdict->is_from_parts; }
 };
 
+using Inputs = c10::SmallVector<Input, 3>;
+
 // What may have written a storage, where no search could follow at once.
 struct Writer {
   Making making;
   Site made;                             // For an empty tensor.
   std::shared_ptr<const PastCall> call;  // This and the rest are for a collective or a CUDA graph.
-  std::vector<Input> given;
+  Inputs given;
   Word parcel = 0;
 };
 
@@ -117,7 +121,7 @@ struct Step {
   std::shared_ptr<const PastCall> call;
   Operand operand;
   std::shared_ptr<const Writer> writer;  // Only an input has one.
-  std::vector<Input> inputs;
+  Inputs inputs;
   VerdictPtr before;  // The storage's, if the call may have left some of it alone.
   VerdictPtr inner;   // What a call inside this one had put in the same storage.
   std::shared_ptr<Verdict> verdict;
@@ -287,7 +291,7 @@ inline CausePtr either(const CausePtr& one, const CausePtr& other) {
   return one && other && comes_first(*other, *one) ? one_of(other, one) : one_of(one, other);
 }
 
-inline CausePtr given_cause(const std::vector<Input>& inputs, Kind kind) {
+inline CausePtr given_cause(const Inputs& inputs, Kind kind) {
   CausePtr cause;
   for (const Input& input : inputs) cause = either(cause, input.verdict->causes[kind]);
   return cause;

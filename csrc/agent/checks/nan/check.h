@@ -57,6 +57,7 @@ class NanCheck final : public Check, public Part {
     own.inputs.clear();
     own.inner.clear();
     own.links.clear();
+    own.steps.clear();
     own.past = nullptr;
     own.first_node = at::sequence_number::peek();
     own.node_run = 0;
@@ -357,39 +358,42 @@ class NanCheck final : public Check, public Part {
     }
   }
 
-  std::vector<Operand> written_by(const CheckedCall& call) {
-    std::vector<Operand> written;
+  void find_written(const CheckedCall& call, std::vector<const Operand*>& written) {
+    written.clear();
     const bool keeps_inputs = call.traits.is_compiled && call.traits.keeps_inputs;
     for (const Operand& input : call.inputs) {
+      if (keeps_inputs || !Tracing::is_written(call, input)) continue;
       const bool is_copy_of_bytes = call.traits.overwrites && input.view.type() == c10::kByte;
-      const bool is_of_interest = storages_.find(input) || is_copy_of_bytes;
-      if (keeps_inputs || !Tracing::is_written(call, input) || !is_of_interest) continue;
+      if (!storages_.find(input) && !is_copy_of_bytes) continue;
       // With no schema, a call that gives results is taken to leave alone what has a gradient.
       const bool has_results =
           !call.traits.is_operator && !call.traits.is_compiled && !call.results.empty();
-      if (!(has_results && input.requires_grad) && !call.traits.is_node) written.push_back(input);
+      if (!(has_results && input.requires_grad) && !call.traits.is_node) written.push_back(&input);
     }
     for (const Operand& result : call.results) {
-      const auto is_same = [&](const Operand& input) {
-        return input.owner == result.owner && input.storage == result.storage;
+      const auto is_same = [&](const Operand* other) {
+        return other->owner == result.owner && other->storage == result.storage;
       };
-      const std::vector<Operand>& others = call.traits.is_compiled ? written : call.inputs;
-      if (std::none_of(others.begin(), others.end(), is_same)) written.push_back(result);
+      const bool is_known = call.traits.is_compiled
+          ? std::any_of(written.begin(), written.end(), is_same)
+          : call.has_input_under(result);
+      if (!is_known) written.push_back(&result);
     }
-    return written;
   }
 
   void add_results(Guard& guard, const CheckedCall& call, Tracing* tracing) {
     NanCall& own = nan_call(call);
     if (call.traits.is_compiled)
       nan_coverage.skip("runs of compiled code, of which only the results were searched");
-    const std::vector<Operand> written = written_by(call);
-    std::vector<std::shared_ptr<Step>> steps;
-    for (const Operand& result : written) {
-      if (is_searched_later(call, result)) continue;
-      if (const auto step = verdicts_.add_result(call, result)) steps.push_back(step);
+    find_written(call, own.written);
+    std::vector<std::shared_ptr<Step>>& steps = own.steps;
+    bool is_on_gpu = false;
+    for (const Operand* result : own.written) {
+      is_on_gpu |= result->device->is_gpu();
+      if (is_searched_later(call, *result)) continue;
+      if (auto step = verdicts_.add_result(call, *result)) steps.push_back(std::move(step));
     }
-    bool must_wait = tracing || (!steps.empty() && !gpu_among(written));
+    bool must_wait = tracing || (!steps.empty() && !is_on_gpu);
     if (!steps.empty() || is_opaque(call)) {
       SiteHistory& site = queue_.sites[own.past ? own.past->site : site_of(call)];
       ++site.runs;
@@ -410,7 +414,8 @@ class NanCheck final : public Check, public Part {
     if (std::any_of(steps.begin(), steps.end(), is_early)) {
       verdicts_.trail.copy_inputs(call, own.links);
     }
-    for (const Operand& result : written) send_on(guard, call, result);
+    steps.clear();
+    for (const Operand* result : own.written) send_on(guard, call, *result);
   }
 
   // Returns true for what cannot be searched now, and leaves a note for its next use.

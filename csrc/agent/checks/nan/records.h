@@ -5,7 +5,7 @@
 
 namespace gdb_torch {
 
-constexpr Word kNanFormat = 5;
+constexpr Word kNanFormat = 6;
 constexpr size_t kMostRivals = 3;
 constexpr size_t kCapturedInputs = 3;
 constexpr size_t kMostLinks = 3;
@@ -64,14 +64,14 @@ struct ArgumentFate {
 // One input of a call.
 struct Link {
   const void *storage, *data;  // Its StorageImpl, and where that had its bytes.
-  View view;
-  int64_t gpu;  // It is -1 for the host.
+  int64_t gpu;                 // It is -1 for the host.
   int64_t argument;
   Word is_number, bits;  // A Python number has its value here.
   Word source;           // The number of the Derivation that had last written its storage, or 0.
   Fate fate;
   Word copy_number;
   const char* copy;  // The view's bytes as the call had them, in the host's memory, or null.
+  View view;         // It comes last. See checks/nan/trail.h.
 };
 
 // One tensor that a call has written, and the first few that it was computed from.

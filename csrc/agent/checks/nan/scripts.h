@@ -115,7 +115,7 @@ class Replay {
         std::any_of(scripted.inputs.begin(), scripted.inputs.end(), is_bad_input);
   }
 
-  static std::vector<Input> inputs_for(std::vector<Input> inputs) {
+  static Inputs inputs_for(Inputs inputs) {
     for (Input& input : inputs) input.verdict = as_replayed(input.verdict);
     return inputs;
   }

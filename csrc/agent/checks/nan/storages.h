@@ -58,23 +58,23 @@ class Storages {
   }
 
   // Null unless the storage is still alive, and has the memory that it had.
-  Known* find(const Operand& operand) {
-    const auto found = all_.find(operand.owner);
-    if (found == all_.end() || found->second.owner.expired()) return nullptr;
-    const bool is_same = found->second.data == operand.storage && operand.is_unmoved();
-    return is_same && operand.owner->nbytes() == operand.storage_bytes ? &found->second : nullptr;
+  Known* find(const Operand& operand) const {
+    Known* known = find_live(operand.owner);
+    const bool is_same = known && known->data == operand.storage && operand.is_unmoved();
+    return is_same && operand.owner->nbytes() == operand.storage_bytes ? known : nullptr;
   }
 
   // The address is not followed, so it may be that of a storage which has gone.
-  const Known* find_live(c10::StorageImpl* owner) const {
-    const auto found = all_.find(owner);
-    return found == all_.end() || found->second.owner.expired() ? nullptr : &found->second;
+  Known* find_live(c10::StorageImpl* owner) const {
+    Known* known = slots_[slot_of(owner)].known;
+    return known && !known->owner.expired() ? known : nullptr;
   }
 
   std::vector<Operand> live_weights() {
     std::vector<Operand> found;
-    for (const auto& [_, known] : all_) {
-      if (known.weight && find(known.weight->operand)) found.push_back(known.weight->operand);
+    for (const auto& [_, known] : slots_) {
+      const Weight* weight = known ? known->weight.get() : nullptr;
+      if (weight && find(weight->operand)) found.push_back(weight->operand);
     }
     return found;
   }
@@ -83,9 +83,9 @@ class Storages {
   std::vector<const void*> carriers_of(Word step) const {
     std::vector<std::pair<Word, const void*>> found;
     const auto is_it = [&](const CausePtr& cause) { return cause && cause->step == step; };
-    for (const auto& [owner, known] : all_) {
-      if (known.owner.expired() || !known.verdict) continue;
-      if (is_it(known.verdict->causes[kNan])) found.emplace_back(known.written_at, owner);
+    for (const auto& [owner, known] : slots_) {
+      if (!known || known->owner.expired() || !known->verdict) continue;
+      if (is_it(known->verdict->causes[kNan])) found.emplace_back(known->written_at, owner);
     }
     std::sort(found.begin(), found.end());
     found.resize(std::min(found.size(), kMostCarriers));
@@ -95,33 +95,64 @@ class Storages {
   }
 
   void purge() {
-    for (auto entry = all_.begin(); entry != all_.end();) {
-      entry = entry->second.owner.expired() ? all_.erase(entry) : std::next(entry);
-    }
-    purge_at_ = 2 * all_.size() + 1024;
+    forget_if([](const Known& known) { return known.owner.expired(); });
   }
 
-  void clear() { all_.clear(); }
+  void clear() {
+    forget_if([](const Known&) { return true; });
+  }
 
  private:
-  Known& find_or_add(const Operand& operand) {
-    auto found = all_.find(operand.owner);
-    if (found == all_.end()) {
-      if (all_.size() > purge_at_) purge();
-      auto owner = c10::intrusive_ptr<c10::StorageImpl>::reclaim(operand.owner);
-      Known known{c10::weak_intrusive_ptr<c10::StorageImpl>(owner), operand.storage};
-      owner.release();  // It was only borrowed, because a new reference can need the GIL.
-      return all_.emplace(operand.owner, std::move(known)).first->second;
-    }
-    Known& known = found->second;
-    if (known.data != operand.storage) {
-      known = {known.owner, operand.storage, nullptr, nullptr, nullptr, known.weight};
-    }
-    return known;
+  static constexpr size_t kLeastRoom = 1024;  // For new storages, between two purges.
+
+  struct Slot {
+    c10::StorageImpl* owner;
+    Known* known;  // It is null if the slot is empty.
+  };
+
+  // Where it is, or else where it would go.
+  size_t slot_of(const c10::StorageImpl* owner) const {
+    const size_t mask = slots_.size() - 1;
+    size_t at = mixed(reinterpret_cast<Word>(owner), 32) & mask;
+    while (slots_[at].known && slots_[at].owner != owner) at = (at + 1) & mask;
+    return at;
   }
 
-  std::unordered_map<c10::StorageImpl*, Known> all_;
-  size_t purge_at_ = 1024;
+  Known& find_or_add(const Operand& operand) {
+    if (Known* known = slots_[slot_of(operand.owner)].known) {
+      if (known->data != operand.storage) {
+        *known = {known->owner, operand.storage, nullptr, nullptr, nullptr, known->weight};
+      }
+      return *known;
+    }
+    if (!room_) purge();
+    --room_;
+    auto owner = c10::intrusive_ptr<c10::StorageImpl>::reclaim(operand.owner);
+    auto* known = new Known{c10::weak_intrusive_ptr<c10::StorageImpl>(owner), operand.storage};
+    owner.release();  // It was only borrowed, because a new reference can need the GIL.
+    slots_[slot_of(operand.owner)] = {operand.owner, known};
+    return *known;
+  }
+
+  template <typename Test>
+  void forget_if(Test is_forgotten) {
+    std::vector<Slot> kept;
+    for (const Slot& slot : slots_) {
+      if (slot.known && is_forgotten(*slot.known)) {
+        delete slot.known;
+      } else if (slot.known) {
+        kept.push_back(slot);
+      }
+    }
+    room_ = kept.size() + kLeastRoom;
+    size_t size = 2 * kLeastRoom;
+    while (size < 2 * (kept.size() + room_)) size *= 2;
+    slots_.assign(size, {});
+    for (const Slot& slot : kept) slots_[slot_of(slot.owner)] = slot;
+  }
+
+  std::vector<Slot> slots_{2 * kLeastRoom};  // Their number is a power of two.
+  size_t room_ = kLeastRoom;
 };
 
 // Whether torch has only borrowed the memory, as from NumPy, a file or another process.

@@ -21,14 +21,13 @@ class Trail {
 
   // One for each input of a call that is beginning.
   void link_inputs(const CheckedCall& call, std::vector<Link>& links) {
-    for (const Operand& input : call.inputs) links.push_back(link_to(input));
+    for (const Operand& input : call.inputs) link_to(input, links.emplace_back());
   }
 
   // The call has returned.
   void add(const CheckedCall& call, const std::vector<Link>& links) {
     if (links.size() != call.inputs.size()) return;
-    Entry entry{};
-    entry.moment = next_;
+    Entry entry{0, next_};
     const auto add_one = [&](const Operand& written) {
       if (!entry.record) keep_record(*call.record, entry);
       add_derivation(call, links, written, entry);
@@ -38,8 +37,7 @@ class Trail {
       if (may_change && !call.traits.keeps_inputs) add_one(input);
     }
     for (const Operand& result : call.results) {
-      const auto is_same = [&](const Operand& input) { return input.owner == result.owner; };
-      if (std::none_of(call.inputs.begin(), call.inputs.end(), is_same)) add_one(result);
+      if (!call.has_input_under(result)) add_one(result);
     }
   }
 
@@ -86,7 +84,7 @@ class Trail {
       if (!entry || found.size() == kLongestTrail) return;
       const auto is_same = [&](const Derivation& each) { return each.number == entry->number; };
       if (std::any_of(found.begin(), found.end(), is_same)) return;
-      Derivation& copy = found.emplace_back(*entry);
+      Derivation& copy = found.emplace_back(unpacked(*entry));
       const auto kept = std::make_shared<KeptRecord>(*entry->record);
       copy.record = kept->get();
       owners_.push_back(kept);
@@ -104,24 +102,56 @@ class Trail {
 
  private:
   static constexpr size_t kKept = 1 << 13, kKeptWords = 128 * kKept;
+  static constexpr size_t kBytesBeforeView = offsetof(Link, view);
   static constexpr size_t kKeptCopies = 4, kLargestCopy = 16 << 20;
 
-  struct Entry : Derivation {
+  // A Derivation. Most of one is room for dimensions that its views lack, so it is kept packed.
+  struct Entry {
+    Word number;
     Word moment;        // The number of its call's first derivation.
     Word words_before;  // How many had gone into the ring before its record.
+    const CallRecord* record;
+    const Word* packed;  // The view of its result, and then its links.
+    Word input_count;
   };
 
-  // A record at the ring's end runs on into the room behind it.
+  // What is written at the ring's end runs on into the room behind it.
+  Word* next_word() const { return words_ + word_count_ % kKeptWords; }
+
   void keep_record(const CallRecord& record, Entry& entry) {
     if (!entries_) {
       words_ = map_array<Word>(kKeptWords + kRecordWords);
       entries_ = map_array<Entry>(kKept);
     }
-    void* copy =
-        std::memcpy(words_ + word_count_ % kKeptWords, &record, record.size * sizeof(Word));
+    void* copy = std::memcpy(next_word(), &record, record.size * sizeof(Word));
     entry.record = static_cast<const CallRecord*>(copy);
     entry.words_before = word_count_;
     word_count_ += record.size;
+  }
+
+  // These two return the word that follows.
+  static Word* pack(const View& view, Word* to) {
+    *to++ = reinterpret_cast<Word>(view.start);
+    *to++ = view.dims << 32 | view.width << 16 | view.dtype;
+    return std::copy_n(view.strides, view.dims, std::copy_n(view.sizes, view.dims, to));
+  }
+
+  static const Word* unpack(const Word* from, View& view) {
+    view = {field<char*>(from, 0), from[1] & 0xffff, from[1] >> 16 & 0xffff, from[1] >> 32};
+    std::copy_n(from + 2, view.dims, view.sizes);
+    std::copy_n(from + 2 + view.dims, view.dims, view.strides);
+    return from + 2 + 2 * view.dims;
+  }
+
+  static Derivation unpacked(const Entry& entry) {
+    Derivation derivation{entry.number, entry.record, {}, entry.input_count};
+    const Word* word = unpack(entry.packed, derivation.result);
+    for (size_t at = 0; at < entry.input_count; ++at) {
+      Link& link = derivation.inputs[at];
+      std::memcpy(static_cast<void*>(&link), word, kBytesBeforeView);
+      word = unpack(word + kBytesBeforeView / sizeof(Word), link.view);
+    }
+    return derivation;
   }
 
   static bool is_open(const Known& known, const c10::StorageImpl& storage) {
@@ -133,19 +163,22 @@ class Trail {
     return since <= replayed_at_ && storage.device_type() != c10::kCPU;
   }
 
-  Link link_to(const Operand& input) {
-    Link link{input.owner, input.storage, input.view, input.device->index, input.argument};
+  void link_to(const Operand& input, Link& link) {
+    link.storage = input.owner;
+    link.data = input.storage;
+    link.gpu = input.device->index;
+    link.argument = input.argument;
+    link.view = input.view;
     link.is_number = input.is_number;
     if (input.is_number) {
       std::memcpy(&link.bits, input.view.start, std::min<size_t>(input.view.width, sizeof(Word)));
-      return link;
+      return;
     }
     Known& known = storages_.of(input);
     if (!known.changed_at) known.changed_at = next_ - 1;
     const bool is_sure =
         !is_open(known, *input.owner) && !may_be_replayed(*input.owner, known.changed_at);
     if (is_sure && known.has_derivation) link.source = known.changed_at;
-    return link;
   }
 
   // `written` is one of the call's results, or an input that it may have written.
@@ -156,13 +189,16 @@ class Trail {
     if (!known) return;
     known->changed_at = entry.number = next_++;
     known->has_derivation = true;
-    entry.result = written.view;
+    entry.packed = next_word();
     entry.input_count = 0;
-    for (size_t at = 0; at < links.size() && entry.input_count < kMostLinks; ++at) {
-      const Operand& input = call.inputs[at];
-      if (call.traits.is_for_each && input.is_item && input.item != written.item) continue;
-      entry.inputs[entry.input_count++] = links[at];
-    }
+    Word* word = pack(written.view, next_word());
+    call.for_each_input_of(written, [&](size_t at) {
+      if (entry.input_count == kMostLinks) return;
+      ++entry.input_count;
+      std::memcpy(word, &links[at], kBytesBeforeView);
+      word = pack(links[at].view, word + kBytesBeforeView / sizeof(Word));
+    });
+    word_count_ += word - entry.packed;
     entries_[entry.number % kKept] = entry;
   }
 
@@ -186,7 +222,7 @@ class Trail {
     if (seen.making != Making::kComputed || next_ - seen.moment > kKept) return nullptr;
     for (Word number = seen.moment; number < next_; ++number) {
       const Entry* entry = entry_at(number);
-      if (!entry || entry->result.start != seen.view.start) continue;
+      if (!entry || field<char*>(entry->packed, 0) != seen.view.start) continue;
       const CallRecord& record = *entry->record;
       const bool is_same = record.size == seen.record->size &&
           !std::memcmp(&record, seen.record, record.size * sizeof(Word));
@@ -207,7 +243,7 @@ class Trail {
   Storages& storages_;
   // Two rings. On the heap their pieces would lie between tensors, and keep the gaps from joining.
   Entry* entries_ = nullptr;
-  Word* words_ = nullptr;  // The entries' records.
+  Word* words_ = nullptr;  // The entries' records, and what they have packed.
   Word word_count_ = 0;
   std::map<Word, std::shared_ptr<std::vector<char>>> copies_;  // By their numbers.
   std::vector<Derivation> reported_;                           // Those of the latest account.

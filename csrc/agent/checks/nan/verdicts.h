@@ -13,9 +13,11 @@ struct NanCall {
   bool is_checked = false, has_inner_calls, has_had_sink, has_loss;
   uint64_t first_node;
   Word node_run, first_step;
-  std::vector<Input> inputs;  // One for each of the call's. It has no verdict if it is not read.
-  std::vector<Input> inner;  // For compiled code, the results of the extensions that it has called.
+  Inputs inputs;  // One for each of the call's. It has no verdict if it is not read.
+  Inputs inner;   // For compiled code, the results of the extensions that it has called.
   std::vector<Link> links;
+  std::vector<const Operand*> written;
+  std::vector<std::shared_ptr<Step>> steps;
   std::shared_ptr<const PastCall> past;
   std::unique_ptr<Tracing> tracing;
 };
@@ -245,11 +247,10 @@ class Verdicts {
     bool are_whole = true;
     step.inputs = own.inner;
     step.has_every_value = call.traits.is_elementwise;
-    for (size_t at = 0; at < call.inputs.size(); ++at) {
+    call.for_each_input_of(result, [&](size_t at) {
       const Operand& input = call.inputs[at];
       const bool is_itself = input.owner == result.owner;
-      if (call.traits.is_for_each && input.is_item && input.item != result.item) continue;
-      if (call.traits.ignores_values || (call.traits.overwrites && call.may_write(input))) continue;
+      if (call.traits.ignores_values || (call.traits.overwrites && call.may_write(input))) return;
       const bool is_alive = call.traits.is_operator || storages.find(input);
       Input& given = own.inputs[at];
       // On the host it is not too late to see that something unheard had written to it.
@@ -264,7 +265,7 @@ class Verdicts {
           call.traits.is_foreign && given.verdict && input.view.count() == result.view.count();
       const bool is_wanted = (call.traits.is_elementwise || is_alike) && !is_itself && is_alive;
       if (!is_wanted || !capture(step, input)) step.has_every_value = false;
-    }
+    });
     return are_whole;
   }
 
