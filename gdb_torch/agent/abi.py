@@ -71,6 +71,7 @@ class CallRecord(Structure):
     ordinal: int
     run: int
     depth: int
+    graph: int
     place: int
     frame_count: int
     step: int
@@ -87,7 +88,8 @@ class CallRecord(Structure):
         ("node", ctypes.c_uint),
         ("ordinal", ctypes.c_uint),
         ("run", ctypes.c_uint),
-        ("depth", ctypes.c_uint),
+        ("depth", ctypes.c_ushort),
+        ("graph", ctypes.c_ushort),
         ("place", ctypes.c_uint),
         ("frame_count", ctypes.c_uint),
         ("step", ctypes.c_uint),

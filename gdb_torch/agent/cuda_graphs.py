@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from ..failures import calls
 from ..system import log
+from .history_abi import GraphInput
 from .methods import log_method
 from .operator_log import signature
 
@@ -77,9 +78,11 @@ class CudaGraphs:
         if known is None:  # It was captured before the agent began.
             known = self._graphs[graph] = _Graph(self._library, 0)
         known.replays += 1
-        while lost := self._library.gdb_torch_before_replay(known.number):
-            if known.observer:
-                self._unseen(known.observer.warn_of_lost_input, lost)
+        lost = []
+        while address := self._library.gdb_torch_before_replay(known.number):
+            lost.append(GraphInput.read(ctypes.string_at, address))
+        if known.observer and lost:
+            self._unseen(known.observer.warn_of_lost_inputs, lost)
         if known.observer and known.replays <= known.observer.MOST_REPLAYS:
             self._unseen(known.observer.before_replay)
         return _REPLAY, known.replays

@@ -344,12 +344,13 @@ class History(Structure):
     host_copies: CopyRing
     gpu_copies: CopyRing
     capture: abi.Event
-    capture_order: int
+    uncomputed_after: int
+    uncomputed_until: int
     lost_input: GraphInput
     overwritten: Sequence[Overwritten]
     overwritten_count: int
 
-    SIZE = 2832
+    SIZE = 2840
     _fields_: ClassVar[Any] = (
         ("format", ctypes.c_uint64),
         ("order", ctypes.c_uint64),
@@ -379,7 +380,8 @@ class History(Structure):
         ("host_copies", CopyRing),
         ("gpu_copies", CopyRing),
         ("capture", abi.Event),
-        ("capture_order", ctypes.c_uint64),
+        ("uncomputed_after", ctypes.c_uint64),
+        ("uncomputed_until", ctypes.c_uint64),
         ("lost_input", GraphInput),
         ("overwritten", Overwritten * 64),
         ("overwritten_count", ctypes.c_uint64),

@@ -143,15 +143,16 @@ class PendingCalls:
         ]
 
     def launcher_of(
-        self, kernel: str, parameters: Collection[int] | None, is_replaying: bool
+        self, kernel: str, parameters: Collection[int] | None, replaying: Record | None
     ) -> Launcher:
         """Without cuda-gdb, a kernel has neither a name nor parameters.
 
-        `is_replaying` says that the host is still waiting in the replay of a CUDA graph.
+        `replaying` is the replay of a CUDA graph, if the host is still waiting in that.
         """
+        is_replaying = replaying is not None
         pending = [] if is_replaying else self._pending
-        replays = [each for each in pending if each.signature()[0] == calls.GRAPH]
-        records = [*pending, *self._captured] if replays or is_replaying else pending
+        replays = [replaying] if replaying else _replays_among(pending)
+        records = [*pending, *self._captured_for(replays)]
         given = set(parameters or ())
         matches = [found for each in records if (found := _match(each, kernel, given))]
         if "at::native" in kernel:  # Only torch's own kernels have such a name.
@@ -175,6 +176,11 @@ class PendingCalls:
             return Launcher([], places, replays)
         return Launcher(self.chain(best.record), [], replays)
 
+    def _captured_for(self, replays: list[Record]) -> list[Record]:
+        """Graphs that share a pool have the same addresses, so only these graphs' calls count."""
+        graphs = {each.header.graph for each in replays}
+        return [each for each in self._captured if each.header.graph in graphs]
+
     def _makers_of_buffers(self, pending: list[Record], parameters: set[int]) -> list[Record]:
         """The extensions' calls whose own operators had a tensor that a parameter points into."""
         waiting = {each for each in pending if not _is_torchs(each)}
@@ -189,8 +195,8 @@ class PendingCalls:
         """For a kernel whose parameters are unknown, or fit no call."""
         candidates = [] if is_replaying else self.candidates()
         suspects = [] if is_replaying else self.suspects()
-        if replays or is_replaying:
-            captured = self._launching_chains(self._captured)
+        if replays:
+            captured = self._launching_chains(self._captured_for(replays))
             reusing = _reusing_memory([chain[-1] for chain in captured])
             candidates += [Candidate(chain, False, chain[-1] in reusing) for chain in captured]
         elif len(suspects) == 1 and candidates[0].is_certain:
@@ -230,6 +236,10 @@ def describe_call(source: OperatorLog, record: Record) -> str:
     name = record.signature()[1]
     line = next((frame for frame in source.python_frames(record) if frame.is_users), None)
     return f"{name} at {line.place}" if line else name
+
+
+def _replays_among(records: list[Record]) -> list[Record]:
+    return [each for each in records if each.signature()[0] == calls.GRAPH]
 
 
 def _is_torchs(record: Record) -> bool:

@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from ..agent.history_abi import GraphInput
-from ..agent.operator_log import Record, tensor_from
+from ..agent.operator_log import tensor_from
 from ..errors import Unavailable
 from ..failures import cuda_graphs
-from ..failures.calls import Call
 from ..failures.context import PastCall
 from ..failures.cuda_graphs import LostInput, OverwrittenResult, RefusedInCapture
 from ..failures.evidence import Evidence
 from ..program.program import Program
 from ..system import log
-from ..system.wording import ordinal
 from . import past
-
-
-def note_on_replay(number: int | None) -> str:
-    """For a call that was captured. It is None if the replay is not known."""
-    which = f", and this is that graph's {ordinal(number)} replay" if number else ""
-    return f"it was captured in a CUDA graph{which}"
-
-
-def move_to_replay(captured: list[Call], record: Record, replay_step: int | None) -> None:
-    """Gives the calls the step in which they have run. `record` is the innermost one's."""
-    for call in captured:
-        if call.past and call.past.context.step is not None:
-            step = None if replay_step is None else replay_step + record.header.captured - 1
-            call.past = replace(call.past, context=replace(call.past.context, step=step))
 
 
 def refusal_as_evidence(program: Program, evidence: Evidence) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ from ..failures.calls import Call
 from ..program.program import Kernel, Program
 from ..system import log
 from ..tensors.tensor import Tensor
-from . import checks, cuda_graphs, failed_launches, logged_calls, throw_matching
+from . import checks, failed_launches, logged_calls, replays, throw_matching
 from .chains import Chain
 
 _MOST_CANDIDATES = 256
@@ -78,7 +78,8 @@ def _behind_kernel(program: Program, source: OperatorLog, replay: list[Call]) ->
     Its tensors still hold what the kernel was given, as no later kernel of its stream has run.
     """
     kernel, pending = program.kernel(), _pending_calls(program)
-    launcher = pending.launcher_of(kernel.name, kernel.parameters, bool(replay))
+    replaying = source.running(program.pthread())[-1] if replay else None
+    launcher = pending.launcher_of(kernel.name, kernel.parameters, replaying)
     suspicion = pending.describe(launcher.suspects)
     chain = Chain(replay, suspicion, has_host_moved_on=not replay)
     if launcher.chain:
@@ -118,11 +119,5 @@ def _launching(
         records = [] if has_returned and on_host else launcher.chain
         sequence = launcher.chain[-1].header.sequence
         return Chain(found, launcher.how, has_returned, sequence, records=records)
-    replays = source.running(program.pthread())[-1:] if replay else launcher.replays
-    runs = {each.header.run for each in replays}
-    for call in found:  # The run that captured the graph is not the one that has failed.
-        call.run = max(runs) if len(runs) == 1 else 0
-    header = replays[0].header if len(replays) == 1 else None
-    cuda_graphs.move_to_replay(found, launcher.chain[-1], header.step if header else None)
-    note = cuda_graphs.note_on_replay(header.ordinal if header else None)
+    note = replays.move_to_replay(found, launcher.chain[-1], launcher.replays)
     return Chain(found, note, has_host_moved_on=not replay)

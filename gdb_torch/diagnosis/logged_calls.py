@@ -23,7 +23,6 @@ from ..tensors.tensor import DENSE, Tensor
 from . import past, rasterizers
 
 MAY_DIFFER = "its values may have changed since"
-_NOT_COMPUTED = "it gets its values only when the CUDA graph is replayed"
 _CONTROL_BLOCK_BYTES = 2048
 _SCOPE = "scope"  # The log's kind for what is neither an operator nor a node of autograd.
 _ENGINE = "autograd::engine::evaluate_function: "
@@ -52,21 +51,7 @@ def to_running_calls(program: Program, source: OperatorLog, records: list[Record
             argument.tensor = _as_it_was_given(program, argument.tensor, copies)
     arguments = (each for call in found for each in call.arguments)
     past.add_histories(program, (each for each in arguments if each.tensor and each.tensor.address))
-    for argument in (each for call in found if call.is_captured for each in call.arguments):
-        if argument.tensor and _is_made_by_capture(program, argument.tensor):
-            argument.tensor = replace(
-                argument.tensor, array=None, problem=_NOT_COMPUTED, needed_bytes=0
-            )
     return found
-
-
-def _is_made_by_capture(program: Program, tensor: Tensor) -> bool:
-    known = past.of(program)
-    with log.expected(Unavailable):
-        if known and tensor.device != "cpu" and tensor.storage in known.history.storages:
-            made = known.history.storages[tensor.storage].made_order
-            return made > known.history.root.capture_order
-    return False
 
 
 def _as_it_was_given(program: Program, tensor: Tensor, copies: Copies) -> Tensor:

@@ -23,6 +23,7 @@ from ..system import log
 from ..tensors.tensor import Tensor
 from . import counters, modules
 
+_NOT_COMPUTED = "it gets its values only when the CUDA graph is replayed"
 _CUTS: dict[int, str] = {
     Cut.BY_OPERATOR: context.BY_OPERATOR,
     Cut.BY_MODE: context.BY_MODE,
@@ -52,6 +53,7 @@ def add_histories(program: Program, arguments: Iterable[Argument], throw: int = 
             if argument.tensor and argument.tensor.storage in records:
                 record = records[argument.tensor.storage]
                 argument.history = known.of_storage(record, argument.tensor)
+                argument.tensor = known.unless_uncomputed(record, argument.tensor)
 
 
 class Past:
@@ -134,6 +136,14 @@ class Past:
         with log.expected(Unavailable):
             module = place.module if objects.type_of(place.module) == place.module_class else 0
         return self.modules.placed_in(found, module, objects.class_name(place.module_class))
+
+    def unless_uncomputed(self, known: StorageHistory, tensor: Tensor) -> Tensor:
+        """It has no values if the capture of a CUDA graph has made it, and nothing has run yet."""
+        root = self.history.root
+        is_captured = root.uncomputed_after < known.made_order <= root.uncomputed_until
+        if is_captured and tensor.device != "cpu":
+            return replace(tensor, array=None, problem=_NOT_COMPUTED, needed_bytes=0)
+        return tensor
 
     def of_tensor(self, tensor: Tensor) -> TensorHistory | None:
         """The tensor must be alive, or its storage's address may be another's by now."""

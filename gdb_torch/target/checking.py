@@ -14,6 +14,7 @@ from .. import checks
 from ..agent import dependants
 from ..agent.coverage import Coverage
 from ..errors import Error
+from ..failures import hints
 from ..ipc.board import Mark
 from ..ipc.settings import Checks
 from ..system import log, ranks
@@ -59,6 +60,8 @@ def _finish(library: ctypes.PyDLL, family: Family) -> None:
     for kind, finish in _finishers.items():
         coverage = _coverages[kind] = finish()
         coverage.obstacle = coverage.obstacle or device_obstacle(library)
+        if coverage.obstacle and hints.follows_a_fault(str(getattr(sys, "last_value", ""))):
+            del _coverages[kind]  # It has run until the program's own kernel broke the GPU.
 
 
 def device_obstacle(library: ctypes.PyDLL) -> str:

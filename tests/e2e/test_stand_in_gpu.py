@@ -85,3 +85,19 @@ def test_a_search_that_cannot_start_is_counted_and_is_not_taken_for_finite():
     assert last_json(finished.stdout) == {"examined": 2, "skipped": skipped}
     assert "the NaN check could not run: the CUDA driver gave an error" in finished.stdout
     assert finished.returncode == 2
+
+
+@pytest.fixture(scope="module")
+def with_graphs():
+    return why_with_no_debugger("--check", "nan", script=program("graphs"))
+
+
+def test_a_nan_in_a_graph_is_laid_on_its_call_and_its_replay(with_graphs):
+    assert "error: update made NaN at [1]" in with_graphs["text"]
+    assert with_graphs["operator"]["note"].endswith("that graph's third replay")
+
+
+def test_each_silent_mistake_with_a_graph_gets_one_warning(with_graphs):
+    warnings = re.findall(r"gdb-torch: warning: (\w+)", with_graphs["text"])
+    assert warnings == ["freed", "rebound", "collected", "kept"]
+    assert "freed it: freed = loader.run()\n" in with_graphs["text"]

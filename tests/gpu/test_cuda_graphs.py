@@ -50,9 +50,10 @@ def test_a_nan_gets_its_call_and_the_step_of_the_replay(case, mode):
     [
         ("nan_before_the_graph", "aten::log made NaN at [1], because self[1] is -1"),
         ("nan_across_two_graphs", "aten::sqrt made NaN at [2], because given[2] is -1"),
+        ("nan_in_a_graphed_backward", "sqrt's backward divided 1 by 0 at [2]"),
     ],
 )
-def test_a_nan_that_a_graph_only_passes_on(case, start):
+def test_a_nan_is_followed_to_its_origin(case, start):
     finding = report_under("standby", case, "--check", "nan")["findings"][0]
     assert finding["severity"] == "error" and finding["message"].startswith(start)
 
@@ -64,6 +65,18 @@ def test_a_bad_index_gets_the_step_of_the_replay(case, mode):
     finding, context = report["findings"][0], report["context"]
     assert (finding["index"], finding["value"]) == ([2, 3], 57)
     assert (context["module"], context["step"]) == ("model[0]", 5)
+
+
+@pytest.mark.parametrize("mode", ["run", "standby"])
+def test_graphs_that_share_their_addresses_are_told_apart(mode):
+    report = report_under(mode, "index_in_one_of_a_pool")
+    assert (report["findings"][0]["index"], report["findings"][0]["value"]) == ([2, 1], 77)
+    assert report["operator"]["arguments"][1]["shape"] == [4, 3]
+
+
+def test_a_check_that_a_fault_cuts_short_says_nothing():
+    report = report_under("standby", "index_in_a_whole_step", "--check", "nan")
+    assert report["findings"][0]["value"] == 57 and "the NaN check" not in report["text"]
 
 
 @pytest.mark.parametrize(
@@ -119,8 +132,9 @@ def test_the_call_that_spoils_a_capture(case, mode, text, words):
     assert report["context"]["line"].endswith(line_of(case, text))
 
 
-def test_a_tensor_that_a_capture_has_made_shows_no_values():
-    (argument,) = report_under("run", "item_in_capture")["operator"]["arguments"]
+@pytest.mark.parametrize("mode", ["run", "standby"])
+def test_a_tensor_that_a_capture_has_made_shows_no_values(mode):
+    (argument,) = report_under(mode, "item_in_capture")["operator"]["arguments"]
     assert "only when the CUDA graph is replayed" in argument["statistics"]
 
 

@@ -28,6 +28,13 @@ struct View {
     return product;
   }
 
+  // An expanded tensor has each of its elements many times.
+  size_t distinct_count() const {
+    size_t product = 1;
+    for (size_t dim = 0; dim < dims; ++dim) product *= strides[dim] ? sizes[dim] : 1;
+    return product;
+  }
+
   // How many elements fit from its first to its last.
   size_t extent() const {
     size_t last = 0;

@@ -192,7 +192,8 @@ struct History {
   Word run_input_count;
   CopyRing host_copies, gpu_copies;  // The second is on the first GPU that has needed it.
   Event capture;                     // Where the latest capture of a CUDA graph began.
-  Word capture_order;
+  // The orders between which that has made its storages, unless there has been a replay since.
+  Word uncomputed_after, uncomputed_until;
   GraphInput lost_input;                      // The latest that was found at a replay to have gone.
   Overwritten overwritten[kKeptOverwritten];  // A ring.
   Word overwritten_count;

@@ -48,7 +48,8 @@ struct CallRecord {
   uint32_t node;     // For a node of autograd: 1 more than the position of its NodeHistory, or 0.
   uint32_t ordinal;  // Which replay of a CUDA graph this is.
   uint32_t run;      // The number of the RegionRun that it is or is inside, or 0.
-  uint32_t depth;
+  uint16_t depth;
+  uint16_t graph;  // The low bits of the number of the CUDA graph that it is in or replays, or 0.
   uint32_t place;  // This and `step` are as in an Event.
   uint32_t frame_count;
   uint32_t step;

@@ -44,8 +44,9 @@ class Recorder {
     const RecordRoom* caller = log_.depth ? record_ - 1 : nullptr;
     record_->sequence = 0;
     record_->signature = signature.text;
-    const bool is_captured = devices.is_capturing.load(std::memory_order_relaxed);
-    record_->captured = is_captured ? historian.steps_in_capture() + 1 : 0;
+    record_->captured = 0;
+    record_->graph = ordinal ? replayed_graph : 0;
+    if (devices.is_capturing.load(std::memory_order_relaxed)) historian.mark_as_captured(*record_);
     record_->ordinal = ordinal;
     record_->run = caller ? caller->run : 0;
     record_->depth = log_.depth;

@@ -125,7 +125,7 @@ class Marks {
     // The default stream is that of the current device, which need not yet be the tensor's.
     if (!driver.cuCtxGetDevice(&device) || device != stream.device_index()) return false;
     cuda::Stream handle = cuda_streams().handle(&stream);
-    if (handle && may_be_captured(handle)) return false;
+    if (may_be_captured(handle)) return false;
     if (!is_registered_) {
       constexpr size_t kBytes = kMostStreams * sizeof(Word);
       may_mark_ = driver.cuMemHostRegister(words_, kBytes, cuda::kPortableAndMapped);

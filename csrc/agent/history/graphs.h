@@ -20,6 +20,7 @@ struct Graph {
   Word passes = 0;                                     // How many backward passes it makes.
   std::vector<Word> optimisers;                        // One for each step that it takes.
   std::unordered_map<const void*, GraphInput> inputs;  // By each one's StorageImpl.
+  std::unordered_set<uint32_t> places;                 // Those of its calls.
   std::unordered_set<const void*> outputs;             // Where the bytes of each begin.
 };
 
@@ -48,6 +49,7 @@ class Graphs {
     if (graph->is_compiled) return add_buffers(*graph, call);
     const Traits traits = traits_of(call.signature);
     if (traits.is_scope || traits.reads_only_sizes) return;
+    graph->places.insert(call.place);
     bool is_first = true;
     for_each_tensor(call, [&](const LoggedTensor& tensor) {
       const bool is_a_model = traits.takes_a_model && !std::exchange(is_first, false);
@@ -103,7 +105,8 @@ class Graphs {
   // Whether the program may have written to it since the graph's last replay, or its capture.
   bool is_renewed(const Graph& graph, const void* storage) const {
     const StorageHistory* known = storages_.find(storage);
-    return !known || known->written_order > graph.order || known->lent.place;
+    if (!known || known->written_order > graph.order) return true;
+    return known->lent.place && !graph.places.count(known->lent.place);
   }
 
   void forget(Word number) {

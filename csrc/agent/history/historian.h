@@ -200,7 +200,8 @@ class Historian final : public Part {
   Word begin_capture(bool is_compiled) {
     const Locked locked(lock);
     gdb_torch_history.capture = event_here("scope\tcapture\t\t");
-    gdb_torch_history.capture_order = ++gdb_torch_history.order;
+    gdb_torch_history.uncomputed_after = ++gdb_torch_history.order;
+    gdb_torch_history.uncomputed_until = ~Word{0};
     return graphs.begin_capture(is_compiled);
   }
 
@@ -209,10 +210,11 @@ class Historian final : public Part {
     return graphs.captured;
   }
 
-  [[gnu::noinline]] Word steps_in_capture() {
+  [[gnu::noinline]] void mark_as_captured(CallRecord& call) {
     const Locked locked(lock);
     const Graph* graph = graphs.find(graphs.captured);
-    return graph ? graph->optimisers.size() : 0;
+    call.captured = 1 + (graph ? graph->optimisers.size() : 0);
+    call.graph = graphs.captured;
   }
 
   void note_captured(const CallRecord& call) {
@@ -227,6 +229,7 @@ class Historian final : public Part {
     Graph* graph = graphs.find(std::exchange(graphs.captured, 0));
     if (!graph) return;
     graphs.end_capture(*graph);
+    history.uncomputed_until = history.order;
     for (const Word optimiser : graph->optimisers) history.step = --steps_[optimiser];
     graph->passes = std::exchange(history.passes, graph->first_pass) - graph->first_pass;
   }
@@ -237,6 +240,7 @@ class Historian final : public Part {
     Graph* graph = graphs.find(std::exchange(replayed_graph, 0));
     if (!graph) return;
     graph->order = history.order;
+    history.uncomputed_until = 0;
     history.passes += graph->passes;
     for (const Word optimiser : graph->optimisers) history.step = ++steps_[optimiser];
   }

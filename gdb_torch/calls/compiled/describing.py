@@ -56,8 +56,10 @@ def place_of(node: fx.Node, translator: Any) -> list[Traced]:
     while translator is not None:
         code, outer = translator.f_code, getattr(translator, "parent", None)
         variables, own = translator.symbolic_locals, None
-        if "self" in variables:
-            own = _fields_of(variables["self"]).get("value")
+        has_other_name = code.co_name == "forward" and code.co_argcount and "self" not in variables
+        first = code.co_varnames[0] if has_other_name else "self"
+        if first in variables:
+            own = _fields_of(variables[first]).get("value")
         given = {}
         for name, variable in variables.items() if stacks.is_users_python(code.co_filename) else ():
             proxy: Any = _fields_of(variable).get("proxy")

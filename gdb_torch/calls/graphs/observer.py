@@ -10,13 +10,14 @@ from typing import Any, Hashable
 from ...agent.history_abi import GraphInput, GraphRole
 from ...failures.stacks import PYTHON, Frame
 from ...system.standard_streams import say
+from ...system.wording import counted
 from . import statements, variables
 from .variables import Binding, Variables
 
 _LOOKS_FROM_ONE_LINE, _MOST_LINES = 4, 3
 _CLONE = "keep a clone() of it"
 
-_warned: set[tuple[str, str]] = set()  # Each topic, with the line that replays the graph.
+_warned: set[Hashable] = set()  # Each mistake is told once.
 
 
 class Observer:
@@ -42,7 +43,7 @@ class Observer:
 
     def before_replay(self) -> None:
         frames = variables.users_frames()
-        site = tuple((each.f_code, each.f_lasti) for each in frames)
+        site = _site_of(frames)
         if not frames or self._looks[site] == _LOOKS_FROM_ONE_LINE:
             return
         now = self._finder.variables_in(frames)
@@ -56,20 +57,27 @@ class Observer:
         if self._looks[site] == _LOOKS_FROM_ONE_LINE:
             del self._earlier[site]
 
-    def warn_of_lost_input(self, address: int) -> None:
+    def warn_of_lost_inputs(self, given: list[GraphInput]) -> None:
+        """One line may free many. Of those, the one that the graph uses first is shown."""
         from ...diagnosis import cuda_graphs  # These take a while to import.
         from ...explainers.cuda_graphs import of_lost_input
         from ...target.own_memory import OwnMemory
 
-        given = GraphInput.from_address(address)
-        lost = cuda_graphs.lost_input(OwnMemory(self._library, self._torch), given)
-        own = {k: each for k, each in self._inputs.items() if each.role.storage == lost.storage}
-        for key in own:
-            del self._inputs[key]
-        lost.name = next((each.name for each in own.values()), "")
-        finding = of_lost_input(lost)
-        topic = lost.used.context.line if lost.used else ""
-        _warn(topic, variables.users_frames(), finding.message, finding.fix)
+        names = {each.role.storage: each.name for each in reversed(self._inputs.values())}
+        gone = {each.facts.storage for each in given}
+        self._inputs = {
+            k: each for k, each in self._inputs.items() if each.role.storage not in gone
+        }
+        program, by_line = OwnMemory(self._library, self._torch), defaultdict(list)
+        for each in sorted(given, key=lambda each: each.used.place):
+            lost = cuda_graphs.lost_input(program, each)
+            lost.name = names.get(lost.storage, "")
+            by_line[lost.freed.context.line if lost.freed else ""].append(lost)
+        for line, (first, *others) in by_line.items():
+            finding = of_lost_input(first)
+            rest = f"\nthe same goes for {counted(len(others), 'other tensor')}" if others else ""
+            topic = line, first.used.context.line if first.used else ""
+            _warn(topic, variables.users_frames(), finding.message + rest, finding.fix)
 
     def _find_rebound_inputs(self, frames: list[FrameType], now: Variables) -> None:
         names: dict[int, list[tuple[Binding, Binding]]] = defaultdict(list)
@@ -89,7 +97,12 @@ class Observer:
                     f"{name} has been given another tensor since the CUDA graph's capture\n"
                     "the graph still reads the one that it had then, which nothing has written to"
                 )
-                _warn(name, frames, message, f"write {name}.copy_(...) in place of {name} = ...")
+                _warn(
+                    (name, _place(frames[0])),
+                    frames,
+                    message,
+                    f"write {name}.copy_(...) in place of {name} = ...",
+                )
 
     def _find_collected_results(self, frames: list[FrameType], looks: list[Variables]) -> None:
         """`looks` are from one line of the program, and so are a loop's turns."""
@@ -102,7 +115,7 @@ class Observer:
                     f"{name} has the same result of a CUDA graph {counts[-1]} times\n"
                     "each replay overwrites it, so all of them have the latest one's values"
                 )
-                return _warn("collected", frames, message, _CLONE)
+                return _warn(_site_of(frames), frames, message, _CLONE)
         for key, latest in looks[-1].bindings.items():
             three = [each.bindings.get(key) for each in looks[-3:]]
             counts = [each.references for each in three if each and each.role.is_output]
@@ -111,7 +124,7 @@ class Observer:
                     f"the program keeps one more reference to {latest.name} after each replay\n"
                     "that is a result of the CUDA graph, which each replay overwrites"
                 )
-                return _warn("collected", frames, message, _CLONE)
+                return _warn(_site_of(frames), frames, message, _CLONE)
 
     def _find_kept_result(self, frame: FrameType, frames: list[FrameType], now: Variables) -> None:
         """The statement is about to give a second variable what the first one still has."""
@@ -132,7 +145,7 @@ class Observer:
                     f"{name}{source} is a result of a CUDA graph, which this replay overwrites\n"
                     f"{reader} reads it afterwards, and so gets the new values"
                 )
-                _warn(name, frames, message, _CLONE)
+                _warn(key, frames, message, _CLONE)
         self._callees.update({key: (assignment.callee, _place(frame)) for key in targets})
 
 
@@ -156,13 +169,17 @@ def _most_alike(roles: list[GraphRole]) -> int:
     return max(counts.values(), default=0)
 
 
+def _site_of(frames: list[FrameType]) -> Hashable:
+    return tuple((each.f_code, each.f_lasti) for each in frames)
+
+
 def _place(frame: FrameType) -> str:
     return Frame(PYTHON, "", frame.f_code.co_filename, frame.f_lineno).place
 
 
-def _warn(topic: str, frames: list[FrameType], message: str, fix: str) -> None:
+def _warn(topic: Hashable, frames: list[FrameType], message: str, fix: str) -> None:
     place = ", from ".join(map(_place, frames[:_MOST_LINES]))
-    if (topic, place) not in _warned:
-        _warned.add((topic, place))
+    if topic not in _warned:
+        _warned.add(topic)
         lines = [*message.splitlines(), *([f"the replay is at {place}"] if place else [])]
         say("warning: " + "\n  ".join([*lines, f"fix: {fix}"]))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ...cpython import pystatements
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_FACTS = ("shape", "size", "dtype", "device", "ndim", "dim", "numel", "stride", "data_ptr")
 
 
 class Assignment(NamedTuple):
@@ -48,9 +49,20 @@ def _read_after(scope: ast.AST, line: int) -> dict[str, int]:
     return {text: name.lineno for text, name in first.items() if not _is_stored(name)}
 
 
+def _reads_no_element(node: ast.AST) -> bool:
+    if isinstance(node, ast.Attribute):
+        return node.attr in _FACTS or node.attr.startswith(("new_", "is_"))
+    if isinstance(node, ast.Compare):
+        return all(isinstance(each, (ast.Is, ast.IsNot)) for each in node.ops)
+    if isinstance(node, ast.Call):
+        callee = getattr(node.func, "id", "") or getattr(node.func, "attr", "")
+        return callee in ("len", "id", "type", "isinstance") or callee.endswith("_like")
+    return False
+
+
 def _own_nodes(scope: ast.AST) -> list[ast.AST]:
     found = []
     for child in ast.iter_child_nodes(scope):
-        if not isinstance(child, (*_FUNCTIONS, ast.ClassDef)):
+        if not (isinstance(child, (*_FUNCTIONS, ast.ClassDef)) or _reads_no_element(child)):
             found += [child, *_own_nodes(child)]
     return found

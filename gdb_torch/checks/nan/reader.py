@@ -9,7 +9,7 @@ from typing import Any
 from ...agent.abi import Sink
 from ...agent.accounts import describe_sink
 from ...agent.operator_log import LoggedTensor, OperatorLog
-from ...diagnosis import check_words, cuda_graphs, logged_calls, whereabouts
+from ...diagnosis import check_words, logged_calls, replays, whereabouts
 from ...diagnosis.chains import Chain
 from ...errors import Unavailable
 from ...failures import calls
@@ -50,7 +50,7 @@ def chain(program: Program, source: OperatorLog) -> Chain | None:
         name = source.name_in(sighting.node)
         found.insert(0, Call(name, calls.AUTOGRAD, python=forward, past=found[-1].past))
     header = record.header
-    note = cuda_graphs.note_on_replay(header.ordinal) if header.captured else ""
+    note = replays.note_on(header.ordinal) if header.captured else ""
     return Chain(found, note, is_long_past=True)
 
 

@@ -150,6 +150,8 @@ def _finish(library: ctypes.PyDLL, torch: Any) -> Coverage:
         coverage.all_clear = f"saw no loss, gradient, change of a weight or item(); {searched}"
     if origin and seen["possible filler"]:
         origin += "; or it left that element unwritten, since another check fills such with NaN"
+    elif origin and seen["possibly stale"]:
+        origin += "; or it left that element of an empty tensor unwritten"
     if hasattr(sys, "last_value") and origin:
         coverage.all_clear = f"saw NaN before the program failed; {searched}"
         coverage.notes.append(f"the origin of the latest: {origin}")

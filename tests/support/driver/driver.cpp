@@ -45,6 +45,7 @@ std::map<const char*, Range> ranges;
 std::set<const char*> reserved, pinned;
 std::map<std::pair<int, Stream>, std::deque<Work>> streams;
 std::set<Stream> captured;
+std::vector<std::deque<Work>> graphs;  // The last one is that of the latest capture.
 std::map<std::string, Failure> failures;
 std::map<std::string, int> counts;
 int primary_contexts[kGpus] = {0, 1};  // A context is the address of its GPU's number.
@@ -123,7 +124,7 @@ void run(std::deque<Work>& queue, size_t count = SIZE_MAX) {
 }
 
 int enqueue(Stream stream, Work work) {
-  queue_of(stream).push_back(std::move(work));
+  (captured.count(stream) ? graphs.back() : queue_of(stream)).push_back(std::move(work));
   return 0;
 }
 
@@ -151,7 +152,18 @@ int leaks() { return contexts.size() + retained + capture_mode; }
 int memory_held() { return ranges.size() + reserved.size() + held_allocations; }
 size_t queued(Stream stream) { return queue_of(stream).size(); }
 
-void capture(Stream stream) { captured.insert(stream); }
+// Returns the graph's number.
+int capture(Stream stream) {
+  captured.insert(stream);
+  graphs.emplace_back();
+  return graphs.size() - 1;
+}
+
+void end_capture(Stream stream) { captured.erase(stream); }
+
+void replay(int graph, Stream stream) {
+  for (const Work& work : graphs[graph]) enqueue(stream, work);
+}
 
 void let_run(Stream stream, size_t count) {
   const std::lock_guard<std::recursive_mutex> guard(changing);

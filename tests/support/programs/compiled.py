@@ -30,9 +30,9 @@ class Scale(nn.Module):
         super().__init__()
         self.mix, self.drop = nn.Linear(4, 4, bias=False), nn.Dropout(drops)
 
-    def forward(self, rows):
+    def forward(layer, rows):  # A module need not call itself `self`.
         lengths = rows.square().sum(-1, keepdim=True).sqrt()
-        return self.mix(self.drop(rows / lengths))
+        return layer.mix(layer.drop(rows / lengths))
 
 
 class Reader(nn.Module):

@@ -85,6 +85,34 @@ def index_with_reduce_overhead():
     train(torch.compile(network(), mode="reduce-overhead"), 57)
 
 
+def index_in_one_of_a_pool():
+    model, pool, graphs = network().requires_grad_(False), torch.cuda.graph_pool_handle(), {}
+    for size in (8, 4, 2):
+        tokens = torch.ones(size, 3, dtype=torch.long, device="cuda")
+        warm_up(lambda tokens=tokens: model(tokens))
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=pool):
+            graphs[size] = graph, tokens, model(tokens + 1)
+    graph, tokens, result = graphs[4]
+    tokens[2, 1] = 76
+    graph.replay()
+    print(result.sum().item())
+
+
+class Length(nn.Module):
+    def forward(self, x):
+        return x.square().sum(-1).sqrt()
+
+
+def nan_in_a_graphed_backward():
+    model = nn.Sequential(nn.Linear(4, 4, bias=False), Length()).cuda()
+    model = torch.cuda.make_graphed_callables(model, (torch.ones(3, 4, device="cuda"),))
+    for value in (1, 0):
+        rows = torch.ones(3, 4, device="cuda")
+        rows[2] = value
+        model(rows).sum().backward()
+
+
 def nan_before_the_graph():
     given, graph = torch.ones(3, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -249,7 +277,7 @@ def healthy():
         result = double(value)
         results.append(result.clone())
     other = double(9)
-    print(torch.stack(results).tolist(), other.tolist())
+    print(torch.stack(results).tolist(), other.tolist(), result.shape)
 
     data, graphs, totals = torch.arange(16.0, device="cuda").view(4, 4), [], []
     for row in data:

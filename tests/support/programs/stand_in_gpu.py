@@ -23,6 +23,7 @@ import torch
 import gdb_torch
 from gdb_torch.agent import loading, methods, operator_log
 from gdb_torch.agent.coverage import Coverage
+from gdb_torch.agent.cuda_graphs import CudaGraphs
 from gdb_torch.agent.pending_calls import PendingCalls
 from gdb_torch.failures import calls
 from gdb_torch.target.own_memory import OwnMemory
@@ -135,6 +136,99 @@ def coverage_when_one_launch_works():
     return {"examined": coverage.examined, "skipped": coverage.skipped}
 
 
+STREAM = c_void_p(7)
+
+
+class Graph:
+    def capture_begin(self):
+        self.number = driver.capture(STREAM)
+
+    def capture_end(self):
+        driver.end_capture(STREAM)
+
+    def replay(self):
+        driver.replay(self.number, STREAM)
+
+
+class Loader:
+    """Its kernel fills a new tensor from memory that the agent knows nothing of."""
+
+    name = "load"
+
+    def __init__(self):
+        self.source = on_gpu(1.0, 2.0).address
+
+    def run(self, out=None):
+        result = on_gpu(0.0, 0.0)
+        driver.cuMemcpyAsync(result.address, self.source, c_size_t(8), STREAM)
+        return result
+
+
+def captured(work):
+    graph = Graph()
+    graph.capture_begin()
+    result = work()
+    graph.capture_end()
+    return graph, result
+
+
+def graphs():
+    torch.cuda.CUDAGraph = Graph
+    CudaGraphs(agent, torch).start()
+    methods.log_method(agent, Loader, "run", describe)
+    streams.set_stream(STREAM)
+    loader = Loader()
+
+    healthy = loader.run()
+    graph, result = captured(lambda: loader.run(healthy))
+    for _ in range(4):
+        graph.replay()
+
+    freed = loader.run()
+    graph, result = captured(lambda: loader.run(freed))
+    freed = loader.run()  # This frees it.
+    graph.replay()
+
+    batches = [loader.run() for _ in range(3)]
+    rebound = batches[0]
+    graph, result = captured(lambda: loader.run(rebound))
+    for rebound in batches:  # noqa: B007
+        graph.replay()
+
+    def run():
+        graph.replay()
+        return result
+
+    graph, result = captured(loader.run)
+    collected = []
+    for _ in range(4):
+        collected.append(run())
+
+    graph, result = captured(loader.run)
+    sized = run()
+    kept = run()
+    latest = run()
+    assert [kept, latest, sized.shape]
+
+    global weight
+    weight = on_gpu(1.0, 1.0, is_weight=True)
+    graph, _ = captured(lambda: Updater().run(weight, loader))
+    for value in (3.0, 4.0, math.nan):
+        values = (ctypes.c_float * 2)(1.0, value)
+        driver.cuMemcpyAsync(loader.source, values, c_size_t(8), STREAM)
+        graph.replay()
+
+
+class Updater:
+    name = "update"
+
+    def run(self, out, loader):
+        driver.cuMemcpyAsync(out.address, loader.source, c_size_t(8), STREAM)
+
+
+methods.log_method(agent, Updater, "run", describe)
+
+
 def launches():
     return {"failed": failed_launches(), "marks for torch": torchs_own_launches()}
 
@@ -144,6 +238,8 @@ if case == "all":
     print(json.dumps({**seen, "watch": [watched(b"none"), watched(b"cuLaunchKernel")]}))
 elif case == "launches":
     print(json.dumps(launches()))
+elif case == "graphs":
+    graphs()
 elif case == "refused":
     print(json.dumps(coverage_when_one_launch_works()))
 else:

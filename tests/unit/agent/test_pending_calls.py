@@ -65,19 +65,19 @@ def test_only_the_calls_between_two_marks_are_suspects():
 
 def test_the_kernels_parameters_pick_the_call_and_not_a_later_user_of_its_result():
     pending = PendingCalls(Log(3, *step(), *step(), *step()))
-    found = pending.launcher_of("at::native::gather_kernel", {TABLE, INDICES, RESULT}, False)
+    found = pending.launcher_of("at::native::gather_kernel", {TABLE, INDICES, RESULT}, None)
     assert (sequences(found.chain), found.suspects) == ([3], [])
 
 
 def test_two_lines_that_fit_are_both_listed():
     other_line = ("aten::embedding", 20, [TABLE, INDICES], False)
     pending = PendingCalls(Log(1, *step(), other_line))
-    found = pending.launcher_of("at::native::gather_kernel", {TABLE, INDICES}, False)
+    found = pending.launcher_of("at::native::gather_kernel", {TABLE, INDICES}, None)
     assert (found.chain, sequences(found.suspects)) == ([], [1, 3])
 
 
 def test_a_kernel_that_fits_no_call_blames_none():
-    found = PendingCalls(Log(1, *step())).launcher_of("at::native::fill", {0x9000}, False)
+    found = PendingCalls(Log(1, *step())).launcher_of("at::native::fill", {0x9000}, None)
     assert (found.chain, sequences(found.suspects)) == ([], [1, 2])
 
 
@@ -88,7 +88,7 @@ def test_a_kernel_that_has_only_a_buffer_belongs_to_the_call_that_made_it():
         ("ext::sort", 11, [TABLE, INDICES], False),
         ("aten::resize_", 11, [BUFFER], False, 2),
     )
-    found = PendingCalls(log).launcher_of("find_ranges", {1000, BUFFER + 32}, False)
+    found = PendingCalls(log).launcher_of("find_ranges", {1000, BUFFER + 32}, None)
     assert (sequences(found.chain), found.how) == ([2], BY_BUFFERS)
 
 

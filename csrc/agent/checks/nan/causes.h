@@ -36,9 +36,10 @@ struct Cause {
   Word step, site;  // The origin's.
   Word node_run = 0;
   Word parcel = 0;  // It identifies what another process may have sent. See checks/nan/sinks.h.
-  bool is_meant = false;     // Whether it is an Inf that the program has made on purpose.
-  bool is_overflow = false;  // Whether it is one that a loss scaler expects.
-  bool is_new = false;       // Whether its place in the program had never made any before.
+  bool is_meant = false;      // Whether it is an Inf that the program has made on purpose.
+  bool is_overflow = false;   // Whether it is one that a loss scaler expects.
+  bool is_new = false;        // Whether its place in the program had never made any before.
+  bool may_be_stale = false;  // Whether its call may only have left an empty tensor's element.
   std::vector<std::shared_ptr<const PastCall>> calls;  // They own the account's records.
 
   Making making() const { return account.origin.making; }
@@ -73,7 +74,7 @@ inline const VerdictPtr& all_finite() {
 struct Input {
   VerdictPtr verdict;
   bool is_whole;  // Otherwise what the verdict says may be in another part of the storage.
-  size_t count;   // Of its elements.
+  size_t count;   // Of its distinct elements.
 
   // A later write to a part may have removed what an earlier one had put there.
   bool is_exact() const { return verdict && is_whole && !verdict->is_from_parts; }
@@ -131,6 +132,7 @@ struct Step {
   bool has_every_value = false;
   bool is_searched = false;
   bool is_wider = false;  // Whether it is all of a storage, of which the call has only a part.
+  bool was_empty = false;
   bool has_been_sound = false;  // Whether its place has run before, and never made any.
   bool is_first_there = false;  // Whether its place has never made any.
   Reduction search;
@@ -234,6 +236,7 @@ inline std::shared_ptr<Cause> made_by(
   cause->is_overflow = is_computed ? !mask && is_overflow(origin, *call)
                                    : origin.making == Making::kReceived && call->is_in_backward;
   cause->is_new = step.is_first_there;
+  cause->may_be_stale = call->is_opaque && step.was_empty;
   cause->calls.push_back(call);
   return cause;
 }

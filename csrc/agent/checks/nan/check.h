@@ -46,6 +46,8 @@ class NanCheck final : public Check, public Part {
     if (!queue_.latest_nan) return nullptr;
     if (runtime.fills_empty_tensors && queue_.latest_nan->calls.front()->is_opaque) {
       nan_coverage.seen.add("possible filler");
+    } else if (queue_.latest_nan->may_be_stale) {
+      nan_coverage.seen.add("possibly stale");
     }
     NanAccount& account = (new Cause(*queue_.latest_nan))->account;
     account.format = kNanFormat;

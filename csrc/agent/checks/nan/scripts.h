@@ -85,6 +85,7 @@ class Replay {
     step->has_every_value = scripted.has_every_value;
     step->is_searched = scripted.is_searched;
     step->is_wider = scripted.is_wider;
+    step->was_empty = scripted.was_empty;
     step->search = answer;
     wanted.in_replay = step->verdict = std::make_shared<Verdict>();
     step->verdict->is_from_parts = wanted.is_from_parts;

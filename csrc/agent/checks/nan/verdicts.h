@@ -80,9 +80,9 @@ class Verdicts {
     if (!is_open && is_current(known, input)) {
       const Verdict& verdict = *known.verdict;
       if (verdict.of_last_part && is_same_view(*verdict.last_part, input.view)) {
-        return {verdict.of_last_part, true, input.view.count()};
+        return {verdict.of_last_part, true, input.view.distinct_count()};
       }
-      return {known.verdict, input.is_whole(), input.view.count()};
+      return {known.verdict, input.is_whole(), input.view.distinct_count()};
     }
     const bool takes_all = input.is_whole() || (is_storage_cheap(input) && !is_open);
     const bool is_wider = takes_all && !input.is_whole();
@@ -93,7 +93,7 @@ class Verdicts {
       known.replays = replays_;
       if (!call_around(call, &Traits::is_foreign)) known.writer = nullptr;
     }
-    return {verdict, !is_wider, input.view.count()};
+    return {verdict, !is_wider, input.view.distinct_count()};
   }
 
   // The verdict is for just this view. `call` is null when no call is running.
@@ -124,6 +124,7 @@ class Verdicts {
     }
     ++nan_coverage.examined;
     const VerdictPtr before = known.verdict;
+    const bool was_empty = known.writer && known.writer->making == Making::kUnwritten;
     const bool is_new_result = call.traits.is_foreign && result.argument < 0;
     const bool is_from_inside = is_new_result || known.written_at > own.first_step;
     if (is_whole) {
@@ -138,6 +139,7 @@ class Verdicts {
     const auto step = new_step(past_of(call), result);
     (is_from_inside ? step->inner : step->before) = before;
     if (!is_whole) step->before = before;
+    step->was_empty = was_empty;
     step->verdict->is_from_parts = !is_whole;
     if (!is_whole && result.device->is_gpu()) {
       step->verdict->last_part = std::make_shared<View>(result.view);
