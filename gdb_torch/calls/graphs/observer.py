@@ -101,7 +101,7 @@ class Observer:
                     (name, _place(frames[0])),
                     frames,
                     message,
-                    f"write {name}.copy_(...) in place of {name} = ...",
+                    f"keep {name}, and give it new values with copy_()",
                 )
 
     def _find_collected_results(self, frames: list[FrameType], looks: list[Variables]) -> None:
