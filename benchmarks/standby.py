@@ -66,7 +66,7 @@ def memory() -> None:
 
 
 def failure() -> None:
-    """The time from the failing statement to the first line of its explanation."""
+    """The time from the failing statement to the first line of its explanation, and to the end."""
     statements = {
         "bad index": "print(table.index_select(0, picks))",
         "null pointer": "picks.untyped_storage().resize_(0); print(picks + 1)",
@@ -78,8 +78,10 @@ def failure() -> None:
         with subprocess.Popen([*STANDBY, "--", sys.executable, "-c", code], **pipes) as process:
             failed_at = float(process.stdout.readline())
             verdict = next(line for line in process.stdout if line.startswith("error:"))
-            print(f"{name} on {device}: {time.time() - failed_at:.1f} s, {verdict.strip()}")
+            explained_in = time.time() - failed_at
             process.communicate()
+        times = f"{explained_in:.1f} s, ended after {time.time() - failed_at:.1f} s"
+        print(f"{name} on {device}: {times}, {verdict.strip()}")
 
 
 if __name__ == "__main__":

@@ -36,6 +36,8 @@ def modules() -> dict[Path, list[Path]]:
     found = {
         PACKAGE / "agent/abi.py": SHARED,
         PACKAGE / "ipc/held_abi.py": [AGENT / "abi/standby.h"],
+        PACKAGE / "ipc/sharing_abi.py": [AGENT / "abi/sharing.h"],
+        PACKAGE / "analysis/moments_abi.py": [AGENT / "abi/moments.h"],
     }
     found[PACKAGE / "agent/history_abi.py"] = [AGENT / "abi/history.h"]
     for header in sorted(AGENT.glob("checks/*/records.h")):

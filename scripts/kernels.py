@@ -16,8 +16,8 @@ from pathlib import Path
 
 AGENT = Path(__file__).resolve().parents[1] / "csrc/agent"
 KERNELS = AGENT / "kernels"
-# The agent includes its PTX, and Python reads the screen's.
-OUTPUTS = {"search.cu": "search_ptx.h", "screen.cu": "screen.ptx"}
+# The agent includes its PTX, and Python reads the others.
+OUTPUTS = {"search.cu": "search_ptx.h", "screen.cu": "screen.ptx", "moments.cu": "moments.ptx"}
 
 _NVCCS_OLDEST_GPU = "sm_75"
 _NVCC_OPTIONS = ["-ptx", "-std=c++17", "--expt-relaxed-constexpr", "-Werror=all-warnings"]

@@ -9,6 +9,7 @@
 #include "hooks/launches.h"
 #include "hooks/python_calls.h"
 #include "hooks/regions.h"
+#include "hooks/segments.h"
 #include "hooks/shortcuts.h"
 #include "hooks/throws.h"
 #include "hooks/translations.h"
@@ -18,6 +19,8 @@ namespace gdb_torch {
 Log gdb_torch_log = start_log();
 
 History gdb_torch_history{};
+
+Shares gdb_torch_shares{};
 
 static void on_backward(PyObject*) {
   historian.note_uncounted_step();
@@ -64,6 +67,7 @@ void gdb_torch_note_batch(PyObject* tensors, const char* indices, Word count, bo
 void gdb_torch_start() {
   const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
   gdb_torch_log.launches_block = blocking && !std::strcmp(blocking, "1");
+  listen_to_segments();
   log_operators();
   leave_out_steps_of_leaves();
   runtime.on_extensions_gpu_call = [] { listen_to_launches(Launcher::kExtensions); };
@@ -106,6 +110,8 @@ PyObject* gdb_torch_logged_method(PyObject* pair, const char* name) {
 }
 
 void gdb_torch_mark_at_finding(char* mark) { runtime.marks_of_finding.push_back(mark); }
+
+void gdb_torch_share_all() { share_list.share_all(); }
 
 const char* gdb_torch_device_obstacle() { return devices.obstacle; }
 

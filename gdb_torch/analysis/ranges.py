@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Any, Sequence
 
 from ..errors import Unavailable
+from ..ipc.shared_gpu import SharedGpu
 from ..system import log
 from ..tensors import summary
-from ..tensors.array import DEVICE, Array, Reader
+from ..tensors.array import Array, Reader
 from . import statistics
 
-# A report must come quickly, and device memory comes at about 100 MB/s.
-_DEVICE_BYTES, _HOST_BYTES = 32 << 20, 256 << 20
+_MOST_BYTES = (
+    256 << 20
+)  # A report must come quickly. What a GPU goes through itself is not counted.
 _MOST_LISTED = 4
 
 
 def affordable(arrays: Sequence[Array | None]) -> list[tuple[int, Array]]:
     """Those that can be read quickly, with their positions. The smallest come first."""
     present = [(position, array) for position, array in enumerate(arrays) if array and array.numel]
-    chosen, spent = [], 0.0
+    chosen, spent = [], 0
     for position, array in sorted(present, key=lambda each: each[1].numel):
-        allowed = _DEVICE_BYTES if array.space == DEVICE else _HOST_BYTES
-        spent += array.numel * array.dtype.size / allowed
-        if spent <= 1:
+        spent += array.numel * array.dtype.size
+        if spent <= _MOST_BYTES:
             chosen.append((position, array))
     return chosen
 
 
-def describe_all(arrays: list[Array | None], read: Reader) -> list[str]:
+def describe_all(
+    arrays: list[Array | None], read: Reader, gpu: SharedGpu | None = None
+) -> list[str]:
     """One that is too large, or cannot be read, gets no text."""
-    texts = [""] * len(arrays)
-    for position, array in affordable(arrays):
+    texts, rest = [""] * len(arrays), list(arrays)
+    for position, array in enumerate(arrays):
+        if gpu and array and (found := statistics.summarise_on_gpu(array, gpu, bins=False)):
+            texts[position], rest[position] = _in_words(array, found), None
+    for position, array in affordable(rest):
         with log.expected(Unavailable):
             texts[position] = _describe(array, read)
     return texts
@@ -39,7 +45,10 @@ def describe_all(arrays: list[Array | None], read: Reader) -> list[str]:
 def _describe(array: Array, read: Reader) -> str:
     if array.numel <= _MOST_LISTED:
         return summary.first_values(array, read, _MOST_LISTED)
-    found = statistics.summarise(array, read, lambda _: None, bins=False)
+    return _in_words(array, statistics.summarise(array, read, lambda _: None, bins=False))
+
+
+def _in_words(array: Array, found: dict[str, Any]) -> str:
     parts = [f"{key} {summary.short(found[key])}" for key in ("min", "max") if found["finite"]]
     for key, name in (("nan", "NaN"), ("posinf", "Inf"), ("neginf", "-Inf")):
         if found[key]:

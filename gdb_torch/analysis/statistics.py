@@ -8,8 +8,11 @@ from typing import Any, Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import Error
+from ..errors import Error, Unavailable
+from ..ipc.shared_gpu import SharedGpu
+from ..system import log
 from ..tensors.array import Array, Reader
+from . import gpu_moments
 from .arrays import load_unpacked, pieces
 
 Values = NDArray[Any]
@@ -89,6 +92,17 @@ class _Histogram:
 
     def add(self, values: Values, low: float, high: float) -> None:
         """`low` and `high` bound all values so far."""
+        edges = self.widen(low, high)
+        # Comparing with a dozen edges is faster than computing each value's bin.
+        narrow = [edge.astype(values.dtype) for edge in edges] if values.dtype.kind == "f" else []
+        if narrow and all(a == b for a, b in zip(narrow, edges)):
+            edges = narrow  # The values' own type holds the edges exactly.
+        else:
+            values = values.astype(np.float64)
+        self.count(low, [values.size, *(int(np.count_nonzero(values >= edge)) for edge in edges)])
+
+    def widen(self, low: float, high: float) -> list[np.float64]:
+        """Make the bins cover this range, and give the edges that lie inside it."""
         precise = math.frexp(max(-low, high))[1] - 52
         exponent = max(
             self._exponent, precise, math.frexp(high / 32 - low / 32)[1] if high > low else precise
@@ -101,21 +115,15 @@ class _Histogram:
         for number, count in self._counts.items():
             number >>= exponent - self._exponent
             merged[number] = merged.get(number, 0) + count
-        first = int(low // 2.0**exponent)
-        edges = [
-            np.float64(number * 2.0**exponent)
-            for number in range(first + 1, int(high // 2.0**exponent) + 1)
-        ]
-        # Comparing with a dozen edges is faster than computing each value's bin.
-        narrow = [edge.astype(values.dtype) for edge in edges] if values.dtype.kind == "f" else []
-        if narrow and all(a == b for a, b in zip(narrow, edges)):
-            edges = narrow  # The values' own type holds the edges exactly.
-        else:
-            values = values.astype(np.float64)
-        above = [values.size, *(int(np.count_nonzero(values >= edge)) for edge in edges), 0]
-        for number, (wider, narrower) in enumerate(zip(above, above[1:]), first):
-            merged[number] = merged.get(number, 0) + wider - narrower
         self._exponent, self._counts = exponent, merged
+        numbers = range(int(low // 2.0**exponent) + 1, int(high // 2.0**exponent) + 1)
+        return [np.float64(number * 2.0**exponent) for number in numbers]
+
+    def count(self, low: float, above: list[int]) -> None:
+        """`above` has the number of new values, and then how many reach each of those edges."""
+        first = int(low // 2.0**self._exponent)
+        for number, (wider, narrower) in enumerate(zip(above, [*above[1:], 0]), first):
+            self._counts[number] = self._counts.get(number, 0) + wider - narrower
 
     def record(self) -> dict[str, Any] | None:
         if not self._counts:
@@ -139,6 +147,7 @@ def summarise(
     progress: Callable[[str], None],
     dim: int | None = None,
     bins: bool = True,
+    gpu: SharedGpu | None = None,
 ) -> dict[str, Any]:
     """The record of `torch-tensor-stats --json`. With `dim`, it also covers each index along it."""
     if dim is not None:
@@ -147,8 +156,9 @@ def summarise(
         if array.shape[dim] > _MOST_GROUPS:
             raise Error(f"--dim gives a line for each index, and {array.shape[dim]:,} are too many")
         dim %= len(array.shape)
-    dtype = np.dtype(array.dtype.name if array.dtype.kind == "int" else np.float64)
-    dtype = np.dtype(np.uint8) if array.dtype.kind == "bool" else dtype
+    elif gpu and (found := summarise_on_gpu(array, gpu, bins)):
+        return found
+    dtype = _type_of_extremes(array)
     whole, histogram = _Moments(1, dtype), _Histogram(dtype.kind != "f")
     groups = _Moments(0 if dim is None else array.shape[dim], dtype)
     first_bad: tuple[int, ...] | None = None
@@ -167,7 +177,56 @@ def summarise(
             first_bad = bad if first_bad is None else min(bad, first_bad)
         if dim is not None:
             groups.add(tile[dim], np.moveaxis(values, dim, 0).reshape(values.shape[dim], -1))
-    record = {
+    record = _record(array, whole, histogram, first_bad)
+    if dim is not None:
+        record.update(dim=dim, along=[*map(groups.record, range(array.shape[dim]))])
+    return record
+
+
+def summarise_on_gpu(array: Array, gpu: SharedGpu, bins: bool) -> dict[str, Any] | None:
+    """As `summarise`, in two passes of a kernel. It is None if that cannot, or need not, be."""
+    with log.expected(Unavailable):
+        return _summarise_on_gpu(array, gpu, bins) if gpu_moments.suits(array) else None
+    return None
+
+
+def _summarise_on_gpu(array: Array, gpu: SharedGpu, bins: bool) -> dict[str, Any] | None:
+    dtype = _type_of_extremes(array)
+    whole, histogram = _Moments(1, dtype), _Histogram(dtype.kind != "f")
+    found = gpu_moments.measure(gpu, array)
+    for key in ("count", "zeros", "nan", "posinf", "neginf"):
+        getattr(whole, key)[0] = found[key].sum()
+    count, first_bad = int(whole.count[0]), None
+    if count < array.numel:
+        first_bad = tuple(map(int, np.unravel_index(int(found["first_bad"].min()), array.shape)))
+    if not count:
+        return _record(array, whole, histogram, first_bad)
+    suffix = "" if dtype.kind == "f" else "_integer"
+    whole.low[0], whole.high[0] = found[f"low{suffix}"].min(), found[f"high{suffix}"].max()
+    low, high = float(whole.low[0]), float(whole.high[0])
+    if max(-low, high) > _SQUARES_OVERFLOW / count:
+        return None
+    centre = min(high, max(low, float(found["sum"].sum(dtype=np.longdouble) / count)))
+    edges = histogram.widen(low, high) if bins else []
+    found = gpu_moments.measure(gpu, array, centre, edges)
+    residue = found["sum"].sum(dtype=np.longdouble) / count  # It corrects the rounded centre.
+    whole.mean[0] = centre + residue
+    whole.squares[0] = found["squares"].sum(dtype=np.longdouble) - residue * residue * count
+    if bins:
+        histogram.count(low, [count, *found["above"][:, : len(edges)].sum(axis=0).tolist()])
+    return _record(array, whole, histogram, first_bad)
+
+
+def _type_of_extremes(array: Array) -> np.dtype[Any]:
+    if array.dtype.kind == "bool":
+        return np.dtype(np.uint8)
+    return np.dtype(array.dtype.name if array.dtype.kind == "int" else np.float64)
+
+
+def _record(
+    array: Array, whole: _Moments, histogram: _Histogram, first_bad: tuple[int, ...] | None
+) -> dict[str, Any]:
+    return {
         "shape": list(array.shape),
         "dtype": array.dtype.name,
         "device": array.device,
@@ -175,6 +234,3 @@ def summarise(
         "first_nonfinite": None if first_bad is None else list(first_bad),
         "histogram": histogram.record(),
     }
-    if dim is not None:
-        record.update(dim=dim, along=[*map(groups.record, range(array.shape[dim]))])
-    return record

@@ -26,6 +26,7 @@ _MOST_KERNELS = 3
 _WIDEST_LINE = 160
 _WIDEST_VALUE = 60
 _WRAPPED_WIDTH = 96
+_CORRECTION = "the debugger sees the kernel itself, so its account replaces the one above:"
 _CAUSE_LABELS = {"error": "cause", "warning": "guess", "note": "note"}
 _CALL_KINDS = {calls.TRITON: "the Triton kernel ", calls.AUTOGRAD: "the autograd node "}
 _UNINFORMATIVE_FUNCTION = re.compile(r"c10::(detail::|function_ref)|\?\?$")
@@ -43,6 +44,43 @@ def render(failure: Failure, paint: Painter | None = None) -> str:
     sections.append(_python(failure, paint) + _escaped(_table(failure.variables, indent=4)))
     sections.append(_escaped(_closing(failure)))
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def sequel(failure: Failure, shown: Failure, paint: Painter | None = None) -> str:
+    """What a debugger has found beyond `shown`, which was found with none and has been printed."""
+    if not _has_same_cause(failure, shown):
+        return f"{_CORRECTION}\n\n{render(failure, paint)}"
+    headline, *details = _own_error(failure)
+    said = _own_error(shown)
+    lines = [] if headline == said[0] else [f"  {headline}"]
+    lines += [line for line in details if line not in said]
+    known = {(finding.rule, finding.field): finding for finding in shown.findings}
+    for finding in failure.findings[:_MOST_CAUSES]:
+        earlier = known.get((finding.rule, finding.field))
+        if earlier is None:
+            lines += _escaped(_cause_lines([finding], failure.operator))
+        else:  # Its later lines may have the address or the thread.
+            more = finding.message.splitlines()[1:]
+            lines += _escaped([f"  {line}" for line in more if line not in earlier.message])
+    closing = [line for line in _closing(failure) if line not in _closing(shown)]
+    sections = [
+        ["the debugger adds:", *lines] if lines else [],
+        _own_frame(failure, paint),
+        _escaped(_tensors(failure)),
+        _escaped(closing),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _has_same_cause(failure: Failure, shown: Failure) -> bool:
+    def gist(account: Failure) -> tuple[str, str, set[tuple[str, str]]]:
+        operator = account.operator
+        line = operator.called_at.place if operator and operator.called_at else ""
+        causes = {(each.rule, each.field) for each in account.findings if each.severity == "error"}
+        return operator.name if operator else "", line, causes
+
+    (*call, causes), (*shown_call, shown_causes) = gist(failure), gist(shown)
+    return call == shown_call and bool(causes & shown_causes)
 
 
 def _escaped(lines: list[str]) -> list[str]:

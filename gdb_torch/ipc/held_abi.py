@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 from enum import IntEnum
-from typing import Any, ClassVar, Sequence
+from typing import Any, ClassVar
 
 from ..system.native import Exports, Structure
 
@@ -64,6 +64,7 @@ class Wish(IntEnum):
     SHARE = 4
     COPY = 5
     PARK = 6
+    SHARE_ALL = 7
 
 
 class Request(Structure):
@@ -79,25 +80,11 @@ class Request(Structure):
     )
 
 
-class SharedMemory(Structure):
-    start: int
-    size: int
-    handle: Sequence[int]
-    bus_id: bytes
-
-    SIZE = 112
-    _fields_: ClassVar[Any] = (
-        ("start", ctypes.c_uint64),
-        ("size", ctypes.c_uint64),
-        ("handle", ctypes.c_ubyte * 64),
-        ("bus_id", ctypes.c_char * 32),
-    )
-
-
 Flush = ctypes.CFUNCTYPE(None)
 
 EXPORTS: Exports = {
     "gdb_torch_stand_by": [None, ctypes.c_char_p, ctypes.c_void_p],
+    "gdb_torch_share_through": [None, ctypes.c_void_p],
     "gdb_torch_catch_device_faults": [ctypes.c_bool],
     "gdb_torch_has_device_failed": [ctypes.c_bool],
     "gdb_torch_on_new_thread": [None],

@@ -5,24 +5,24 @@ csrc/agent/abi/standby.h describes them.
 
 from __future__ import annotations
 
-import array
 import select
 import socket
-from typing import Iterator, NamedTuple
+from typing import Iterator
 
 from ..errors import Unavailable
 from ..failures.rank_file import RankFile
 from ..system import log, paths
-from . import held_abi
 from .held_abi import LARGEST_COPY, PAGE, Notice, Request, Wish
 from .settings import Standby
+from .shared_gpu import receive_descriptor
+from .sharing_abi import NO_DESCRIPTOR, SharedMemory
 
 # During a hold for an exception, this attribute of `sys` has the address of a text. It is empty, or
 # the JSON of the failure in the worker that the exception has come from.
 FROM_A_WORKER = "_gdb_torch_from_a_worker"
 
 _LARGEST_KEPT = 1 << 16
-_QUIET_SECONDS = 0.2
+_QUIET_SECONDS, _SHARING_SECONDS = 0.2, 5
 
 
 def rank_file(settings: Standby) -> RankFile:
@@ -40,16 +40,6 @@ def orders(settings: Standby, is_leader: bool, catches_device_faults: bool) -> s
     if not (is_leader and settings.hang_after):
         watch = []
     return "".join(f"{word}\x1f" for word in (*words, *attendant, "", *watch, ""))
-
-
-class SharedMemory(NamedTuple):
-    """One allocation on a GPU. It is opened through its descriptor, or else through its handle."""
-
-    start: int
-    size: int
-    handle: bytes
-    bus_id: bytes  # The GPU's.
-    descriptor: int | None  # The receiver must close it.
 
 
 class HeldProcess:
@@ -78,15 +68,6 @@ class HeldProcess:
         if len(answer) < size:
             raise Unavailable("the process has ended")
         return bytes(answer)
-
-    def _receive_descriptor(self) -> int | None:
-        """One byte comes, with a descriptor if there is one."""
-        descriptors = array.array("i")
-        with log.expected(OSError):
-            _, attached, *_ = self.connection.recvmsg(1, socket.CMSG_LEN(descriptors.itemsize))
-            for *_, content in attached:
-                descriptors.frombytes(content)
-        return descriptors[0] if descriptors else None
 
     def read(self, address: int, size: int) -> bytes:
         """This needs no debugger, and no right to trace the process."""
@@ -124,8 +105,8 @@ class HeldProcess:
     def maps(self) -> bytes:
         """The content of its /proc/self/maps, which another process may not be allowed to open."""
         self._request(Wish.MAPS)
-        descriptor = self._receive_descriptor()
-        if descriptor is None:
+        descriptor = receive_descriptor(self.connection)
+        if descriptor == NO_DESCRIPTOR:
             raise Unavailable("the process cannot open the list of its mappings")
         with open(descriptor, "rb") as file:
             return file.read()
@@ -133,14 +114,18 @@ class HeldProcess:
     def share_device_memory(self, address: int) -> SharedMemory:
         """The allocation that has this address."""
         self._request(Wish.SHARE, address)
-        descriptor = self._receive_descriptor()
-        size = held_abi.SharedMemory.SIZE
-        shared = held_abi.SharedMemory.from_buffer_copy(self._receive(size))
+        descriptor = receive_descriptor(self.connection)
+        shared = SharedMemory.from_buffer_copy(self._receive(SharedMemory.SIZE))
         if not shared.start <= address < shared.start + shared.size:
             raise Unavailable(f"the GPU's memory at {address:#x} cannot be shared")
-        return SharedMemory(
-            shared.start, shared.size, bytes(shared.handle), shared.bus_id, descriptor
-        )
+        shared.descriptor = descriptor
+        return shared
+
+    def share_with_debugger(self) -> None:
+        """Have the agent make the handles of the GPU's memory, as it does under a debugger."""
+        self._request(Wish.SHARE_ALL)
+        if select.select([self.connection], [], [], _SHARING_SECONDS)[0]:
+            self._receive(1)
 
     def copy_from_device(self, address: int, size: int) -> bytes:
         parts = []

@@ -17,6 +17,7 @@ class Hold:
     streams: list[int]  # The real standard output and error, if the debugger starts without them.
     settings: str  # The JSON of its `Standby`.
     account: int  # A file with the failure, as it was found with no debugger.
+    is_shown: bool  # Whether the attendant has printed that.
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Every message between the debugger and its worker.
 
-The debugger sends a `Request`. While the worker is busy it may send `Progress`, and `Read`, which
-the debugger answers with `Content` or a `Refusal`. The worker ends with a `Result`, a `Refusal` or
-a `Fault`. Descriptors, evidence and the like travel in the form that their `to_json` gives.
+The debugger sends a `Request`. While the worker is busy it may send `Progress`, and `Read` and
+`Share`, which the debugger answers with `Content` or a `Refusal`. The worker ends with a `Result`,
+`Content`, a `Refusal` or a `Fault`. Descriptors, evidence and the like travel in the form that
+their `to_json` gives.
 """
 
 from __future__ import annotations
@@ -24,6 +25,19 @@ class Request(Message, Generic[Answer]):
 @dataclass
 class Ping(Request[None]):
     """Checks that the worker has started."""
+
+
+@dataclass
+class Fetch(Request[bytes]):
+    """Reads a GPU's memory, which the worker can do faster than the debugger."""
+
+    address: int
+    size: int
+
+
+@dataclass
+class LeaveGpu(Request[None]):
+    """Ends the worker's CUDA contexts, whose memory the program may need."""
 
 
 @dataclass
@@ -182,6 +196,13 @@ class Read(Message):
     space: str
     address: int
     size: int
+
+
+@dataclass
+class Share(Message):
+    """Asks for the `SharedMemory` that has this address. Its descriptor comes through a socket."""
+
+    address: int
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 It first has the cause found from the process's memory, which needs no debugger. Then it attaches
 one for the native frames, a kernel's state and the prompt. It bounds the time that each takes.
+cuda-gdb is slow to attach, so the cause of a kernel's fault is printed before that.
 The held process waits until the attendant ends, however that comes about.
 """
 
@@ -35,6 +36,7 @@ from ..ipc.plan import Hold, Plan
 from ..ipc.settings import Standby
 from ..program.held import HeldProgram
 from ..system import debuggers, log, paths, procfs
+from ..system.terminal import has_colour
 from . import program
 from .debugger import exec_debugger
 
@@ -43,7 +45,7 @@ _PREFIX = "gdb-torch: "
 # A debugger that catches its own crash says one of these, and may then exit with a plain status.
 _WORDS_OF_A_CRASH = ("A problem internal to", "This is a bug", "Recursive internal problem")
 _POLL_SECONDS, _LEAVING_SECONDS = 0.05, 5
-_LEAST_EXAMINING_SECONDS = 30
+_LEAST_EXAMINING_SECONDS, _QUIET_SECONDS = 30, 1
 _PEERS_SECONDS = 10  # How much later than here another rank may notice the same hang.
 _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
 
@@ -57,6 +59,7 @@ class _Attendant:
         self._rank_file = holding.rank_file(settings)
         self._deadline = self._since + settings.hold  # For the step that is under way.
         self._is_interrupted = self._is_told_to_end = False
+        self._is_shown = False  # Whether the examiner's account has been printed.
 
     def run(self) -> None:
         if self._reason is Reason.EXIT:
@@ -89,16 +92,31 @@ class _Attendant:
             return
         obstacle = "it was ended while the rank that failed first was being explained"
         if not (self._is_told_to_end or self._is_interrupted):
+            if self._reason is Reason.DEVICE_FAULT and failure.has_cause:
+                self._show_early(failure)
             obstacle = self._explain(failure)
         if obstacle:
             _say(f"{self._name} could not be examined by a debugger: {obstacle}")
-            _write(f"\n{text.render(failure)}\n\n")
+            if not self._is_shown:
+                _write(f"\n{text.render(failure)}\n\n")
             self._end_with(self._status if failure.kind == "check" else AS_IT_WOULD, is_final=True)
         self._record_as_final()
         if self._reason is Reason.HANG:
             self._let_stuck_ranks_finish()
         if obstacle and not self._process.answers_within(_LEAVING_SECONDS):
             self._end_stuck_process()
+
+    def _show_early(self, failure: Failure) -> None:
+        """It goes where the debugger's report would."""
+        is_coloured = self._report_stream == 1 and has_colour()
+        report = text.render(failure, (lambda code, _file: code) if is_coloured else None)
+        _write(f"\n{report}\n\n", self._report_stream)
+        self._is_shown = True
+
+    @property
+    def _report_stream(self) -> int:
+        """A child's standard output may be data that its parent reads."""
+        return 1 if self._pid == self._settings.leader else 2
 
     def _end_stuck_process(self) -> None:
         """A debugger that has died can leave the held thread in a call that never returns."""
@@ -122,15 +140,24 @@ class _Attendant:
                 stdout=answer,
                 preexec_fn=_become_helper,
             )
-            while examiner.poll() is None:
-                if self._is_interrupted or time.time() > self._deadline:
-                    examiner.kill()
-                time.sleep(_POLL_SECONDS / 5)
+            self._wait_for(examiner)
             if examiner.returncode:
                 self._process.discard_answers()
             answer.seek(0)
             return replace(Failure.from_json(json.load(answer)), time=self._since)
         return None
+
+    def _wait_for(self, examiner: subprocess.Popen[bytes]) -> None:
+        quiet_until, is_telling = time.time() + _QUIET_SECONDS, False
+        while examiner.poll() is None:
+            if self._is_interrupted or time.time() > self._deadline:
+                examiner.kill()
+            if not is_telling and time.time() > quiet_until and os.isatty(2):
+                is_telling = True
+                _write(f"\r{_PREFIX}looking for the cause\033[K")
+            time.sleep(_POLL_SECONDS / 5)
+        if is_telling:
+            _write("\r\033[K")
 
     @property
     def _name(self) -> str:
@@ -177,6 +204,9 @@ class _Attendant:
         """Returns why no debugger has explained it, or nothing if one has."""
         obstacle = ""
         self._begin_step(self._settings.hold)
+        if procfs.uses_cuda(self._pid):
+            with log.expected(Unavailable):
+                self._process.share_with_debugger()
         try:
             for debugger in self._debuggers(failure):
                 _say(f"{self._name} is held, and {os.path.basename(debugger)} is attaching to it")
@@ -269,14 +299,22 @@ class _Attendant:
             else:  # It is quiet until it has the failure, and signals for the job are not for it.
                 os.setsid()
                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-                # A child's standard output may be data that its parent reads.
-                streams = [os.dup(1 if self._pid == settings.leader else 2), os.dup(2)]
+                streams = [os.dup(self._report_stream), os.dup(2)]
                 os.dup2(chatter, 1)
                 os.dup2(chatter, 2)
             for descriptor in (told, account, *streams):
                 os.set_inheritable(descriptor, True)
             reason, release = notice.reason, notice.release
-            hold = Hold(reason, self._since, release, told, streams, settings.to_json(), account)
+            hold = Hold(
+                reason,
+                self._since,
+                release,
+                told,
+                streams,
+                settings.to_json(),
+                account,
+                self._is_shown,
+            )
             plan = Plan(
                 settings.python,
                 attach=self._pid,
@@ -370,9 +408,9 @@ def _say(message: str) -> None:
     _write(f"{_PREFIX}{message}\n")
 
 
-def _write(lines: str) -> None:
+def _write(lines: str, stream: int = 2) -> None:
     with log.expected(OSError):
-        os.write(2, lines.encode(errors="replace"))
+        os.write(stream, lines.encode(errors="replace"))
 
 
 def main() -> None:

@@ -12,11 +12,11 @@ from ..errors import Unavailable
 from ..failures.faults import Access
 from ..ipc.held_abi import Reason
 from ..ipc.holding import HeldProcess
+from ..ipc.shared_gpu import SharedGpu
 from ..system import log
 from ..tensors.array import HOST
 from ..tensors.objects import Objects
 from . import regions
-from .held_device import HeldDevice
 from .local import LocalProgram
 from .program import HostFault
 from .regions import Region
@@ -28,14 +28,18 @@ class HeldProgram(LocalProgram):
     def __init__(self, process: HeldProcess, pid: int) -> None:
         self.pid, self.notice, self.objects = pid, process.notice, Objects(process.read)
         self.is_at_final_exception = self.notice.reason == Reason.EXCEPTION
-        self._process, self._device = process, HeldDevice(process)
+        self._process, self.gpu = process, SharedGpu(process.share_device_memory)
 
     def read(self, space: str, address: int, size: int) -> bytes:
         if not size:
             return b""
-        return (
-            self.objects.read(address, size) if space == HOST else self._device.read(address, size)
-        )
+        if space == HOST:
+            return self.objects.read(address, size)
+        with log.expected(Unavailable):
+            assert self.gpu
+            return self.gpu.read(address, size)
+        # This works only if none of its threads is stuck in the driver with a lock.
+        return self._process.copy_from_device(address, size)
 
     def mappings(self) -> list[Region]:
         return self._mappings

@@ -8,6 +8,7 @@ from typing import cast
 
 from ..errors import Error
 from ..ipc.protocol import Request
+from ..ipc.shared_gpu import SharedGpu
 from ..system import log
 from ..tensors.layout import Layout
 from . import layouts
@@ -17,6 +18,8 @@ from .program import Answer, Program
 
 class LocalProgram(Program):
     """A process of this machine. Its analyses run in the process that reads it."""
+
+    gpu: SharedGpu | None = None
 
     def symbol(self, name: str) -> int | None:
         if name not in self._symbols:
@@ -47,4 +50,4 @@ class LocalProgram(Program):
             from ..worker import array_jobs
         except ImportError as error:
             raise Error(f"the analysis needs {error.name}, which is not installed") from None
-        return cast(Answer, array_jobs.carry_out(request, self.read, lambda _: None))
+        return cast(Answer, array_jobs.carry_out(request, self.read, lambda _: None, self.gpu))

@@ -138,6 +138,7 @@ class _Standby:
         agent = loading.start(torch) if self._settings.keeps_log else None
         if agent:
             agent.gdb_torch_serve_standby(self._library.gdb_torch_on_new_thread)
+            self._library.gdb_torch_share_through(agent.gdb_torch_share_all)
             worker_errors.WorkerErrors(agent, torch).start()
         if not (torch.version.cuda and may_freeze_gpu()):
             return

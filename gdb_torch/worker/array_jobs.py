@@ -17,31 +17,29 @@ from ..formats import exports, opening
 from ..ipc import protocol
 from ..ipc.channel import Message
 from ..ipc.protocol import Json
+from ..ipc.shared_gpu import SharedGpu
 from ..tensors.array import Array, Reader
 
 Progress = Callable[[str], None]
 
 
-def carry_out(request: Message, read: Reader, progress: Progress) -> Any:
+def carry_out(
+    request: Message, read: Reader, progress: Progress, gpu: SharedGpu | None = None
+) -> Any:
+    """With `gpu`, statistics are worked out there."""
     with np.errstate(all="ignore"):  # NaN and Inf are ordinary input here.
+        if isinstance(request, protocol.TensorStatistics):
+            array, dim, bins = Array.from_json(request.array), request.dim, request.with_histogram
+            return statistics.summarise(array, read, progress, dim, bins, gpu)
+        if isinstance(request, protocol.SummariseArrays):
+            arrays = [Array.from_json(each) if each else None for each in request.arrays]
+            return ranges.describe_all(arrays, read, gpu)
         return _job(request, read, progress)
 
 
 @singledispatch
 def _job(request: Message, read: Reader, progress: Progress) -> Any:
     raise NotImplementedError(type(request).__name__)
-
-
-@_job.register(protocol.TensorStatistics)
-def _statistics(request: protocol.TensorStatistics, read: Reader, progress: Progress) -> Json:
-    array = Array.from_json(request.array)
-    return statistics.summarise(array, read, progress, request.dim, request.with_histogram)
-
-
-@_job.register(protocol.SummariseArrays)
-def _summarise(request: protocol.SummariseArrays, read: Reader, _progress: Progress) -> list[str]:
-    arrays = [Array.from_json(array) if array else None for array in request.arrays]
-    return ranges.describe_all(arrays, read)
 
 
 @_job.register(protocol.DrawThumbnails)

@@ -39,6 +39,7 @@ enum class Wish : Word {
   kShare,     // A descriptor and a SharedMemory come back, for the GPU's memory at `first`.
   kCopy,      // A byte says whether the GPU's `second` bytes at `first` follow.
   kPark,
+  kShareAll,  // A byte comes back once the agent has made the handles that a debugger needs.
 };
 
 struct Request {
@@ -46,16 +47,11 @@ struct Request {
   Word first, second;
 };
 
-struct SharedMemory {
-  Word start, size;  // Both are 0 if the memory cannot be shared.
-  unsigned char handle[64];
-  char bus_id[32];
-};
-
 using Flush = void (*)();
 
 // See stand_by in standby/standby.cpp for the orders.
 GDB_TORCH_EXPORT void gdb_torch_stand_by(const char* orders, Flush flush_python);
+GDB_TORCH_EXPORT void gdb_torch_share_through(void (*share_all)());
 GDB_TORCH_EXPORT bool gdb_torch_catch_device_faults();
 GDB_TORCH_EXPORT bool gdb_torch_has_device_failed();
 GDB_TORCH_EXPORT void gdb_torch_on_new_thread();

@@ -8,6 +8,7 @@
 
 #include "device/device.h"
 #include "device/gpu_state.h"
+#include "device/share_list.h"
 #include "device/streams.h"
 
 namespace gdb_torch {
@@ -88,11 +89,15 @@ class CudaDevice final : public Device {
   bool open(Bytes mapping) override {
     const InContext inside(context_);
     cuda::Allocation memory = 0;
-    if (!driver.cuMemCreate(&memory, mapping.size, &properties_, 0)) return false;
+    cuda::AllocationProperties shareable = properties_;
+    shareable.handle_types = cuda::kFileDescriptor;
+    const bool is_shareable = driver.cuMemCreate(&memory, mapping.size, &shareable, 0);
+    if (!is_shareable && !driver.cuMemCreate(&memory, mapping.size, &properties_, 0)) return false;
     const bool is_mapped = driver.cuMemMap(mapping.start, mapping.size, 0, memory, 0);
     driver.cuMemRelease(memory);  // It lasts as long as its mapping.
     if (!is_mapped) return false;
     if (driver.cuMemSetAccess(mapping.start, mapping.size, access_.data(), access_.size())) {
+      if (is_shareable) list(mapping, true);
       return true;
     }
     close(mapping);
@@ -101,6 +106,7 @@ class CudaDevice final : public Device {
 
   void close(Bytes mapping) override {
     const InContext inside(context_);
+    share_list.remove(mapping);
     driver.cuMemUnmap(mapping.start, mapping.size);
   }
 
@@ -112,11 +118,14 @@ class CudaDevice final : public Device {
   char* allocate(size_t size) override {
     const InContext inside(context_);
     char* start = nullptr;
-    return driver.cuMemAlloc(&start, size) ? start : nullptr;
+    if (!driver.cuMemAlloc(&start, size)) return nullptr;
+    list({start, size}, false);
+    return start;
   }
 
   void free(char* start) override {
     const InContext inside(context_);
+    share_list.remove({start, 1});
     driver.cuMemFree(start);
   }
 
@@ -155,6 +164,13 @@ class CudaDevice final : public Device {
 
  private:
   static constexpr size_t kScratchBytes = 1 << 18;
+
+  // Each small tensor has a page of its own, and the debugger reads those quickly enough.
+  void list(Bytes memory, bool is_mapped) const {
+    if (memory.size <= page) return;
+    share_list.add(memory, is_mapped);
+    share_list.share_if_eager(memory);
+  }
 
   bool gather(const std::vector<Bytes>& from, char* to) {
     size_t used = 0;

@@ -1,4 +1,4 @@
-// Gives the attendant the held process's GPU memory. gdb_torch/program/held_device.py reads it.
+// Gives the attendant the held process's GPU memory. gdb_torch/program/held.py reads it.
 //
 // A thread that is stuck in the driver may hold a lock that these calls need, and the heap may be
 // corrupt. So a call that takes too long is abandoned, and then no other of its kind is made.
@@ -11,11 +11,8 @@
 #include <unistd.h>
 
 #include <cstdint>
-#include <cstring>
 
-#include "device/driver.h"
-
-#include "abi/standby.h"
+#include "device/sharing.h"
 
 namespace gdb_torch {
 
@@ -57,53 +54,22 @@ class Patience {
   bool has_run_out_ = false;
 };
 
-// Runs work, which is given the GPU, in the context that the address belongs to.
-template <typename Work>
-bool in_context_of(cuda::Address address, Work work) {
-  cuda::Context context = nullptr;
-  int device = 0;
-  if (!driver.cuPointerGetAttribute(&device, cuda::kDeviceOfPointer, address)) return false;
-  // Mapped memory has none.
-  driver.cuPointerGetAttribute(&context, cuda::kContextOfPointer, address);
-  if (!context && !driver.cuDevicePrimaryCtxRetain(&context, device)) return false;
-  if (!driver.cuCtxPushCurrent(context)) return false;
-  const bool has_worked = work(device);
-  driver.cuCtxPopCurrent(&context);
-  return has_worked;
-}
-
-// Memory that was mapped piece by piece, as in an expandable segment, is shared by a descriptor.
-inline SharedMemory share_device_memory(uint64_t place, int& descriptor) {
+inline SharedMemory share_device_memory(uint64_t place) {
   static Patience patience;
   const auto address = reinterpret_cast<cuda::Address>(place);
-  SharedMemory shared{};
-  const auto share = [&](int device) {
-    cuda::Address start = nullptr;
-    if (!driver.cuDeviceGetPCIBusId(shared.bus_id, sizeof shared.bus_id, device) ||
-        !driver.cuMemGetAddressRange(&start, &shared.size, address)) {
-      return false;
-    }
-    shared.start = reinterpret_cast<uint64_t>(start);
-    cuda::Allocation piece = 0;
-    if (!driver.cuMemRetainAllocationHandle(&piece, address)) {
-      cuda::IpcHandle handle{};
-      const bool is_shared = driver.cuIpcGetMemHandle(&handle, start);
-      std::memcpy(shared.handle, handle.bytes, sizeof handle.bytes);
-      return is_shared;
-    }
-    const bool is_shared =
-        driver.cuMemExportToShareableHandle(&descriptor, piece, cuda::kFileDescriptor, 0);
-    driver.cuMemRelease(piece);
-    return is_shared;
+  SharedMemory shared = kNotShared;
+  const auto share = [&] {
+    shared = share_allocation(address, is_mapped_memory(address));
+    return shared.size != 0;
   };
-  return patience.run([&] { return in_context_of(address, share); }) ? shared : SharedMemory{};
+  return patience.run([&] { return in_context_of(address, share); }) ? shared : kNotShared;
 }
 
 // The copy has a stream of its own, which waits for no kernel.
 inline bool copy_device_memory(uint64_t place, uint64_t size, char* to) {
   static Patience patience;
   const auto address = reinterpret_cast<cuda::Address>(place);
-  const auto copy = [&](int /*device*/) {
+  const auto copy = [&] {
     cuda::Stream stream = nullptr;
     if (!driver.cuStreamCreate(&stream, cuda::kNonBlocking)) return false;
     const bool is_copied =

@@ -214,6 +214,7 @@ class Hold {
     if (wish == Wish::kMaps) send_descriptor(open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
     if (wish == Wish::kShare) send_shared_memory(first);
     if (wish == Wish::kCopy) send_device_memory(first, second);
+    if (wish == Wish::kShareAll) share_all();
     if (wish == Wish::kPark) park_other_threads();
     return true;
   }
@@ -259,11 +260,19 @@ class Hold {
   static bool may_call_driver() { return !(standby.abort_message && *standby.abort_message); }
 
   void send_shared_memory(Word address) {
-    int descriptor = -1;
-    SharedMemory shared{};
-    if (may_call_driver()) shared = share_device_memory(address, descriptor);
-    send_descriptor(descriptor);
+    const SharedMemory shared = may_call_driver() ? share_device_memory(address) : kNotShared;
+    send_descriptor(static_cast<int>(shared.descriptor));
     send_all(&shared, sizeof shared);
+  }
+
+  void share_all() {
+    static Patience patience;
+    const auto share = [] {
+      standby.share_all();
+      return true;
+    };
+    const char is_shared = standby.share_all && may_call_driver() && patience.run(share);
+    send_all(&is_shared, 1);
   }
 
   void send_device_memory(Word address, Word size) {

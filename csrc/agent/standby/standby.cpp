@@ -114,6 +114,8 @@ void gdb_torch_stand_by(const char* orders, Flush flush) {
   stand_by(orders);
 }
 
+void gdb_torch_share_through(void (*share_all)()) { standby.share_all = share_all; }
+
 bool gdb_torch_catch_device_faults() { return catch_device_faults(); }
 
 bool gdb_torch_has_device_failed() { return standby.has_device_failed; }

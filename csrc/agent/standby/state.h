@@ -46,6 +46,7 @@ struct Standby {
   void* const* abort_message;
   void* (*python_thread)();  // It gives the calling thread's state, if it has one.
   Flush flush_python;
+  void (*share_all)();  // The agent's, if it is loaded.
 
   NewLibraries unhooked_libraries;
   struct sigaction programs_actions[NSIG];  // For the fatal signals.

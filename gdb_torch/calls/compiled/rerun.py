@@ -5,6 +5,7 @@ It runs in the program's own Python. diagnosis/reruns.py starts it.
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ...ipc import protocol, workers
 from ...system import log
 
 
-def _carry_out(request: protocol.Rerun, asker: workers.Asker) -> dict[str, Any]:
+def _carry_out(asker: workers.Asker, request: protocol.Rerun) -> dict[str, Any]:
     from . import eager_run  # It imports torch, which may print.
 
     return eager_run.outcome_of(request, asker)
@@ -21,4 +22,4 @@ def _carry_out(request: protocol.Rerun, asker: workers.Asker) -> dict[str, Any]:
 def main() -> None:
     with log.expected(OSError):  # If memory runs out, Linux is to kill this and not the program.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    workers.serve(_carry_out)
+    workers.serve(lambda asker: partial(_carry_out, asker))

@@ -9,9 +9,9 @@ from ...errors import Error
 from ...failures import calls
 from ...system import paths
 from ...tensors.summary import in_units
-from ..gdbapi import filenames
+from ..gdbapi import filenames, output
 from ..gdbapi.command import FORCE, JSON, Call, command
-from ..inferior import debugged, layouts, memory
+from ..inferior import debugged, layouts, memory, worker
 
 
 @command("torch-call-save", "FILE", JSON, FORCE)
@@ -39,7 +39,8 @@ def torch_call_save(call: Call) -> None:
     with paths.saving(name, FORCE.flag in call.options) as draft, memory.reader() as read:
         saved = from_log.saved_call_of(record, layouts.current().dtypes, read)
         saved.line = source.line_of(record.frames())
-        saved_call.write(draft, saved, read)
+        with output.counting(worker.fetching(read), "writing") as counted:
+            saved_call.write(draft, saved, counted)
         size = draft.stat().st_size
     file = os.path.abspath(os.path.expanduser(name))
     answer = {"file": file, "bytes": size, "name": saved.name}

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import os
 import re
+import time
 import traceback
+from contextlib import contextmanager
 from functools import lru_cache
+from typing import Iterator
 
 import gdb
 
 from ...errors import Error
 from ...system import log, terminal
+from ...tensors.array import Reader
 from . import settings
+
+_QUIET_SECONDS = 0.5
 
 
 def note(text: str) -> None:
@@ -24,6 +30,25 @@ def progress(text: str) -> None:
     """Rewrite the status line of a terminal; empty text clears it."""
     if os.isatty(2):
         os.write(2, f"\r{text}\033[K".encode())
+
+
+@contextmanager
+def counting(read: Reader, work: str) -> Iterator[Reader]:
+    """A reader that shows how much it has read, once the work has taken a while."""
+    quiet_until, done = time.monotonic() + _QUIET_SECONDS, 0
+
+    def read_and_count(space: str, address: int, size: int) -> bytes:
+        nonlocal done
+        if time.monotonic() > quiet_until:
+            progress(f"{work}: {done >> 20:,} MB")
+        done += size
+        return read(space, address, size)
+
+    try:
+        yield read_and_count
+    finally:
+        if time.monotonic() > quiet_until:
+            progress("")
 
 
 def restore_terminal(_event: object = None) -> None:

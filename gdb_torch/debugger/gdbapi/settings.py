@@ -57,6 +57,14 @@ may_call = Setting(
     "whether commands may call functions in the debugged program",
     "They do so only as a last resort, and say that they did. Printers never do.",
 )
+share_gpu = Setting(
+    "share-gpu",
+    gdb.PARAM_BOOLEAN,
+    True,
+    "whether large tensors on a GPU are read through a second process",
+    "That is hundreds of times as fast as the debugger. It needs the agent, and room on the GPU\n"
+    "for another CUDA context, which ends when the program goes on.",
+)
 layout = Setting(
     "layout",
     gdb.PARAM_OPTIONAL_FILENAME,

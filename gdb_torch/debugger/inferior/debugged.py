@@ -42,7 +42,7 @@ class DebuggedProgram(Program):
         self.is_at_final_exception = is_at_final_exception
 
     def read(self, space: str, address: int, size: int) -> bytes:
-        return memory.read(space, address, size)
+        return worker.fetching(memory.read)(space, address, size)
 
     def symbol(self, name: str) -> int | None:
         known = _addresses()

@@ -47,6 +47,10 @@ def environment() -> dict[str, str]:
     return dict(os.environ)
 
 
+def launches_block() -> bool:
+    return environment().get("CUDA_LAUNCH_BLOCKING") == "1"
+
+
 def interpreter() -> str | None:
     """The program, if it is Python, by the path that selects its virtual environment."""
     program = gdb.selected_inferior().progspace.filename

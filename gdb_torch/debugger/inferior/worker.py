@@ -7,16 +7,21 @@ import shlex
 import subprocess
 from typing import Iterator, TypeVar, cast
 
+import gdb
+
 from ...errors import Error
 from ...ipc import protocol
 from ...ipc.channel import Message
 from ...ipc.workers import Worker
 from ...system import log, paths
-from ...tensors.array import Reader
+from ...tensors.array import DEVICE, Reader
 from ..gdbapi import output, settings
 from . import memory, process
+from .shares import Sharer
 
 Answer = TypeVar("Answer")
+
+_LEAST_FETCHED = 1 << 20
 
 launcher_python: str | None = None  # The interpreter of "gdb-torch run", if that started us.
 
@@ -99,12 +104,31 @@ def _exchange(request: Message, read: Reader) -> Message:
     if _worker is None:
         _worker = _start()
     try:
-        return _worker.exchange(request, read, output.progress)
+        answer = _worker.exchange(request, read, output.progress, share=Sharer(read).share)
+        if _worker.may_be_on_gpu and _is_deciding_to_stop():
+            leave_gpu()
+        return answer
     except EOFError:
         raise EOFError(stop()) from None
     except BaseException:  # Ctrl-C leaves it in the middle of an exchange.
         stop()
         raise
+
+
+def _is_deciding_to_stop() -> bool:
+    """In a breakpoint's condition, for one. No event tells when the program goes on from there."""
+    thread = gdb.selected_thread()
+    return bool(thread and thread.is_valid() and thread.is_running())
+
+
+def leave_gpu() -> None:
+    """The worker's context takes hundreds of megabytes there, which the program may need."""
+    if _worker and _worker.may_be_on_gpu:
+        _worker.may_be_on_gpu = False
+        try:
+            _worker.exchange(protocol.LeaveGpu(), memory.read, output.progress)
+        except (EOFError, KeyboardInterrupt):
+            stop()
 
 
 def ask(request: protocol.Request[Answer], read: Reader = memory.read) -> Answer:
@@ -129,6 +153,18 @@ def analyse(request: protocol.Request[Answer]) -> Answer:
     """As `ask`, but plain gdb may call into the process to copy device memory."""
     with memory.reader() as read:
         return ask(request, read)
+
+
+def fetching(read: Reader) -> Reader:
+    """A reader that leaves large parts of a GPU's memory to the worker, if there is one."""
+
+    def read_or_fetch(space: str, address: int, size: int) -> bytes:
+        if space == DEVICE and size >= _LEAST_FETCHED and process.is_local():
+            with log.expected(NoWorker):
+                return ask(protocol.Fetch(address, size), read)
+        return read(space, address, size)
+
+    return read_or_fetch
 
 
 def stop() -> str:

@@ -29,6 +29,11 @@ class HeldJob:
             self.known = Failure.from_json(json.load(account))
 
     @property
+    def shown(self) -> Failure | None:
+        """What the attendant has printed of the failure."""
+        return self.known if self._hold.is_shown else None
+
+    @property
     def is_for_check(self) -> bool:
         return self.known.kind == "check"
 

@@ -181,12 +181,16 @@ class Session:
             self._times_shown.add(failure.time)
             with self._stdout_released():
                 gdb.write("\n")
-                self.show(failure)
+                self.show(
+                    failure, shown=self.job.held.shown if self.job and self.job.held else None
+                )
 
-    def show(self, failure: Failure, from_tty: bool = True) -> None:
+    def show(self, failure: Failure, from_tty: bool = True, shown: Failure | None = None) -> None:
+        """`shown` is an account of the same failure that is on the screen already."""
         paint = _highlight if output.wants_colour(from_tty) else None
+        report = text.sequel(failure, shown, paint) if shown else text.render(failure, paint)
         with self._stdout_released():
-            gdb.write(f"{text.render(failure, paint)}\n")
+            gdb.write(f"{report}\n")
             gdb.flush()
 
     def _stdout_released(self) -> ContextManager[None]:
@@ -228,6 +232,7 @@ class Session:
 
     def on_resume(self) -> None:
         symbols.hit.clear()
+        worker.leave_gpu()
         self.throws.on_resume()
         self._launches.on_resume()
         self.family.join(gdb.selected_inferior().pid)
@@ -237,6 +242,7 @@ class Session:
     def on_exit(self, event: gdb.ExitedEvent) -> None:
         self.own_aborts.on_stop()
         lazy_symbols.on_exit(event.inferior)
+        worker.leave_gpu()
         if event.inferior.num != 1:  # The user has had the debugger follow a fork.
             return
         code = getattr(event, "exit_code", None)

@@ -50,8 +50,7 @@ def collect(
             if in_python:
                 found.append(in_python)
     # Without cuda-gdb, the copy that reads device memory waits for the kernels.
-    is_blocking = process.environment().get("CUDA_LAUNCH_BLOCKING") == "1"
-    return Stack(found, given, thread, in_kernel or is_blocking or not cuda.can_read())
+    return Stack(found, given, thread, in_kernel or process.launches_block() or not cuda.can_read())
 
 
 def _earlier_launch() -> list[Call] | None:

@@ -53,6 +53,11 @@ def streams_library():
     return library("libc10_cuda.so", "c10_cuda.cpp", "-std=c++17")
 
 
+def segments_library():
+    """It takes the place of `streams_library`."""
+    return library("libc10_cuda.so", "segments.cpp", "-std=c++17", driver_library())
+
+
 def launching_libraries(function):
     """torch's, and an extension's. `function` is what CUDA's runtime calls a launch."""
     torchs = library("libtorch_cuda.so", "launching.cpp", f"-DLAUNCH={function}", "-DIS_TORCH")

@@ -6,6 +6,7 @@
 using namespace gdb_torch;
 
 Log gdb_torch::gdb_torch_log{};  // The runtime's fork handler reads it.
+Shares gdb_torch::gdb_torch_shares{};
 
 namespace {
 
@@ -77,7 +78,9 @@ Word note(int number, Word sequence, Need need) {
 void limit_run_ahead(bool (*has_failed)()) { devices.marks.limit_run_ahead(has_failed); }
 
 size_t share_as_standby(Word address, int* descriptor) {
-  return share_device_memory(address, *descriptor).size;
+  const SharedMemory shared = share_device_memory(address);
+  *descriptor = static_cast<int>(shared.descriptor);
+  return shared.size;
 }
 
 bool copy_as_standby(Word from, size_t size, char* to) {

@@ -3,6 +3,7 @@
 // Like the real one, it reserves each device address on the host with no access rights, works only
 // for a thread that has a context, and refuses a bad address. A stream runs only when someone waits
 // for it, or when a test lets it. A test can make any function fail.
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -35,6 +36,13 @@ struct Range {
   off_t place;  // In the file of contents.
 };
 
+// What a handle or a descriptor holds. A process that opens it gets a copy of the memory.
+struct Exported {
+  int pid, file;
+  off_t place;
+  size_t size;
+};
+
 struct Failure {
   int successes_left, status;
 };
@@ -51,6 +59,8 @@ int primary_contexts[kGpus] = {0, 1};  // A context is the address of its GPU's 
 int retained, held_allocations;
 uintptr_t last_stream = 1 << 20;
 bool has_faulted;
+const Range* last_retained;
+std::string imported;  // The pieces that are to be mapped, one after another.
 thread_local std::vector<Context> contexts;
 thread_local int capture_mode;
 
@@ -127,6 +137,22 @@ int enqueue(Stream stream, Work work) {
   return 0;
 }
 
+Exported exported(const Range& range) { return {getpid(), contents, range.place, range.size}; }
+
+std::string content_of(const Exported& memory) {
+  const std::string path =
+      "/proc/" + std::to_string(memory.pid) + "/fd/" + std::to_string(memory.file);
+  std::string content(memory.size, 0);
+  const int file = open(path.c_str(), O_RDONLY);
+  if (pread(file, content.data(), memory.size, memory.place) < 0) std::abort();
+  close(file);
+  return content;
+}
+
+void write_to(const Range& range, const void* data) {
+  if (pwrite(contents, data, range.size, range.place) < 0) std::abort();
+}
+
 template <typename Value>
 int give(Value* place, std::common_type_t<Value> value) {
   *place = value;
@@ -178,6 +204,15 @@ char* upload(const void* data, size_t size) {
 void call_back(void (*callback)(void**, long), void** addresses) { callback(addresses, 0); }
 
 // Devices and contexts.
+
+int cuInit(unsigned) { return 0; }
+
+int cuDeviceGetByPCIBusId(int* device, const char* text) { return give(device, text[6] - '0'); }
+
+int cuCtxSetCurrent(Context context) {
+  contexts = {context};
+  return 0;
+}
 
 int cuDeviceGetCount(int* count) {
   BEGIN(kAnywhere);
@@ -397,6 +432,7 @@ int cuMemRelease(Allocation) {
 
 int cuMemMap(char* start, size_t size, size_t, Allocation memory, uint64_t) {
   BEGIN(kAnywhere);
+  if (!imported.empty()) return 0;
   Range& range = add_range(start, size);
   range.device = memory;
   range.is_mapped = true;
@@ -404,8 +440,9 @@ int cuMemMap(char* start, size_t size, size_t, Allocation memory, uint64_t) {
   return 0;
 }
 
-int cuMemSetAccess(char* start, size_t, const Access* access, size_t count) {
+int cuMemSetAccess(char* start, size_t size, const Access* access, size_t count) {
   BEGIN(kAnywhere);
+  if (!imported.empty()) write_to(add_range(start, size), std::exchange(imported, {}).data());
   Range& range = ranges.at(start);
   for (size_t at = 0; at < count; ++at) {
     range.has_access |= access[at].location.device == range.device;
@@ -441,21 +478,49 @@ int cuMemGetAddressRange_v2(Address* start, size_t* size, Address address) {
 int cuIpcGetMemHandle(IpcHandle* handle, Address start) {
   BEGIN(kInContext);
   if (range_of(start)->second.is_mapped) return kInvalidValue;
-  std::snprintf(handle->bytes, sizeof handle->bytes, "%p", start);
-  return 0;
+  return give(reinterpret_cast<Exported*>(handle), exported(range_of(start)->second));
 }
+
+int cuIpcOpenMemHandle_v2(char** start, IpcHandle handle, unsigned) {
+  BEGIN(kInContext);
+  const std::string content = content_of(*reinterpret_cast<Exported*>(&handle));
+  return give(start, upload(content.data(), content.size()));
+}
+
+int cuIpcCloseMemHandle(char* start) { return cuMemFree_v2(start); }
 
 int cuMemRetainAllocationHandle(Allocation* memory, Address address) {
   BEGIN(kAnywhere);
   const Range& range = range_of(address)->second;
   if (!range.is_mapped) return kInvalidValue;
   ++held_allocations;
+  last_retained = &range;
   return give(memory, range.device);
 }
 
 int cuMemExportToShareableHandle(int* descriptor, Allocation, int, uint64_t) {
   BEGIN(kAnywhere);
-  return give(descriptor, memfd_create("allocation", 0));
+  const Exported memory = exported(*last_retained);
+  *descriptor = memfd_create("allocation", 0);
+  return write(*descriptor, &memory, sizeof memory) < 0 ? kInvalidValue : 0;
+}
+
+int cuMemImportFromShareableHandle(Allocation* allocation, intptr_t descriptor, int) {
+  BEGIN(kAnywhere);
+  Exported memory{};
+  if (pread(descriptor, &memory, sizeof memory, 0) < 0) return kInvalidValue;
+  imported += content_of(memory);
+  ++held_allocations;
+  return give(allocation, 0);
+}
+
+// CUDA's runtime, as far as torch's allocator uses it.
+
+int cudaMalloc(char** start, size_t size) { return cuMemAlloc_v2(start, size); }
+int cudaFree(char* start) { return cuMemFree_v2(start); }
+
+int cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, uint64_t, void*) {
+  return gdb_torch::find_function(*function, "libcuda.so.1", name) ? 0 : kNotFound;
 }
 
 // Kernels. A module is its text. A function, and a kernel's handle, is its name.

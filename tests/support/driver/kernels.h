@@ -95,6 +95,7 @@ inline uint64_t atomicMax(unsigned long long* word, unsigned long long value) {
   return std::exchange(*word, std::max(*word, value));
 }
 
+#include "kernels/moments.cu"
 #include "kernels/screen.cu"
 #include "kernels/search.cu"
 
@@ -136,6 +137,7 @@ inline Work launch_of(std::string_view name, Shape shape, void** arguments) {
   if (name == "gdb_torch_search") return bound(gdb_torch_search, shape, arguments);
   if (name == "gdb_torch_search_many") return bound(gdb_torch_search_many, shape, arguments);
   if (name == "gdb_torch_hand_over") return bound(gdb_torch_hand_over, shape, arguments);
+  if (name == "gdb_torch_moments") return bound(gdb_torch_moments, shape, arguments);
   if (name == "gdb_torch_find_indefinite") {
     return bound(gdb_torch_find_indefinite, shape, arguments);
   }
