@@ -56,6 +56,14 @@ def taking_turns(*command: object, **variables: str) -> Iterator[Callable[[], li
     process.communicate()
 
 
+def without_context() -> ContextManager[object]:
+    """In the debugger: the worker leaves the GPU, as it does when the program goes on."""
+    from gdb_torch.debugger.inferior import worker
+
+    worker.leave_gpu()
+    return nullcontext()
+
+
 def peak_megabytes(pid: int) -> int:
     status = Path(f"/proc/{pid}/status").read_text()
     kilobytes = int(status.partition("VmHWM:")[2].split()[0])

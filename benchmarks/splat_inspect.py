@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from measuring import at_breakpoint, paired, peak_megabytes
+from measuring import at_breakpoint, paired, peak_megabytes, without_context
 
 from gdb_torch.cli import demo
 
@@ -29,12 +29,18 @@ def measure(count: int, rounds: int) -> None:
         operands.resolve(name).elements()
         for name in ("means3D", "opacity", "scales", "rotations", "sh")
     ]
+
+    def inspect() -> None:
+        gdb.execute("splat-inspect", to_string=True)
+
     paired(
         f"splat-inspect, {count:,} Gaussians on {arrays[0].device}",
         lambda: [len(memory.read(array.space, array.address, array.span)) for array in arrays],
-        lambda: gdb.execute("splat-inspect", to_string=True),
+        inspect,
         rounds,
     )
+    if arrays[0].device != "cpu":
+        paired("the first at a stop", inspect, inspect, rounds, around_ours=without_context)
     print(f"the worker's peak: {peak_megabytes(worker.pid())} MB")
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from measuring import at_breakpoint, paired, peak_megabytes
+from measuring import at_breakpoint, paired, peak_megabytes, without_context
 
 from gdb_torch.cli import demo
 
@@ -75,6 +75,9 @@ def measure(device: str, scale: int) -> None:
     paired(
         name, read_and_reduce, command("torch-tensor-stats rotations"), 15 if device == "cpu" else 3
     )
+    if device != "cpu":
+        stats = command("torch-tensor-stats rotations")
+        paired("the first at a stop", stats, stats, 3, around_ours=without_context)
     numpy.communicate(b"end\n")
     print(f"peaks of debugger and worker: {[*map(peak_megabytes, (os.getpid(), worker.pid()))]} MB")
 

@@ -13,6 +13,11 @@ from ..tensors.array import Reader
 from ..tensors.tensor import Tensor
 
 _ABOUT_STORAGE = re.compile(r"storage|data is not allocated|data pointer", re.IGNORECASE)
+# These launch a kernel on each of their tensors. Many others, such as views, leave the data alone.
+_USES_ALL_DATA = re.compile(
+    r"aten::(add|sub|mul|div|addcmul|addcdiv|lerp|relu|gelu|silu|sum|mean|mm|bmm|addmm|matmul"
+    r"|linear|conv[123]d|convolution|layer_norm|native_layer_norm)_?"
+)
 
 
 def explain(evidence: Evidence, _read: Reader) -> Iterator[Finding]:
@@ -21,13 +26,17 @@ def explain(evidence: Evidence, _read: Reader) -> Iterator[Finding]:
         tensor = argument.tensor
         if tensor is None or tensor.array or not tensor.needed_bytes:
             continue
-        if _was_used(tensor, evidence, is_argument=bool(operator)):
+        if _was_used(tensor, evidence, operator):
             yield _finding(operator, argument, tensor)
             return
 
 
-def _was_used(tensor: Tensor, evidence: Evidence, is_argument: bool) -> bool:
+def _was_used(tensor: Tensor, evidence: Evidence, operator: str) -> bool:
     """Whether the failure is about the part of the storage that is missing."""
+    if "fault" not in evidence.extras and evidence.kind == "cuda":  # No debugger sees the kernel.
+        is_null = tensor.device != "cpu" and not tensor.storage_address
+        is_access = evidence.type != "device assert"
+        return is_null and is_access and bool(_USES_ALL_DATA.fullmatch(operator))
     if "fault" not in evidence.extras:
         return evidence.kind == "exception" and bool(_ABOUT_STORAGE.search(evidence.message))
     fault = Fault.from_json(evidence.extras["fault"])
@@ -37,7 +46,7 @@ def _was_used(tensor: Tensor, evidence: Evidence, is_argument: bool) -> bool:
     if addresses:
         return any(address in missing for address in addresses)
     # A kernel's address is lost. It cannot have worked on this tensor, so that is the cause.
-    return bool(fault.kernel) and is_argument
+    return bool(fault.kernel and operator)
 
 
 def _finding(operator: str, argument: Argument, tensor: Tensor) -> Finding:

@@ -57,7 +57,7 @@ def sequel(failure: Failure, shown: Failure, paint: Painter | None = None) -> st
     known = {(finding.rule, finding.field): finding for finding in shown.findings}
     for finding in failure.findings[:_MOST_CAUSES]:
         earlier = known.get((finding.rule, finding.field))
-        if earlier is None:
+        if earlier is None or (earlier.severity, finding.severity) == ("warning", "error"):
             lines += _escaped(_cause_lines([finding], failure.operator))
         else:  # Its later lines may have the address or the thread.
             more = finding.message.splitlines()[1:]
@@ -76,7 +76,7 @@ def _has_same_cause(failure: Failure, shown: Failure) -> bool:
     def gist(account: Failure) -> tuple[str, str, set[tuple[str, str]]]:
         operator = account.operator
         line = operator.called_at.place if operator and operator.called_at else ""
-        causes = {(each.rule, each.field) for each in account.findings if each.severity == "error"}
+        causes = {(each.rule, each.field) for each in account.findings if each.severity != "note"}
         return operator.name if operator else "", line, causes
 
     (*call, causes), (*shown_call, shown_causes) = gist(failure), gist(shown)

@@ -92,7 +92,8 @@ class _Attendant:
             return
         obstacle = "it was ended while the rank that failed first was being explained"
         if not (self._is_told_to_end or self._is_interrupted):
-            if self._reason is Reason.DEVICE_FAULT and failure.has_cause:
+            has_lead = any(finding.severity != "note" for finding in failure.findings)
+            if self._reason is Reason.DEVICE_FAULT and has_lead:
                 self._show_early(failure)
             obstacle = self._explain(failure)
         if obstacle:

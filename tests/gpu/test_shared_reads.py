@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import pytest
 
-from gdb_torch.system import debuggers
 from tests.support.compiling import nvcc
 from tests.support.environment import GDB_TORCH
 from tests.support.paths import PROGRAMS
@@ -52,10 +51,10 @@ def saving(folder, stop, by_debugger=True):
     return commands + own if by_debugger else commands
 
 
-def session(library, folder, memory, options, commands):
+def session(library, folder, memory, options, commands, case="each_stop"):
     checks, allocator = MEMORIES[memory]
     commands = ex_options(start_counting(folder), *commands)
-    program = [sys.executable, PROGRAMS / "shared_tensors.py", library, folder]
+    program = [sys.executable, PROGRAMS / "shared_tensors.py", case, library, folder]
     environment = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": allocator}
     command = ["run", "--batch", *checks, *options, *commands, "--", *program]
     output = run(*GDB_TORCH, *command, env=environment).stdout
@@ -68,10 +67,9 @@ def assert_saved(folder, output, stops, ways):
     counts = counts_in(output)
     for stop in stops:
         for way in ways:
-            assert np.array_equal(
-                np.load(folder / f"{stop}-{way}.npy"), np.load(folder / f"{stop}.npy")
-            )
-            assert counts[f"{stop}-{way}"] >= BYTES if way == "own" else counts[f"{stop}-{way}"] < 9
+            saved, read = np.load(folder / f"{stop}-{way}.npy"), counts[f"{stop}-{way}"]
+            assert np.array_equal(saved, np.load(folder / f"{stop}.npy"))
+            assert read == (BYTES if way == "own" else 0)
 
 
 @pytest.mark.parametrize("memory", MEMORIES)
@@ -79,7 +77,7 @@ def test_under_cuda_gdb(library, tmp_path, memory):
     commands = [*saving(tmp_path, "host"), "continue", *saving(tmp_path, "again")]
     commands += ["tbreak when_marked", "continue", *saving(tmp_path, "kernel")]
     commands += ["continue", *saving(tmp_path, "fault")]
-    output = session(library, tmp_path, memory, ["--debugger", debuggers.choose(None)], commands)
+    output = session(library, tmp_path, memory, [], commands)
     assert "when_marked" in output and "CUDA_EXCEPTION" in output
     assert "the same address: True" in output or memory == "checked"
     assert_saved(tmp_path, output, ["host", "again", "kernel", "fault"], ["shared", "own"])
@@ -105,8 +103,17 @@ def test_the_gpus_statistics_are_numpys(library, tmp_path):
     shared = [f"torch-tensor-stats --json tensors[{n}]" for n in range(SAMPLES)]
     own = [f"with torch share-gpu off -- {command}" for command in shared]
     commands = [*shared, "python counted('shared')", *own]
-    output = session(library, tmp_path, "plain", ["--debugger", debuggers.choose(None)], commands)
+    output = session(library, tmp_path, "plain", [], commands, "each_sample")
     records = records_in(output)
     assert len(records) == 2 * SAMPLES and counts_in(output)["shared"] == 0
     for ours, numpys in zip(records, records[SAMPLES:]):
         assert_same_statistics(ours, numpys)
+
+
+def test_the_program_gets_its_gpu_back_and_a_full_one_is_read_by_the_debugger(library, tmp_path):
+    """It needs the GPU to itself."""
+    commands = ["torch-tensor-stats big", "python counted('roomy')", "continue"]
+    commands += [f"torch-tensor-save big {tmp_path}/full-own.npy", "python counted('full-own')"]
+    output = session(library, tmp_path, "plain", [], commands, "full_gpu")
+    assert "the bytes that the stop has cost: 0\n" in output and counts_in(output)["roomy"] == 0
+    assert_saved(tmp_path, output, ["full"], ["own"])

@@ -70,6 +70,9 @@ def test_the_step_and_the_line_in_a_loop_that_never_waits(tmp_path, mistake, lin
     assert report["operator"]["called_at"]["line"] == line
     assert (report["findings"][0]["index"], report["findings"][0]["value"]) == (index, 100)
     assert report["python"][-1]["line"] == line and "started\n" in report["text"]
+    early, late = report["text"].split("is attaching to it")
+    assert (early.count("  cause: "), late.count("  cause: ")) == (1, 0)
+    assert "the debugger adds:\n" in late and "  in kernel " in late
     saved = json.loads((tmp_path / "rank-0.json").read_text())
     assert (saved["exit_status"], saved["failure"]["findings"][0]["index"]) == (1, index)
 
@@ -128,6 +131,12 @@ def test_with_no_debugger_an_extensions_wild_index_is_a_guess(program):
     finding = report["findings"][0]
     assert (finding["severity"], finding["index"]) == ("warning", [13, 7])
     assert report["operator"]["name"] == "strays::pick"
+
+
+def test_with_no_debugger_a_freed_storage_is_found(program):
+    report = why_with_no_debugger(script=[*program, "freed_storage"])
+    assert report["findings"][0]["rule"] == "freed-storage"
+    assert report["text"].count("views a storage that was resized") == 1
 
 
 def test_a_fault_while_profiling_gets_its_cause(tmp_path):

@@ -12,7 +12,8 @@ sizes = []
 def counting(read):
     def read_and_count(*arguments):
         content = read(*arguments)
-        sizes.append(len(content))
+        if "parameter" not in arguments:
+            sizes.append(len(content))
         return content
     return read_and_count
 cuda.read, device_copy.Copier.read = counting(cuda.read), counting(device_copy.Copier.read)

@@ -1,11 +1,12 @@
 """Has large tensors on a GPU at each kind of stop, and saves what `big` should hold at each.
 
-Usage: shared_tensors.py LIBRARY FOLDER, where the library is marking.cu's.
+Usage: shared_tensors.py CASE LIBRARY FOLDER, where the library is marking.cu's.
 """
 
 import ctypes
 import math
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -37,14 +38,12 @@ def new_values(name, seed):
     return torch.from_numpy(values).cuda()
 
 
-if __name__ == "__main__":
-    library, folder = ctypes.CDLL(sys.argv[1]), Path(sys.argv[2])
+def each_stop():
     big = new_values("host", 1)
-    tensors = samples("cuda")
     gdb_torch.breakpoint()
 
     address = big.data_ptr()
-    del big, tensors
+    del big
     torch.cuda.empty_cache()
     big = new_values("again", 2)
     print("the same address:", big.data_ptr() == address, flush=True)
@@ -57,3 +56,23 @@ if __name__ == "__main__":
     library.mark(ctypes.c_void_p(big.data_ptr()), 42)
     library.mark(ctypes.c_void_p(16), 0)
     gdb_torch.breakpoint()  # Plain gdb does not stop at the fault.
+
+
+def each_sample():
+    tensors = samples("cuda")  # noqa: F841
+    gdb_torch.breakpoint()
+
+
+def full_gpu():
+    big = new_values("full", 3)  # noqa: F841
+    free, _ = torch.cuda.mem_get_info()
+    gdb_torch.breakpoint()
+    time.sleep(1)
+    print("the bytes that the stop has cost:", free - torch.cuda.mem_get_info()[0], flush=True)
+    filling = torch.empty(free - (64 << 20), dtype=torch.uint8, device="cuda")  # noqa: F841
+    gdb_torch.breakpoint()
+
+
+if __name__ == "__main__":
+    library, folder = ctypes.CDLL(sys.argv[2]), Path(sys.argv[3])
+    globals()[sys.argv[1]]()
