@@ -29,7 +29,7 @@ class Channel:
     def __init__(self, incoming: int, outgoing: int) -> None:
         self._incoming, self._outgoing = incoming, outgoing
 
-    def send(self, message: Message, payload: bytes = b"") -> None:
+    def send(self, message: Message, payload: bytes | bytearray = b"") -> None:
         header = json.dumps([type(message).__name__, vars(message)]).encode()
         self._write(_SIZES.pack(len(header), len(payload)) + header)
         self._write(payload)
@@ -40,7 +40,7 @@ class Channel:
         name, fields = json.loads(self._read(header_size))
         return Message.classes[name](**fields), self._read(payload_size)
 
-    def _write(self, content: bytes) -> None:
+    def _write(self, content: bytes | bytearray) -> None:
         remaining = memoryview(content)
         while remaining:
             try:

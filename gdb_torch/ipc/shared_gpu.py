@@ -11,6 +11,7 @@ import ctypes
 import os
 import socket
 import threading
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, Callable, NamedTuple
@@ -70,7 +71,7 @@ class SharedGpu:
         self._opened: list[_Opened] = []
         self._closing = ExitStack()
         self._contexts: dict[bytes, _Context] = {}
-        self._is_stuck = False
+        self._making = threading.Lock()  # It is held for as long as the driver makes a context.
 
     @property
     def has_context(self) -> bool:
@@ -119,9 +120,7 @@ class SharedGpu:
         """Give the GPUs back the memory that the contexts take."""
         self.close_memory()
         while self._contexts:
-            _, context = self._contexts.popitem()
-            if context.handle:
-                self._undo(context, "cuDevicePrimaryCtxRelease_v2", context.device)
+            self._release(self._contexts.popitem()[1])
 
     def _copy(self, start: int, content: bytearray) -> None:
         destination = (ctypes.c_char * len(content)).from_buffer(content)
@@ -185,24 +184,32 @@ class SharedGpu:
 
         A GPU that cannot switch away from a stopped kernel would keep us waiting for ever.
         """
-        if bus_id not in self._contexts and not self._is_stuck:
-            made = _Context()
-            maker = threading.Thread(target=self._make, args=(made, bus_id), daemon=True)
-            maker.start()
-            maker.join(_CONTEXT_SECONDS)
-            self._is_stuck = maker.is_alive()
-            self._contexts[bus_id] = made
-        if self._is_stuck or not self._contexts[bus_id].handle:
+        if bus_id not in self._contexts:
+            self._contexts[bus_id] = _Context()
+            if self._making.acquire(blocking=False):
+                made: Future[_Context] = Future()
+                threading.Thread(target=self._make, args=(bus_id, made), daemon=True).start()
+                if wait([made], _CONTEXT_SECONDS).done:
+                    self._contexts[bus_id] = made.result()
+                else:
+                    made.add_done_callback(lambda late: self._release(late.result()))
+        if not self._contexts[bus_id].handle:
             raise Unavailable("no second context could be made on the GPU")
         return self._contexts[bus_id]
 
-    def _make(self, context: _Context, bus_id: bytes) -> None:
+    def _make(self, bus_id: bytes, made: Future[_Context]) -> None:
+        context, handle = _Context(), ctypes.c_void_p()
         with log.expected(Unavailable):
-            handle = ctypes.c_void_p()
             self._call("cuInit", 0)
             self._call("cuDeviceGetByPCIBusId", ctypes.byref(context.device), bus_id)
             self._call("cuDevicePrimaryCtxRetain", ctypes.byref(handle), context.device)
             context.handle = handle
+        self._making.release()
+        made.set_result(context)
+
+    def _release(self, context: _Context) -> None:
+        if context.handle:
+            self._undo(context, "cuDevicePrimaryCtxRelease_v2", context.device)
 
     @cached_property
     def _driver(self) -> ctypes.CDLL:

@@ -10,6 +10,7 @@ from ..tensors.array import DEVICE
 
 # cuda-gdb reads about this much in the time that it takes to make a context.
 _WORTH_A_CONTEXT = 16 << 20
+_SIGN_OF_MORE = 1 << 20
 
 
 class Reading:
@@ -19,13 +20,15 @@ class Reading:
         self.gpu = SharedGpu(asker.share)
         self._asker = asker
         self._device_bytes = 0
+        self.is_in_parts = False  # Whether one large read means that many more will follow.
 
     def read(self, space: str, address: int, size: int) -> bytes:
         self._asker.count_read(size)
         if space != DEVICE or not size:
             return self._asker.read(space, address, size)
         self._device_bytes += size
-        if self.gpu.has_context or self._device_bytes >= _WORTH_A_CONTEXT:
+        expects_more = self.is_in_parts and size >= _SIGN_OF_MORE
+        if self.gpu.has_context or expects_more or self._device_bytes >= _WORTH_A_CONTEXT:
             with log.expected(Unavailable):
                 return self.gpu.read(address, size)
             return self._asker.read(space, address, size)

@@ -27,6 +27,7 @@ def _carry_out(debugger: workers.Asker, reading: Reading, request: Message) -> A
         return pystacks.threads(request)
     if isinstance(request, protocol.LeaveGpu):
         return reading.leave_gpu()
+    reading.is_in_parts = isinstance(request, protocol.AskAboutSplats)
     try:
         if isinstance(request, protocol.Fetch):
             return reading.read(DEVICE, request.address, request.size)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import threading
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ import torch
 
 from gdb_torch.analysis import gpu_moments, ranges, statistics
 from gdb_torch.errors import Unavailable
+from gdb_torch.ipc import shared_gpu
 from gdb_torch.ipc.shared_gpu import SharedGpu
 from gdb_torch.ipc.sharing_abi import NO_DESCRIPTOR, SharedMemory
 from gdb_torch.tensors import dtypes
@@ -117,3 +119,21 @@ def test_a_gpu_with_no_room_leaves_the_work_to_the_host(function):
     with pytest.raises(Unavailable):
         gpu_moments.measure(each.gpu, each.array)
     assert each.summary(each.gpu) == each.summary(None)
+
+
+@in_own_process
+def test_a_context_that_comes_too_late_is_given_back():
+    stand_in, shared_gpu._CONTEXT_SECONDS = StandIn(), 0.05
+    each = Uploaded(stand_in, torch.arange(4.0))
+    is_let_go, init = threading.Event(), each.gpu._driver.cuInit
+    each.gpu._driver.cuInit = lambda flags: is_let_go.wait() and init(flags)
+    leaks = stand_in.driver.leaks()
+    with pytest.raises(Unavailable, match="no second context"):
+        each.gpu.read(each.array.address, 16)
+    (maker,) = set(threading.enumerate()) - {threading.current_thread()}
+    is_let_go.set()
+    maker.join()
+    assert stand_in.calls_of("cuDevicePrimaryCtxRetain") == 1 and stand_in.driver.leaks() == leaks
+    shared_gpu._CONTEXT_SECONDS = 60
+    each.gpu.leave()
+    assert each.gpu.read(each.array.address, 16) == each.read(DEVICE, each.array.address, 16)
