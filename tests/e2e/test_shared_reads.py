@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from gdb_torch.ipc.shared_gpu import SharedGpu
 from gdb_torch.ipc.sharing_abi import NO_DESCRIPTOR, SharedMemory
 from gdb_torch.tensors import dtypes
 from gdb_torch.tensors.array import DEVICE, Array
+from gdb_torch.worker.reading import Reading
 from tests.support import driver
 from tests.support.driver import StandIn, in_own_process
 from tests.support.environment import GDB, GDB_TORCH
@@ -137,3 +139,17 @@ def test_a_context_that_comes_too_late_is_given_back():
     shared_gpu._CONTEXT_SECONDS = 60
     each.gpu.leave()
     assert each.gpu.read(each.array.address, 16) == each.read(DEVICE, each.array.address, 16)
+
+
+@in_own_process
+def test_a_context_is_made_only_for_much_reading():
+    each = Uploaded(StandIn(), torch.arange(2.0**18))
+    asker = SimpleNamespace(share=each.gpu.share, read=each.read, count_read=lambda _: None)
+    reading, wanted = Reading(asker), (DEVICE, each.array.address, 1 << 20)
+    for is_in_parts, reads in ((False, 16), (True, 1)):
+        reading.is_in_parts = is_in_parts
+        for _ in range(reads):
+            assert not reading.gpu.has_context
+            assert reading.read(*wanted) == each.read(*wanted)
+        assert reading.gpu.has_context
+        reading.leave_gpu()
