@@ -23,6 +23,8 @@ sys.path.insert(0, str(ROOT))
 from gdb_torch.agent import building  # noqa: E402
 
 AGENT = ROOT / "csrc/agent"
+# These are read as one with agent.cpp, so that the headers are examined only once.
+PARTS = sorted(AGENT.glob("checks/*/exports.cpp"))
 WARNINGS = [
     "-Wall",
     "-Wextra",
@@ -36,6 +38,8 @@ def options_for(source: Path) -> list[str]:
     options = ["-std=c++17"]
     if source.name == "agent.cpp":
         options = building.options_for(torch)
+        for part in PARTS:
+            options += ["-include", str(part)]
     kept = [option for option in options if not option.startswith(("-l", "-L"))]
     return [f"-iquote{AGENT}", *kept]
 
@@ -45,7 +49,7 @@ def commands(is_quick: bool) -> list[list[str]]:
     depth = ["-fsyntax-only"] if is_quick else ["-O2", "-S", "-o", os.devnull]
     tidy = str(Path(sys.executable).with_name("clang-tidy"))
     found = []
-    for source in sorted(AGENT.rglob("*.cpp")):
+    for source in sorted(set(AGENT.rglob("*.cpp")) - set(PARTS)):
         if not is_quick:
             found.append([tidy, "--quiet", str(source), "--", *options_for(source)])
         found.append(["c++", *WARNINGS, *depth, *options_for(source), str(source)])

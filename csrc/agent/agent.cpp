@@ -1,10 +1,11 @@
 // The agent: gdb-torch's native code inside a Python program. It keeps the operator log and runs
 // the checks, and explains nothing. abi/exports.h describes these functions.
 //
-// gdb_torch/agent/building.py compiles this together with exports.h of each folder in checks.
+// Each check is a library of its own, which gdb_torch/agent/building.py links with this one.
 #include <cstdlib>
 
 #include "abi/exports.h"
+#include "core/report.h"
 #include "hooks/dispatcher.h"
 #include "hooks/launches.h"
 #include "hooks/python_calls.h"
@@ -16,11 +17,24 @@
 
 namespace gdb_torch {
 
+Runtime& runtime = Runtime::start();
+Devices& devices = runtime.make<Devices>();
+ShareList& share_list = runtime.make<ShareList>();
+Historian& historian = runtime.make<Historian>();
+HookedFunctions& hooked_functions = runtime.make<HookedFunctions>();
+UnheardLibraries& unheard_libraries = runtime.make<UnheardLibraries>();
+
+__thread ThreadLog* own_log;
+__thread Launches launches;
+__thread Word replayed_graph;
+
 Log gdb_torch_log = start_log();
-
 History gdb_torch_history{};
-
 Shares gdb_torch_shares{};
+
+[[gnu::noinline]] void gdb_torch_before_abort() { asm volatile(""); }
+
+[[gnu::noinline]] void gdb_torch_on_failed_launch() { asm volatile("" ::: "memory"); }
 
 static void on_backward(PyObject*) {
   historian.note_uncounted_step();

@@ -1,6 +1,7 @@
 """Compiles the agent against the program's own torch, once for each build of torch.
 
-Its part for standby needs nothing of torch, and is a library of its own.
+Each check is a library of its own, which is built when it is first used. So is the part for
+standby, which needs nothing of torch.
 """
 
 from __future__ import annotations
@@ -29,38 +30,53 @@ _WITHOUT_CXX_LIBRARY = ["-fno-exceptions", "-fno-threadsafe-statics", "-Wl,--as-
 
 def library_for(torch: Any) -> Path:
     """The agent for this torch, from the cache or newly built. Raises Error if it cannot be."""
-    root = Path(torch.__file__).parent
-    identity = elf.identity(elf.file_reader(root / "lib/libc10.so"))
-    return _library(
-        "agent.cpp",
-        f"{identity} {torch.__version__}",
-        f"for torch {torch.__version__}",
-        lambda: options_for(torch),
-    )
+    purpose = f"for torch {torch.__version__}"
+    return _library("agent", "agent.cpp", _identity_of(torch), purpose, lambda: options_for(torch))
+
+
+def library_of_check(torch: Any, check: str) -> Path:
+    """It is linked with the agent. Raises Error if either cannot be built."""
+    agent = library_for(torch)
+    purpose = "for the watch" if check == "watch" else f"for --check {check}"
+
+    def options() -> list[str]:
+        return [*options_for(torch), f"-L{agent.parent}", "-lgdb_torch_agent"]
+
+    source = f"checks/{check}/exports.cpp"
+    return _library(f"agent_{check}", source, _identity_of(torch), purpose, options)
+
+
+def _identity_of(torch: Any) -> str:
+    file = Path(torch.__file__).parent / "lib/libc10.so"
+    return f"{elf.identity(elf.file_reader(file))} {torch.__version__}"
 
 
 def standby_library() -> Path:
     """From the cache or newly built. Raises Error if it cannot be."""
     options = ["-std=c++17", *_WITHOUT_CXX_LIBRARY, "-pthread", "-ldl"]
     options.append("-Wl,-z,now")  # A signal handler must not link.
-    return _library("standby/standby.cpp", _libc_version(), "for standby", options.copy)
+    return _library("standby", "standby/standby.cpp", _libc_version(), "for standby", options.copy)
 
 
 def children_library() -> Path:
     """From the cache or newly built, which takes a moment. Raises Error if it cannot be."""
-    return _library("children/children.cpp", _libc_version(), "", _WITHOUT_CXX_LIBRARY.copy)
+    return _library(
+        "children", "children/children.cpp", _libc_version(), "", _WITHOUT_CXX_LIBRARY.copy
+    )
 
 
 def _libc_version() -> str:
     return os.confstr("CS_GNU_LIBC_VERSION") or ""
 
 
-def _library(source: str, identity: str, purpose: str, options: Callable[[], list[str]]) -> Path:
+def _library(
+    part: str, source: str, identity: str, purpose: str, options: Callable[[], list[str]]
+) -> Path:
     sources = paths.bundled("csrc") / "agent"
     digest = hashlib.sha256(identity.encode())
     for file in sorted(sources.rglob("*.*")):
         digest.update(file.read_bytes())
-    folder, name = f"agents/{digest.hexdigest()[:16]}", f"libgdb_torch_{Path(source).stem}.so"
+    folder, name = f"agents/{digest.hexdigest()[:16]}", f"libgdb_torch_{part}.so"
     cached = paths.cache() / folder / name
     if cached.exists():
         return cached
@@ -68,7 +84,8 @@ def _library(source: str, identity: str, purpose: str, options: Callable[[], lis
     if library.exists():
         return library
     command = [*_compiler(), f"-iquote{sources}", str(sources / source), *options()]
-    with open(library.with_name("lock"), "w") as lock:
+    command.append(f"-Wl,-soname,{name}")  # So a check finds the agent that is loaded already.
+    with open(library.with_suffix(".lock"), "w") as lock:
         _wait_for(lock.fileno())  # Another rank may be building it.
         if not library.exists():
             _build(command, library, purpose)
@@ -92,8 +109,6 @@ def options_for(torch: Any) -> list[str]:
     options.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}")
     if b"operator_schema(" not in _record_function_header(root):
         options.append("-DGDB_TORCH_NEEDS_DISPATCHER")
-    for exports in sorted(paths.bundled("csrc").glob("agent/checks/*/exports.h")):
-        options += ["-include", str(exports)]
     return [*options, f"-isystem{root}/include", f"-L{root}/lib", "-lc10", "-ltorch_cpu", "-ldl"]
 
 
@@ -123,7 +138,7 @@ def _build(command: list[str], library: Path, purpose: str) -> None:
     if not rejection.exists() or time.time() - rejection.stat().st_mtime > _RETRY_SECONDS:
         if purpose:
             print(f"gdb-torch: building its agent {purpose}, once", file=sys.stderr, flush=True)
-        draft, messages = library.with_suffix(".draft"), library.with_name("build.log")
+        draft, messages = library.with_suffix(".draft"), library.with_suffix(".log")
         status = _compile([*command, "-o", str(draft)], messages)
         if status == 0 and draft.exists():
             draft.replace(library)

@@ -34,6 +34,7 @@ _WITHOUT_AGENT = (
 )
 
 
+checks: dict[str, ctypes.PyDLL] = {}  # Those whose libraries are loaded.
 _modules: dict[str, ModuleType] = {}  # The extensions that have logged functions, by those names.
 
 
@@ -46,6 +47,17 @@ def open_library(torch: Any) -> ctypes.PyDLL:
     library = ctypes.PyDLL(str(building.library_for(torch)))
     native.declare(library, abi.EXPORTS)
     return library
+
+
+def open_check(torch: Any, check: str, exports: native.Exports) -> ctypes.PyDLL:
+    """The library of a check, or of the watch. The agent must be loaded. Raises Error."""
+    if check not in checks:
+        try:
+            checks[check] = ctypes.PyDLL(str(building.library_of_check(torch, check)))
+        except OSError as error:
+            raise Error(str(error)) from None
+        native.declare(checks[check], exports)
+    return checks[check]
 
 
 def missed_hooks(library: ctypes.PyDLL) -> list[str]:

@@ -12,7 +12,6 @@ from ..agent.coverage import Coverage
 from ..checks.nan import start as nan
 from ..errors import Error, first_line
 from ..failures import calls
-from ..system import native
 from ..target import checking, delivery
 from ..target.own_memory import OwnMemory
 from . import bad_calls, records
@@ -29,10 +28,10 @@ class NamedCalls(Subject):
         self._watch = 0  # The address of the agent's Watch.
 
     def start(self) -> None:
-        self._library, torch = _load_agent()
-        self._memory = OwnMemory(self._library, torch)
+        agent, torch = _load_agent()
+        self._library = loading.open_check(torch, "watch", records.EXPORTS)
+        self._memory = OwnMemory(agent, torch)
         listener = _listener(self._alarm, self._examine)
-        native.declare(self._library, records.EXPORTS)
         self._watch = self._library.gdb_torch_watch_calls(self._pattern.encode(), listener)
 
     def mark_at_call(self, places: list[ctypes.c_void_p]) -> None:

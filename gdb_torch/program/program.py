@@ -104,13 +104,14 @@ class Program(ABC):
         """The first mapping of the loaded library with this file name."""
         return regions.library(self.mappings(), name)
 
-    def agent_symbol(self, name: str) -> int | None:
-        """The address of what the agent exports, or None if the program has no agent.
+    def agent_symbol(self, name: str, check: str = "") -> int | None:
+        """The address of what the agent or one of its checks exports, or None without that.
 
         The dynamic linker lists the libraries on the heap. If the program has overwritten that, the
         debugger loses their symbols, but the agent's own image still has them.
         """
-        agent = self.library("libgdb_torch_agent.so") if self.has_host else None
+        file = f"libgdb_torch_agent_{check}.so" if check else "libgdb_torch_agent.so"
+        agent = self.library(file) if self.has_host else None
         if agent is None:  # A search for a symbol that is missing is slow.
             return None
         return self.symbol(name) or Exports(self.objects, [agent], "").address_of(name)

@@ -24,9 +24,9 @@ _TORCH_MODULE = re.compile(r"/(func)?torch/_C[^/]*$")
 _DEPENDENCY = _library_pattern(f"{_MATHS}|uv")
 _LARGE = _library_pattern(rf"{_TORCH_LARGE}|{_MATHS}|triton|(scipy_)?openblas[^/]*")
 _OPENMP = _library_pattern("gomp|iomp5|omp")
-_AGENT = _library_pattern("gdb_torch_agent")
+_AGENT = _library_pattern(r"gdb_torch_agent\w*")
 _RUNTIME = _library_pattern(
-    r"gdb_torch_(agent|standby)|c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger"
+    r"gdb_torch_(agent\w*|standby)|c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger"
 )
 _LINKER = re.compile(r"(^|/)ld-(linux[^/]*|[\d.]+\.so)$")
 _INTERPRETER = re.compile(r"(^|/)(python[\d.]*[dmt]*|_ctypes\.[^/]*)$")

@@ -43,7 +43,10 @@ def _switch_on(wanted: Checks, family: Family, library: ctypes.PyDLL, torch: Any
     family.have_findings_told(library)
     for name, options in sorted(wanted.options.items()):
         request = checks.Request(options, wanted.command_line, family.board)
-        _finishers[name] = checks.part(name, "start").start(library, torch, request)
+        try:
+            _finishers[name] = checks.part(name, "start").start(library, torch, request)
+        except Error as error:
+            _refuse(family, str(error))
     atexit.register(_finish, library, family)  # The agent can still read Python's frames then.
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Mapping
 
-from ..agent import abi
+from ..agent import abi, loading
 from ..agent.operator_log import OperatorLog
 from ..cpython.pyframes import OwnThread
 from ..errors import Unavailable
@@ -69,7 +69,7 @@ class OwnMemory(OwnHostMemory):
     def __init__(self, library: ctypes.PyDLL, torch: Any) -> None:
         super().__init__()
         self._library = library
-        self.log = OperatorLog(self.objects, self.address_of(abi.SYMBOL))
+        self.log = OperatorLog(self.objects, self.agent_symbol(abi.SYMBOL) or 0)
         self._dtype_names = {
             ctypes.c_int8.from_address(id(each) + _SCALAR_TYPE).value: str(each).rpartition(".")[2]
             for each in vars(torch).values()
@@ -81,11 +81,9 @@ class OwnMemory(OwnHostMemory):
         """They need no layout, which would have to be measured for an unknown torch."""
         return self._dtype_names
 
-    def agent_symbol(self, name: str) -> int:
-        return self.address_of(name)
-
-    def address_of(self, symbol: str) -> int:
-        return ctypes.addressof(ctypes.c_char.in_dll(self._library, symbol))
+    def agent_symbol(self, name: str, check: str = "") -> int | None:
+        library = loading.checks.get(check) if check else self._library
+        return ctypes.addressof(ctypes.c_char.in_dll(library, name)) if library else None
 
     def read(self, space: str, address: int, size: int) -> bytes:
         content = ctypes.create_string_buffer(size)

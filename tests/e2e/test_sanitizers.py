@@ -26,7 +26,12 @@ SANITIZERS = {
         "ignore_noninstrumented_modules=1 die_after_fork=0 handle_segv=0",
     ),
 }
-BUILD = "import torch; from gdb_torch.agent import building; building.library_for(torch)"
+BUILD = """
+import torch
+from gdb_torch.agent import building
+for check in ("memory", "nan", "watch"):
+    building.library_of_check(torch, check)
+"""
 
 
 class Sanitized:

@@ -40,8 +40,9 @@ class CheckedForks:
         options = {each.name: each.default for each in checks.present()["memory"].options}
         checking.start(Checks({"memory": options}))
         library = loading.start(torch)
-        self.finish = memory._MemoryCheck(library, torch, checks.Request(options, "", None)).finish
-        self.coverage = library.gdb_torch_memory_coverage()
+        check = loading.checks["memory"]
+        self.finish = memory._MemoryCheck(check, torch, checks.Request(options, "", None)).finish
+        self.coverage = check.gdb_torch_memory_coverage()
         self.own = OwnMemory(library, torch)
         atexit.register(os._exit, 0)  # The closing lines of this process are of no interest.
 
@@ -81,7 +82,7 @@ class CheckedForks:
         answer(run_to_the_end)
 
     def _table(self):
-        address = self.own.address_of(records.SYMBOL)
+        address = self.own.agent_symbol(records.SYMBOL, "memory")
         return checked_memory.CheckedMemory(self.own.objects, address)
 
     def _mistake(self):

@@ -6,6 +6,8 @@
 #include <cstdint>
 
 #define GDB_TORCH_EXPORT extern "C" __attribute__((visibility("default")))
+// Each check is a library of its own. agent.cpp defines the state that they all share.
+#define GDB_TORCH_SHARED extern __attribute__((visibility("default")))
 
 namespace gdb_torch {
 

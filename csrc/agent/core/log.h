@@ -58,7 +58,7 @@ struct ThreadLog : ThreadRecord {
   struct CheckedCalls* checked;
 };
 
-inline thread_local ThreadLog* own_log = nullptr;
+GDB_TORCH_SHARED __thread ThreadLog* own_log;
 
 inline Log start_log() {
   pthread_key_create(&runtime.thread_end, [](void* log) {

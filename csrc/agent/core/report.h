@@ -22,9 +22,7 @@ const Account* kept_safe(const Account& account) {
 }
 
 // A debugger has a breakpoint here, so that it can keep quiet about the signal.
-extern "C" [[gnu::visibility("default"), gnu::noinline]] inline void gdb_torch_before_abort() {
-  asm volatile("");
-}
+GDB_TORCH_EXPORT void gdb_torch_before_abort();
 
 // A debugger, or standby, treats the abort like any other stop, and finds the check's account.
 [[noreturn]] inline void stop_program(const char* check) {

@@ -58,7 +58,7 @@ class Part {
   friend class Runtime;
 
   const Level level_;
-  Part* next_ = nullptr;
+  std::atomic<Part*> next_{nullptr};
 };
 
 // It hears each call, with the tensors that it takes and gives. See core/checked_calls.h.
@@ -93,10 +93,13 @@ class Runtime final : public Part {
 
   Runtime() : Part(Level::kCore) { insert(*this); }
 
-  // Parts are made as the agent is loaded, before any other thread can know of them.
+  static Runtime& start();  // Call this once, to define `runtime`.
+
+  // Parts are made as their library is loaded, before any other thread can know of them.
   template <typename SomePart>
   SomePart& make() {
     auto* part = new (map_array<SomePart>(1)) SomePart();
+    const Locked locked(lock);  // A fork in another thread holds it too.
     insert(*part);
     return *part;
   }
@@ -146,9 +149,10 @@ class Runtime final : public Part {
 
  private:
   void insert(Part& part) {
-    Part** place = &first_part_;
-    while (*place && (*place)->level_ <= part.level_) place = &(*place)->next_;
-    part.next_ = std::exchange(*place, &part);
+    std::atomic<Part*>* place = &first_part_;
+    while (*place && place->load()->level_ <= part.level_) place = &place->load()->next_;
+    part.next_ = place->load();
+    *place = &part;
   }
 
   // cuda-gdb makes the process fork as it attaches, and by then a thread may have been stopped for
@@ -162,16 +166,18 @@ class Runtime final : public Part {
     }
   }
 
-  Part* first_part_ = nullptr;
+  std::atomic<Part*> first_part_{nullptr};
   Texts texts_;
   std::unordered_set<std::string_view> known_texts_;
 };
 
-inline Runtime& runtime = []() -> Runtime& {
+GDB_TORCH_SHARED Runtime& runtime;
+
+inline Runtime& Runtime::start() {
   pthread_atfork(
       [] { runtime.before_fork(); }, [] { runtime.after_fork_in_parent(); },
       [] { runtime.after_fork_in_child(); });
   return *new (map_array<Runtime>(1)) Runtime();
-}();
+}
 
 }  // namespace gdb_torch

@@ -49,6 +49,6 @@ class Devices : public GpuState, public Part {
   std::atomic<CudaDevice*> gpus_[kMostGpus] = {};
 };
 
-inline Devices& devices = runtime.make<Devices>();
+GDB_TORCH_SHARED Devices& devices;
 
 }  // namespace gdb_torch

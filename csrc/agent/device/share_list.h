@@ -147,6 +147,6 @@ class ShareList final : public Part {
   bool is_refused_[2] = {};
 };
 
-inline ShareList& share_list = runtime.make<ShareList>();
+GDB_TORCH_SHARED ShareList& share_list;
 
 }  // namespace gdb_torch

@@ -17,7 +17,7 @@ extern "C" {
 extern PyObject _Py_NoneStruct;
 }
 
-inline thread_local Word replayed_graph = 0;  // The number of the one that this thread replays.
+GDB_TORCH_SHARED __thread Word replayed_graph;  // The number of the one that this thread replays.
 
 // Call each method while the call is the innermost in the thread's log. The steps inside one of
 // torch's own operators are left out.
@@ -311,7 +311,7 @@ class Historian final : public Part {
   std::unordered_map<Word, Word> steps_;  // By the optimiser's address.
 };
 
-inline Historian& historian = runtime.make<Historian>();
+GDB_TORCH_SHARED Historian& historian;
 
 inline void delete_storage(c10::StorageImpl* storage) { historian.forget(storage)(storage); }
 

@@ -21,13 +21,10 @@ struct Launches {
   Extent grid, block;
 };
 
-inline thread_local Launches launches;
+GDB_TORCH_SHARED __thread Launches launches;
 
 // A debugger has a breakpoint here.
-extern "C" __attribute__((noinline, visibility("default"), weak)) void
-gdb_torch_on_failed_launch() {
-  asm volatile("" ::: "memory");
-}
+GDB_TORCH_EXPORT void gdb_torch_on_failed_launch();
 
 // The function of torch's CUDA runtime that a kernel's stub calls.
 struct LaunchFunction {
@@ -136,7 +133,7 @@ struct UnheardLibraries final : Part {
   NewLibraries of[2];
 };
 
-inline UnheardLibraries& unheard_libraries = runtime.make<UnheardLibraries>();
+GDB_TORCH_SHARED UnheardLibraries& unheard_libraries;
 
 // It is quick if there is no new library. Under a debugger it is slow to open one, so only those
 // that launch kernels are opened.

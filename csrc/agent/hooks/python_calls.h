@@ -176,7 +176,7 @@ struct HookedFunctions final : Part {
   std::unordered_map<PyObject*, Hooked> by_self;
 };
 
-inline HookedFunctions& hooked_functions = runtime.make<HookedFunctions>();
+GDB_TORCH_SHARED HookedFunctions& hooked_functions;
 
 inline PyObject* call_function(PyObject* self, PyObject* tuple, PyObject* keywords) {
   const Hooked hook = hooked_functions.by_self.at(self);

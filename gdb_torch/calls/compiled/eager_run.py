@@ -12,7 +12,6 @@ from typing import Any, Sequence
 import torch
 
 from ...agent import abi, history_abi, loading
-from ...checks.nan import records
 from ...checks.nan import start as nan
 from ...diagnosis import checks
 from ...diagnosis.chains import Chain
@@ -117,7 +116,7 @@ class _Run:
         self._interpreter.on_result = self._note_result
         self._likenesses = Likenesses(request, self._region)
         self._variables: dict[str, Any] = {}
-        ctypes.c_void_p.in_dll(agent, records.SYMBOL).value = None  # An earlier run's finding.
+        nan.forget_finding()  # That of an earlier run.
         self._running = None
         if request.running_module:
             self._running = self._models.add(*request.running_module)

@@ -17,7 +17,7 @@ from .evidence import Buffer, MemoryMistake
 
 def _open_table(program: Program) -> CheckedMemory | None:
     """None if the program does not run under the check."""
-    address = program.agent_symbol(records.SYMBOL)
+    address = program.agent_symbol(records.SYMBOL, "memory")
     table = CheckedMemory(program.objects, address) if address else None
     return table if table and table.is_on else None
 

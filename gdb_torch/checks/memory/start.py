@@ -7,6 +7,7 @@ import functools
 import sys
 from typing import Any, Callable
 
+from ...agent import loading
 from ...agent.coverage import Coverage
 from ...system import native
 from ...system.wording import counted
@@ -28,9 +29,9 @@ _POOL_CHANGES = {
 }
 
 
-def start(library: ctypes.PyDLL, torch: Any, request: Request) -> Callable[[], Coverage]:
+def start(_agent: ctypes.PyDLL, torch: Any, request: Request) -> Callable[[], Coverage]:
     """Returns the function that ends the check."""
-    native.declare(library, records.EXPORTS)
+    library = loading.open_check(torch, "memory", records.EXPORTS)
     guard, budget = request.options["guard"], request.options["guard_budget"] << 20
     library.gdb_torch_check_memory(budget, guard == "start", guard == "exact")
     methods = (vars(torch.Tensor.__base__)[name] for name in ("tolist", "numpy", "data_ptr"))

@@ -26,7 +26,7 @@ _FROM_OUTSIDE = (records.Making.IN_THE_DATA, records.Making.RECEIVED, records.Ma
 
 
 def _account(program: Program) -> nan_account.NanAccount | None:
-    address = program.agent_symbol(records.SYMBOL)
+    address = program.agent_symbol(records.SYMBOL, "nan")
     return nan_account.read(program.objects, address) if address else None
 
 

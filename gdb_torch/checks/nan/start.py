@@ -9,6 +9,7 @@ import threading
 from types import ModuleType
 from typing import Any, Callable
 
+from ...agent import loading
 from ...agent.coverage import Coverage
 from ...agent.methods import log_method
 from ...agent.operator_log import signature
@@ -50,13 +51,13 @@ def start(library: ctypes.PyDLL, torch: Any, request: Request) -> Callable[[], C
 def switch_on(library: ctypes.PyDLL, torch: Any, on_stop: Any, board: Board | None = None) -> None:
     """`on_stop` is a Listener to call at a mistake. With None the program is stopped."""
     global _library
+    own = loading.open_check(torch, "nan", records.EXPORTS)
     if _library is None:
-        _library = ctypes.CDLL(library._name)  # It lets go of the GIL, as it may wait for a GPU.
-        for each in (library, _library):
-            native.declare(each, records.EXPORTS)
+        _library = ctypes.CDLL(own._name)  # It lets go of the GIL, as it may wait for a GPU.
+        native.declare(_library, records.EXPORTS)
         _serve(library, torch, board or Board(""))
     _listeners.append(on_stop)
-    library.gdb_torch_check_nan(on_stop)
+    own.gdb_torch_check_nan(on_stop)
 
 
 def switch_off(on_stop: Any, waits: bool) -> None:
@@ -79,7 +80,7 @@ def _serve(library: ctypes.PyDLL, torch: Any, board: Board) -> None:
     _courier = Courier(library, torch, board)
     methods = (vars(torch.Tensor.__base__)[name] for name in ("numpy", "data_ptr"))
     functions = ctypes.byref(_courier.functions)
-    library.gdb_torch_serve_nan_check(functions, *methods)
+    loading.checks["nan"].gdb_torch_serve_nan_check(functions, *methods)
     for name in _HOMES_OF_COMPILED_GRAPHS:
         import_hooks.when_imported(name, functools.partial(_log_compiled_code, library))
     for name, path in _COMPILERS.items():
@@ -127,6 +128,12 @@ def _leave_out_compiler(torch: Any, path: str, module: ModuleType) -> None:
         setattr(holder, name, compile_unheard)
 
 
+def forget_finding() -> None:
+    """The check then no longer counts as having stopped the program."""
+    if _library:
+        ctypes.c_void_p.in_dll(_library, records.SYMBOL).value = None
+
+
 def expect_finite(tensor: Any) -> None:
     """Stop the program if the tensor has NaN or Inf. This does nothing unless the check is on."""
     if _library:
@@ -161,7 +168,7 @@ def _finish(library: ctypes.PyDLL, torch: Any) -> Coverage:
 
 
 def _origin_of_latest_nan(library: ctypes.PyDLL, torch: Any) -> str:
-    if address := library.gdb_torch_latest_nan():
+    if address := loading.checks["nan"].gdb_torch_latest_nan():
         from . import explainer
 
         with log.expected(Unavailable):

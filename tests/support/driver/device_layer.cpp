@@ -5,6 +5,9 @@
 
 using namespace gdb_torch;
 
+Runtime& gdb_torch::runtime = Runtime::start();
+Devices& gdb_torch::devices = runtime.make<Devices>();
+ShareList& gdb_torch::share_list = runtime.make<ShareList>();
 Log gdb_torch::gdb_torch_log{};  // The runtime's fork handler reads it.
 Shares gdb_torch::gdb_torch_shares{};
 

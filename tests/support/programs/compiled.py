@@ -6,7 +6,6 @@ case that does not fail, it prints what that returns.
 """
 
 import contextlib
-import ctypes
 import io
 import json
 import sys
@@ -334,10 +333,9 @@ def diagnose(case, agent):
     def on_nan(_account):
         program = stopped()
         found.append(Investigation(program).complete(checks.aborted_for(program).as_failure()))
-        latest_finding.value = None
+        nan.forget_finding()
 
     found, listener = [], abi.Listener(on_nan)
-    latest_finding = ctypes.c_void_p.in_dll(agent, "gdb_torch_nan")
     nan.switch_on(agent, torch, listener)
     result = None
     try:

@@ -131,8 +131,8 @@ def train():
 def coverage_when_one_launch_works():
     driver.fail(b"cuLaunchKernel", 1, 999)
     train()
-    agent.gdb_torch_finish_nan_check(None)
-    coverage = Coverage.at(agent.gdb_torch_nan_coverage())
+    loading.checks["nan"].gdb_torch_finish_nan_check(None)
+    coverage = Coverage.at(loading.checks["nan"].gdb_torch_nan_coverage())
     return {"examined": coverage.examined, "skipped": coverage.skipped}
 
 

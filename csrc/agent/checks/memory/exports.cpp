@@ -1,6 +1,4 @@
 // The memory check's functions for Python. records.h describes them.
-#pragma once
-
 #include "checks/memory/check.h"
 #include "hooks/python_calls.h"
 

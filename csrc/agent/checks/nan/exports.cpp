@@ -1,6 +1,4 @@
 // The NaN check's functions for Python. records.h describes them.
-#pragma once
-
 #include "checks/nan/check.h"
 #include "hooks/python_calls.h"
 

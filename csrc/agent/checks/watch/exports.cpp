@@ -1,6 +1,4 @@
 // The watch's functions for Python. records.h describes them.
-#pragma once
-
 #include "checks/watch/check.h"
 
 namespace gdb_torch {
