@@ -38,6 +38,8 @@ _TYPE, _BASIC_SIZE, _CELL_CONTENT = 8, 32, 16
 _TAG_BITS = 3  # From Python 3.14 a frame keeps flags in the low bits of its references.
 _INNER_FRAME = 24  # From Python 3.11 a frame object points to the interpreter's own frame.
 _IS_ENTRY = 68  # In a frame of Python 3.11.
+_FIRST_OF_INTERPRETER = 3  # From this owner up, a frame stands for no line.
+_NAMES_BYTES = 32
 _LOWEST_ADDRESS = 1 << 16  # Linux maps nothing below it.
 _MOST_THREADS, _MOST_FRAMES, _MOST_SLOTS = 4096, 2000, 1 << 14
 
@@ -81,6 +83,14 @@ class TracebackEntry(NamedTuple):
     line: int  # It is -1 if Python has not worked it out yet.
 
 
+class Position(NamedTuple):
+    """Where a running frame is, in a form that is quick to read."""
+
+    code: int
+    instruction: int
+    names: bytes  # The addresses of the code's names and tables. Other code may get its address.
+
+
 class OwnThread(NamedTuple):
     """A thread that reads its own stack. Its newest frames are the reader's, and do not last."""
 
@@ -96,16 +106,32 @@ class PyFrames:
             raise Unavailable("the frames of Python {}.{} are not known".format(*objects.version))
         self._memory, self._objects, self._at = memory, objects, _OFFSETS[objects.version]
         self._own = own
+        self._head_of_threads = 0  # The address of the pointer to the newest thread's state.
 
     def thread_stack(self, runtime: int, pthread: int) -> list[PyFrame]:
         """The frames of one thread, innermost first. There are none if it runs no Python.
 
         `runtime` is the address of `_PyRuntime`, and `pthread` is the thread's pthread_t.
         """
+        state = self._state_of(runtime, pthread)
+        return list(self.stack_of(state)) if state else []
+
+    def positions(self, runtime: int, pthread: int, minor_version: int) -> Iterator[Position]:
+        """Those of the frames in `thread_stack`."""
+        state = self._state_of(runtime, pthread)
+        frame, owner = self._newest_frame(state) if state else 0, owner_offset(minor_version)
+        for _ in range(_MOST_FRAMES):
+            if not frame:
+                return
+            if owner < 0 or self._memory.number("B", frame + owner) < _FIRST_OF_INTERPRETER:
+                yield self._position(frame, minor_version)
+            frame = self._memory.pointer(frame + self._at.caller)
+
+    def _state_of(self, runtime: int, pthread: int) -> int:
         for state in self.thread_states(runtime):
             if pthread in self._objects.words(state, _THREAD_STATE_BYTES):
-                return list(self.stack_of(state))
-        return []
+                return state
+        return 0
 
     def every_stack(self, runtime: int) -> list[list[PyFrame]]:
         """The frames of each thread, innermost first."""
@@ -142,10 +168,17 @@ class PyFrames:
 
     def place_of_frame(self, frame: PyFrame, minor_version: int) -> Place:
         """Where a running frame is. Its position differs between Python 3.9 and 3.10."""
-        *_, position = running_offsets(minor_version) or ()
-        code = self._reference(frame.address + self._at.code)
+        return self.place_at(self._position(frame.address, minor_version), minor_version)
+
+    def place_at(self, position: Position, minor_version: int) -> Place:
         reader = PyCode(self._memory, self._objects, minor_version)
-        return reader.place_of_frame(code, self._memory.pointer(frame.address + position))
+        return reader.place_of_frame(position.code, position.instruction)
+
+    def _position(self, frame: int, minor_version: int) -> Position:
+        *_, offset = running_offsets(minor_version) or ()
+        code = self._reference(frame + self._at.code)
+        names = self._memory.read(code + self._at.file, _NAMES_BYTES)
+        return Position(code, self._memory.pointer(frame + offset), names)
 
     def thread_states(self, runtime: int) -> Iterator[int]:
         """The address of each PyThreadState of the main interpreter.
@@ -153,8 +186,11 @@ class PyFrames:
         They form a list, whose head is the interpreter's first member that points back to it.
         """
         interpreter = self._objects.interpreter(runtime)
-        members = self._objects.words(interpreter, 8192)
-        state = next((word for word in members if self._belongs_to(word, interpreter)), 0)
+        if not self._head_of_threads:
+            members = enumerate(self._objects.words(interpreter, 8192))
+            heads = (at for at, word in members if self._belongs_to(word, interpreter))
+            self._head_of_threads = next((interpreter + 8 * at for at in heads), 0)
+        state = self._memory.pointer(self._head_of_threads) if self._head_of_threads else 0
         for _ in range(_MOST_THREADS):
             if not self._belongs_to(state, interpreter):
                 return

@@ -90,11 +90,11 @@ class Investigation:
         """`known` is what was found with no debugger, if standby holds the program."""
         self._program, self._gatherers, self._known = program, gatherers, known
 
-    def complete(self, headline: Failure) -> Failure:
-        """The whole failure. `headline` comes with a stack only if those frames have gone."""
+    def complete(self, headline: Failure, chain: Chain | None = None) -> Failure:
+        """The whole failure. A stack in `headline`, or a `chain`, stands for one that has gone."""
         notes: list[str] = []
         failure = self._identified(headline)
-        chain = self._find_calls(failure, notes)
+        chain = chain or self._find_calls(failure, notes)
         failure = self._located(failure, chain, notes)
         evidence = self._gather(failure, chain, notes)
         with _going_on(notes, "the search for a cause"):
@@ -237,7 +237,7 @@ class Investigation:
         failure = throw_matching.recalled(failure, f"thrown in {where}; {ending}")
         if not is_here:
             failure = self._from_child(failure)
-        elif match.throw.is_brief:
+        elif match.throw.is_brief or match.throw.is_passed:
             failure = self._made_up_for(failure)
         if match.is_guess:
             failure = failure.with_only_guesses()
@@ -341,7 +341,7 @@ class Investigation:
         return []
 
     def _made_up_for(self, brief: Failure) -> Failure:
-        """With the cause that a brief record of the final exception's throw has missed."""
+        """With the cause that the record of the final exception's throw has missed."""
         return brief
 
     def _name_by_signature(self, failure: Failure, calls: Sequence[Call]) -> None:

@@ -33,6 +33,7 @@ class Throw(NamedTuple):
     translations_before: int = 0  # How many C++ exceptions had become Python's by then.
     kept: LoggedThrow | None = None  # What the agent has, to explain it with later.
     is_brief: bool = False  # Whether the debugger had no time to gather all the evidence.
+    is_passed: bool = False  # Whether the debugger has only noted it, and left it to the agent.
 
     @property
     def text(self) -> str:
@@ -87,7 +88,8 @@ def behind_final_exception(program: Program, throws: Sequence[Throw]) -> Match:
     best = [throw for throw in fitting if len(throw.failure.message) == longest]
     if not best:
         return Match()
-    return Match(best[-1], is_guess=len({throw.details for throw in best}) > 1)
+    rivals = [throw for throw in best[:-1] if not throw.is_passed]
+    return Match(best[-1], is_guess=any(each.details != best[-1].details for each in rivals))
 
 
 def latest_of(throws: Sequence[Throw], exception: int) -> Throw | None:

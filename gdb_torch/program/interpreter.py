@@ -65,6 +65,11 @@ class Interpreter:
         known = self._symbol("Py_Version")  # New in Python 3.11.
         return PyObjects(self._memory, (3, self._memory.number("B", known + 2) if known else 10))
 
+    @cached_property
+    def minor_version(self) -> int:
+        """Unlike the version of `objects`, this tells the releases before 3.11 apart."""
+        return int(self.objects.text(self.in_sys("version")).split(".")[1])
+
     @property
     def frames(self) -> PyFrames:
         return PyFrames(self._memory, self.objects, self._own_thread)
@@ -89,10 +94,9 @@ class Interpreter:
 
     def places_of(self, frames: Sequence[PyFrame]) -> list[Frame]:
         """Where these running frames are. That is kept differently in Python 3.9 and 3.10."""
-        if not frames:
-            return []
-        minor = int(self.objects.text(self.in_sys("version")).split(".")[1])
-        return [Frame(PYTHON, *self.frames.place_of_frame(each, minor)) for each in frames]
+        return [
+            Frame(PYTHON, *self.frames.place_of_frame(each, self.minor_version)) for each in frames
+        ]
 
     def final_exception(self) -> tuple[str, str] | None:
         """The class and text of the exception whose traceback Python printed as it gave up."""

@@ -11,8 +11,10 @@ from typing import Callable, Mapping, Sequence
 import gdb
 
 from ...agent.operator_log import LoggedThrow
-from ...diagnosis import logged_calls, operators, pictures, whereabouts
+from ...diagnosis import logged_calls, operators, pictures, throw_matching, whereabouts
+from ...diagnosis.chains import Chain
 from ...diagnosis.investigation import Gatherer, Investigation, T
+from ...diagnosis.throw_matching import Throw
 from ...errors import Error, Unavailable
 from ...failures import allocations
 from ...failures.calls import TRITON, Call
@@ -52,6 +54,20 @@ class DebuggersInvestigation(Investigation):
         failure = operators.presented(self._program, failure, evidence, with_statistics=False)
         return self._with_context(failure, evidence.calls)
 
+    def complete_late(self, passed: Throw) -> Failure:
+        """For a throw that has not got back to Python. It is as the agent has kept it."""
+        program, failure = self._program, passed.failure
+        with log.expected(Unavailable):
+            source = logged_calls.open_log(program)
+            kept_throws = throw_matching.kept_in(source) if source else []
+            found = throw_matching.latest_of(kept_throws, passed.exception)
+            if source and found and found.kept:
+                python = [frame for frame, _ in stacks.python_of(gdb.selected_thread().ptid[1], [])]
+                headline = replace(failure, stack=[*self._frames_of(found.kept), *python])
+                chain = Chain(logged_calls.of_throw(program, source, found.kept))
+                return replace(self.complete(headline, chain), thread=failure.thread)
+        return failure
+
     def with_callers(self, headline: Failure, is_past: bool) -> Failure:
         """A failure that Python code has found needs only the user's lines that led to it."""
         notes: list[str] = []
@@ -83,11 +99,12 @@ class DebuggersInvestigation(Investigation):
 
     def _made_up_for(self, brief: Failure) -> Failure:
         """The agent has kept the throw too, so it is examined as it would be under standby."""
-        if allocations.parse(brief.type, brief.message):
+        is_examined = bool(brief.stack)
+        if is_examined and allocations.parse(brief.type, brief.message):
             return brief  # The memory is counted next.
         with debugged.traceback_as_stack():
             whole = DebuggersInvestigation(self._gatherers, self._known).of_held_exception()
-        if whole.kind != brief.kind or not whole.has_cause:
+        if is_examined and (whole.kind != brief.kind or not whole.has_cause):
             return brief
         whole = replace(whole, time=brief.time, how=brief.how, thread=brief.thread)
         return replace(whole, rerun=brief.rerun, tensors=brief.tensors, tensors_of=brief.tensors_of)

@@ -8,19 +8,25 @@ import shlex
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, replace
-from typing import Callable
+from typing import Callable, Hashable
 
 import gdb
 
+from ...agent import abi
+from ...agent.operator_log import OperatorLog
+from ...cpython.pyhandlers import Outcome
 from ...diagnosis import throw_matching
+from ...diagnosis.forecasts import Forecast, Forecaster
 from ...diagnosis.throw_matching import Throw
-from ...errors import escape_controls
+from ...errors import Unavailable, escape_controls
 from ...failures import cxx
 from ...failures.failure import Failure
-from ..gdbapi import output, settings
+from ...failures.stacks import python_frames
+from ...system import log
+from ..gdbapi import caches, output, settings
 from ..inferior import debugged, memory, process, x86_64
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
-from . import stops
+from . import stacks, stops
 
 _MOST_RECORDS, _MOST_COUNTED = 64, 4096
 _QUOTED = 60  # So many characters of a message identify it.
@@ -67,10 +73,13 @@ class ThrowLog:
         self.catches: list[Catch] = []
         self.records: deque[Throw] = deque(maxlen=_MOST_RECORDS)
         self.command_line = "PROGRAM"  # For the advice on running again.
+        self.is_in_child = False
         self.stopped_at: cxx.Thrown | None = None
         self.released_at = 0.0  # When the program went on from the latest throw.
         self._diagnose, self._on_record = diagnose, on_record
         self._seen: Counter[tuple[int, str]] = Counter()
+        # Of each site that has been examined: whether the agent keeps all that a brief record has.
+        self._sites: dict[Hashable, bool] = {}
         self._full_records_due = 0.0
         self._breakpoint = HiddenBreakpoint("__cxa_throw", self._on_throw)
 
@@ -97,6 +106,7 @@ class ThrowLog:
     def forget(self) -> None:
         self.records.clear()
         self._seen.clear()
+        self._sites.clear()
 
     def _on_throw(self) -> bool:
         """Record the throw, and say whether the program is to stop at it."""
@@ -108,7 +118,14 @@ class ThrowLog:
         catches = [catch for catch in self.catches if catch.accepts(thrown)]
         if not (catches or (_is_error(thrown) and settings.record_throws.value)):
             return False
+        forecast = _forecast(thrown, frame)
+        if forecast and not catches and self._may_pass(forecast):
+            self._note(thrown, forecast)
+            return False
         failure = self._record(thrown)
+        if forecast and (forecast.site in self._sites or len(self._sites) < _MOST_COUNTED):
+            # The agent knows which Python exception a throw becomes only if torch translates it.
+            self._sites[forecast.site] = "c10::Error" in thrown.classes and not failure.tensors
         for catch in catches:
             if catch.accepts_place(failure):
                 catch.hits += 1
@@ -118,11 +135,29 @@ class ThrowLog:
                     self.stopped_at = thrown
         return self.stopped_at is not None
 
+    def _may_pass(self, forecast: Forecast) -> bool:
+        """Whether the throw need not be examined, as the agent keeps it too."""
+        if self.is_in_child:  # It may end over a handled error, and the agent's record goes too.
+            return forecast.outcome is Outcome.ENDS and forecast.site in self._sites
+        if forecast.outcome is Outcome.GOES_ON:  # If it is fatal, it is so at once.
+            return self._sites.get(forecast.site, False) and not self._has_time_for_full_record()
+        return forecast.outcome is Outcome.ENDS
+
+    def _note(self, thrown: cxx.Thrown, forecast: Forecast) -> None:
+        failure = replace(
+            stops.describe_throw(thrown).with_python(python_frames(forecast.frames)),
+            time=time.time(),
+            pid=gdb.selected_inferior().pid,
+            thread=stacks.number_of(gdb.selected_thread()),
+        )
+        translations = OperatorLog(memory.objects, _address_of_log()).translation_count
+        record = Throw(self._with_rerun(failure), thrown.address, translations, is_passed=True)
+        self.records.append(record)
+        self.released_at = time.time()
+
     def _record(self, thrown: cxx.Thrown) -> Failure:
         in_full = self._may_record_in_full()
-        failure = self._diagnose(stops.describe_throw(thrown), in_full)
-        rerun = self.command_that_stops_at(failure, self._count_alike(failure))
-        failure = replace(failure, rerun=rerun)
+        failure = self._with_rerun(self._diagnose(stops.describe_throw(thrown), in_full))
         seen = throw_matching.seen_now(debugged.current(), failure, thrown.address)
         may_lack_a_rerun = failure.compiled is not None and not failure.has_cause
         self.records.append(seen._replace(is_brief=may_lack_a_rerun or not in_full))
@@ -131,12 +166,20 @@ class ThrowLog:
         return failure
 
     def _may_record_in_full(self) -> bool:
-        """A full record takes a tenth of a second or more, so only a few in a row are full."""
-        now = time.monotonic()
-        if self._full_records_due > now + (_FULL_RECORDS - 1) * _SECONDS_FOR_ANOTHER:
+        if not self._has_time_for_full_record():
             return False
-        self._full_records_due = max(self._full_records_due, now) + _SECONDS_FOR_ANOTHER
+        due = max(self._full_records_due, time.monotonic())
+        self._full_records_due = due + _SECONDS_FOR_ANOTHER
         return True
+
+    def _has_time_for_full_record(self) -> bool:
+        """One takes a tenth of a second or more, so only a few in a row are full."""
+        ahead = self._full_records_due - time.monotonic()
+        return ahead <= (_FULL_RECORDS - 1) * _SECONDS_FOR_ANOTHER
+
+    def _with_rerun(self, failure: Failure) -> Failure:
+        skip = self._count_alike(failure)
+        return replace(failure, rerun=self.command_that_stops_at(failure, skip))
 
     def _count_alike(self, failure: Failure) -> int:
         """Count this throw, and return how many like it the thread has made before."""
@@ -156,10 +199,13 @@ class ThrowLog:
             catch = f"--skip {skip} {catch}"
         return f"gdb-torch run --catch {shlex.quote(catch)} -- {self.command_line}"
 
-    def trace_to_origin(self, aborted: Failure, thrown: cxx.Thrown) -> Failure:
+    def trace_to_origin(
+        self, aborted: Failure, thrown: cxx.Thrown, examine: Callable[[Throw], Failure]
+    ) -> Failure:
         """The failure to report when std::terminate has aborted over this exception.
 
         If the exception was caught and thrown again, that is the record of its first throw.
+        `examine` makes up for a record that is only a note.
         """
         wanted = (gdb.selected_inferior().pid, (thrown.message or "").strip())
         alike = [
@@ -172,6 +218,8 @@ class ThrowLog:
         origin = first.failure
         if is_on_stack and origin.thread == aborted.thread:
             return replace(aborted, rerun=origin.rerun)
+        if first.is_passed:
+            origin = examine(first)
         how = f"thrown in thread {origin.thread} and passed on; {aborted.how}"
         failure = throw_matching.recalled(origin, how)
         if failure.python:
@@ -182,6 +230,25 @@ class ThrowLog:
         """These throws and those in the program's other processes, in the order of their time."""
         throws = [*map(Throw, of_others), *self.records]
         return sorted(throws, key=lambda each: each.failure.time)
+
+
+def _forecast(thrown: cxx.Thrown, frame: gdb.Frame) -> Forecast | None:
+    """There is none unless the agent keeps the throw, and the thread runs Python."""
+    with log.expected(Unavailable):
+        if _address_of_log():
+            forecast = _forecaster().forecast(thrown, x86_64.thread_pointer(frame))
+            return forecast if forecast.frames else None
+    return None
+
+
+@caches.per_process
+def _address_of_log() -> int:
+    return debugged.current().agent_symbol(abi.SYMBOL) or 0
+
+
+@caches.per_process
+def _forecaster() -> Forecaster:
+    return Forecaster(debugged.current())
 
 
 def _quoted(failure: Failure) -> str:
@@ -198,4 +265,6 @@ def describe_briefly(failure: Failure, verb: str) -> str:
     line = f"thread {failure.thread} {verb} {first_line}"
     if failure.frame:
         line += f", in {failure.frame}"
+    elif failure.python and not failure.stack:
+        line += f", in {failure.python[0]}"
     return escape_controls(line)

@@ -87,6 +87,7 @@ class Session:
     def start_job(self, plan: Plan) -> Job:
         self.family = Family(plan)
         self.throws.command_line = plan.command_line or "PROGRAM"
+        self.throws.is_in_child = plan.is_child
         self.job = Job(self.family, self.internal_stops)
         return self.job
 
@@ -131,7 +132,9 @@ class Session:
             return self._investigation().with_callers(headline, is_past)
         failure = self._investigate(headline)
         if stop.kind is Kind.ABORT and stop.thrown:
-            return self.throws.trace_to_origin(failure, stop.thrown)
+            return self.throws.trace_to_origin(
+                failure, stop.thrown, self._investigation().complete_late
+            )
         return failure
 
     def _investigate(self, headline: Failure, in_full: bool = True) -> Failure:
@@ -221,7 +224,8 @@ class Session:
     def _share_throws(self) -> None:
         """A child's exception may be raised again in its parent, and end the program there."""
         if self.family.plan.is_child:
-            latest = self.throws.failures[-_MOST_POSTED_THROWS:]
+            examined = [each.failure for each in self.throws.records if not each.is_passed]
+            latest = examined[-_MOST_POSTED_THROWS:]
             self.family.post(Topic.THROWS, [failure.to_json() for failure in latest])
 
     # The other events.
