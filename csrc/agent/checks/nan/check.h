@@ -66,6 +66,7 @@ class NanCheck final : public Check, public Part {
     const bool is_idle = call.signature.computes_nothing && !call.traits.sets_data;
     if ((is_idle && !wrapper) || (is_mere_scope(call) && !call.traits.is_node)) return;
     Guard guard(lock);
+    storages_.sweep_before(call);
     if (is_first_after_backward()) catch_up(guard);
     own.is_checked = is_on_;  // A report may have switched it off.
     if (!own.is_checked) return;

@@ -18,6 +18,7 @@ struct Known {
   std::shared_ptr<const Labels> labels;
   std::shared_ptr<const Writer> writer;  // If there is one, the verdict may be out of date.
   std::shared_ptr<const Weight> weight;
+  bool is_cited = false;    // Whether a report may know it by its address. See `sweep_before`.
   Word written_at = 0;      // The number of the step that gave the verdict.
   Word replays = 0;         // How many CUDA graphs had been replayed by then.
   Word parcel = 0;          // See parcel_of.
@@ -84,7 +85,31 @@ class Storages {
     return owners;
   }
 
+  // What is left of a dead storage lies on the heap between the host's tensors, and keeps their
+  // gaps from joining. So those go long before a purge, apart from any that a running call may have
+  // had.
+  void sweep_before(const CheckedCall& call) {
+    if (all_.size() <= sweep_at_ || call.inputs.empty() || call.inputs[0].device->is_gpu()) return;
+    const auto has_inputs = [](const CheckedCall& outer) { return !outer.inputs.empty(); };
+    if (std::any_of<const CheckedCall*>(own_log->checked->calls, &call, has_inputs)) return;
+    for (auto entry = all_.begin(); entry != all_.end();) {
+      const auto& [storage, known] = *entry;
+      const bool may_go = known.owner.expired() && !known.is_cited && storage->device().is_cpu();
+      entry = may_go ? all_.erase(entry) : std::next(entry);
+    }
+    sweep_at_ = all_.size() + all_.size() / 16 + 16;
+  }
+
+  // The call's record is being kept for a report.
+  void cite_inputs_of(const CheckedCall& call) {
+    for (const Operand& input : call.inputs) {
+      const auto found = input.device->is_gpu() ? all_.end() : all_.find(input.owner);
+      if (found != all_.end()) found->second.is_cited = true;
+    }
+  }
+
   void purge() {
+    sweep_at_ = 0;
     for (auto entry = all_.begin(); entry != all_.end();) {
       entry = entry->second.owner.expired() ? all_.erase(entry) : std::next(entry);
     }
@@ -95,7 +120,7 @@ class Storages {
 
  private:
   std::unordered_map<c10::StorageImpl*, Known> all_;
-  size_t purge_at_ = 1024;
+  size_t purge_at_ = 1024, sweep_at_ = 0;
 };
 
 // Whether torch has only borrowed the memory, as from NumPy, a file or another process.

@@ -34,6 +34,7 @@ class Verdicts {
   std::shared_ptr<const PastCall> past_of(const CheckedCall& call) {
     NanCall& own = nan_call(call);
     if (own.past) return own.past;
+    storages.cite_inputs_of(call);
     const auto past = past_call_of(call);
     past->moment = trail.now();
     if (const CheckedCall* node =
