@@ -65,6 +65,14 @@ class LoggedTensor:
         """That of its first element, or 0 if its storage has no memory."""
         return self.data + self.offset if self.data else 0
 
+    @property
+    def span(self) -> int:
+        """The bytes from its first element to the end of its last."""
+        if 0 in self.shape:
+            return 0
+        steps = ((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        return (sum(steps) + 1) * self.width
+
 
 @dataclass(frozen=True)
 class LoggedThrow:
@@ -338,6 +346,16 @@ class OperatorLog:
 
     def _running(self, thread: _Running) -> list[Record]:
         return [self.record_at(address) for address in self._places_of_running(thread)]
+
+    @property
+    def keeps_throws(self) -> bool:
+        return bool(self._root.throws)
+
+    def would_copy_all(self, pthread: int) -> bool:
+        """Whether a throw in this thread would be kept with the values of all its arguments."""
+        tensors = {tensor for record in self.running(pthread) for tensor in record.tensors()}
+        fit = len(tensors) <= abi.MOST_COPIES and sum(t.span for t in tensors) <= abi.COPIED_BYTES
+        return fit and all(tensor.device == "cpu" and not tensor.is_lazy for tensor in tensors)
 
     def throws(self) -> list[LoggedThrow]:
         """The latest C++ exceptions, oldest first, if the agent was asked to keep them."""

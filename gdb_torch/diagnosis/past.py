@@ -60,12 +60,19 @@ class Past:
     def __init__(self, program: Program, history: History, source: OperatorLog) -> None:
         self._program, self.history, self._log = program, history, source
         self.modules = modules.of(program)
+        self._calls: dict[tuple[int, int, bool], PastCall | None] = {}
 
     def call_at(self, event: Event, is_recomputed: bool = False) -> PastCall | None:
         """A call of the backward pass gets the line and the module of its node's forward call.
 
         One that a checkpoint makes again keeps its own.
         """
+        key = (event.place, event.step, is_recomputed)
+        if key not in self._calls:
+            self._calls[key] = self._call_at(event, is_recomputed)
+        return self._calls[key]
+
+    def _call_at(self, event: Event, is_recomputed: bool) -> PastCall | None:
         place = self.history.place(event.place)
         if place is None:
             return None

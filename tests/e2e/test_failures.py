@@ -69,15 +69,34 @@ def test_a_rethrow_that_terminates_shows_the_original_throw(failing):
     assert why["how"].startswith("thrown in thread 1 and passed on")
 
 
+def test_a_rethrow_that_terminates_inside_a_handlers_reach(failing, tmp_path):
+    body = "try: ops.passed_on(points)\nexcept IndexError: pass"
+    script = script_file(tmp_path, failing, body)
+    why = last_json(debug(*ex_options("torch-why --json"), script=script).stdout)
+    assert (why["frame"]["function"], why["frame"]["line"]) == ("errors::check_rows", CHECK_LINE)
+    assert why["how"].startswith("thrown in thread 1 and passed on")
+    assert why["operator"]["name"] == "errors::passed_on" and "max 5" in str(why["operator"])
+    assert why["python_source"] == ["try: ops.passed_on(points)"]
+    assert not why["python_is_main_threads"]
+
+
 def test_the_fatal_throw_among_handled_ones_and_the_way_back_to_it(failing, tmp_path):
     body = """
 import contextlib
-for rows in (8, 8, 3):
+for rows in (8, 8, 3, 4, 5, 6):  # They do not use up the time for full records.
     with contextlib.suppress(IndexError): ops.check_rows(points, rows)
 torch.set_num_threads(1)
-ops.in_parallel(points)"""
-    finished = debug(*ex_options("torch-why --json"), script=script_file(tmp_path, failing, body))
+try:
+    with torch.no_grad():
+        ops.in_parallel(points)
+except IndexError as error:
+    if "out of memory" not in str(error): raise
+finally:
+    points.zero_()"""
+    commands = ex_options("torch-catch --list", "torch-why --json")
+    finished = debug(*commands, script=script_file(tmp_path, failing, body))
     why = last_json(finished.stdout)
+    assert re.search(r"threw .* 6 rows, got 2, in <module> at .*train.py:5", finished.stdout)
     assert finished.returncode == 1 and finished.stdout.count("\nerror: ") == 1
     assert_is_the_check(why, 8)
     assert why["python_source"] == ["ops.in_parallel(points)"]
@@ -87,6 +106,20 @@ ops.in_parallel(points)"""
         *GDB_TORCH, "run", "--debugger", GDB, "--batch", *ex_options("torch-bt"), *options
     )
     assert "errors::in_parallel" in again and "Traceback" not in again
+
+
+def test_an_exception_that_only_seemed_to_be_dropped(failing, tmp_path):
+    (tmp_path / "helper.py").write_text("def give_up(): raise")
+    body = """
+import helper
+try: torch.nn.functional.embedding(torch.tensor([0, 7]) + 2, points)
+except IndexError: helper.give_up()"""
+    finished = debug(*ex_options("torch-why --json"), script=script_file(tmp_path, failing, body))
+    why = last_json(finished.stdout)
+    assert why["type"] == "c10::IndexError" and "--catch" in why["rerun"]
+    assert why["how"] == "thrown in thread 1; it ended the program as IndexError"
+    assert why["operator"]["name"] == "aten::embedding" and "{2, 9}" in str(why["operator"])
+    assert why["findings"][0]["severity"] == "error"
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ constexpr size_t kCapturedWords = 1 << 22;
 constexpr size_t kMostDims = 12;
 constexpr size_t kMostCopies = 32;
 constexpr size_t kKeptThrows = 4, kNativeFrames = 64, kMessageBytes = 4096;
+constexpr size_t kCopiedBytes = 8 << 20;  // For each throw.
 constexpr size_t kKeptTranslations = 256;
 constexpr Word kIsMarked = 1;       // It is added to the address of a stream's word.
 constexpr int kMarkCountBits = 16;  // Below its sequence number, a mark counts its stream's calls.

@@ -18,8 +18,6 @@
 
 namespace gdb_torch {
 
-constexpr size_t kCopiedBytes = 8 << 20;  // For each throw.
-
 template <typename Base>
 const Base* as_base(const std::type_info* type, void* object) {
   return typeid(Base).__do_catch(type, &object, 1) ? static_cast<const Base*>(object) : nullptr;

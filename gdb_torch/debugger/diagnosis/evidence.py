@@ -62,8 +62,7 @@ class DebuggersInvestigation(Investigation):
             kept_throws = throw_matching.kept_in(source) if source else []
             found = throw_matching.latest_of(kept_throws, passed.exception)
             if source and found and found.kept:
-                python = [frame for frame, _ in stacks.python_of(gdb.selected_thread().ptid[1], [])]
-                headline = replace(failure, stack=[*self._frames_of(found.kept), *python])
+                headline = replace(failure, stack=[*self._frames_of(found.kept), *failure.python])
                 chain = Chain(logged_calls.of_throw(program, source, found.kept))
                 return replace(self.complete(headline, chain), thread=failure.thread)
         return failure

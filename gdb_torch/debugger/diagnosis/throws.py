@@ -118,7 +118,7 @@ class ThrowLog:
         catches = [catch for catch in self.catches if catch.accepts(thrown)]
         if not (catches or (_is_error(thrown) and settings.record_throws.value)):
             return False
-        forecast = _forecast(thrown, frame)
+        forecast = _forecast(thrown)
         if forecast and not catches and self._may_pass(forecast):
             self._note(thrown, forecast)
             return False
@@ -140,7 +140,8 @@ class ThrowLog:
         if self.is_in_child:  # It may end over a handled error, and the agent's record goes too.
             return forecast.outcome is Outcome.ENDS and forecast.site in self._sites
         if forecast.outcome is Outcome.GOES_ON:  # If it is fatal, it is so at once.
-            return self._sites.get(forecast.site, False) and not self._has_time_for_full_record()
+            would_be_brief = not self._has_time_for_full_record()
+            return would_be_brief and self._sites.get(forecast.site, False) and _is_copied_whole()
         return forecast.outcome is Outcome.ENDS
 
     def _note(self, thrown: cxx.Thrown, forecast: Forecast) -> None:
@@ -150,7 +151,7 @@ class ThrowLog:
             pid=gdb.selected_inferior().pid,
             thread=stacks.number_of(gdb.selected_thread()),
         )
-        translations = OperatorLog(memory.objects, _address_of_log()).translation_count
+        translations = _agents_log().translation_count
         record = Throw(self._with_rerun(failure), thrown.address, translations, is_passed=True)
         self.records.append(record)
         self.released_at = time.time()
@@ -232,13 +233,24 @@ class ThrowLog:
         return sorted(throws, key=lambda each: each.failure.time)
 
 
-def _forecast(thrown: cxx.Thrown, frame: gdb.Frame) -> Forecast | None:
+def _forecast(thrown: cxx.Thrown) -> Forecast | None:
     """There is none unless the agent keeps the throw, and the thread runs Python."""
     with log.expected(Unavailable):
-        if _address_of_log():
-            forecast = _forecaster().forecast(thrown, x86_64.thread_pointer(frame))
+        if _address_of_log() and _agents_log().keeps_throws:
+            forecast = _forecaster().forecast(thrown, x86_64.thread_pointer(gdb.newest_frame()))
             return forecast if forecast.frames else None
     return None
+
+
+def _is_copied_whole() -> bool:
+    with log.expected(Unavailable):
+        return _agents_log().would_copy_all(x86_64.thread_pointer(gdb.newest_frame()))
+    return False
+
+
+@caches.per_stop
+def _agents_log() -> OperatorLog:
+    return OperatorLog(memory.objects, _address_of_log())
 
 
 @caches.per_process

@@ -315,10 +315,12 @@ def growing_window():
 
 
 def after_many_caught():
-    for _ in range(12):
-        with contextlib.suppress(RuntimeError):
-            torch.ones(2) + torch.ones(3)
-    both_changed()
+    for is_last in [False] * 12 + [True]:
+        try:
+            both_changed()
+        except RuntimeError:
+            if is_last:
+                raise
 
 
 if __name__ == "__main__":
