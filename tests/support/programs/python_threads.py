@@ -12,6 +12,7 @@ import time
 
 sys.path.insert(0, sys.argv[1])
 
+from gdb_torch.cpython.pyframes import PyFrames
 from gdb_torch.cpython.pyobjects import PyObjects
 from gdb_torch.cpython.pythreads import PyThreads
 from gdb_torch.errors import Unavailable
@@ -50,7 +51,11 @@ def threads_of_fork(library):
     objects = PyObjects(Objects(read), max(sys.version_info[:2], (3, 10)))
     second, first = PyThreads(Objects(read), objects, runtime).read(with_variables=True)
     tids = sorted(map(int, os.listdir(f"/proc/{child}/task")))
+    frames, minor = PyFrames(Objects(read), objects), sys.version_info[1]
+    positions = frames.positions(runtime, threading.get_ident(), minor)
+    places = [tuple(frames.place_at(each, minor)) for each in positions]
     os.kill(child, signal.SIGKILL)
+    assert places == [each[:3] for each in first.frames] and places[-1][0] == "<module>", places
     assert first.tid == child and sorted([first.tid, second.tid]) == tids
     return first, second
 
