@@ -104,8 +104,14 @@ class HostSearch {
     tell(tallies.apart, found[1]);
   }
 
-  // The test is made in the elements' own width, so that many fit in a register.
   bool run_has_any(size_t start) const {
+    return __builtin_cpu_supports("avx2") ? test_run_with_avx2(start) : test_run(start);
+  }
+
+  [[gnu::target("avx2")]] bool test_run_with_avx2(size_t start) const { return test_run(start); }
+
+  // The test is made in the elements' own width, so that many fit in a register.
+  [[gnu::always_inline]] bool test_run(size_t start) const {
     const Test test = search_.test;
     const Bits mask = test.mask, low = test.low;
     const bool wraps = test.low + test.range < test.low;
