@@ -39,8 +39,9 @@ class Handlers:
         self._is_users = is_users
         self._tree: ast.AST | None = None
         self._around: list[ast.AST] = []
-        self._may_handle = _may_handle(lines[:line], function)
-        if self._may_handle:
+        # With no source, as after `python -c`, the user's code may do anything.
+        self._may_handle = _may_handle(lines[:line], function) if lines else is_users
+        if self._may_handle and lines:
             self._tree = pystatements.parse("".join(lines))
         if self._tree:
             self._around = _statements_around(self._tree, line, function)

@@ -94,7 +94,7 @@ record_throws = Setting(
     True,
     "whether C++ exceptions are recorded as they are thrown",
     "The record is what shows the origin of an exception that proves fatal later. It costs\n"
-    "some milliseconds a throw, and nothing in between.",
+    "a millisecond or more a throw, and nothing in between.",
 )
 traceback = Setting(
     "traceback",

@@ -87,6 +87,11 @@ def test_only_the_frames_own_handlers_count():
     assert outcome("def f():\n  try: op() #\n  except: pass", "f") is Outcome.ENDS
 
 
+def test_the_users_code_may_keep_it_if_it_has_no_source():
+    assert Handlers([], 1, "<module>", is_users=True).outcome(RAISED) is Outcome.MAY_BE_KEPT
+    assert Handlers([], 1, "_run_code", is_users=False).outcome(RAISED) is Outcome.GOES_ON
+
+
 def test_a_librarys_broad_handler_may_carry_it_off():
     assert outcome(TRY + "except: self.hook(self)", is_users=False) is Outcome.MAY_BE_KEPT
     assert outcome(TRY + "except RuntimeError: fallback()", is_users=False) is Outcome.ENDS
