@@ -18,6 +18,7 @@ struct Known {
   std::shared_ptr<const Labels> labels;
   std::shared_ptr<const Writer> writer;  // If there is one, the verdict may be out of date.
   std::shared_ptr<const Weight> weight;
+  bool is_cited = false;    // Whether a report may know it by its address. See `sweep_before`.
   Word written_at = 0;      // The number of the step that gave the verdict.
   Word replays = 0;         // How many CUDA graphs with no script had been replayed by then.
   Word parcel = 0;          // See parcel_of.
@@ -66,14 +67,14 @@ class Storages {
 
   // The address is not followed, so it may be that of a storage which has gone.
   Known* find_live(c10::StorageImpl* owner) const {
-    Known* known = slots_[slot_of(owner)].known;
+    Known* known = entry_of(owner);
     return known && !known->owner.expired() ? known : nullptr;
   }
 
   std::vector<Operand> live_weights() {
     std::vector<Operand> found;
-    for (const auto& [_, known] : slots_) {
-      const Weight* weight = known ? known->weight.get() : nullptr;
+    for (const auto& [_, known] : all_) {
+      const Weight* weight = known->weight.get();
       if (weight && find(weight->operand)) found.push_back(weight->operand);
     }
     return found;
@@ -83,8 +84,8 @@ class Storages {
   std::vector<const void*> carriers_of(Word step) const {
     std::vector<std::pair<Word, const void*>> found;
     const auto is_it = [&](const CausePtr& cause) { return cause && cause->step == step; };
-    for (const auto& [owner, known] : slots_) {
-      if (!known || known->owner.expired() || !known->verdict) continue;
+    for (const auto& [owner, known] : all_) {
+      if (known->owner.expired() || !known->verdict) continue;
       if (is_it(known->verdict->causes[kNan])) found.emplace_back(known->written_at, owner);
     }
     std::sort(found.begin(), found.end());
@@ -94,65 +95,93 @@ class Storages {
     return owners;
   }
 
+  // What is left of a dead storage lies on the heap between the host's tensors, and keeps their
+  // gaps from joining. So those go long before a purge, apart from any that a running call may have
+  // had.
+  void sweep_before(const CheckedCall& call) {
+    if (all_.size() <= sweep_at_ || call.inputs.empty() || call.inputs[0].device->is_gpu()) return;
+    const auto has_inputs = [](const CheckedCall& outer) { return !outer.inputs.empty(); };
+    if (std::any_of<const CheckedCall*>(own_log->checked->calls, &call, has_inputs)) return;
+    forget_if([](const Entry& entry) {
+      const Known& known = *entry.known;
+      return known.owner.expired() && !known.is_cited && entry.owner->device().is_cpu();
+    });
+    sweep_at_ = all_.size() + all_.size() / 16 + 16;
+  }
+
+  // The call's record is being kept for a report.
+  void cite_inputs_of(const CheckedCall& call) {
+    for (const Operand& input : call.inputs) {
+      Known* known = input.device->is_gpu() ? nullptr : entry_of(input.owner);
+      if (known) known->is_cited = true;
+    }
+  }
+
   void purge() {
-    forget_if([](const Known& known) { return known.owner.expired(); });
+    forget_if([](const Entry& entry) { return entry.known->owner.expired(); });
+    sweep_at_ = 0;
+    purge_at_ = 2 * all_.size() + kLeastRoom;
   }
 
   void clear() {
-    forget_if([](const Known&) { return true; });
+    forget_if([](const Entry&) { return true; });
   }
 
  private:
   static constexpr size_t kLeastRoom = 1024;  // For new storages, between two purges.
 
-  struct Slot {
+  struct Entry {
     c10::StorageImpl* owner;
-    Known* known;  // It is null if the slot is empty.
+    std::unique_ptr<Known> known;
   };
 
   // Where it is, or else where it would go.
   size_t slot_of(const c10::StorageImpl* owner) const {
-    const size_t mask = slots_.size() - 1;
+    const size_t mask = numbers_.size() - 1;
     size_t at = mixed(reinterpret_cast<Word>(owner), 32) & mask;
-    while (slots_[at].known && slots_[at].owner != owner) at = (at + 1) & mask;
+    while (numbers_[at] && all_[numbers_[at] - 1].owner != owner) at = (at + 1) & mask;
     return at;
   }
 
+  Known* entry_of(const c10::StorageImpl* owner) const {
+    const uint32_t number = numbers_[slot_of(owner)];
+    return number ? all_[number - 1].known.get() : nullptr;
+  }
+
   Known& find_or_add(const Operand& operand) {
-    if (Known* known = slots_[slot_of(operand.owner)].known) {
+    if (Known* known = entry_of(operand.owner)) {
       if (known->data != operand.storage) {
         *known = {known->owner, operand.storage, nullptr, nullptr, nullptr, known->weight};
       }
       return *known;
     }
-    if (!room_) purge();
-    --room_;
+    if (all_.size() > purge_at_) purge();
+    if (2 * all_.size() >= numbers_.size()) number_anew();
     auto owner = c10::intrusive_ptr<c10::StorageImpl>::reclaim(operand.owner);
-    auto* known = new Known{c10::weak_intrusive_ptr<c10::StorageImpl>(owner), operand.storage};
+    Known known{c10::weak_intrusive_ptr<c10::StorageImpl>(owner), operand.storage};
     owner.release();  // It was only borrowed, because a new reference can need the GIL.
-    slots_[slot_of(operand.owner)] = {operand.owner, known};
-    return *known;
+    all_.push_back({operand.owner, std::make_unique<Known>(std::move(known))});
+    numbers_[slot_of(operand.owner)] = all_.size();
+    return *all_.back().known;
   }
 
   template <typename Test>
   void forget_if(Test is_forgotten) {
-    std::vector<Slot> kept;
-    for (const Slot& slot : slots_) {
-      if (slot.known && is_forgotten(*slot.known)) {
-        delete slot.known;
-      } else if (slot.known) {
-        kept.push_back(slot);
-      }
-    }
-    room_ = kept.size() + kLeastRoom;
-    size_t size = 2 * kLeastRoom;
-    while (size < 2 * (kept.size() + room_)) size *= 2;
-    slots_.assign(size, {});
-    for (const Slot& slot : kept) slots_[slot_of(slot.owner)] = slot;
+    all_.erase(std::remove_if(all_.begin(), all_.end(), is_forgotten), all_.end());
+    number_anew();
   }
 
-  std::vector<Slot> slots_{2 * kLeastRoom};  // Their number is a power of two.
-  size_t room_ = kLeastRoom;
+  void number_anew() {
+    size_t size = numbers_.size();
+    while (size < 4 * all_.size()) size *= 2;
+    numbers_.assign(size, 0);
+    for (size_t at = 0; at < all_.size(); ++at) numbers_[slot_of(all_[at].owner)] = at + 1;
+  }
+
+  // A search reads only these two, which are small enough to stay in the processor's caches.
+  std::vector<Entry> all_;
+  std::vector<uint32_t> numbers_ = std::vector<uint32_t>(kLeastRoom);  // Each is 0 or from 1.
+  size_t purge_at_ = kLeastRoom, sweep_at_ = 0;
 };
 
 // Whether torch has only borrowed the memory, as from NumPy, a file or another process.
