@@ -42,8 +42,8 @@ def measure(
         stored = _STORED[array.dtype.name]
         return MomentsJob(results, start, array.numel, stored, len(axes), axes, centre, all_edges)
 
-    results = bytearray(_BLOCKS * _THREADS * Moments.SIZE)
-    gpu.run(_kernel(), (_BLOCKS, _THREADS), (array.address, array.span), job_for, results)
+    size = _BLOCKS * _THREADS * Moments.SIZE
+    results = gpu.run(_kernel(), (_BLOCKS, _THREADS), (array.address, array.span), job_for, size)
     return np.frombuffer(results, np.dtype(Moments))
 
 

@@ -79,9 +79,7 @@ class SharedGpu:
 
     def read(self, address: int, size: int) -> bytes:
         _, start = self._enter(address, size)
-        content = bytearray(size)
-        self._copy(start, content)
-        return content  # type: ignore[return-value]  # A bytearray, which spares a copy.
+        return self._copy(start, size)
 
     def run(
         self,
@@ -89,12 +87,12 @@ class SharedGpu:
         grid: tuple[int, int],
         span: tuple[int, int],
         job_for: Callable[[int, int], ctypes.Structure],
-        results: bytearray,
-    ) -> None:
+        result_size: int,
+    ) -> bytes:
         """Run a kernel, given as its name and its PTX, in so many blocks of so many threads.
 
         `span` is the address and the size of what it reads. `job_for` makes its argument from this
-        process's address for that, and from that of the bytes which then go into `results`.
+        process's address for that, and from that of the bytes which are then returned.
         """
         context, start = self._enter(*span)
         name, ptx = kernel
@@ -103,14 +101,14 @@ class SharedGpu:
             self._call("cuModuleLoadData", ctypes.byref(module), ptx)
             self._call("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
             context.kernels[name] = function
-        if context.scratch_size < len(results):
-            self._call("cuMemAlloc_v2", ctypes.byref(context.scratch), _Word(len(results)))
-            context.scratch_size = len(results)
+        if context.scratch_size < result_size:
+            self._call("cuMemAlloc_v2", ctypes.byref(context.scratch), _Word(result_size))
+            context.scratch_size = result_size
         job = job_for(start, context.scratch.value)
         parameters = (ctypes.c_void_p * 1)(ctypes.addressof(job))
         shape = (grid[0], 1, 1, grid[1], 1, 1)
         self._call("cuLaunchKernel", context.kernels[name], *shape, 0, None, parameters, None)
-        self._copy(context.scratch.value, results)
+        return self._copy(context.scratch.value, result_size)
 
     def close_memory(self) -> None:
         self._opened.clear()
@@ -122,9 +120,10 @@ class SharedGpu:
         while self._contexts:
             self._release(self._contexts.popitem()[1])
 
-    def _copy(self, start: int, content: bytearray) -> None:
-        destination = (ctypes.c_char * len(content)).from_buffer(content)
-        self._call("cuMemcpyDtoH_v2", destination, _Word(start), _Word(len(content)))
+    def _copy(self, start: int, size: int) -> bytes:
+        content = bytes(size)  # Nothing else has it yet, so the driver may fill it in place.
+        self._call("cuMemcpyDtoH_v2", content, _Word(start), _Word(size))
+        return content
 
     def _enter(self, address: int, size: int) -> tuple[_Context, int]:
         """Make the memory's context this thread's, and give the memory's address in it."""

@@ -95,6 +95,18 @@ def test_the_users_line_behind_many_of_torchs(tmp_path):
     assert "device-side assert triggered" in report["text"]
 
 
+def test_with_no_debugger_the_arguments_have_their_names(tmp_path):
+    script = tmp_path / "copied.py"
+    script.write_text(
+        "import torch\n"
+        "model, tokens = torch.nn.Embedding(5, 2).cuda(), torch.tensor([0, 9])\n"
+        "print(model(tokens.cuda()).sum().item())\n"
+    )
+    report = why_with_no_debugger(script=script)
+    assert report["operator"]["arguments"][0]["variable"] == "model.weight"
+    assert "bug in gdb-torch" not in report["text"]
+
+
 def test_with_no_log_no_line_is_blamed(tmp_path):
     report = why("--no-log", script=training(tmp_path, "batches[33, 5, 2] = 100"))
     assert report["type"] == "device assert"

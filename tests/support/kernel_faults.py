@@ -26,7 +26,7 @@ ANSWERS = {
     ),
     "too_little_shared_memory": (
         *("shared-memory-overrun", "strays::swap_pairs", ""),
-        "swap_pairs_kernel wrote past its 512 bytes of shared memory\n"
+        "swap_pairs_kernel wrote past its shared memory, of which the launch gave 512 bytes\n"
         "if all the block's threads run that instruction, it needs at least 4,096 bytes",
     ),
     "freed_storage": ("freed-storage", "aten::add_", "self", ", float32[8, 16], views"),
