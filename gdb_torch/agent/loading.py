@@ -193,10 +193,17 @@ def _parameters(function: Any) -> list[str]:
 
 
 def _log_triton_launches(library: ctypes.PyDLL) -> None:
+    known: dict[int, tuple[bytes, int]] = {}  # By each launcher's id.
+
     def describe(launcher: Any) -> tuple[bytes, int]:
+        return known.get(id(launcher)) or describe_anew(launcher)
+
+    def describe_anew(launcher: Any) -> tuple[bytes, int]:
         kernel = launcher if hasattr(launcher, "arg_names") else getattr(launcher, "fn", None)
         name = getattr(kernel, "__name__", "a kernel")
-        return signature(calls.TRITON, name, getattr(kernel, "arg_names", [])), 0
+        known[id(launcher)] = signature(calls.TRITON, name, getattr(kernel, "arg_names", [])), 0
+        weakref.finalize(launcher, known.pop, id(launcher), None).atexit = False
+        return known[id(launcher)]
 
     def log_launches(module: Any) -> None:
         launcher = getattr(module, _TRITON_LAUNCHERS[module.__name__], None)

@@ -313,3 +313,17 @@ def test_the_prompt_in_a_terminal():
 def test_options_that_need_a_debugger_are_refused():
     finished = stand_by("-b", "main", script="print('ran')")
     assert finished.returncode == 2 and "ran" not in finished.stdout
+
+
+ABORTS_AMONG_THREADS = """
+import ctypes, os
+libc, never = ctypes.CDLL(None), ctypes.create_string_buffer(32)
+for _ in range(40):
+    libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.sem_wait, never)
+os.abort()
+"""
+
+
+def test_an_abort_among_a_librarys_threads_has_status_1_after_cuda_gdb(cuda_gdb_path):
+    finished = stand_by("--debugger", cuda_gdb_path, script=ABORTS_AMONG_THREADS)
+    assert finished.returncode == 1 and "the program aborted" in finished.stdout

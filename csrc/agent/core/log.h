@@ -33,9 +33,12 @@ struct Signature {
   bool is_view = false;
   bool adopts_data = false;  // Whether it takes over memory that Python or NumPy has filled.
   bool is_linear = false;
+  bool is_generated = false;      // Whether it is a kernel that torch.compile has written.
   bool is_regions_node = false;   // Whether it is the backward pass of a compiled region.
   bool is_node_of_view = false;   // Whether it makes a view of its gradient, and does nothing else.
   bool needs_contiguous = false;  // Whether that is so only for a contiguous gradient.
+
+  bool is_extensions() const { return origin == Origin::kExtension && !is_generated; }
 };
 
 // A node of autograd that is about to run.

@@ -202,7 +202,7 @@ class Recorder {
 
   // A kernel may run long after its call has returned, so the record is kept.
   [[gnu::noinline]] void keep() {
-    if (signature_.origin == Origin::kExtension && runtime.on_extensions_gpu_call) {
+    if (signature_.is_extensions() && runtime.on_extensions_gpu_call) {
       runtime.on_extensions_gpu_call();
     }
     record_->sequence = ++runtime.sequence;
@@ -219,7 +219,7 @@ class Recorder {
   // The kernels that are likeliest to fault are an extension's, and those that may take indices.
   bool is_risky() const {
     const bool may_index = has_integers_ && !signature_.is_leaf && !is_step_;
-    return signature_.origin == Origin::kExtension || may_index;
+    return signature_.is_extensions() || may_index;
   }
 
   // The steps inside one of torch's own operators are on its stream, and get no marks.

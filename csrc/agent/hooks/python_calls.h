@@ -229,6 +229,7 @@ inline PyObject* call_method(PyObject* pair, PyObject* tuple, PyObject* keywords
   RunningCall call;
   Signature kind{signature};
   kind.is_far_from_user = std::string_view(signature).rfind("scope\t", 0) == 0;  // Compiled code.
+  kind.is_generated = std::string_view(signature).rfind("triton\ttriton_", 0) == 0;
   Recorder record(thread_log(), &call, kind, ordinal);
   if (ordinal) record.use_current_cuda_device();  // It is the replay of a CUDA graph.
   add_arguments(record, tuple, 1, keywords);

@@ -28,6 +28,7 @@ _SYSTEM_CALL_REGISTERS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 ELF_MACHINES = (0x3E, 0xB7)
 # The file in the debugger's data directory that names each system call.
 SYSTEM_CALL_TABLE = "syscalls/amd64-linux.xml"
+SIGNAL_A_THREAD = 234  # The number of the system call tgkill.
 
 # A breakpoint on a function lands after these instructions, which leave the arguments alone.
 _PROLOGUE = re.compile(r"endbr64|nop|push|mov +(%rsp,%rbp|rbp,rsp)$|sub +(\$\w+,%rsp|rsp,\w+)$|stp")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 from dataclasses import replace
@@ -16,7 +17,7 @@ from ...ipc.plan import Hold
 from ...ipc.settings import Standby
 from ...system import log
 from ..gdbapi import parameters
-from ..inferior import cuda, frames, lazy_symbols
+from ..inferior import cuda, frames, lazy_symbols, x86_64
 
 
 class HeldJob:
@@ -84,8 +85,16 @@ class HeldJob:
         if self.reason is Reason.DEVICE_FAULT:  # The program goes on, to clean up after itself.
             os._exit(0)
         if self.is_explained:
-            os.kill(pid, END_SIGNAL)
+            _tell_every_thread_to_end(pid)
             os._exit(0)
+
+
+def _tell_every_thread_to_end(pid: int) -> None:
+    """If any other thread got the signal in its place, the one in `abort` could go on with that."""
+    os.kill(pid, END_SIGNAL)
+    call = ctypes.CDLL(None).syscall
+    for thread in gdb.selected_inferior().threads():
+        call(x86_64.SIGNAL_A_THREAD, pid, thread.ptid[1], END_SIGNAL)
 
 
 def _abandon_calls() -> None:
