@@ -103,6 +103,7 @@ class Trail {
  private:
   static constexpr size_t kKept = 1 << 13, kKeptWords = 128 * kKept;
   static constexpr size_t kBytesBeforeView = offsetof(Link, view);
+  static constexpr size_t kWordsBeforeView = kBytesBeforeView / sizeof(Word);
   static constexpr size_t kKeptCopies = 4, kLargestCopy = 16 << 20;
 
   // A Derivation. Most of one is room for dimensions that its views lack, so it is kept packed.
@@ -149,7 +150,7 @@ class Trail {
     for (size_t at = 0; at < entry.input_count; ++at) {
       Link& link = derivation.inputs[at];
       std::memcpy(static_cast<void*>(&link), word, kBytesBeforeView);
-      word = unpack(word + kBytesBeforeView / sizeof(Word), link.view);
+      word = unpack(word + kWordsBeforeView, link.view);
     }
     return derivation;
   }
@@ -196,7 +197,7 @@ class Trail {
       if (entry.input_count == kMostLinks) return;
       ++entry.input_count;
       std::memcpy(word, &links[at], kBytesBeforeView);
-      word = pack(links[at].view, word + kBytesBeforeView / sizeof(Word));
+      word = pack(links[at].view, word + kWordsBeforeView);
     });
     word_count_ += word - entry.packed;
     entries_[entry.number % kKept] = entry;
