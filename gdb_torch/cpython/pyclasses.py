@@ -64,6 +64,10 @@ class PyClasses:
             self._classes[kind] = PyClass(kind, name, members)
         return self._classes[kind]
 
+    def name_of_class(self, kind: int) -> str:
+        """That of the class which is itself at this address, with its module."""
+        return self._class_at(kind).name
+
     def is_instance(self, instance: int, *class_names: str) -> bool:
         return any(base.name in class_names for base in self.lineage(instance))
 

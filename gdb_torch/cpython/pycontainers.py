@@ -64,18 +64,18 @@ def set_items(objects: PyObjects, address: int) -> list[int]:
     return [key for key, hashed in zip(words[::2], words[1::2]) if key and hashed != is_deleted]
 
 
-def values_in_order(objects: PyObjects, address: int) -> list[int]:
-    """The addresses of a dict's values. An OrderedDict may have moved some since they came."""
-    values = dict(objects.pairs(address))
+def pairs_in_order(objects: PyObjects, address: int) -> list[tuple[int, int]]:
+    """The addresses of a dict's keys and values. An OrderedDict may have moved some."""
+    values = dict(objects.pairs(address, MOST_ITEMS))
     if objects.type_name(address) != "OrderedDict":
-        return list(values.values())
+        return list(values.items())
     ordered = []
     node = objects.memory.pointer(address + _FIRST_NODE)
     for _ in values:
         key, node = struct.unpack("<Q8xQ", objects.memory.read(node, 24))
         if key not in values:
             raise Unavailable(f"the order of the OrderedDict at {address:#x} cannot be read")
-        ordered.append(values[key])
+        ordered.append((key, values[key]))
     return ordered
 
 

@@ -71,7 +71,7 @@ class PyObjects:
         self._expect(address, _METATYPE)
         return self._objects.string(self._objects.pointer(address + _NAME)).rpartition(".")[2]
 
-    def text(self, address: int) -> str:
+    def text(self, address: int, longest: int = _LONGEST_TEXT) -> str:
         """The value of a str. A very long one is cut off."""
         self._expect(address, _STR)
         length, _, state = struct.unpack("<qqB", self._objects.read(address + _SIZE, 17))
@@ -82,7 +82,7 @@ class PyObjects:
             header_size = 40 if is_ascii else 56
         else:
             header_size = 48 if is_ascii else 72
-        raw = self._objects.read(address + header_size, min(length, _LONGEST_TEXT) * width)
+        raw = self._objects.read(address + header_size, min(length, longest) * width)
         return raw.decode({1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}[width], "replace")
 
     @property

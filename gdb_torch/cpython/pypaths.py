@@ -311,8 +311,8 @@ class Follower:
         stored = self.classes.instance_dict(address)
         modules = stored.get("_modules", 0)
         if container == "Sequential":
-            ordered = pycontainers.values_in_order(self.objects, modules)
-            return ordered[_position(key, len(ordered), name)]
+            ordered = pycontainers.pairs_in_order(self.objects, modules)
+            return ordered[_position(key, len(ordered), name)][1]
         if container == "ModuleList":
             count = pycontainers.length(self.objects, modules)
             return self._dict_item(modules, str(_position(key, count, name)))

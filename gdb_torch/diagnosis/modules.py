@@ -130,6 +130,12 @@ class Modules:
         known = self._names_after_one_round()
         return [each for each in known if self._objects.type_name(each) == name]
 
+    def whole_models(self) -> dict[str, int]:
+        """By its name, each module that the nearest variables lead to and that no other has."""
+        known = self._names_after_one_round()
+        held = {member.address for module in known for member in self._members.get(module, ())}
+        return {named.path: module for module, named in known.items() if module not in held}
+
     def below(self, module: int, keys: Iterable[str]) -> int:
         """The module that these keys of registered modules lead to, or 0."""
         for key in keys:
@@ -245,7 +251,7 @@ class Modules:
         """With no limit on the steps, this also looks into the other objects that modules hold."""
         search = pysearch.Search(self._objects, Deadline(_SEARCH_SECONDS), _MOST_ITEMS)
         models = []
-        for place in search.places(_variables(namespaces), opens_modules=most_steps is None):
+        for place in search.places(variables(namespaces), opens_modules=most_steps is None):
             if most_steps is not None and len(place.lineage) > most_steps:
                 break
             if place.kind == pysearch.MODULE and not self._has_lasting_name(place.address):
@@ -301,13 +307,13 @@ class Modules:
         return [each for each in self._members.get(module, ()) if each.kind == pysearch.MODULE]
 
 
-def _variables(namespaces: Iterable[Namespace]) -> list[Place]:
-    variables: dict[tuple[str, int], Place] = {}
+def variables(namespaces: Iterable[Namespace]) -> list[Place]:
+    found: dict[tuple[str, int], Place] = {}
     for namespace in namespaces:
         for name, address in namespace.variables.items():
             if address and name.isidentifier() and not name.startswith("__"):
-                variables.setdefault((name, address), Place(address, name, namespace.title))
-    return list(variables.values())
+                found.setdefault((name, address), Place(address, name, namespace.title))
+    return list(found.values())
 
 
 def _passing_names(file: str) -> frozenset[str]:

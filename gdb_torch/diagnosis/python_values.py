@@ -14,7 +14,7 @@ from ..tensors.tensor import Tensor, UndefinedTensor
 
 def follower(program: Program, key: Callable[[str], object]) -> Follower:
     """`key` evaluates the subscripts that are not literals."""
-    tensors = pypaths.Program(partial(tensor_at, program), partial(_grad_of, program), key)
+    tensors = pypaths.Program(partial(tensor_at, program), partial(grad_of, program), key)
     return Follower(program.python.objects, tensors)
 
 
@@ -22,7 +22,7 @@ def tensor_at(program: Program, impl: int) -> Tensor:
     return decode.decode(program.objects, program.layout(), impl)
 
 
-def _grad_of(program: Program, tensor: Tensor) -> Tensor | None:
+def grad_of(program: Program, tensor: Tensor) -> Tensor | None:
     impl = autograd.grad_of(program.objects, program.layout().offsets, tensor.address)
     try:
         return tensor_at(program, impl) if impl else None

@@ -53,12 +53,7 @@ def outcome_of(program: Program, request: protocol.Rerun) -> protocol.RerunOutco
     finally:
         log.logger.debug("the last words of the rerun: %s", worker.stop())
         _spent += time.monotonic() - began
-    if isinstance(answer, protocol.Refusal):
-        raise answer.to_error()
-    if isinstance(answer, protocol.Fault):
-        raise RuntimeError(answer.traceback)
-    assert isinstance(answer, protocol.Result)
-    return cast(protocol.RerunOutcome, answer.value)
+    return cast(protocol.RerunOutcome, protocol.value_in(answer))
 
 
 def is_on_gpu(run: Run) -> bool:

@@ -133,6 +133,11 @@ class Frame:
         return asdict(self)
 
 
+def only_relays(frame: Frame) -> bool:
+    """Whether a Python frame is torch's way of passing a call on, or is gdb-torch's own."""
+    return bool(_RELAYS.search(frame.file)) or is_gdb_torchs_python(frame.file)
+
+
 def _short_path(path: str) -> str:
     here = os.path.join(os.getcwd(), "")
     if here != "/" and path.startswith(here):

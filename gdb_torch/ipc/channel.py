@@ -40,6 +40,15 @@ class Channel:
         name, fields = json.loads(self._read(header_size))
         return Message.classes[name](**fields), self._read(payload_size)
 
+    def wait(self) -> None:
+        """Return once a message has begun. Ctrl-C loses nothing here."""
+        while not self._is_ready():
+            pass
+
+    def _is_ready(self) -> bool:
+        """gdb restarts interrupted system calls, so only a short wait lets Ctrl-C through."""
+        return bool(select.select([self._incoming], [], [], 0.1)[0])
+
     def _write(self, content: bytes | bytearray) -> None:
         remaining = memoryview(content)
         while remaining:
@@ -54,8 +63,7 @@ class Channel:
         while remaining:
             if time.monotonic() > deadline:
                 raise TimeoutError
-            # gdb restarts interrupted system calls, so only a short wait lets Ctrl-C through.
-            if select.select([self._incoming], [], [], 0.1)[0]:
+            if self._is_ready():
                 count = os.readv(self._incoming, [remaining])
                 if not count:
                     raise EOFError

@@ -194,6 +194,94 @@ class Progress(Message):
 
 
 @dataclass
+class NewScope(Request[None]):
+    """Makes the evaluator forget its copies and its variables."""
+
+
+class Evaluated(TypedDict, total=False):
+    printed: str  # What the code has printed.
+    text: str  # The value's repr, unless there is a `tensor`.
+    tensor: Json  # The program's own tensor, if the value is one.
+    array: Json  # It describes the bytes that `TakeBytes` gives.
+    number: Any  # The value, if it is a bool, an int or a float.
+    error: str
+    is_unknown: bool  # Whether the error is that of a name or an attribute that does not exist.
+    is_unfinished: bool  # Whether the statement needs more lines.
+    is_exit: bool
+    has_copied_from_gpu: bool
+
+
+@dataclass
+class Evaluate(Request[Evaluated]):
+    """Evaluates an expression, for its text or, with `as_tensor`, for its elements."""
+
+    source: str
+    as_tensor: bool
+
+
+@dataclass
+class TakeBytes(Request[bytes]):
+    """Gives the elements of the tensor that was last evaluated."""
+
+
+@dataclass
+class Execute(Request[Evaluated]):
+    """Runs what has been typed at the prompt, if that is a whole statement."""
+
+    source: str
+
+
+INTERRUPTED = "\x03"  # It stands for a line at which the user has pressed Ctrl-C.
+
+
+@dataclass
+class ReadLine(Request[Optional[str]]):
+    """Reads from this terminal, with history and completion. None is the input's end."""
+
+    prompt: str
+    terminal: str
+
+
+class Question(Message):
+    """The evaluator asks it of the debugger. The answer is `Content` that holds JSON."""
+
+
+@dataclass
+class LookUpName(Question):
+    """Asks for a `Description`, as do the next two."""
+
+    name: str
+    is_path: bool  # Whether an attribute or an item follows it.
+
+
+@dataclass
+class LookUpAttribute(Question):
+    handle: int
+    name: str
+
+
+@dataclass
+class LookUpItem(Question):
+    """The key is `text`, as it stands between brackets, or else the value with `key_handle`."""
+
+    handle: int
+    text: str
+    key_handle: int = 0
+
+
+@dataclass
+class ListItems(Question):
+    """Asks for a `Description` of each. Those of a dict are its keys and its values in turn."""
+
+    handle: int
+
+
+@dataclass
+class ListNames(Question):
+    """Asks for the names of the stop's variables."""
+
+
+@dataclass
 class Read(Message):
     space: str
     address: int
@@ -242,3 +330,13 @@ class Fault(Message):
 
     summary: str
     traceback: str
+
+
+def value_in(answer: Message) -> Any:
+    """The value of a worker's final message. Raises what the worker has raised."""
+    if isinstance(answer, Refusal):
+        raise answer.to_error()
+    if isinstance(answer, Fault):
+        raise RuntimeError(answer.traceback)
+    assert isinstance(answer, Result)
+    return answer.value

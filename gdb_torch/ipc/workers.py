@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import json
 import math
 import os
 import socket
@@ -27,6 +28,10 @@ _QUIET_SECONDS = 0.5  # A job that is quicker than this shows no progress.
 
 def _share_nothing(_address: int) -> SharedMemory:
     raise Unavailable("no memory is shared with this worker")
+
+
+def _know_nothing(_question: protocol.Question) -> Any:
+    raise Unavailable("this worker's questions are not answered")
 
 
 class Worker:
@@ -60,6 +65,7 @@ class Worker:
         show_progress: Callable[[str], None],
         deadline: float = math.inf,
         share: Share = _share_nothing,
+        look: Callable[[protocol.Question], Any] = _know_nothing,
     ) -> Message:
         """Send the request, serve the worker while it works, and return its final message.
 
@@ -69,11 +75,13 @@ class Worker:
         is_showing_progress = False
         try:
             while True:
-                message, payload = self._channel.receive(deadline)
+                message, payload = self._receive(deadline)
                 if isinstance(message, protocol.Read):
                     self._serve(message, read)
                 elif isinstance(message, protocol.Share):
                     self._share(message, share)
+                elif isinstance(message, protocol.Question):
+                    self._answer(message, look)
                 elif isinstance(message, protocol.Content):
                     return protocol.Result(payload)
                 elif isinstance(message, protocol.Progress):
@@ -84,6 +92,17 @@ class Worker:
         finally:
             if is_showing_progress:
                 show_progress("")
+
+    def _receive(self, deadline: float) -> tuple[Message, bytearray]:
+        return self._channel.receive(deadline)
+
+    def _answer(self, question: protocol.Question, look: Callable[[Any], Any]) -> None:
+        try:
+            answer = look(question)
+        except Error as error:
+            self._channel.send(protocol.Refusal.from_error(error))
+        else:
+            self._channel.send(protocol.Content(), json.dumps(answer).encode())
 
     def _serve(self, wanted: protocol.Read, read: Reader) -> None:
         try:
@@ -125,6 +144,7 @@ class Asker:
 
     def __init__(self, channel: Channel, descriptors: socket.socket) -> None:
         self._channel, self._descriptors = channel, descriptors
+        self.is_asking = False  # Whether it is waiting for an answer.
         self.begin_job()
 
     def begin_job(self) -> None:
@@ -133,6 +153,13 @@ class Asker:
 
     def read(self, space: str, address: int, size: int) -> bytes:
         return self._ask(protocol.Read(space, address, size))
+
+    def read_counted(self, space: str, address: int, size: int) -> bytes:
+        self.count_read(size)
+        return self.read(space, address, size)
+
+    def look(self, question: protocol.Question) -> Any:
+        return json.loads(self._ask(question))
 
     def share(self, address: int) -> SharedMemory:
         shared = SharedMemory.from_buffer_copy(self._ask(protocol.Share(address)))
@@ -143,8 +170,10 @@ class Asker:
         return shared
 
     def _ask(self, question: Message) -> bytes:
+        self.is_asking = True
         self._channel.send(question)
         answer, payload = self._channel.receive()
+        self.is_asking = False
         if isinstance(answer, protocol.Refusal):
             raise answer.to_error()
         return payload  # type: ignore[return-value]  # A bytearray, which spares a copy.
@@ -171,8 +200,9 @@ class Asker:
 
 def serve(start: Callable[[Asker], Callable[[Any], Any]]) -> None:
     """Answers requests until standard input closes. `start` gives what carries each one out."""
-    channel = Channel(0, os.dup(1))
-    os.dup2(2, 1)  # Stray output must not reach the channel.
+    channel = Channel(os.dup(0), os.dup(1))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # Stray input and output must not reach the channel.
     descriptors = socket.socket(fileno=int(sys.argv[-1]))
     descriptors.set_inheritable(False)
     asker = Asker(channel, descriptors)

@@ -92,6 +92,12 @@ class Interpreter:
             return [entry.frame for entry in self.last_traceback()]
         return self.thread_frames() or self.main_frames()
 
+    def running_places(self) -> list[Frame]:
+        """Where each of the `running_frames` is."""
+        if self._is_at_final_exception:
+            return self.last_traceback_frames()
+        return self.places_of(self.running_frames())
+
     def places_of(self, frames: Sequence[PyFrame]) -> list[Frame]:
         """Where these running frames are. That is kept differently in Python 3.9 and 3.10."""
         return [
@@ -142,14 +148,15 @@ class Interpreter:
     def context_of(self, exception: int) -> int:
         return self.exception_member(exception, _CONTEXT)
 
-    def namespaces(self) -> Iterator[Namespace]:
+    def namespaces(self, level: int = 0) -> Iterator[Namespace]:
         """The namespaces of the stopped Python code, in the order in which a name is looked up.
 
         The stopped frame comes first, with its locals and then its module's globals. Each caller
-        follows in the same way, and last come the globals of the main script.
+        follows in the same way, and last come the globals of the main script. `level` is the number
+        of inner frames to leave out.
         """
         if self._runtime:
-            yield from self._namespaces_of(self.running_frames())
+            yield from self._namespaces_of(self.running_frames()[level:])
 
     def every_namespace(self) -> Iterator[Namespace]:
         """All that may keep an object alive, with each thread's outermost namespace first.
@@ -176,7 +183,7 @@ class Interpreter:
             with log.expected(Unavailable):
                 if name.partition(".")[0] in libraries or reader.type_name(module) != "module":
                     continue
-                file = self._file_of(module)
+                file = self.file_of(module)
                 if file and stacks.is_users_python(file):
                     yield self._module(reader.module_globals(module), True)
                 elif file:
@@ -196,7 +203,7 @@ class Interpreter:
         if main not in modules:
             yield self._module(main, True)
 
-    def _file_of(self, module: int) -> str:
+    def file_of(self, module: int) -> str:
         reader = self.objects
         file = reader.entries(reader.module_globals(module), _MODULES_OWN_NAMES).get("__file__")
         return reader.text(file) if file and reader.type_name(file) == "str" else ""

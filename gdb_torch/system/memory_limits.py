@@ -23,6 +23,11 @@ def of_process(pid: int) -> dict[str, int | None]:
     }
 
 
+def available() -> int | None:
+    """The bytes that the machine could still give a process without swapping."""
+    return _kibibytes("/proc/meminfo").get("MemAvailable")
+
+
 def _kibibytes(path: str) -> dict[str, int]:
     """The bytes for each line such as "VmSize: 2048 kB"."""
     lines = re.findall(r"^(\w+):\s+(\d+) kB$", Path(path).read_text(errors="replace"), re.MULTILINE)

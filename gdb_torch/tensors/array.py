@@ -20,6 +20,7 @@ Reader = Callable[[str, int, int], bytes]
 # On the host the gap stays under a page, so that it never holds an unmapped one.
 _GAP = {DEVICE: 128 << 10}
 _HOST_GAP = 256
+_COPIED_AT_ONCE = 16 << 20  # Elements.
 
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -111,6 +112,15 @@ class Array:
         if self.space == ZEROS:
             return bytes(count * size)
         return read(self.space, self.address + first * size, count * size)
+
+    def copy_span(self, read: Reader, address: int) -> None:
+        """Copy all from the first element to the last, to this address in our own memory."""
+        import ctypes  # It would slow the debugger's start.
+
+        count = self.span // self.dtype.size
+        for first in range(0, count, _COPIED_AT_ONCE):
+            content = self.fetch(read, first, min(_COPIED_AT_ONCE, count - first))
+            ctypes.memmove(address + first * self.dtype.size, bytes(content), len(content))
 
     def gather_bytes(self, read: Reader, offsets: Sequence[int]) -> bytes:
         """The bytes of the elements at `offsets`, reading little else."""

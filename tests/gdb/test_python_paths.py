@@ -57,10 +57,6 @@ RUNNING = "so only running the program would give its value"
 REFUSED = {
     "gaussians.get_xyz": f"gaussians.get_xyz is a property, {RUNNING}. It stores gaussians._xyz",
     "gaussians.get_xyz[0]": "gaussians.get_xyz is a property",
-    "x.T": f"x.T is computed by torch, {RUNNING}",
-    "x.sum()": "x.sum is computed by torch",
-    "x[0].grad": "x[0] is a new tensor",
-    "xs[1:]": "xs[1:] is a new container",
     "hooked.grad": "__torch_function__",
     "model.fc.wieght": "model.fc (Linear) stores no attribute wieght. It stores model.fc.weight",
     "model.fc": "model.fc is of type Linear, not a tensor",
@@ -74,7 +70,7 @@ REFUSED = {
     'xs["a"]': "an index of xs must be one integer",
     "x[cfg.lr]": "must be an integer",
     "x[cfg.name]": "cfg.name is of type str, not a number",
-    "cycle[0][0][0]": "is of type list, not a tensor",
+    "cycle[0][0][0]": "[[...]]",
     "absent.weight": 'No symbol "absent"',
 }
 

@@ -32,6 +32,7 @@ ROOMS = {
     "target": {"torch", "setuptools"},
     "checks.NAME": {"numpy"},
     "calls": {"torch"},
+    "evaluator": {"torch"},
     "starting": set(),
     "debugger.gdbapi": {"gdb"},
     "debugger.inferior": {"gdb"},

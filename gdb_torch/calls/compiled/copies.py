@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from contextlib import contextmanager, nullcontext
 from typing import Any, Iterator
@@ -14,8 +13,6 @@ from ...failures.stacks import PYTHON, Frame
 from ...ipc.protocol import RerunInput
 from ...tensors.array import Array, Reader
 from .stand_ins import CannotRun, in_frame
-
-_CHUNK = 16 << 20
 
 
 @contextmanager
@@ -86,10 +83,7 @@ class Copies:
             self._fill(address, Array.from_json(given["array"]))
 
     def _fill(self, address: int, array: Array) -> None:
-        count = array.span // array.dtype.size
-        for first in range(0, count, _CHUNK):
-            try:
-                content = array.fetch(self._read, first, min(_CHUNK, count - first))
-            except Unavailable as error:
-                raise CannotRun(f"an input cannot be read: {error}") from None
-            ctypes.memmove(address + first * array.dtype.size, bytes(content), len(content))
+        try:
+            array.copy_span(self._read, address)
+        except Unavailable as error:
+            raise CannotRun(f"an input cannot be read: {error}") from None

@@ -16,7 +16,8 @@ def torch_bt(call: Call) -> None:
     """Print the CUDA, C++ and Python frames as one stack.
 
     Frames of the dispatcher, pybind11, the interpreter and the C++ runtime are folded. The numbers
-    are those that "frame" takes; from a kernel, a host frame's is for its own thread.
+    are those that "frame" takes; from a kernel, a host frame's is for its own thread. After
+    an uncaught Python exception it prints that exception's frames.
 
     Example: torch-bt --all
     """
@@ -34,11 +35,12 @@ def torch_bt(call: Call) -> None:
         if notes:  # The GIL's holder is unknown, so the paragraph about it is dropped.
             text = text.partition("\n\n")[2]
     else:
-        stack = stacks.whole(notes)
+        program = debugged.current()
+        stack = stacks.of_exception() if program.is_at_final_exception else stacks.whole(notes)
         if any(model.is_generated(frame.library or frame.file) for frame in stack):
             from ...diagnosis import generated_code  # It would slow the debugger's start.
 
-            stack = generated_code.with_users_frames(debugged.current(), stack)
+            stack = generated_code.with_users_frames(program, stack)
         text = "\n".join(model.lines(stack, fold))
         answer = {"frames": [{**frame.to_json(), "folded": frame.plumbing} for frame in stack]}
     call.answer({**answer, "notes": notes}, text)

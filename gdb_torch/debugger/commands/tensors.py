@@ -17,11 +17,13 @@ from ...system.deadline import Deadline
 from ...tensors.caching import CachedObjects
 from ...tensors.summary import autograd_label, in_units, table
 from ...tensors.tensor import Tensor, from_array
-from ..data import numbers, sequences, tensors
+from ..data import arguments, numbers, sequences, tensors
+from ..diagnosis.stops import Kind
 from ..gdbapi import output, values
 from ..gdbapi.command import JSON, Call, command
 from ..gdbapi.values import WrongType
 from ..inferior import cuda, debugged, frames, lazy_symbols, memory, python
+from ..session.state import Session
 
 _MOST_OF_A_LIST, _MOST_OF_A_VARIABLE = 32, 12
 _SECONDS_FOR_SEARCH = 2
@@ -40,14 +42,16 @@ def torch_tensors(call: Call) -> None:
     """List the tensors of the selected frame and of the Python frame, and mark shared storage.
 
     It includes accessors, and the first tensors in each list, dict and object. In a kernel it adds
-    those of the launcher. Each is listed under a name that the tensor commands take.
+    those of the launcher, and at a failure those of the failing call.
+    Each is listed under a name that the tensor commands take.
 
     Example: torch-tensors
     """
     with frames.selection_kept():
         selected = frames.function_name(frames.selected())
         found = (*_compiled_listings(), _kernel_listing(), _python_listing())
-        listings = [each for each in found if each.tensors]
+        failing = _failing_call_listing()
+        listings = [each for each in (failing, *found) if each.tensors]
     labels = _label_shared_storages([each for one in listings for each in one.tensors.values()])
     described, parts = [], []
     for title, listed, omitted in listings:
@@ -56,7 +60,9 @@ def torch_tensors(call: Call) -> None:
         parts.append(f"{title}:\n{table([_HEADER, *map(_row, records)])}")
         if omitted:
             parts[-1] += f"\n  ... and {omitted:,} more inside those; torch-memory counts them all"
-    call.answer({"frames": described}, "\n\n".join(parts) or f"no tensors in {selected}")
+    of_call = described.pop(0) if failing.tensors else None
+    text = "\n\n".join(parts) or f"no tensors in {selected}"
+    call.answer({"call": of_call, "frames": described}, text)
     if call.from_tty and not listings and frames.selected().function() is None:
         output.note("this frame has no debug info; select one of yours")
 
@@ -70,6 +76,18 @@ def _label_shared_storages(found: list[Tensor | str]) -> dict[int, str]:
         primes, letter = divmod(number, 26)
         labels[storage] = string.ascii_uppercase[letter] + "'" * primes
     return labels
+
+
+def _failing_call_listing() -> _Listing:
+    """It is left out once the user has selected a Python frame."""
+    stop = Session.current().classify()
+    has_failed = stop.is_failure or stop.kind is Kind.THROW
+    if has_failed and python.selected_level() is None:
+        for failing in arguments.running_calls():
+            found = {f"call.{each.name}": each.tensor for each in failing.arguments if each.tensor}
+            if found:
+                return _Listing(f"the call of {failing.name}", dict(found))
+    return _Listing("", {})
 
 
 def _compiled_listings() -> Iterator[_Listing]:
@@ -142,12 +160,14 @@ def _kernel_listing() -> _Listing:
 
 
 def _python_listing() -> _Listing:
-    """That of the user's innermost function that has any tensors, or else of a module.
+    """That of the selected frame, or of the user's innermost function or module that has any.
 
     A library's function comes last. It has the tensors if the program itself is installed.
     """
     with log.expected(Unavailable, gdb.error):
         namespaces = [each for each in python.namespaces() if each.is_users or not each.is_module]
+        if python.selected_level() is not None:
+            return _namespace_listing(python.selected_namespace())
         for namespace in sorted(namespaces, key=lambda each: (not each.is_users, each.is_module)):
             listing = _namespace_listing(namespace)
             if listing.tensors:

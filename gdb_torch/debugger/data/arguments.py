@@ -19,6 +19,12 @@ _NAME = re.compile(r"(?P<prefix>call\.)?(?P<name>(?P<root>[A-Za-z_]\w*)(\[\d+\])
 
 
 def lookup(text: str) -> Tensor | None:
+    """What `find` gives, as a tensor."""
+    argument = find(text)
+    return _as_tensor(argument) if argument else None
+
+
+def find(text: str) -> Argument | None:
     """The argument that the text names, such as "indices" or "call.indices", or else None.
 
     A C++ variable of that name comes first, and so does a tensor or a number of the user's Python.
@@ -27,25 +33,31 @@ def lookup(text: str) -> Tensor | None:
     if match is None or gdb.selected_thread() is None:
         return None
     root = "call" if match["prefix"] else match["root"]
-    argument = None if tensors.is_compiled_name(root) else _named(match["name"])
+    is_hidden = tensors.is_compiled_name(root) or python.is_in_selected_frame(root)
+    argument = None if is_hidden else _named(match["name"])
     if argument is None:
         return None
     users = _users_value(text, root)
     if users is None:
-        return _as_tensor(argument)
+        return argument
     if argument.tensor and users.is_tensor and users.tensor().array != argument.array:
         output.note(f"{text} is your Python's; the operator's argument is call.{text}")
     return None
 
 
-def _named(name: str) -> Argument | None:
+def running_calls() -> list[Call]:
     """The innermost call that Python made comes first, then those inside it, then those around."""
     with log.expected(Unavailable):
         chain = current_call.find(debugged.current()).calls
-        for call in sorted(chain, key=lambda each: each.python[:1] != chain[-1].python[:1]):
-            argument = call.argument(name) or _by_position(call, name)
-            if argument:
-                return argument
+        return sorted(chain, key=lambda each: each.python[:1] != chain[-1].python[:1])
+    return []
+
+
+def _named(name: str) -> Argument | None:
+    for call in running_calls():
+        argument = call.argument(name) or _by_position(call, name)
+        if argument:
+            return argument
     return None
 
 

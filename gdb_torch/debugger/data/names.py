@@ -16,6 +16,7 @@ from ...errors import Error
 from ...system import libraries
 from ...tensors import slicing
 from ..gdbapi import values
+from ..inferior import python
 from . import python_paths
 
 _TEXT_OR_NAME = re.compile(
@@ -25,9 +26,13 @@ _TEXT_OR_NAME = re.compile(
         | (?P<name> \w+ )""",
     re.VERBOSE,
 )
+TYPE_WORDS = {
+    *("bool", "char", "class", "const", "double", "float", "int", "long"),
+    *("short", "signed", "struct", "unsigned", "void", "volatile"),
+}
 _KEYWORDS = {
-    *("bool", "char", "class", "const", "double", "false", "float", "int", "long", "nullptr"),
-    *("short", "signed", "sizeof", "struct", "this", "true", "unsigned", "void", "volatile"),
+    *TYPE_WORDS,
+    *("false", "nullptr", "sizeof", "this", "true"),
     *("blockDim", "blockIdx", "gridDim", "threadIdx", "warpSize"),
 }
 
@@ -49,6 +54,8 @@ def is_in_scope(name: str) -> bool:
     """Whether the selected frame's own code could use the name, and is not the system's code."""
     if name in _KEYWORDS or gdb.selected_thread() is None:
         return True
+    if python.is_in_selected_frame(name):
+        return False
     frame = gdb.selected_frame()
     function = frame.function()
     if function is None or _is_from_system(function):

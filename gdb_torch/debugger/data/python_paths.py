@@ -16,6 +16,14 @@ from ..inferior import debugged, memory, python
 
 # The dtype and the `struct` code for each kind of Python number.
 _NUMBERS = {"bool": ("bool", "?"), "int": ("int64", "q"), "float": ("float64", "d")}
+_PLAIN_TYPES = (
+    *("str", "complex", "dtype", "device", "Size", "ndarray"),
+    *("list", "tuple", "set", "frozenset", "deque", "dict", "OrderedDict", "defaultdict"),
+)
+
+
+class PlainValue(Error):
+    """The path leads to no tensor, but to something that can be printed."""
 
 
 class Found(NamedTuple):
@@ -48,7 +56,8 @@ class Found(NamedTuple):
             return from_number(number, self.name)
         if self.type_name == "NoneType":
             raise UndefinedTensor(f"{self.name} is None")
-        raise Error(f"{self.name} is of type {self.type_name}, not a tensor")
+        kind = PlainValue if self.type_name in _PLAIN_TYPES else Error
+        raise kind(f"{self.name} is of type {self.type_name}, not a tensor")
 
 
 def lookup(path: Path, key: Callable[[str], object]) -> Found | None:

@@ -30,7 +30,7 @@ _STABLE_HANDLES = (
     "torch::aot_inductor::MaybeOwningAtenTensorHandle",
     "torch::aot_inductor::ConstantHandle",
 )
-_OPTIONALS = ("std::optional", "c10::optional", "tvm::ffi::Optional")
+OPTIONALS = ("std::optional", "c10::optional", "tvm::ffi::Optional")
 # Classes that hold one tensor, or one pointer to it, and the member that does.
 _HOLDERS = {
     "c10::intrusive_ptr": "target_",
@@ -51,14 +51,14 @@ def is_tensor_type(kind: gdb.Type) -> bool:
 
 def is_torchs_tensor_type(kind: gdb.Type) -> bool:
     name = values.plain_type(kind).tag or ""
-    if values.template_name(kind) in _OPTIONALS:
+    if values.template_name(kind) in OPTIONALS:
         name = name.partition("<")[2].rstrip("> ").replace("const ", "")
     return name in (*HANDLES, *_STABLE_HANDLES) or _is_opaque_pointer(kind)
 
 
 def _without_optional(kind: gdb.Type) -> gdb.Type:
     """The type that an optional holds, if the debug info says, or else the type itself."""
-    if values.template_name(kind) in _OPTIONALS:
+    if values.template_name(kind) in OPTIONALS:
         with log.expected(RuntimeError):
             content = values.plain_type(kind).template_argument(0)
             if isinstance(content, gdb.Type):
@@ -101,10 +101,14 @@ def from_expression(expression: str, convert: Callable[[gdb.Value], T]) -> T | T
 
     Those give a Tensor directly, with no call of `convert`.
     """
-    if expression.replace(" ", "") in ("this", "*this") and frames.selected().function() is None:
+    if is_this_without_debug_info(expression):
         return at_impl(this.impl_address())
     found = in_python(expression)
     return _python_value(found, convert) if found else evaluate(expression, convert)
+
+
+def is_this_without_debug_info(expression: str) -> bool:
+    return expression.replace(" ", "") in ("this", "*this") and frames.selected().function() is None
 
 
 def in_python(expression: str) -> python_paths.Found | None:
@@ -223,7 +227,7 @@ def _held_tensor(value: gdb.Value) -> Tensor:
     kind, name = values.plain_type(value.type), values.template_name(value.type)
     if adapter := adapters.for_type(kind):
         return adapter.read(value)
-    if name in _OPTIONALS:
+    if name in OPTIONALS:
         return _held_tensor(optional_content(value))
     if name in _HOLDERS and (held := values.member(value, _HOLDERS[name])) is not None:
         return _held_tensor(held)

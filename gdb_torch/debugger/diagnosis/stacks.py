@@ -12,7 +12,7 @@ from ...failures.stacks import CUDA, NATIVE, PYTHON, Frame
 from ...failures.threads import Thread
 from ...ipc.protocol import PythonStacks
 from ...system import log, procfs
-from ..inferior import cuda, frames, lazy_symbols, python, worker
+from ..inferior import cuda, debugged, frames, lazy_symbols, python, worker
 
 _DEEPEST = 1000
 _PARKING_FRAMES = 6  # The C library's own frames for the wait come first.
@@ -86,6 +86,12 @@ def whole(notes: list[str]) -> list[Frame]:
         if frames.leave_kernel():
             found += stacks.merge(compiled(), python_of(gdb.selected_thread().ptid[1], notes))
     return found
+
+
+def of_exception() -> list[Frame]:
+    """The traceback of the exception that has ended the program, innermost first."""
+    found = debugged.current().python.last_traceback_frames()
+    return [each for each in found if not stacks.is_gdb_torchs_python(each.file)]
 
 
 def number_of(thread: gdb.InferiorThread) -> str:

@@ -11,8 +11,8 @@ from ...errors import Error
 from ...ipc.protocol import TensorStatistics
 from ...tensors import dtypes, slicing
 from ...tensors.array import Array
-from ..data import operands
-from ..gdbapi import caches, output
+from ..data import evaluation, operands
+from ..gdbapi import caches, output, values
 from ..inferior import calls, memory, worker
 
 _TAKES = 'T may be a tensor, an expression with slices in a string, as in "t[0, :3]", or'
@@ -45,6 +45,19 @@ def _item(value: gdb.Value, *index: gdb.Value) -> float:
         raise Error(f"$torch_item needs one real element, and that has shape {list(element.shape)}")
     with memory.reader() as read:
         return element.gather(read, [0])[0].real
+
+
+def _evaluated(expression: gdb.Value) -> float:
+    source = values.string_literal(expression)
+    if source is None:
+        raise Error('put the expression in double quotes, as in "x.abs().max() > 10"')
+    outcome = evaluation.value_of(source)
+    if "tensor" in outcome:
+        return _item(expression)
+    if "number" not in outcome:
+        raise Error(f"{source} gives neither a number nor a tensor with one real element")
+    number: float = outcome["number"]
+    return number
 
 
 def _extreme(stats: dict[str, Any], key: str) -> float:
@@ -116,6 +129,7 @@ def _argument_counts(parameters: str) -> range:
 
 
 def _evaluate(function: Callable[..., float], arguments: tuple[gdb.Value, ...]) -> float:
+    caches.forget_command()
     thread = gdb.selected_thread()
     is_in_condition = thread is not None and thread.is_running()
     if not is_in_condition:
@@ -141,7 +155,8 @@ def _define(
         return int(result) if isinstance(result, bool) else result
 
     last_form = "a pointer with its length N" if "N]" in parameters else "an accessor"
-    text = f"Give {meaning}.\n{usage}\n{_TAKES} {last_form}.\n\nExample: break forward if {example}"
+    takes = f"\n{_TAKES} {last_form}." if parameters.startswith("T") else ""
+    text = f"Give {meaning}.\n{usage}{takes}\n\nExample: break forward if {example}"
     type("Function", (gdb.Function,), {"__doc__": text, "invoke": invoke})(f"torch_{name}")
 
 
@@ -162,3 +177,5 @@ def register() -> None:
     for name, (parameters, meaning, function) in _FROM_DESCRIPTOR.items():
         arguments = "t, 0" if "," in parameters else "t"
         _define(name, parameters, meaning, f"$torch_{name}({arguments}) == 0", function)
+    meaning = "the number or the truth of a Python expression, as torch-eval computes it"
+    _define("eval", "STRING", meaning, '$torch_eval("(x - y).abs().max() > 1")', _evaluated)

@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 _until_resumed: dict[Any, Any] = {}
 _until_reloaded: dict[Any, Any] = {}
+_until_next_command: dict[Any, Any] = {}
 
 
 @dataclass
@@ -48,6 +49,15 @@ def per_stop(function: Callable[[], T]) -> Callable[[], T]:
 def per_process(function: Callable[[], T]) -> Callable[[], T]:
     """Keep the result until the process ends or its libraries change."""
     return _cached_in(_until_reloaded, function)
+
+
+def per_command(function: Callable[[], T]) -> Callable[[], T]:
+    """Keep the result until another of our commands or functions begins."""
+    return _cached_in(_until_next_command, function)
+
+
+def forget_command() -> None:
+    _until_next_command.clear()
 
 
 def forget_stop(_event: object = None) -> None:

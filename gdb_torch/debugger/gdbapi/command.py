@@ -14,7 +14,7 @@ from typing import Any, Callable
 import gdb
 
 from ...errors import Error
-from . import output
+from . import caches, output
 
 _WORD = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
 _HELP = "--help"
@@ -155,6 +155,7 @@ class Command:
 
         def invoke(this: gdb.Command, text: str, from_tty: bool) -> None:
             this.dont_repeat()
+            caches.forget_command()
             try:
                 self.run(text, from_tty)
             except Exception as error:

@@ -11,9 +11,10 @@ from ...errors import Unavailable
 from ...tensors import nested_layouts
 from ...tensors.array import DEVICE, HOST, Reader
 from ...tensors.objects import Objects
+from ..gdbapi import caches
 from . import cuda, device_copy, process
 
-_HELD = "held "
+_HELD, _COMPUTED = "held ", "computed "
 
 
 def _read_host(address: int, size: int) -> bytes:
@@ -47,12 +48,25 @@ def space_holding(content: bytes) -> str:
     return _HELD + content.hex()
 
 
+def space_of_result(content: bytes) -> str:
+    """A memory space for the elements of a computed tensor. It lasts until the next command."""
+    _results().append(content)
+    return f"{_COMPUTED}{len(_results()) - 1}"
+
+
+@caches.per_command
+def _results() -> list[bytes]:
+    return []
+
+
 def read(space: str, address: int, size: int) -> bytes:
     """Read elements without calling into the process. Raises Unavailable if that cannot be done."""
     if space.startswith(nested_layouts.SPACE):
         return nested_layouts.read(space, address, size, read)
     if space.startswith(_HELD):
         return bytes.fromhex(space[len(_HELD) :])[address : address + size]
+    if space.startswith(_COMPUTED):
+        return bytes(_results()[int(space[len(_COMPUTED) :])][address : address + size])
     if space in cuda.SPACES:
         return cuda.read(address, size, space)
     if space == DEVICE:

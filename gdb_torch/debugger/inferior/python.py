@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
+from itertools import islice
 from typing import Iterator
 
 import gdb
 
+from ...cpython.pyframes import PyFrame
 from ...cpython.pyobjects import PyObjects
 from ...cpython.pythreads import PyThreads
 from ...errors import PtraceDenied, Unavailable
@@ -53,8 +55,48 @@ def objects() -> PyObjects:
 
 
 def namespaces() -> Iterator[Namespace]:
-    """Those of the stopped Python code, in the order in which a name is looked up."""
-    return debugged.current().python.namespaces()
+    """Those of the stopped Python code, in the order in which a name is looked up.
+
+    They begin at the selected frame, if there is one. It counts as the user's, whoever wrote it.
+    """
+    level = selected_level()
+    for position, namespace in enumerate(debugged.current().python.namespaces(level or 0)):
+        is_selected = level is not None and position == 0
+        yield namespace._replace(is_users=True) if is_selected else namespace
+
+
+@dataclass
+class _Selection:
+    frame: PyFrame | None = None
+
+
+_selection = _Selection()
+
+
+def select_level(level: int) -> None:
+    """Look names up from this one of the running frames. The innermost is 0."""
+    _selection.frame = debugged.current().python.running_frames()[level]
+
+
+def forget_selection() -> None:
+    _selection.frame = None
+
+
+def selected_level() -> int | None:
+    """It is None if the user has selected no Python frame, or one of another thread."""
+    running = debugged.current().python.running_frames() if _selection.frame else []
+    return running.index(_selection.frame) if _selection.frame in running else None
+
+
+def selected_namespace() -> Namespace:
+    """The selected frame's own variables. At the top of a module those are its globals."""
+    own, module = islice(namespaces(), 2)
+    return module if own.title == "<module>" and not own.variables else own
+
+
+def is_in_selected_frame(name: str) -> bool:
+    """Such a name hides a C++ variable, and an argument of the running call."""
+    return selected_level() is not None and name in selected_namespace().variables
 
 
 @caches.per_stop

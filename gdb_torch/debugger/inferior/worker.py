@@ -53,7 +53,7 @@ def _behind_command() -> str | None:
     return None
 
 
-def _candidates() -> Iterator[str | None]:
+def interpreters() -> Iterator[str | None]:
     """The interpreters to try, best first. Each is looked for only if the last one failed."""
     if settings.python.value:
         yield os.path.expanduser(settings.python.value)
@@ -67,7 +67,7 @@ def _candidates() -> Iterator[str | None]:
 
 def _start() -> _Worker:
     refusals: dict[str, str] = {}
-    for python in filter(None, _candidates()):
+    for python in filter(None, interpreters()):
         if python in refusals:
             continue
         try:

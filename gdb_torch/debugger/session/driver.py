@@ -105,6 +105,8 @@ def _carry_out(job: Job) -> None:
     try:
         if _set_up(job) and _reach_first_stop(job):
             _run_commands(job)
+            if job.plan.batch:
+                Session.current().let_held_program_end()
         else:
             job.status, job.is_over = UNUSABLE, job.plan.is_child or bool(job.held)
     except KeyboardInterrupt:

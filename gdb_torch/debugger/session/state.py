@@ -31,15 +31,18 @@ from ..gdbapi import caches, output, settings
 from ..inferior import (
     cuda,
     debugged,
+    evaluator,
     frames,
     kernels,
     lazy_symbols,
     process,
+    python,
     symbols,
     worker,
 )
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
 from . import own_aborts, signals
+from .exception_hold import ExceptionHold
 from .family import Family
 from .internal_stops import InternalStops
 from .job import Job
@@ -65,6 +68,7 @@ class Session:
         self._build_hints = BuildHints()
         self._missed_breakpoints = MissedBreakpoints()
         self._python_exit = HiddenBreakpoint("Py_FinalizeEx", self._on_python_exit)
+        self.exception_hold = ExceptionHold()
         self.own_aborts = own_aborts.OwnAborts()
         self._own_abort = HiddenBreakpoint(own_aborts.FUNCTION, self._before_own_abort)
         self._times_shown: set[float] = set()  # A failure's time identifies it.
@@ -111,6 +115,7 @@ class Session:
                     self.report(stop)
             if self.job:
                 self.job.on_stop(event, stop)
+            self.exception_hold.on_stop()
         if self.job:
             self.job.on_idle()
 
@@ -165,6 +170,8 @@ class Session:
     def _should_report(self, stop: Stop) -> bool:
         if stop.kind is Kind.OTHER or (self.job and self.job.is_attaching):
             return False
+        if self.exception_hold.is_holding:  # It has just been reported.
+            return False
         return stop.kind in (Kind.THROW, Kind.HANG) or self.explains_failures
 
     @property
@@ -208,9 +215,12 @@ class Session:
             recorded = self.throws.merged_with(self.family.throws())
             failure = self._investigation().of_final_exception(recorded)
             self._announce(failure, is_silent=not _has_news(failure))
+            return bool(self.job) and self.exception_hold.begin_if_wanted(self.family)
         return False
 
     def _diagnose_held_exception(self) -> Failure:
+        if self.exception_hold.is_holding and self.latest_failure:
+            return self.latest_failure
         failure = self._investigation().of_held_exception()
         if failure.kind != "exception":
             return failure
@@ -236,6 +246,8 @@ class Session:
 
     def on_resume(self) -> None:
         symbols.hit.clear()
+        python.forget_selection()
+        self.exception_hold.end()
         worker.leave_gpu()
         self.throws.on_resume()
         self._launches.on_resume()
@@ -245,6 +257,7 @@ class Session:
 
     def on_exit(self, event: gdb.ExitedEvent) -> None:
         self.own_aborts.on_stop()
+        self.exception_hold.end()
         lazy_symbols.on_exit(event.inferior)
         worker.leave_gpu()
         if event.inferior.num != 1:  # The user has had the debugger follow a fork.
@@ -268,6 +281,7 @@ class Session:
         if name.startswith("ld-") and gdb.selected_inferior().num == 1:  # This is a new run.
             self.latest_failure = None
             self.throws.forget()
+            self.exception_hold = ExceptionHold()
         if name.startswith(("ld-", "libpython", "libc.so")) and process.is_live():
             self._python_exit.start()
         if name == "libgdb_torch_agent.so" and self._runs_checks():
@@ -293,8 +307,18 @@ class Session:
         if self.job:
             self.job.on_prompt()
 
+    def let_held_program_end(self) -> None:
+        """Its exit handlers have yet to run, and its files to be closed."""
+        if self.job and self.exception_hold.is_holding:
+            with guarded("let the program end"):
+                for breakpoint in gdb.breakpoints():
+                    breakpoint.enabled = False
+                self.job.execute("continue")
+
     def on_quit(self, event: gdb.GdbExitingEvent) -> None:
+        self.let_held_program_end()
         worker.stop()
+        evaluator.stop()
         if self.job:
             self.job.on_quit(event.exit_code)
 

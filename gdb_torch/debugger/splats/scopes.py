@@ -20,7 +20,7 @@ from ...system import binaries, log
 from ...tensors import slicing
 from ...tensors.array import HOST, Array
 from ...tensors.tensor import UndefinedTensor
-from ..data import numbers, operands, tensors
+from ..data import in_place, numbers, tensors
 from ..gdbapi import values
 from ..inferior import cuda, debugged, frames, lazy_symbols, memory, process
 from . import callers
@@ -79,10 +79,10 @@ def _has_inputs(scopes: list[Scope], known: dict[str, Profile]) -> bool:
 
 
 def _given(text: str) -> Variable:
-    text = operands.unquoted(text)
+    text = in_place.unquoted(text)
     parts = slicing.subscript(text)
     is_slice = parts and (":" in parts[1] or "..." in parts[1])
-    return operands.resolve(text).elements() if is_slice else tensors.evaluate(text, _required)
+    return in_place.resolve(text).elements() if is_slice else tensors.evaluate(text, _required)
 
 
 def _required(value: gdb.Value) -> Variable:

@@ -211,7 +211,8 @@ def check_refusals():
 def check_order_and_sets():
     ordered = collections.OrderedDict((name, Leaf()) for name in "abc")
     ordered.move_to_end("a")
-    assert pycontainers.values_in_order(reader(), id(ordered)) == list(map(id, ordered.values()))
+    pairs = [(id(key), id(value)) for key, value in ordered.items()]
+    assert pycontainers.pairs_in_order(reader(), id(ordered)) == pairs
     items = {Leaf() for _ in range(50)}
     items.pop()
     assert sorted(pycontainers.set_items(reader(), id(items))) == sorted(map(id, items))

@@ -28,9 +28,14 @@ def _read(value: gdb.Value) -> Tensor:
     pointer = values.required(value, "m_ptr")
     if not int(pointer):
         raise UndefinedTensor("null pointer")
-    header, read = values.plain_type(pointer.type).target().sizeof, memory.objects.read
+    return at_address(values.address(pointer), values.plain_type(pointer.type).target().sizeof)
+
+
+def at_address(address: int, header: int = 16) -> Tensor:
+    """The array whose Python object is there. `header` is the size of a bare Python object."""
+    read = memory.objects.read
     try:
-        fields = read(values.address(pointer) + header, _ARRAY.size)
+        fields = read(address + header, _ARRAY.size)
         data, ndim, sizes, steps, described = _ARRAY.unpack(fields)
         if not 0 <= ndim <= MOST_DIMENSIONS:
             raise Unavailable(f"it has {ndim:,} dimensions")

@@ -1,0 +1,109 @@
+"""Answers the evaluator's questions about the stop's values. Nothing here runs in the program."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import gdb
+
+from ...cpython.pycontainers import PyRef
+from ...errors import Error, Unavailable
+from ...failures.calls import Argument
+from ...ipc import descriptions, protocol
+from ...ipc.descriptions import Description
+from ...system import log
+from ..gdbapi import parameters
+from ..inferior import frames, python
+from . import arguments, names, tensors
+from .compiled_values import CompiledValue
+from .python_values import PythonValues
+from .stop_values import Handles, StopValue, TensorValue
+
+_CALL = "call"
+
+
+class Describer:
+    """Use it for only one command."""
+
+    def __init__(self) -> None:
+        self._handles = Handles()
+
+    @cached_property
+    def _python(self) -> PythonValues:
+        return PythonValues(self._handles)
+
+    def answer(self, question: protocol.Question) -> Any:
+        if isinstance(question, protocol.ListNames):
+            return _variable_names()
+        try:
+            with parameters.changed("may-call-functions", False):
+                if isinstance(question, protocol.ListItems):
+                    return [asdict(each) for each in self._handles[question.handle].items()]
+                return asdict(self._look_up(question))
+        except gdb.error as error:
+            raise Error(str(error)) from None
+
+    def _look_up(self, question: protocol.Question) -> Description:
+        if isinstance(question, protocol.LookUpName):
+            found = self._variable(question.name, question.is_path)
+            return found or Description(descriptions.MISSING)
+        if isinstance(question, protocol.LookUpAttribute):
+            return self._handles[question.handle].attribute(question.name)
+        assert isinstance(question, protocol.LookUpItem)
+        key = self._handles[question.key_handle] if question.key_handle else question.text
+        return self._handles[question.handle].item(key)
+
+    def _variable(self, name: str, is_path: bool) -> Description | None:
+        """The order is that of the tensor commands."""
+        if gdb.selected_thread() is None:
+            return None
+        if name not in names.TYPE_WORDS and tensors.is_compiled_name(name):
+            with log.expected(gdb.error):  # It may be the name of a type or of a namespace.
+                return CompiledValue(name, self._handles).describe()
+        address = python.variable(name, is_path)
+        argument = None if is_path and address else arguments.find(name)
+        if argument:
+            return _described(argument, self._handles)
+        if address:
+            return self._python.describe(PyRef(address), name)
+        if name == _CALL and arguments.running_calls():
+            return _RunningCall(name, self._handles).describe()
+        return None
+
+
+class _RunningCall(StopValue):
+    """Its attributes are the arguments of the running operator."""
+
+    def describe(self) -> Description:
+        stored = _argument_names()
+        return self.lazy(descriptions.OBJECT, type_name="call", stored=stored, members=stored)
+
+    def attribute(self, name: str) -> Description:
+        argument = arguments.find(f"{_CALL}.{name}")
+        if argument is None:
+            return Description(descriptions.MISSING, f"the call has no argument {name}")
+        return _described(argument, self.handles)
+
+
+def _described(argument: Argument, handles: Handles) -> Description:
+    if argument.tensor:
+        return TensorValue(argument.name, handles, argument.tensor).describe()
+    if not argument.is_known:
+        raise Error(f"the argument {argument.name} cannot be read: {argument.value}")
+    return Description(descriptions.PLAIN, argument.value)
+
+
+def _argument_names() -> list[str]:
+    found = (each.name for call in arguments.running_calls() for each in call.arguments)
+    return [name for name in dict.fromkeys(found) if name.isidentifier()]
+
+
+def _variable_names() -> list[str]:
+    found = _argument_names()
+    with log.expected(Error, gdb.error):
+        found += [symbol.name for symbol in frames.symbols(frames.selected())]
+    with log.expected(Unavailable):
+        found += [name for each in python.namespaces() if each.is_users for name in each.variables]
+    return found

@@ -1,0 +1,112 @@
+"""Starts the evaluator on first use. That is the process in which the user's Python runs."""
+
+from __future__ import annotations
+
+import os
+import signal
+from typing import Any, Callable, Iterator, TypeVar, cast
+
+import gdb
+
+from ...errors import Error
+from ...ipc import protocol, settings
+from ...ipc.channel import Message
+from ...ipc.workers import Worker
+from ..gdbapi import output
+from . import memory, process, worker
+
+Answer = TypeVar("Answer")
+Look = Callable[[protocol.Question], Any]
+
+
+class NoTorch(Error):
+    """No interpreter can run the evaluator."""
+
+
+class _Evaluator(Worker):
+    def __init__(self, python: str, environment: dict[str, str]) -> None:
+        # It stays off the GPU, which may be frozen, or have no room.
+        super().__init__(python, "evaluator.server", {**environment, "CUDA_VISIBLE_DEVICES": ""})
+        self.passes_on_interrupt = False
+
+    def _receive(self, deadline: float) -> tuple[Message, bytearray]:
+        try:
+            self._channel.wait()
+        except KeyboardInterrupt:
+            if not self.passes_on_interrupt:
+                raise
+            self.passes_on_interrupt = False  # A second Ctrl-C ends it.
+            self.process.send_signal(signal.SIGINT)
+        return super()._receive(deadline)
+
+
+_evaluator: _Evaluator | None = None
+
+
+def _candidates() -> Iterator[tuple[str | None, dict[str, str]]]:
+    """Each interpreter to try, with its environment. The program's own is the best."""
+    if gdb.selected_inferior().pid:
+        yield process.interpreter(), settings.without_ours(process.environment())
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
+    for python in worker.interpreters():
+        yield python, settings.without_ours(environment)
+
+
+def _start() -> _Evaluator:
+    refusals: dict[str, str] = {}
+    for python, environment in _candidates():
+        if not python or python in refusals:
+            continue
+        try:
+            started = _Evaluator(python, environment)
+        except OSError as error:
+            refusals[python] = str(error.strerror)
+            continue
+        output.progress("starting torch in another process")
+        try:
+            started.exchange(protocol.Ping(), memory.read, output.progress)
+        except (EOFError, ValueError):
+            refusals[python] = started.stop()
+        except BaseException:
+            started.stop()
+            raise
+        else:
+            return started
+        finally:
+            output.progress("")
+    tried = "".join(f" {python}: {reason}." for python, reason in refusals.items())
+    raise NoTorch(
+        f"this needs a Python with torch, and none was found.{tried} "
+        'Name one with "set torch python PATH". Paths and slices work without one.'
+    )
+
+
+def ask(request: protocol.Request[Answer], look: Look, is_at_prompt: bool = False) -> Answer:
+    """At the prompt, Ctrl-C interrupts the user's code. Otherwise it ends the process."""
+    global _evaluator
+    if _evaluator is None:
+        _evaluator = _start()
+    _evaluator.passes_on_interrupt = is_at_prompt
+    try:
+        with memory.reader() as read:
+            answer = _evaluator.exchange(request, worker.fetching(read), output.progress, look=look)
+    except EOFError:
+        status = _evaluator.process.wait()
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else "has exited"
+        stop()
+        raise Error(f"the Python that evaluates {how}. Your program is as it was") from None
+    except BaseException:
+        stop()
+        raise
+    return cast(Answer, protocol.value_in(answer))
+
+
+def is_running() -> bool:
+    return _evaluator is not None
+
+
+def stop() -> None:
+    global _evaluator
+    stopped, _evaluator = _evaluator, None
+    if stopped:
+        stopped.stop()

@@ -1,0 +1,203 @@
+"""The program's values, each of which is copied when it is first needed whole."""
+
+from __future__ import annotations
+
+import collections
+import importlib
+from typing import Any
+
+import torch
+
+from ..errors import Error
+from ..ipc import descriptions, protocol
+from ..ipc.descriptions import Description
+from ..ipc.workers import Asker
+from ..tensors.tensor import Tensor
+from . import chains, stand_ins, tensor_copies
+from .tensor_copies import UNKNOWN
+
+_CONTAINERS: dict[str, Any] = {
+    "list": list,
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "collections.deque": collections.deque,
+    "torch.Size": torch.Size,
+}
+
+
+class Copies:
+    """Use it for only one command. A `Description` stands for a value that has not been copied."""
+
+    def __init__(self, debugger: Asker) -> None:
+        self._debugger = debugger
+        self._by_handle: dict[int, Any] = {}
+        self._originals: dict[int, Description] = {}  # By the id of each copy.
+        self.has_copied_from_gpu = False
+
+    def find(self, name: str, is_path: bool = False) -> Description | None:
+        found = self._look(protocol.LookUpName(name, is_path))
+        return None if found.kind == descriptions.MISSING else found
+
+    def names(self) -> list[str]:
+        names: list[str] = self._debugger.look(protocol.ListNames())
+        return names
+
+    def original_of(self, value: Any) -> Description | None:
+        return value if isinstance(value, Description) else self._originals.get(id(value))
+
+    def is_copied(self, described: Description) -> bool:
+        return described.handle in self._by_handle
+
+    def _look(self, question: protocol.Question) -> Description:
+        return Description(**self._debugger.look(question))
+
+    # Steps.
+
+    def step(self, value: Any, kind: str, key: Any) -> Any:
+        """An attribute or an item. It may be a Description, and so may `value`."""
+        if isinstance(value, Description) and (self.is_copied(value) or not value.is_lazy):
+            value = self.whole(value)
+        if kind == chains.ATTRIBUTE:
+            return self._attribute(value, key)
+        return self._item(value, key)
+
+    def _attribute(self, value: Any, name: str) -> Any:
+        original = self.original_of(value)
+        if original is None:
+            return getattr(value, name)
+        if original.kind == descriptions.TENSOR:
+            return self._tensor_attribute(value, original, name)
+        if original.kind == descriptions.OBJECT:
+            is_stored = value is original and name in original.stored
+            return self._stored(original, name) if is_stored else getattr(self.whole(value), name)
+        if original.kind in (descriptions.CONTAINER, descriptions.DICT):
+            usual = _CONTAINERS.get(original.base, dict)
+            if not (hasattr(usual, name) or original.fields):  # Only its own class has it.
+                return self._stored(original, name)
+        return getattr(self.whole(value), name)
+
+    def _tensor_attribute(self, value: Any, original: Description, name: str) -> Any:
+        tensor = Tensor.from_json(original.value)
+        fact = tensor_copies.fact_of_place(tensor, name)
+        if fact is UNKNOWN and value is original:
+            fact = tensor_copies.fact_of_layout(tensor, name)
+        if fact is not UNKNOWN:
+            return fact
+        if value is original and name == "grad":
+            return self._stored(original, name)
+        if hasattr(torch.Tensor if value is original else value, name):
+            return getattr(self.whole(value), name)
+        return self._stored(original, name)
+
+    def _stored(self, owner: Description, name: str) -> Description:
+        found = self._look(protocol.LookUpAttribute(owner.handle, name))
+        if found.kind == descriptions.MISSING:
+            raise AttributeError(found.value)
+        return found
+
+    def _item(self, value: Any, key: Any) -> Any:
+        original = self.original_of(value)
+        if original and original.kind == descriptions.POINTER:
+            return self._look(protocol.LookUpItem(original.handle, _index_text(key)))
+        if original is None or not original.has_items or isinstance(key, slice):
+            return self.whole(value)[key]
+        if value is not original and original.kind != descriptions.OBJECT:  # It may have changed.
+            return value[key]
+        original_key = self.original_of(key)
+        if original_key and original.kind == descriptions.DICT:
+            return self._look(protocol.LookUpItem(original.handle, "", original_key.handle))
+        if type(key) in (int, str):
+            return self._look(protocol.LookUpItem(original.handle, repr(key)))
+        return self.whole(value)[key]
+
+    # Copying.
+
+    def whole(self, value: Any) -> Any:
+        """The copy of a value, if that is a Description, and otherwise the value itself."""
+        if not isinstance(value, Description):
+            return value
+        if not value.is_lazy:
+            return _plain(value)
+        if not self.is_copied(value):
+            try:
+                self._keep(value, self._copy(value))
+            except BaseException:
+                self._by_handle.pop(value.handle, None)  # It may be a list that is half full.
+                raise
+        return self._by_handle[value.handle]
+
+    def _keep(self, original: Description, copy: Any) -> None:
+        self._by_handle[original.handle] = copy
+        if copy is not _EMPTY_TUPLE:
+            self._originals[id(copy)] = original
+
+    def _copy(self, original: Description) -> Any:
+        if original.kind == descriptions.POINTER:
+            name = original.name
+            raise Error(f"{name} is a pointer, which has no length: write {name}[:N]")
+        if original.kind == descriptions.OBJECT:
+            return stand_ins.stand_in(
+                original, lambda name: self.whole(self._stored(original, name))
+            )
+        if original.kind in (descriptions.TENSOR, descriptions.NUMPY):
+            return self._copy_tensor(original)
+        return self._copy_container(original)
+
+    def _copy_tensor(self, original: Description) -> Any:
+        tensor = Tensor.from_json(original.value)
+        copy = tensor_copies.copy_of(tensor, original.name, self._debugger.read_counted)
+        self.has_copied_from_gpu |= tensor.device.startswith("cuda")
+        if original.kind == descriptions.NUMPY:
+            return copy.numpy()
+        if tensor.requires_grad:
+            gradient = self.whole(self._stored(original, "grad"))
+            if gradient is not None:
+                copy.grad = gradient
+        return copy
+
+    def _copy_container(self, original: Description) -> Any:
+        contents = [
+            Description(**each) for each in self._debugger.look(protocol.ListItems(original.handle))
+        ]
+        if original.kind == descriptions.DICT:
+            table: dict[Any, Any] = {}
+            self._keep(original, table)  # It may contain itself.
+            for key, item in zip(contents[::2], contents[1::2]):
+                table[self.whole(key)] = self.whole(item)
+            return table
+        items: list[Any] = []
+        if original.base == "list":
+            self._keep(original, items)
+        items.extend(self.whole(each) for each in contents)
+        if original.fields:
+            named: Any = collections.namedtuple(original.type_name, original.fields, rename=True)  # type: ignore[misc]
+            return named(*items)
+        return items if original.base == "list" else _CONTAINERS[original.base](items)
+
+
+_EMPTY_TUPLE = ()  # There is only one, so its id says nothing of where it came from.
+
+
+def _plain(described: Description) -> Any:
+    if described.kind == descriptions.LIBRARY:
+        module, _, name = described.value.partition(":")
+        library = importlib.import_module(module)
+        return getattr(library, name) if name else library
+    if described.kind == descriptions.DEVICE:
+        return torch.device(described.value)
+    if described.kind == descriptions.COMPLEX:
+        return complex(*described.value)
+    return described.value
+
+
+def _index_text(key: Any) -> str:
+    """An index as it is written between brackets."""
+    if isinstance(key, tuple):
+        return ", ".join(map(_index_text, key))
+    if isinstance(key, slice):
+        bounds = (key.start, key.stop, key.step)
+        return ":".join("" if each is None else _index_text(each) for each in bounds)
+    if key is ... or key is None:
+        return "..." if key is ... else "None"
+    return str(key.__index__())
