@@ -15,7 +15,7 @@ REACH = "__reach__"  # The same, but it may leave the end uncopied.
 FIND = "__find__"  # It takes a name, and gives a start that has not been copied.
 CALLEE = "__callee__"  # It takes the name of a function that is called.
 INDEX = "__key__"  # Its item is whatever stands between the brackets.
-ATTRIBUTE, ITEM = "attribute", "item"
+ATTRIBUTE, ITEM, LENGTH = "attribute", "item", "length"
 FILE = "<expression>"
 
 
@@ -70,13 +70,16 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name = self._programs_name(node.func)
+        is_length = name == "len" and len(node.args) == 1 and not node.keywords
+        if is_length and not isinstance(node.args[0], ast.Starred):
+            return self._chain(node.args[0], _pair(LENGTH, ast.Constant(None)))
         self.generic_visit(node)
         if name:
             node.func = _call(CALLEE, ast.Constant(name))
         return node
 
-    def _chain(self, node: ast.expr) -> ast.Call:
-        steps = []
+    def _chain(self, node: ast.expr, *last_step: ast.Tuple) -> ast.Call:
+        steps = list(last_step)
         while isinstance(node, (ast.Attribute, ast.Subscript)):
             if isinstance(node, ast.Attribute):
                 steps.append(_pair(ATTRIBUTE, ast.Constant(node.attr)))

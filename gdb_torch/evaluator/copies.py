@@ -24,6 +24,7 @@ _CONTAINERS: dict[str, Any] = {
     "collections.deque": collections.deque,
     "torch.Size": torch.Size,
 }
+_NOT_LOGGED = ("requires_grad", "grad", "grad_fn", "is_leaf", "data_ptr", "storage_offset")
 
 
 class Copies:
@@ -55,12 +56,20 @@ class Copies:
     # Steps.
 
     def step(self, value: Any, kind: str, key: Any) -> Any:
-        """An attribute or an item. It may be a Description, and so may `value`."""
+        """An attribute, an item or the length. It may be a Description, and so may `value`."""
         if isinstance(value, Description) and (self.is_copied(value) or not value.is_lazy):
             value = self.whole(value)
         if kind == chains.ATTRIBUTE:
             return self._attribute(value, key)
-        return self._item(value, key)
+        return self._item(value, key) if kind == chains.ITEM else self._length(value)
+
+    def _length(self, value: Any) -> Any:
+        if isinstance(value, Description):
+            if value.kind in (descriptions.CONTAINER, descriptions.DICT):
+                return value.value
+            if value.kind == descriptions.TENSOR and value.value["shape"]:
+                return value.value["shape"][0]
+        return len(self.whole(value))
 
     def _attribute(self, value: Any, name: str) -> Any:
         original = self.original_of(value)
@@ -79,6 +88,8 @@ class Copies:
 
     def _tensor_attribute(self, value: Any, original: Description, name: str) -> Any:
         tensor = Tensor.from_json(original.value)
+        if tensor.is_from_log and name in _NOT_LOGGED:
+            raise Error(f"the log of calls, which has {original.name}, does not keep its {name}")
         fact = tensor_copies.fact_of_place(tensor, name)
         if fact is UNKNOWN and value is original:
             fact = tensor_copies.fact_of_layout(tensor, name)

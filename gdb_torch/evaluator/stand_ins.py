@@ -7,9 +7,9 @@ refuses a method or a property. The layers of torch.nn get torch's own class, an
 from __future__ import annotations
 
 import importlib
-from functools import lru_cache
 from typing import Any, Callable
 
+from ..cpython.pypaths import MODULES_DICTS
 from ..ipc.descriptions import Description
 
 # It takes the name of an attribute. It raises AttributeError if the object has none.
@@ -31,12 +31,21 @@ class _WithAttributes:
 
 
 def stand_in(described: Description, fetch: Fetch) -> Any:
-    fetch = lru_cache(maxsize=None)(fetch)
-    members: dict[str, Any] = {name: _Fetched(name, fetch) for name in described.members}
-    members["__getattr__"] = lambda _, name: fetch(name)
-    members["__dict__"] = property(
-        lambda this: {name: getattr(this, name) for name in described.stored}
-    )
+    fetched: dict[str, Any] = {}
+
+    def attribute(name: str) -> Any:
+        """Once a module's table has been copied, methods such as `to` may have changed it."""
+        for table in MODULES_DICTS if described.base else ():
+            if name in fetched.get(table, ()):
+                return fetched[table][name]
+        if name not in fetched:
+            fetched[name] = fetch(name)
+        return fetched[name]
+
+    in_dict = [name for name in described.stored if name in described.members]
+    members: dict[str, Any] = {name: _Fetched(name, attribute) for name in described.members}
+    members["__getattr__"] = lambda _, name: attribute(name)
+    members["__dict__"] = property(lambda this: {name: getattr(this, name) for name in in_dict})
     members["__hash__"] = object.__hash__
     if described.base:
         module, _, class_name = described.base.rpartition(".")

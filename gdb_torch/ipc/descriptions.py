@@ -14,7 +14,8 @@ MISSING = "missing"  # Why there is no such variable or attribute.
 
 # The kinds of value that are copied only when they are needed.
 TENSOR, NUMPY = "tensor", "numpy"  # The JSON of a Tensor.
-CONTAINER, DICT, OBJECT, POINTER = "container", "dict", "object", "pointer"
+CONTAINER, DICT = "container", "dict"  # Its length.
+OBJECT, POINTER = "object", "pointer"
 
 MOST_ITEMS = 100_000
 
@@ -34,7 +35,7 @@ class Description:
     has_items: bool = False  # Whether the debugger can take an item of it.
     fields: list[str] = field(default_factory=list)  # Those of a named tuple.
     stored: list[str] = field(default_factory=list)  # The attributes that an object stores.
-    members: list[str] = field(default_factory=list)  # Those, and what its own classes define.
+    members: list[str] = field(default_factory=list)  # Those of its `__dict__` and its own classes.
 
     @property
     def is_lazy(self) -> bool:

@@ -47,6 +47,11 @@ class Tensor:
     storage_bytes: int = 0  # How many it has.
     needed_bytes: int = 0  # How many it must have, to reach this tensor's last element.
 
+    @property
+    def is_from_log(self) -> bool:
+        """Whether it is an argument as the agent logged it. Then nothing is known of autograd."""
+        return bool(self.storage and not self.address)
+
     def sizes(self) -> tuple[int, ...]:
         """The shape. Raises Unavailable, with the reason, if it is not known."""
         return self.elements().shape if self.shape is None else self.shape

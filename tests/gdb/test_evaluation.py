@@ -50,8 +50,9 @@ EXPRESSIONS = """
     list(ordered); state[model.fc.weight]["step"]; [state.get(p) for p in model.parameters()]
     cfg.lr * 2; a.to(cfg.dtype); cfg.device; cfg.z; rows; rows.sum(0); np.median(rows); pair
     pair.right; top.indices; top[0]; shape; shape.numel(); mode is Mode.A; len(text); nothing
-    sparse.shape; ghost + 1; many[-1]; huge.shape; huge[5]; f"{cfg.lr:.1e}"; "text"; max
+    sparse.shape; ghost + 1; many[-1]; len(many); huge.shape; huge[5]; f"{cfg.lr:.1e}"; "text"; max
     (lambda a: a.real)(3); [a.shape for a in (ids, b)]; float(a[0, 0]); int(ids.sum())
+    vars(cfg); len(batch[3][2]); len(a); len(rows); len([1])
 """
 EXPRESSIONS = [
     each.strip() for line in EXPRESSIONS.strip().splitlines() for each in line.split(";")
@@ -72,7 +73,7 @@ REFUSED = {
     "batch['absent']": "batch has no key 'absent'",
     "input()": "EOFError",
     "exit()": "SystemExit",
-    "__import__('os').abort()": "was killed by SIGABRT. Your program is as it was",
+    "__import__('signal').raise_signal(9)": "was killed by SIGKILL. Your program is as it was",
 }
 
 
@@ -156,10 +157,12 @@ def test_the_prompt_keeps_its_variables_and_its_changes(gdb):
         "1 / 0",
         "ids = ids + 10",
         "print('seen', first(a), ids.tolist(), batch['ids'].tolist())",
+        "print(model.double().mean.dtype, model.fc.weight.dtype)",
         "exit()",
     ]
     output = gdb("\n".join(["torch-python", *lines]))
     assert "ZeroDivisionError" in output and "seen 5.0 [11, 10] [1, 0]" in output
+    assert "torch.float64 torch.float64" in output
     assert gdb("torch-eval bool((a < 1).all()), ids.tolist()") == "(True, [1, 0])"
 
 

@@ -60,7 +60,7 @@ def test_python_scopes(gdb):
     assert gdb.repr("only_in_caller") == "tensor(8)"
     assert gdb.repr("late") == "<late has no value yet in inner>"
     assert gdb.repr("rows[step + 1, step]") == "tensor(5)"
-    assert gdb("torch-tensor-repr names") == "names is of type list, not a tensor"
+    assert gdb("torch-tensor-stats names") == "names is of type list, not a tensor"
     assert "names is of type list, not a number" in gdb("torch-tensor-repr rows[names]")
     gdb.resume()
     assert gdb.repr("shadowed") == "tensor(1)"  # The global of the stopped frame's own module.
@@ -121,11 +121,15 @@ def test_a_tuple_is_read_as_in_python(types, operand, wanted):
     assert types.json(f"torch-tensor-repr --json {operand}")["repr"] == repr(wanted)
 
 
-@pytest.mark.parametrize(
-    "operand", ["t[(0, 1), :]", "t[[0, 1]]", "t[0, (1, 2)]", "t[:(0, 1)]", "t, other", "(t, other)"]
-)
-def test_a_list_is_refused_rather_than_cut_to_its_last_item(types, operand):
-    assert " is a list" in types(f"torch-tensor-repr {operand}")
+@pytest.mark.parametrize("operand", ["t[(0, 1), :]", "t[[1, 0]]", "t[0, (1, 2)]"])
+def test_a_list_of_indices_is_read_as_in_python(types, operand):
+    assert types.repr(operand) == repr(eval(operand, {"t": torch.arange(24.0).view(2, 3, 4)}))
+
+
+def test_a_list_is_refused_rather_than_cut_to_its_last_item(types):
+    assert " is a list" in types("torch-tensor-repr t[:(0, 1)]")
+    for operand in ("t, other", "(t, other)"):
+        assert "is of type tuple, not a tensor" in types(f"torch-tensor-stats {operand}")
 
 
 def float4_values(packed):

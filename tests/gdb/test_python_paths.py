@@ -57,7 +57,7 @@ RUNNING = "so only running the program would give its value"
 REFUSED = {
     "gaussians.get_xyz": f"gaussians.get_xyz is a property, {RUNNING}. It stores gaussians._xyz",
     "gaussians.get_xyz[0]": "gaussians.get_xyz is a property",
-    "hooked.grad": "__torch_function__",
+    "x[hooked.ndim:]": "__torch_function__",
     "model.fc.wieght": "model.fc (Linear) stores no attribute wieght. It stores model.fc.weight",
     "model.fc": "model.fc is of type Linear, not a tensor",
     "model.fc[0]": "model.fc (Linear) has no items",

@@ -210,7 +210,9 @@ def _record(name: str, tensor: Tensor | str, labels: dict[int, str]) -> dict[str
         "bytes": array.numel * array.dtype.size if array else None,
         "strides": list(array.strides) if array else None,
         "contiguous": array.is_contiguous if array else None,
-        "requires_grad": tensor.requires_grad,
+        "requires_grad": None
+        if name.startswith("call.") and tensor.is_from_log
+        else tensor.requires_grad,
         "grad_fn": tensor.grad_fn,
         "shares": labels.get(tensor.storage),
     }
@@ -220,12 +222,13 @@ def _row(record: dict[str, Any]) -> list[str]:
     if "unavailable" in record:
         reason = record["unavailable"].partition(" (")[0][:40]
         return [record["name"], f"<{reason}>", "", "", "", "", ""]
+    requires_grad = record["requires_grad"]
     return [
         record["name"],
         f"{record['dtype']}{'' if record['shape'] is None else record['shape']}",
         record["device"],
         "" if record["bytes"] is None else in_units(record["bytes"]),
         "" if record["contiguous"] in (True, None) else str(record["strides"]),
-        autograd_label(record["grad_fn"], record["requires_grad"]),
+        "not logged" if requires_grad is None else autograd_label(record["grad_fn"], requires_grad),
         record["shares"] or "",
     ]

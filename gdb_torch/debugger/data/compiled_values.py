@@ -37,7 +37,7 @@ class CompiledValue(StopValue):
                 return Description(descriptions.PLAIN)
         items = sequences.items_of(value)
         if items and not _are_elements(items, kind):
-            return self.lazy(descriptions.CONTAINER, base="list", has_items=True)
+            return self.lazy(descriptions.CONTAINER, items.length, base="list", has_items=True)
         return self._tensor_or_object(value, kind)
 
     def _tensor_or_object(self, value: gdb.Value, kind: gdb.Type) -> Description:

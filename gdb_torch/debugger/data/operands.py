@@ -112,7 +112,8 @@ def _is_computed_index(source: str, index: ast.AST) -> bool:
         return True
     index = getattr(index, "value", index) if type(index).__name__ == "Index" else index
     items = index.elts if isinstance(index, ast.Tuple) else getattr(index, "dims", [index])
-    return any(_is_tensor(source, each) for each in items if not isinstance(each, ast.Constant))
+    computed = (each for each in items if not isinstance(each, ast.Constant))
+    return any(isinstance(each, ast.Tuple) or _is_tensor(source, each) for each in computed)
 
 
 def _is_tensor(source: str, node: ast.AST) -> bool:

@@ -21,6 +21,7 @@ from .adapters import numpy_arrays
 from .stop_values import Handles, StopValue, TensorValue
 
 _HEADER = 16  # The size of a bare Python object.
+_SETS_LENGTH = 24
 _LONGEST_TEXT = 1 << 26
 _LAYERS = "torch.nn.modules."
 _DEVICE_TYPES = {0: "cpu", 1: "cuda", 9: "meta"}
@@ -114,6 +115,7 @@ class _PythonValue(StopValue):
         if base:
             return self.lazy(
                 descriptions.DICT if base == "dict" else descriptions.CONTAINER,
+                self._length(base),
                 type_name=type_name,
                 base=base,
                 has_items=base not in pycontainers.SETS,
@@ -131,6 +133,11 @@ class _PythonValue(StopValue):
                 return ""
         return ""
 
+    def _length(self, base: str) -> int:
+        if base in pycontainers.SETS:
+            return self._objects.memory.number("q", self.address + _SETS_LENGTH)
+        return pycontainers.length(self._objects, self.address)
+
     def _fields(self) -> list[str]:
         """Those of a named tuple, or of one of torch's, such as the result of `max`."""
         for member in ("_fields", "__match_args__"):
@@ -142,11 +149,10 @@ class _PythonValue(StopValue):
     def _object(self, lineage: list[PyClass], type_name: str) -> Description:
         own = list(takewhile(lambda each: not each.name.startswith(_LAYERS), lineage[:-1]))
         is_module = self._classes.is_instance(self.address, pypaths.MODULE)
-        stored = list(self._classes.stored(self.address))
+        stored = [name for name in self._classes.stored(self.address) if not name.startswith("__")]
+        members = set(stored)
         if is_module:
             stored += self._values.follower.registered(self.address)
-        stored = [name for name in stored if not name.startswith("__")]
-        members = set(stored)
         for each in own:
             defined = _SPECIAL_METHODS if each.members is None else each.members
             members.update(n for n in defined if n in _SPECIAL_METHODS or not n.startswith("__"))
@@ -185,7 +191,7 @@ class _PythonValue(StopValue):
 
     def items(self) -> list[Description]:
         base = self._container_class()
-        count = self._objects.memory.number("q", self.address + (24 if "set" in base else 16))
+        count = self._length(base)
         if count > descriptions.MOST_ITEMS:
             raise Unavailable(descriptions.too_long(self.name, count))
         found = []
