@@ -76,13 +76,16 @@ class PyObjects:
         self._expect(address, _STR)
         length, _, state = struct.unpack("<qqB", self._objects.read(address + _SIZE, 17))
         width, is_compact, is_ascii = state >> 2 & 7, state & 32, state & 64
-        if not is_compact or width not in (1, 2, 4) or length < 0:
+        if width not in (1, 2, 4) or length < 0:
             raise Unavailable(f"the string at {address:#x} is stored in an unusual way")
         if self.version >= (3, 12):
             header_size = 40 if is_ascii else 56
         else:
             header_size = 48 if is_ascii else 72
-        raw = self._objects.read(address + header_size, min(length, longest) * width)
+        start = address + header_size
+        if not is_compact:  # That of a subclass points to its characters.
+            start = self._objects.pointer(address + (56 if self.version >= (3, 12) else 72))
+        raw = self._objects.read(start, min(length, longest) * width)
         return raw.decode({1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}[width], "replace")
 
     @property
@@ -98,8 +101,8 @@ class PyObjects:
             raise Unavailable(f"the tuple at {address:#x} has {count} items")
         return list(self.words(address + self.items_offset, 8 * count))
 
-    def number(self, address: int) -> float:
-        """The value of an int, a bool or a float."""
+    def number(self, address: int, most_digits: int = 3) -> float:
+        """The value of an int, a bool or a float. Python's digits have 30 bits."""
         name = self._objects.string(self._objects.pointer(self.type_of(address) + _NAME))
         if name in _PLAIN_NUMBERS:
             content = self._objects.read(address + _SIZE, 8)
@@ -113,7 +116,7 @@ class PyObjects:
         else:
             count = abs(size)
             sign = -1 if size < 0 else 1
-        if not 0 <= count <= 3:
+        if not 0 <= count <= most_digits:
             raise Unavailable(f"the integer at {address:#x} is too large")
         digits = struct.unpack(f"<{count}I", self._objects.read(address + 24, 4 * count))
         value = sign * sum(int(digit) << 30 * place for place, digit in enumerate(digits))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import importlib
+import reprlib
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from ..errors import Error
 from ..ipc import descriptions, protocol
 from ..ipc.descriptions import Description
 from ..ipc.workers import Asker
+from ..system import log
 from ..tensors.tensor import Tensor
 from . import chains, stand_ins, tensor_copies
 from .tensor_copies import UNKNOWN
@@ -24,6 +27,10 @@ _CONTAINERS: dict[str, Any] = {
     "collections.deque": collections.deque,
     "torch.Size": torch.Size,
 }
+_NOT_COPIED = (
+    *("_base", "_cdata", "_is_view", "_version", "output_nr", "retains_grad", "names"),
+    *("is_inference", "is_pinned", "is_set_to", "is_shared", "storage", "untyped_storage"),
+)
 _NOT_LOGGED = ("requires_grad", "grad", "grad_fn", "is_leaf", "data_ptr", "storage_offset")
 
 
@@ -36,8 +43,8 @@ class Copies:
         self._originals: dict[int, Description] = {}  # By the id of each copy.
         self.has_copied_from_gpu = False
 
-    def find(self, name: str, is_path: bool = False) -> Description | None:
-        found = self._look(protocol.LookUpName(name, is_path))
+    def find(self, name: str, in_libraries: bool) -> Description | None:
+        found = self._look(protocol.LookUpName(name, in_libraries))
         return None if found.kind == descriptions.MISSING else found
 
     def names(self) -> list[str]:
@@ -82,7 +89,8 @@ class Copies:
             return self._stored(original, name) if is_stored else getattr(self.whole(value), name)
         if original.kind in (descriptions.CONTAINER, descriptions.DICT):
             usual = _CONTAINERS.get(original.base, dict)
-            if not (hasattr(usual, name) or original.fields):  # Only its own class has it.
+            is_copied = (hasattr(usual, name) or original.fields) and name != "maxlen"
+            if not is_copied:
                 return self._stored(original, name)
         return getattr(self.whole(value), name)
 
@@ -90,6 +98,8 @@ class Copies:
         tensor = Tensor.from_json(original.value)
         if tensor.is_from_log and name in _NOT_LOGGED:
             raise Error(f"the log of calls, which has {original.name}, does not keep its {name}")
+        if name in _NOT_COPIED:
+            raise Error(f"{original.name}.{name} is not copied, and that of the copy would mislead")
         fact = tensor_copies.fact_of_place(tensor, name)
         if fact is UNKNOWN and value is original:
             fact = tensor_copies.fact_of_layout(tensor, name)
@@ -149,18 +159,35 @@ class Copies:
             raise Error(f"{name} is a pointer, which has no length: write {name}[:N]")
         if original.kind == descriptions.OBJECT:
             return stand_ins.stand_in(
-                original, lambda name: self.whole(self._stored(original, name))
+                original,
+                lambda name: self.whole(self._stored(original, name)),
+                lambda name: self._glance(original, name),
             )
-        if original.kind in (descriptions.TENSOR, descriptions.NUMPY):
+        if original.kind == descriptions.WEAK_REFERENCE:
+            return lambda: self.whole(self._contents(original)[0])
+        if original.kind == descriptions.TENSOR:
             return self._copy_tensor(original)
+        if original.kind in (descriptions.NUMPY, descriptions.NUMPY_NUMBER):
+            array = Tensor.from_json(original.value).elements()
+            copy = tensor_copies.numpy_copy_of(array, self._debugger.read_counted)
+            return copy if original.kind == descriptions.NUMPY else copy[()]
         return self._copy_container(original)
+
+    def _glance(self, owner: Description, name: str) -> str:
+        with log.expected(Error, AttributeError):
+            found = self._stored(owner, name)
+            if not found.is_lazy:
+                return reprlib.repr(_plain(found))
+        return "..."
+
+    def _contents(self, original: Description) -> list[Description]:
+        found = self._debugger.look(protocol.ListItems(original.handle))
+        return [Description(**each) for each in found]
 
     def _copy_tensor(self, original: Description) -> Any:
         tensor = Tensor.from_json(original.value)
         copy = tensor_copies.copy_of(tensor, original.name, self._debugger.read_counted)
         self.has_copied_from_gpu |= tensor.device.startswith("cuda")
-        if original.kind == descriptions.NUMPY:
-            return copy.numpy()
         if tensor.requires_grad:
             gradient = self.whole(self._stored(original, "grad"))
             if gradient is not None:
@@ -168,9 +195,7 @@ class Copies:
         return copy
 
     def _copy_container(self, original: Description) -> Any:
-        contents = [
-            Description(**each) for each in self._debugger.look(protocol.ListItems(original.handle))
-        ]
+        contents = self._contents(original)
         if original.kind == descriptions.DICT:
             table: dict[Any, Any] = {}
             self._keep(original, table)  # It may contain itself.
@@ -197,8 +222,9 @@ def _plain(described: Description) -> Any:
         return getattr(library, name) if name else library
     if described.kind == descriptions.DEVICE:
         return torch.device(described.value)
-    if described.kind == descriptions.COMPLEX:
-        return complex(*described.value)
+    if described.kind == descriptions.BUILT_IN:
+        class_name, *arguments = described.value
+        return getattr(builtins, class_name)(*arguments)
     return described.value
 
 

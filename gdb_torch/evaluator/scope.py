@@ -34,28 +34,47 @@ class Scope(Dict[str, Any]):
 
     def __init__(self, copies: Copies) -> None:
         self.copies = copies
+        self.last_result: Any = None  # It is `_` at the prompt.
         self[chains.FOLLOW] = self._follow
         self[chains.REACH] = self._reach
-        self[chains.FIND] = lambda name: self._find(name, is_path=True)
+        self[chains.FIND] = self._find
         self[chains.CALLEE] = self._callee
         self[chains.INDEX] = _Key()
 
     def __missing__(self, name: str) -> Any:
         return self.copies.whole(self._find(name))
 
-    def _find(self, name: str, is_path: bool = False) -> Any:
+    def _find(self, name: str) -> Any:
         if name in self:
             return self[name]
-        found = None if name.startswith("__") else self.copies.find(name, is_path)
+        if name == "_" and self.last_result is not None:
+            return self.last_result
+        found = None if name.startswith("__") else self.copies.find(name, in_libraries=False)
         if found:
             return found
         if name in LIBRARIES:
             return importlib.import_module(LIBRARIES[name])
         if name in ("exit", "quit"):  # Python's own would close the standard input.
             return sys.exit
+        if name == "isinstance":
+            return self._is_instance
         if hasattr(builtins, name):
             return getattr(builtins, name)
+        if found := self.copies.find(name, in_libraries=True):
+            return found
         raise NameError(f"there is no variable {name} here")
+
+    def _is_instance(self, value: Any, wanted: Any) -> bool:
+        """A copy may have another class than the original, so their names are compared too."""
+        if isinstance(wanted, tuple):
+            return any(self._is_instance(value, each) for each in wanted)
+        original, of_class = self.copies.original_of(value), self.copies.original_of(wanted)
+        classes = original.classes if original else []
+        if of_class and "type" in of_class.classes:
+            return of_class.value in classes
+        if isinstance(value, wanted):
+            return True
+        return isinstance(wanted, type) and f"{wanted.__module__}.{wanted.__name__}" in classes
 
     def _callee(self, name: str) -> Any:
         """An operator's argument such as `max` does not hide the function of that name."""

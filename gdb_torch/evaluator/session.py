@@ -98,7 +98,9 @@ class Session:
         return None
 
     def _as_text(self, source: str) -> Evaluated:
-        value = self._scope.evaluate(source)
+        return self._text_of(self._scope.evaluate(source))
+
+    def _text_of(self, value: Any) -> Evaluated:
         if found := self._programs_tensor(value):
             return found
         value = self._scope.copies.whole(value)
@@ -123,7 +125,10 @@ class Session:
             return {"is_unfinished": True}
         statements = ast.parse(source, chains.FILE).body
         if len(statements) == 1 and isinstance(statements[0], ast.Expr):
-            outcome = self._as_text(source.rstrip().rstrip(";"))
+            value = self._scope.evaluate(source.rstrip().rstrip(";"))
+            outcome = self._text_of(value)
+            if outcome.get("text") != "None":
+                self._scope.last_result = value
             return {} if outcome.get("text") == "None" else outcome
         if statements:
             self._scope.execute(source)

@@ -23,12 +23,26 @@ _NO_GRAPH = "the program's autograd graph is not copied, so backward cannot go t
 UNKNOWN = object()
 
 
+class _Node:
+    """The grad_fn of a tensor of the program's. A subclass has its name."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    def __getattr__(self, _name: str) -> Any:
+        raise Error("the program's autograd graph is not copied; torch-graph shows it")
+
+
 def fact_of_place(tensor: Tensor, name: str) -> Any:
     """An attribute that says where the program's tensor is, which its copy cannot. Else UNKNOWN."""
     if name == "device":
         return torch.device(tensor.device)
     if name in ("is_cpu", "is_cuda"):
         return tensor.device.partition(":")[0] == name[len("is_") :]
+    if name == "get_device":
+        return lambda: int(tensor.device.partition(":")[2] or -1)
+    if name == "grad_fn" and tensor.grad_fn:
+        return type(tensor.grad_fn, (_Node,), {})()
     if name == "data_ptr":
         return lambda: tensor.elements().address
     if name == "storage_offset" and tensor.storage_address:
@@ -67,6 +81,15 @@ def copy_of(tensor: Tensor, name: str, read: Reader) -> Any:
         return torch.nn.Parameter(copy, requires_grad=tensor.requires_grad)
     copy.requires_grad_(tensor.requires_grad)
     return _as_result_of(tensor.grad_fn, copy) if tensor.grad_fn else copy
+
+
+def numpy_copy_of(array: Array, read: Reader) -> Any:
+    """Unlike a tensor, it may have negative strides."""
+    array, reversed_axes = array.forwards()
+    steps = [
+        slice(None, None, -1 if axis in reversed_axes else 1) for axis in range(len(array.shape))
+    ]
+    return _elements(array, read).numpy()[(*steps, ...)]
 
 
 def _elements(array: Array, read: Reader) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import keyword
 import os
+import re
 import readline
 import sys
 from contextlib import contextmanager
@@ -16,8 +17,10 @@ from ..ipc import descriptions
 from ..ipc.descriptions import Description
 from .scope import LIBRARIES, Scope
 
-# A word is a chain of attributes. After a bracket it begins with a dot, and is not completed.
 _WORD_ENDS = " \t\n`~!@#%^&*()-=+[{]}\\|;:'\",<>/?"
+_PATH = re.compile(
+    r"\w[\w.]*(\[[^\[\]()]*\][\w.]*)*$"
+)  # It has no call, so it is safe to evaluate.
 
 
 def read_line(prompt: str, terminal: str, scope: Scope) -> str | None:
@@ -25,7 +28,13 @@ def read_line(prompt: str, terminal: str, scope: Scope) -> str | None:
 
     def complete(word: str, number: int) -> str | None:
         if not number:
-            offered[:] = completions(word, scope) if word else ["    "]
+            path = _PATH.search(readline.get_line_buffer()[: readline.get_endidx()])
+            offered.clear()
+            if not word:
+                offered.append("    ")
+            elif path:
+                before = len(path.group()) - len(word)
+                offered.extend(each[before:] for each in completions(path.group(), scope))
         return offered[number] if number < len(offered) else None
 
     with _on_terminal(terminal):

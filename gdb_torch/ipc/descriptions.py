@@ -7,17 +7,23 @@ from typing import Any
 
 # The kinds of value that a description holds whole. Each comment says what its `value` is.
 PLAIN = "plain"  # None, a bool, an int, a float, a string, or a list of those.
-COMPLEX = "complex"  # The two parts.
+BUILT_IN = "built-in"  # The name of a class such as `range`, and the arguments that make it.
 DEVICE = "device"  # Its name.
 LIBRARY = "library"  # "MODULE" or "MODULE:NAME", which the evaluator imports for itself.
 MISSING = "missing"  # Why there is no such variable or attribute.
 
 # The kinds of value that are copied only when they are needed.
-TENSOR, NUMPY = "tensor", "numpy"  # The JSON of a Tensor.
+TENSOR, NUMPY, NUMPY_NUMBER = "tensor", "numpy", "numpy number"  # The JSON of a Tensor.
 CONTAINER, DICT = "container", "dict"  # Its length.
-OBJECT, POINTER = "object", "pointer"
+OBJECT = "object"  # A class's name, or the value of an object whose `base` is str, int or float.
+POINTER, WEAK_REFERENCE = "pointer", "weak reference"
 
 MOST_ITEMS = 100_000
+# Without one of these, Python would give a stand-in a behaviour that the object does not have.
+SPECIAL_METHODS = (
+    *("__bool__", "__call__", "__contains__", "__eq__", "__ne__"),
+    *("__getitem__", "__iter__", "__len__", "__str__", "__format__"),
+)
 
 
 def too_long(name: str, length: int) -> str:
@@ -32,6 +38,7 @@ class Description:
     name: str = ""  # An expression that reaches it.
     type_name: str = ""
     base: str = ""  # The class that its copy has or derives from, with that class's module.
+    classes: list[str] = field(default_factory=list)  # The names of its class and of the bases.
     has_items: bool = False  # Whether the debugger can take an item of it.
     fields: list[str] = field(default_factory=list)  # Those of a named tuple.
     stored: list[str] = field(default_factory=list)  # The attributes that an object stores.

@@ -251,7 +251,7 @@ class LookUpName(Question):
     """Asks for a `Description`, as do the next two."""
 
     name: str
-    is_path: bool  # Whether an attribute or an item follows it.
+    in_libraries: bool  # Whether any local of a library's function counts, and not only a tensor.
 
 
 @dataclass

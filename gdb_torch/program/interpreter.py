@@ -183,7 +183,7 @@ class Interpreter:
             with log.expected(Unavailable):
                 if name.partition(".")[0] in libraries or reader.type_name(module) != "module":
                     continue
-                file = self.file_of(module)
+                file = self._file_of(module)
                 if file and stacks.is_users_python(file):
                     yield self._module(reader.module_globals(module), True)
                 elif file:
@@ -203,7 +203,7 @@ class Interpreter:
         if main not in modules:
             yield self._module(main, True)
 
-    def file_of(self, module: int) -> str:
+    def _file_of(self, module: int) -> str:
         reader = self.objects
         file = reader.entries(reader.module_globals(module), _MODULES_OWN_NAMES).get("__file__")
         return reader.text(file) if file and reader.type_name(file) == "str" else ""

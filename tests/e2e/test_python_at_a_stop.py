@@ -64,6 +64,8 @@ def test_the_python_prompt_on_a_terminal_and_quitting_at_the_hold(tmp_path):
         type_at(">>> ", "half", "half")
         type_at("", "\x03", "KeyboardInterrupt")
         type_at(">>> ", "kept + 2\r", "42")
+        type_at(">>> ", "models = [model]\r", "\n")
+        type_at(">>> ", "models[0].embedding_d\t * _\r", "84")
         type_at(">>> ", "\x04", "\n")
         type_at("(gdb) ", "quit\r", "the exit handler has run")
         terminal.expect(pexpect.EOF)

@@ -36,6 +36,16 @@ PROGRAM = """
     sparse, ghost, many = a.to_sparse(), torch.empty(2, device="meta"), [0] * 200000
     huge = torch.zeros(1).expand(1 << 40)
     max = 3
+    import dataclasses, decimal, pathlib
+    class Split(str, enum.Enum): TRAIN = "train"
+    Options = dataclasses.make_dataclass("Options", ["lr", "weight"])
+    options, same = Options(0.5, a), Options(0.5, a)
+    split, level = Split.TRAIN, enum.IntEnum("Level", "LOW").LOW
+    others = [b"ab", range(1, 9, 2), slice(1, None), -(7**60), np.float16(1.5), np.bool_(True)]
+    path, amount, words = pathlib.Path("/a"), decimal.Decimal("1.5"), np.array(["a", "bc"])
+    lstm, normed = nn.LSTM(3, 2), nn.utils.weight_norm(nn.Linear(3, 1))
+    encoder = nn.TransformerEncoderLayer(3, 1, 4, dropout=0.0, activation="gelu")
+    queue, relu = collections.deque([1], maxlen=2), F.relu
 """
 EXPRESSIONS = """
     (a - b).abs().max(); a.T; a.shape; b.stride(); b.is_contiguous(); a.dtype; a.device; a[ids]
@@ -52,6 +62,11 @@ EXPRESSIONS = """
     pair.right; top.indices; top[0]; shape; shape.numel(); mode is Mode.A; len(text); nothing
     sparse.shape; ghost + 1; many[-1]; len(many); huge.shape; huge[5]; f"{cfg.lr:.1e}"; "text"; max
     (lambda a: a.real)(3); [a.shape for a in (ids, b)]; float(a[0, 0]); int(ids.sum())
+    others; a[others[2]]; split == "train"; {"train": 1}[split]; split.value; level + 1; mode
+    mode.name; isinstance(options, Options); isinstance(a, (Net, int)); rows.strides; relu(-a)
+    isinstance(ordered, collections.OrderedDict); lstm(a)[0]; normed(a); encoder(a)
+    model.layers[1:]; type(hidden.grad_fn).__name__; a.get_device(); options.lr
+    mode == Mode.B
     vars(cfg); len(batch[3][2]); len(a); len(rows); len([1])
 """
 EXPRESSIONS = [
@@ -65,8 +80,16 @@ REFUSED = {
     "model(a)": f"model.forward is a method, {RUNNING}",
     "model.half_width": f"model.half_width is a property, {RUNNING}",
     "model.fc.wieght": "stores no attribute wieght. It stores model.fc.weight",
-    "bool(sized)": f"sized.__len__ is a method, {RUNNING}",
-    "record(1)": "record is the program's own code, which is not copied",
+    "bool(sized)": "that needs sized.__len__, and the code of its class, Sized, is not copied",
+    "options == same": "that needs options.__eq__",
+    "amount == 1.5": "that needs amount.__eq__",
+    "amount in {1.5}": "that needs amount.__hash__",
+    "str(path)": "that needs path.__str__",
+    "words == 'a'": "that needs words.__eq__",
+    "queue.maxlen": "queue.maxlen is a property",
+    "b._base": "b._base is not copied",
+    "hidden.grad_fn.next_functions": "torch-graph shows it",
+    "record(1)": "that needs record.__call__",
     "hidden.sum().backward()": "the program's autograd graph is not copied",
     "sparse * 2": "sparse cannot be copied",
     "sum(many)": "many has 200,000 items, and at most 100,000 are copied",
@@ -90,6 +113,8 @@ def test_an_expression_gives_what_python_gives_live_and_in_a_core(gdb, tmp_path)
     wanted = dict(zip(EXPRESSIONS, gdb.recorded()))
     assert {each: evaluated(gdb, each) for each in EXPRESSIONS} == wanted
     assert gdb("torch-eval max(1, 2)") == "2"
+    assert gdb("torch-eval options") == "<Options lr=0.5, weight=...>"
+    assert "does not fit in 64 bits" in gdb('print $torch_eval("2**70")')
     assert gdb.json("torch-eval --json ids.sum()")["number"] == 1
     assert gdb.json("torch-eval --json a.sum() / 0")["number"] is None
 

@@ -57,7 +57,6 @@ RUNNING = "so only running the program would give its value"
 REFUSED = {
     "gaussians.get_xyz": f"gaussians.get_xyz is a property, {RUNNING}. It stores gaussians._xyz",
     "gaussians.get_xyz[0]": "gaussians.get_xyz is a property",
-    "x[hooked.ndim:]": "__torch_function__",
     "model.fc.wieght": "model.fc (Linear) stores no attribute wieght. It stores model.fc.weight",
     "model.fc": "model.fc is of type Linear, not a tensor",
     "model.fc[0]": "model.fc (Linear) has no items",
@@ -85,6 +84,8 @@ def test_a_path_gives_what_python_gives_live_and_in_a_core(gdb, tmp_path):
     assert {path: gdb.repr(path) for path in PATHS} == wanted
     for operand, message in REFUSED.items():
         assert message in gdb(f"torch-tensor-repr {operand}"), operand
+
+    assert "__torch_function__" in gdb("torch-model hooked.grad")  # It takes only a path.
 
     gdb(f"gcore {tmp_path}/core")
     with Debugger("-iex", "set auto-solib-add off", sys.executable, tmp_path / "core") as core:

@@ -114,5 +114,5 @@ def _number(value: gdb.Value) -> Description:
     assert array
     number = array.gather(memory.read, [0])[0]
     if isinstance(number, complex):
-        return Description(descriptions.COMPLEX, [number.real, number.imag])
+        return Description(descriptions.BUILT_IN, ["complex", number.real, number.imag])
     return Description(descriptions.PLAIN, number)

@@ -47,7 +47,7 @@ class Describer:
 
     def _look_up(self, question: protocol.Question) -> Description:
         if isinstance(question, protocol.LookUpName):
-            found = self._variable(question.name, question.is_path)
+            found = self._variable(question.name, question.in_libraries)
             return found or Description(descriptions.MISSING)
         if isinstance(question, protocol.LookUpAttribute):
             return self._handles[question.handle].attribute(question.name)
@@ -55,15 +55,18 @@ class Describer:
         key = self._handles[question.key_handle] if question.key_handle else question.text
         return self._handles[question.handle].item(key)
 
-    def _variable(self, name: str, is_path: bool) -> Description | None:
-        """The order is that of the tensor commands."""
+    def _variable(self, name: str, in_libraries: bool) -> Description | None:
+        """The order is that of the tensor commands, but any variable of the user's counts."""
         if gdb.selected_thread() is None:
             return None
         if name not in names.TYPE_WORDS and tensors.is_compiled_name(name):
             with log.expected(gdb.error):  # It may be the name of a type or of a namespace.
                 return CompiledValue(name, self._handles).describe()
-        address = python.variable(name, is_path)
-        argument = None if is_path and address else arguments.find(name)
+        address = python.variable(name, is_path=in_libraries)
+        is_users = address and any(
+            each.is_users and name in each.variables for each in python.namespaces()
+        )
+        argument = None if is_users else arguments.find(name)
         if argument:
             return _described(argument, self._handles)
         if address:

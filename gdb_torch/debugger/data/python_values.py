@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from itertools import takewhile
 from typing import Hashable
 
@@ -12,25 +11,26 @@ from ...cpython.pycontainers import PyRef
 from ...cpython.pypaths import Step, Value
 from ...diagnosis import python_values
 from ...errors import Error, Unavailable
-from ...failures import stacks
 from ...ipc import descriptions
-from ...ipc.descriptions import Description
-from ...tensors.tensor import Tensor
+from ...ipc.descriptions import SPECIAL_METHODS, Description
+from ...system import log
+from ...tensors import dtypes
+from ...tensors.array import HOST, dense
+from ...tensors.tensor import Tensor, from_array
 from ..inferior import debugged
 from .adapters import numpy_arrays
 from .stop_values import Handles, StopValue, TensorValue
+from .whole_values import HEADER, WholeValues
 
-_HEADER = 16  # The size of a bare Python object.
 _SETS_LENGTH = 24
-_LONGEST_TEXT = 1 << 26
-_LAYERS = "torch.nn.modules."
-_DEVICE_TYPES = {0: "cpu", 1: "cuda", 9: "meta"}
-_NUMBERS = ("int", "float", "bool", "numpy.float32", "numpy.float64", "numpy.int32", "numpy.int64")
 _CONTAINERS = ("torch.Size", "dict", *pycontainers.SEQUENCES, *pycontainers.SETS)
-# Without one of these, Python would give a stand-in a behaviour that the object does not have.
-_SPECIAL_METHODS = (
-    *("__bool__", "__call__", "__contains__", "__eq__", "__ne__"),
-    *("__getitem__", "__iter__", "__len__"),
+_WEAK_REFERENCES = ("weakref", "weakref.ReferenceType")
+# A stand-in derives from the first of its classes that is one of these, or whose name begins so.
+_VALUE_CLASSES = ("str", "int", "float")
+_TORCHS_LAYERS = (
+    "torch.nn.modules.",
+    "torch.nn.utils.weight_norm.",
+    "torch.nn.utils.spectral_norm.",
 )
 
 
@@ -41,6 +41,7 @@ class PythonValues:
         self.handles, self._program = handles, debugged.current()
         self.follower = python_values.follower(self._program, lambda text: PyRef(int(text[1:])))
         self.objects, self.classes = self.follower.objects, self.follower.classes
+        self.whole = WholeValues(self._program.python, self.classes)
 
     def describe(self, value: Value, name: str) -> Description:
         if isinstance(value, Tensor):
@@ -50,47 +51,14 @@ class PythonValues:
                 raise Error(f"{name} cannot be copied whole; take its attributes one by one")
             return Description(descriptions.PLAIN, value)
         address = self.follower.unwrapped(value.address)
-        class_name = self.classes.lineage(address)[0].name
-        return self._whole(address, class_name) or _PythonValue(name, self, address).describe()
+        found = self.whole.describe(address) or _PythonValue(name, self, address).describe()
+        if found.is_lazy:
+            found.classes = [each.name for each in self.classes.lineage(address)]
+        return found
 
-    def _whole(self, address: int, class_name: str) -> Description | None:
-        """That of a value which needs no further questions."""
-        memory = self.objects.memory
-        if class_name == "NoneType":
-            return Description(descriptions.PLAIN)
-        if class_name in _NUMBERS:
-            return Description(descriptions.PLAIN, self.objects.number(address))
-        if class_name == "str" and pycontainers.length(self.objects, address) <= _LONGEST_TEXT:
-            return Description(descriptions.PLAIN, self.objects.text(address, _LONGEST_TEXT))
-        if class_name == "complex":
-            parts = struct.unpack("<dd", memory.read(address + _HEADER, 16))
-            return Description(descriptions.COMPLEX, parts)
-        if class_name == "torch.dtype":  # Its name follows its number, which is one byte.
-            return Description(
-                descriptions.LIBRARY, f"torch:{memory.string(address + _HEADER + 1)}"
-            )
-        if class_name == "torch.device":
-            kind, index = struct.unpack("<bb", memory.read(address + _HEADER, 2))
-            if kind in _DEVICE_TYPES:
-                suffix = "" if index < 0 else f":{index}"
-                return Description(descriptions.DEVICE, _DEVICE_TYPES[kind] + suffix)
-        if class_name == "module":
-            return self._library(address)
-        if self.classes.is_instance(address, "type"):
-            module, _, name = self.classes.name_of_class(address).rpartition(".")
-            if module.partition(".")[0] == "torch":
-                return Description(descriptions.LIBRARY, f"{module}:{name}")
-        return None
 
-    def _library(self, module: int) -> Description | None:
-        """The user's own modules are never imported, because that would run them."""
-        file = self._program.python.file_of(module)
-        variables = self.objects.entries(self.objects.module_globals(module), 1)
-        name = self.objects.text(variables["__name__"]) if "__name__" in variables else ""
-        is_installed = file and not stacks.is_users_python(file)
-        if is_installed or name.partition(".")[0] in ("torch", "math", "itertools", "time"):
-            return Description(descriptions.LIBRARY, name) if name != "__main__" else None
-        return None
+def _is_base(class_name: str) -> bool:
+    return class_name in _VALUE_CLASSES or class_name.startswith(_TORCHS_LAYERS)
 
 
 class _PythonValue(StopValue):
@@ -108,8 +76,11 @@ class _PythonValue(StopValue):
         if self._tensor:
             return self.lazy(descriptions.TENSOR, self._tensor.to_json())
         lineage = self._classes.lineage(self.address)
-        if lineage[0].name == "numpy.ndarray":
-            return self.lazy(descriptions.NUMPY, numpy_arrays.at_address(self.address).to_json())
+        if lineage[0].name in _WEAK_REFERENCES:
+            return self.lazy(descriptions.WEAK_REFERENCE)
+        with log.expected(Unavailable):  # One that holds no numbers is an object like any other.
+            if numbers := self._of_numpy(lineage[0].name):
+                return numbers
         type_name = self._objects.type_name(self.address)
         base = self._container_class()
         if base:
@@ -122,6 +93,15 @@ class _PythonValue(StopValue):
                 fields=self._fields(),
             )
         return self._object(lineage, type_name)
+
+    def _of_numpy(self, class_name: str) -> Description | None:
+        if class_name == "numpy.ndarray":
+            return self.lazy(descriptions.NUMPY, numpy_arrays.at_address(self.address).to_json())
+        package, _, name = class_name.rstrip("_").partition(".")
+        if package != "numpy" or name not in numpy_arrays.DTYPE_NAMES:
+            return None
+        number = from_array(dense(self.address + HEADER, HOST, dtypes.named(name), ()))
+        return self.lazy(descriptions.NUMPY_NUMBER, number.to_json())
 
     def _container_class(self) -> str:
         """The built-in class that gives the object its items. It is empty if another does."""
@@ -147,20 +127,26 @@ class _PythonValue(StopValue):
         return []
 
     def _object(self, lineage: list[PyClass], type_name: str) -> Description:
-        own = list(takewhile(lambda each: not each.name.startswith(_LAYERS), lineage[:-1]))
+        own = list(takewhile(lambda each: not _is_base(each.name), lineage[:-1]))
+        base = lineage[len(own)].name if len(own) < len(lineage) - 1 else ""
         is_module = self._classes.is_instance(self.address, pypaths.MODULE)
+        value = self._values.whole.plain(self.address, base) if base in _VALUE_CLASSES else None
+        if self._classes.is_instance(self.address, "type"):
+            value = self._classes.name_of_class(self.address)
         stored = [name for name in self._classes.stored(self.address) if not name.startswith("__")]
         members = set(stored)
         if is_module:
             stored += self._values.follower.registered(self.address)
-        for each in own:
-            defined = _SPECIAL_METHODS if each.members is None else each.members
-            members.update(n for n in defined if n in _SPECIAL_METHODS or not n.startswith("__"))
+        # An enum that is also a string or a number has its Enum after that base.
+        for each in own + [each for each in lineage if each.name == "enum.Enum"]:
+            defined = SPECIAL_METHODS if each.members is None else each.members
+            members.update(n for n in defined if n in SPECIAL_METHODS or not n.startswith("__"))
         return self.lazy(
             descriptions.OBJECT,
+            value,
             type_name=type_name,
-            base=lineage[len(own)].name if is_module else "",
-            has_items=True,
+            base=base,
+            has_items=base != "str",
             stored=stored,
             members=sorted(members),
         )
@@ -172,8 +158,6 @@ class _PythonValue(StopValue):
     def attribute(self, name: str) -> Description:
         if self._tensor and name == "grad":
             return TensorValue(self.name, self.handles, self._tensor).attribute(name)
-        if name == "__call__":
-            raise NeedsCode(f"{self.name} is the program's own code, which is not copied")
         try:
             return self._take(Step(True, name), f"{self.name}.{name}")
         except (NeedsCode, Unavailable):
@@ -190,6 +174,9 @@ class _PythonValue(StopValue):
         raise Error(f"{self.name} has no key {key.name}")
 
     def items(self) -> list[Description]:
+        if self._classes.is_instance(self.address, *_WEAK_REFERENCES):
+            target = self._objects.memory.pointer(self.address + HEADER)
+            return [self._values.describe(PyRef(target), f"{self.name}()")]
         base = self._container_class()
         count = self._length(base)
         if count > descriptions.MOST_ITEMS:

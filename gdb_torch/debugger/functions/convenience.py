@@ -57,6 +57,8 @@ def _evaluated(expression: gdb.Value) -> float:
     if "number" not in outcome:
         raise Error(f"{source} gives neither a number nor a tensor with one real element")
     number: float = outcome["number"]
+    if isinstance(number, int) and not -(1 << 63) <= number < 1 << 63:
+        raise Error(f"{source} is {number}, which does not fit in 64 bits")
     return number
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
+import time
 from typing import Any, Callable, Iterator, TypeVar, cast
 
 import gdb
@@ -18,6 +20,8 @@ from . import memory, process, worker
 Answer = TypeVar("Answer")
 Look = Callable[[protocol.Question], Any]
 
+_PATIENCE = 1  # After so many seconds, another Ctrl-C ends code that has ignored the first.
+
 
 class NoTorch(Error):
     """No interpreter can run the evaluator."""
@@ -27,17 +31,20 @@ class _Evaluator(Worker):
     def __init__(self, python: str, environment: dict[str, str]) -> None:
         # It stays off the GPU, which may be frozen, or have no room.
         super().__init__(python, "evaluator.server", {**environment, "CUDA_VISIBLE_DEVICES": ""})
-        self.passes_on_interrupt = False
+        self.is_at_prompt = False
+        self.interrupted_at = math.inf
 
     def _receive(self, deadline: float) -> tuple[Message, bytearray]:
-        try:
-            self._channel.wait()
-        except KeyboardInterrupt:
-            if not self.passes_on_interrupt:
-                raise
-            self.passes_on_interrupt = False  # A second Ctrl-C ends it.
-            self.process.send_signal(signal.SIGINT)
-        return super()._receive(deadline)
+        while True:
+            try:
+                self._channel.wait()
+            except KeyboardInterrupt:
+                if not self.is_at_prompt or time.monotonic() > self.interrupted_at + _PATIENCE:
+                    raise
+                self.interrupted_at = min(self.interrupted_at, time.monotonic())
+                self.process.send_signal(signal.SIGINT)
+            else:
+                return super()._receive(deadline)
 
 
 _evaluator: _Evaluator | None = None
@@ -86,7 +93,7 @@ def ask(request: protocol.Request[Answer], look: Look, is_at_prompt: bool = Fals
     global _evaluator
     if _evaluator is None:
         _evaluator = _start()
-    _evaluator.passes_on_interrupt = is_at_prompt
+    _evaluator.is_at_prompt, _evaluator.interrupted_at = is_at_prompt, math.inf
     try:
         with memory.reader() as read:
             answer = _evaluator.exchange(request, worker.fetching(read), output.progress, look=look)

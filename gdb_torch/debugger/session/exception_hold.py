@@ -41,10 +41,11 @@ class ExceptionHold:
         return True
 
     def on_stop(self) -> None:
-        if self.is_holding and self._is_at_terminal:
+        if self.is_holding:
             # At "quit" the debugger would say that it kills the program.
             self._settings.enter_context(parameters.changed("confirm", False))
-            output.note(_NOTICE)
+            if self._is_at_terminal:
+                output.note(_NOTICE)
 
     def end(self) -> None:
         if self.is_holding:

@@ -21,7 +21,8 @@ _NAMES = (
     "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 int64 uint64 "
     "float16 float32 float64 complex64 complex128"
 )
-_BY_LETTER = dict(zip("?bBhHiIlLqQefdFD", _NAMES.split()))
+DTYPE_NAMES = _NAMES.split()
+_BY_LETTER = dict(zip("?bBhHiIlLqQefdFD", DTYPE_NAMES))
 
 
 def _read(value: gdb.Value) -> Tensor:
