@@ -112,11 +112,15 @@ class StandIn:
 def in_own_process(test):
     """For a test that loads the stand-ins, which no other test must see."""
 
+    def in_child(*arguments, **fixtures):
+        torch.set_num_threads(1)  # OpenMP would wait for ever for the threads of the parent.
+        test(*arguments, **fixtures)
+
     @functools.wraps(test)
     def run(*arguments, **fixtures):
         driver_library(), streams_library()
         forking = multiprocessing.get_context("fork")
-        process = forking.Process(target=test, args=arguments, kwargs=fixtures)
+        process = forking.Process(target=in_child, args=arguments, kwargs=fixtures)
         process.start()
         process.join(timeout=120)
         process.kill()
