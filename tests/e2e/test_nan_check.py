@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.first_nans import ANSWERS, ROOTS, check, check_root
 from tests.support.paths import PROGRAMS
-from tests.support.processes import last_json, reports_of_cases, run, succeed
+from tests.support.processes import debug, last_json, reports_of_cases, run, succeed
 from tests.support.standing_by import stand_by, why
 
 PROGRAM = [sys.executable, PROGRAMS / "nans.py", "cpu"]
@@ -108,3 +108,22 @@ def test_a_kernel_that_has_a_launcher_of_its_own_as_in_triton_2_1(tmp_path):
     """
     report = why("--check", "nan", script=script, cwd=tmp_path)
     assert (report["operator"]["name"], report["findings"][0]["index"]) == ("spoil", [1])
+
+
+def test_the_heap_does_not_grow_with_the_number_of_other_live_tensors():
+    script = """
+        import resource, torch
+        layer, batch = torch.nn.Linear(64, 64), torch.randn(4000, 64)
+        kept = [batch[0] + number for number in range(30_000)]
+        peaks = []
+        for step in range(16):
+            hidden = batch
+            for _ in range(10):
+                hidden = hidden + layer(hidden).tanh()
+            hidden.square().mean().backward()
+            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+        print("grown by", peaks[-1] - peaks[0])
+    """
+    finished = debug("--standby", "--check", "nan", script=script)
+    megabytes = int(finished.stdout.partition("grown by")[2].split()[0])
+    assert megabytes < 150  # A step needs about 30, and each result that is not reused adds 1.

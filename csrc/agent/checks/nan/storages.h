@@ -97,16 +97,20 @@ class Storages {
 
   // What is left of a dead storage lies on the heap between the host's tensors, and keeps their
   // gaps from joining. So those go long before a purge, apart from any that a running call may have
-  // had.
+  // had. The newest are swept most often, so that the wait does not grow with all that stay alive:
+  // the latest 256 after each 16 new ones, the latest 1,024 after each 64, and so on.
   void sweep_before(const CheckedCall& call) {
-    if (all_.size() <= sweep_at_ || call.inputs.empty() || call.inputs[0].device->is_gpu()) return;
+    size_t changed_bits = (added_ ^ added_at_sweep_) >> 4;
+    if (!changed_bits || call.inputs.empty() || call.inputs[0].device->is_gpu()) return;
     const auto has_inputs = [](const CheckedCall& outer) { return !outer.inputs.empty(); };
     if (std::any_of<const CheckedCall*>(own_log->checked->calls, &call, has_inputs)) return;
-    forget_if([](const Entry& entry) {
+    size_t newest = 256;
+    while (changed_bits >>= 2) newest *= 4;
+    forget_among(newest, [](const Entry& entry) {
       const Known& known = *entry.known;
       return known.owner.expired() && !known.is_cited && entry.owner->device().is_cpu();
     });
-    sweep_at_ = all_.size() + all_.size() / 16 + 16;
+    added_at_sweep_ = added_;
   }
 
   // The call's record is being kept for a report.
@@ -119,7 +123,6 @@ class Storages {
 
   void purge() {
     forget_if([](const Entry& entry) { return entry.known->owner.expired(); });
-    sweep_at_ = 0;
     purge_at_ = 2 * all_.size() + kLeastRoom;
   }
 
@@ -162,6 +165,7 @@ class Storages {
     owner.release();  // It was only borrowed, because a new reference can need the GIL.
     all_.push_back({operand.owner, std::make_unique<Known>(std::move(known))});
     numbers_[slot_of(operand.owner)] = all_.size();
+    ++added_;
     return *all_.back().known;
   }
 
@@ -169,6 +173,17 @@ class Storages {
   void forget_if(Test is_forgotten) {
     all_.erase(std::remove_if(all_.begin(), all_.end(), is_forgotten), all_.end());
     number_anew();
+  }
+
+  // The entries got their slots in their order. So clearing the last ones' slots, from the end,
+  // leaves every earlier entry to be found.
+  template <typename Test>
+  void forget_among(size_t newest, Test is_forgotten) {
+    const auto start = all_.end() - std::min(newest, all_.size());
+    const size_t first = std::find_if(start, all_.end(), is_forgotten) - all_.begin();
+    for (size_t at = all_.size(); at > first; --at) numbers_[slot_of(all_[at - 1].owner)] = 0;
+    all_.erase(std::remove_if(all_.begin() + first, all_.end(), is_forgotten), all_.end());
+    for (size_t at = first; at < all_.size(); ++at) numbers_[slot_of(all_[at].owner)] = at + 1;
   }
 
   void number_anew() {
@@ -181,7 +196,8 @@ class Storages {
   // A search reads only these two, which are small enough to stay in the processor's caches.
   std::vector<Entry> all_;
   std::vector<uint32_t> numbers_ = std::vector<uint32_t>(kLeastRoom);  // Each is 0 or from 1.
-  size_t purge_at_ = kLeastRoom, sweep_at_ = 0;
+  size_t purge_at_ = kLeastRoom;
+  size_t added_ = 0, added_at_sweep_ = 0;  // These count every storage that has come.
 };
 
 // Whether torch has only borrowed the memory, as from NumPy, a file or another process.
