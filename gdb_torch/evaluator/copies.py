@@ -27,6 +27,7 @@ _CONTAINERS: dict[str, Any] = {
     "collections.deque": collections.deque,
     "torch.Size": torch.Size,
 }
+_EMPTY_TUPLE = ()  # There is only one, so its id says nothing of where it came from.
 _NOT_COPIED = (
     *("_base", "_cdata", "_is_view", "_version", "output_nr", "retains_grad", "names"),
     *("is_inference", "is_pinned", "is_set_to", "is_shared", "storage", "untyped_storage"),
@@ -210,9 +211,6 @@ class Copies:
             named: Any = collections.namedtuple(original.type_name, original.fields, rename=True)  # type: ignore[misc]
             return named(*items)
         return items if original.base == "list" else _CONTAINERS[original.base](items)
-
-
-_EMPTY_TUPLE = ()  # There is only one, so its id says nothing of where it came from.
 
 
 def _plain(described: Description) -> Any:

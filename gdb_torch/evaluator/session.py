@@ -117,7 +117,10 @@ class Session:
         value = self._scope.evaluate(source)
         if found := self._programs_tensor(value):
             return found
-        array, self._bytes = tensor_copies.as_bytes(self._scope.copies.whole(value), source)
+        value = self._scope.copies.whole(value)
+        if type(value) is int:
+            return {"number": value}
+        array, self._bytes = tensor_copies.as_bytes(value, source)
         return {"array": array.to_json()}
 
     def _execute(self, source: str) -> Evaluated:

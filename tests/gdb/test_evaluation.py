@@ -6,7 +6,7 @@ import textwrap
 
 import numpy as np
 
-from tests.support.debugger import Debugger
+from tests.support.debugger import Debugger, stopped
 
 PROGRAM = """
     import collections, enum, types, numpy as np, torch.nn.functional as F
@@ -148,6 +148,10 @@ def test_the_tensor_commands_take_expressions(gdb, tmp_path):
     assert "6 of 6 elements differ" in gdb("torch-tensor-diff a.exp() b.exp()")
     assert gdb("torch-tensor-repr --shape 2,1 ids * 2").endswith("tensor([[2],\n        [0]])")
     assert "is of type Size, not a tensor" in gdb("torch-tensor-stats a.shape[:1] + shape")
+    at_address = "torch-tensor-repr --dtype int64 --shape 1 ids.data_ptr()"
+    assert gdb(at_address).endswith("tensor([1])")
+    assert gdb.json("torch-tensor-stats --json ids.numel() * 3")["max"] == 6
+    assert "computed from copies" in gdb("torch-graph hidden * 2")
     assert gdb.print('$torch_numel("a[a >= 0]")') == "6"
 
 
@@ -162,6 +166,7 @@ def test_the_names_of_a_compiled_frame(gdb):
     assert gdb("torch-eval t.T * count") == product
     assert gdb.repr("t.T * count") == product
     assert gdb("torch-eval t.grad + 1") == gradient
+    assert "Python" not in gdb("torch-tensor-stats --shape 6 t.data_ptr<float>()")
     assert gdb("torch-eval (t - x).abs().max().item()") == "0.0"
 
 
@@ -204,3 +209,34 @@ def test_any_view_is_copied_with_its_values_and_its_strides(gdb):
     summary = "[(v.tolist(), v.stride(), v.dtype) for v in views]"
     gdb.start(f"views = [{', '.join(views)}]; record(repr({summary})); show(views[0])")
     assert evaluated(gdb, summary) == gdb.recorded()
+
+
+def test_the_values_of_a_program_that_has_no_python(types):
+    wanted = {
+        "ptr[:P].sum()": "tensor(28.)",
+        "ptr[3]": "tensor(3.)",
+        "points[:2].shape": "torch.Size([2, 3])",
+        "point.y + quat[3].item()": "11.0",
+        "grid.T.tolist()": "[[1, 4], [2, 5], [3, 6]]",
+        "doubles * 2": "tensor([1., 3.], dtype=torch.float64)",
+        "sizes, small, sizes[-1], len(sizes)": "([2, 3, 4], [4, 5, 6], 4, 3)",
+        "[each.shape[0] for each in tensors]": "[3, 2]",
+        "tensor_list[0] + 1": "tensor([1, 2, 3])",
+        "no_type, brain, z": "(None, -3.5, (0.5+2j))",
+        "torch.equal(accessor, view)": "True",
+        "huge.shape, device.index_": "(torch.Size([16384, 16384]), 1)",
+        "ptr.sum()": "ptr is a pointer, which has no length: write ptr[:N]",
+        "sizes[3]": "index 3 is out of range for sizes, of length 3",
+    }
+    assert {each: types(f"torch-eval {each}") for each in wanted} == wanted
+
+
+def test_with_no_torch_the_slices_still_work(types_program, tmp_path):
+    bare = tmp_path / "python"
+    bare.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+    bare.chmod(0o755)
+    with stopped(types_program) as gdb:
+        gdb(f"set torch python {bare}")
+        for command in ("torch-eval t.T", "torch-tensor-repr other + 1"):
+            assert f"needs a Python with torch, and none was found. {bare}:" in gdb(command)
+        assert gdb.repr("other[1:]") == "tensor([1, 2])"

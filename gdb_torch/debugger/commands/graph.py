@@ -30,6 +30,11 @@ def torch_graph(call: Call) -> None:
     """
     expression, file = filenames.split_last(call.text, (".dot", ".gv"))
     tensor = operands.resolve(expression if file else call.operand)
+    if not tensor.address:
+        raise Error(
+            f"{expression} is not one of the program's own tensors, so its graph is not known. "
+            "That is so for a slice, a logged argument and what is computed from copies"
+        )
     if not tensor.node:
         why = "is a leaf" if tensor.requires_grad else "does not require a gradient"
         raise Error(f"{expression} has no graph: it {why}")

@@ -73,10 +73,12 @@ def value_of(source: str) -> Evaluated:
         return _checked(own.run(protocol.Evaluate(source, as_tensor=False)))
 
 
-def tensor_of(source: str) -> Tensor:
+def tensor_or_int_of(source: str) -> Tensor | int:
     with scope() as own:
         outcome = _checked(own.run(protocol.Evaluate(source, as_tensor=True)))
         if "tensor" in outcome:
             return Tensor.from_json(outcome["tensor"])
+        if "number" in outcome:
+            return int(outcome["number"])
         space = memory.space_of_result(own.ask(protocol.TakeBytes()))
     return from_array(replace(Array.from_json(outcome["array"]), space=space))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Callable, TypeVar
 
 import gdb
@@ -22,6 +23,7 @@ SHAPE = Option("--shape", "the sizes of raw memory, such as P,3; they may be exp
 DTYPE = Option("--dtype", "read the bytes as this type", "DTYPE")
 
 _REFUSED_CALL = "May not call functions"
+_CALL_OF_TEMPLATE = re.compile(r"\w<[\w, ]+>\(")  # Python would take it for two comparisons.
 # An index with one of these is no integer and no slice.
 _COMPUTED_INDICES = (ast.List, ast.ListComp, ast.Compare, ast.Invert, ast.Call)
 
@@ -41,11 +43,15 @@ def from_value(value: gdb.Value, length: int | None = None) -> Tensor:
 
 
 def resolve(text: str, shape: str | None = None, dtype: str | None = None) -> Tensor:
-    return read_or_compute(
-        text,
-        lambda: in_place.resolve(text, shape, dtype),
-        lambda source: in_place.reshaped(evaluation.tensor_of(source), shape, dtype),
-    )
+    def compute(source: str) -> Tensor:
+        found = evaluation.tensor_or_int_of(source)
+        if isinstance(found, Tensor):
+            return in_place.reshaped(found, shape, dtype)
+        if shape or dtype:  # It is an address, as from data_ptr().
+            return in_place.resolve(str(found), shape, dtype)
+        return python_paths.from_number(found, source)
+
+    return read_or_compute(text, lambda: in_place.resolve(text, shape, dtype), compute)
 
 
 def read_or_compute(text: str, read: Callable[[], T], compute: Callable[[str], T]) -> T:
@@ -76,6 +82,8 @@ def read_or_compute(text: str, read: Callable[[], T], compute: Callable[[str], T
 
 
 def _as_python(source: str) -> ast.expr | None:
+    if _CALL_OF_TEMPLATE.search(source):
+        return None
     with log.expected(SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.parse(source, mode="eval").body
     return None
