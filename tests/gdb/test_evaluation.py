@@ -30,7 +30,7 @@ PROGRAM = """
     batch = {"ids": ids, "names": ["x", "é\\n"], 3: (1.5, None, {2})}
     ordered = collections.OrderedDict(p=1, q=2); ordered.move_to_end("p")
     state = {model.fc.weight: {"step": 7}}
-    cfg = types.SimpleNamespace(lr=0.125, dtype=torch.float16, device=torch.device("cpu"), z=2j)
+    cfg = types.SimpleNamespace(lr=0.125, dtype=torch.float16, device=torch.device("meta"), z=2j)
     rows, pair, top = np.arange(6, dtype=np.int32).reshape(2, 3)[:, ::-1], Pair(a, 2), a.max(0)
     shape, sized, mode, text, nothing = a.shape, Sized(), Mode.A, "ab" * 20000, None
     sparse, ghost, many = a.to_sparse(), torch.empty(2, device="meta"), [0] * 200000

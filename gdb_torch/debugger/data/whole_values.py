@@ -16,7 +16,7 @@ from ...program.interpreter import Interpreter
 HEADER = 16  # The size of a bare Python object.
 _BYTES_CONTENT = 32
 _LONGEST_TEXT, _MOST_BYTES, _MOST_DIGITS = 1 << 26, 1 << 20, 400
-_DEVICE_TYPES = {0: "cpu", 1: "cuda", 9: "meta"}
+_DEVICE_TYPES = {0: "cpu", 1: "cuda", 14: "meta"}
 # These have modules, functions or classes that come from no file of Python.
 _NATIVE_PACKAGES = ("torch", "builtins", "math", "itertools", "time")
 

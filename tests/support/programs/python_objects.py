@@ -213,6 +213,8 @@ def check_order_and_sets():
     ordered.move_to_end("a")
     pairs = [(id(key), id(value)) for key, value in ordered.items()]
     assert pycontainers.pairs_in_order(reader(), id(ordered)) == pairs
+    for text in map(type("Text", (str,), {}), ("plain", "é", "→", "😀")):
+        assert reader().text(id(text)) == text
     items = {Leaf() for _ in range(50)}
     items.pop()
     assert sorted(pycontainers.set_items(reader(), id(items))) == sorted(map(id, items))
