@@ -22,11 +22,7 @@ def outline(program: HeldProgram, hang_after: float) -> Failure:
     with log.expected(Unavailable):
         if program.is_in_kernel() or hints.follows_a_fault(failure.message):
             return failure  # The host has moved on.
-        if program.is_at_final_exception:
-            frames = python.last_traceback_frames()
-        else:
-            frames = python.places_of(python.running_frames())
-        return failure.with_python(stacks.lines_of_failure(frames))
+        return failure.with_python(stacks.lines_of_failure(python.running_places()))
     return failure
 
 

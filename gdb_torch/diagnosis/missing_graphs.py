@@ -76,10 +76,7 @@ def _switch(program: Program, calls: list[PastCall]) -> tuple[str, str]:
         file, _, line = call.context.line.rpartition(":")
         if line:
             frames.append(Frame(PYTHON, "", file, int(line)))
-    if program.is_at_final_exception:
-        frames += python.last_traceback_frames()
-    else:
-        frames += python.places_of(python.running_frames())
+    frames += python.running_places()
     for frame in frames:
         found = None if stacks.is_torchs_python(frame.file) else _switch_around(frame)
         if found:

@@ -23,7 +23,6 @@ from ..program.interpreter import Namespace
 from ..program.program import Program
 from ..system import log
 from ..system.deadline import Deadline
-from ..tensors.caching import CachedObjects
 from ..tensors.tensor import Tensor
 from . import python_values
 
@@ -199,8 +198,7 @@ class Modules:
 
     @cached_property
     def _objects(self) -> PyObjects:
-        cached = CachedObjects(self._program.objects.read)
-        return PyObjects(cached, self._program.python.objects.version)
+        return self._program.python.caching_objects()
 
     def _still_leads(self, named: Named, module: int) -> bool:
         root, path = named.root, pypaths.parse(named.path)

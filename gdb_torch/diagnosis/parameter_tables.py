@@ -13,7 +13,6 @@ from ..ipc.protocol import Json, TensorStatistics
 from ..program.program import Program
 from ..system import log
 from ..system.deadline import Deadline
-from ..tensors.caching import CachedObjects
 from ..tensors.tensor import Tensor
 from . import modules, python_values
 
@@ -23,10 +22,6 @@ _SEARCH_SECONDS, _MOST_ITEMS = 2, 128
 Analyse = Callable[[TensorStatistics], Json]
 
 
-def _objects(program: Program) -> PyObjects:
-    return PyObjects(CachedObjects(program.objects.read), program.python.objects.version)
-
-
 def models(program: Program) -> dict[str, int]:
     """By its name, each module that is no part of another."""
     return modules.of(program).whole_models() if program.python.is_present else {}
@@ -34,7 +29,7 @@ def models(program: Program) -> dict[str, int]:
 
 def optimisers(program: Program) -> dict[str, set[int]]:
     """By its name, each that the frames' variables lead to, with its parameters' TensorImpls."""
-    objects = _objects(program)
+    objects = program.python.caching_objects()
     classes = PyClasses(objects)
     namespaces = sorted(program.python.namespaces_of_frames(), key=lambda each: not each.is_users)
     variables = modules.variables(
@@ -67,7 +62,7 @@ def of_model(
     program: Program, name: str, model: int, holders: dict[str, set[int]], analyse: Analyse
 ) -> dict[str, Any]:
     """`holders` is what `optimisers` gives."""
-    objects = _objects(program)
+    objects = program.python.caching_objects()
     search = pysearch.Search(objects, Deadline(math.inf))
     listed: dict[int, dict[str, Any]] = {}
     found = _parameters(search, objects, model, name, True, set())

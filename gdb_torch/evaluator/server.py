@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import importlib.util
 import sys
-from pathlib import Path
 from typing import Any, Callable
 
 from ..ipc import workers
-from ..system import log
+from ..system import memory_limits
 
 
 def main() -> None:
     if importlib.util.find_spec("torch") is None:
         sys.exit("it has no torch")
-    with log.expected(OSError):  # If memory runs out, Linux is to kill this and not the program.
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    memory_limits.die_first()
     workers.serve(_start)
 
 

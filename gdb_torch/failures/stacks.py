@@ -220,13 +220,9 @@ def own_frame(frames: Iterable[Frame]) -> Frame | None:
     return next(iter(with_source or own), None)
 
 
-def _only_relays(frame: Frame) -> bool:
-    return is_gdb_torchs_python(frame.file) or bool(_RELAYS.search(frame.file))
-
-
 def python_frames(frames: Iterable[Frame]) -> list[Frame]:
     """The innermost Python frame, the user's that led there, and the caller of that package."""
-    python = [f for f in frames if f.language == PYTHON and not _only_relays(f)]
+    python = [f for f in frames if f.language == PYTHON and not only_relays(f)]
     own = [frame for frame in python if frame.is_users]
     outside = [f for f in own if os.path.dirname(f.file) != os.path.dirname(own[0].file)]
     return list(dict.fromkeys([*python[:1], *own[:1], *outside[:1]]))

@@ -12,6 +12,7 @@ from ..errors import Unavailable
 from ..failures import cuda_graphs, stacks
 from ..failures.stacks import PYTHON, Frame
 from ..system import log
+from ..tensors.caching import CachedObjects
 from ..tensors.objects import Objects
 
 _MODULES_OWN_NAMES = 10  # Those that importing gives a module, such as `__file__`, come first.
@@ -64,6 +65,10 @@ class Interpreter:
     def objects(self) -> PyObjects:
         known = self._symbol("Py_Version")  # New in Python 3.11.
         return PyObjects(self._memory, (3, self._memory.number("B", known + 2) if known else 10))
+
+    def caching_objects(self) -> PyObjects:
+        """A new reader that keeps the memory which it has read, for a search of many objects."""
+        return PyObjects(CachedObjects(self._memory.read), self.objects.version)
 
     @cached_property
     def minor_version(self) -> int:

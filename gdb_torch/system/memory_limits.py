@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from . import log
+
 
 def of_process(pid: int) -> dict[str, int | None]:
     """The figures in bytes, or None for one that the system does not give or a limit not set.
@@ -26,6 +28,12 @@ def of_process(pid: int) -> dict[str, int | None]:
 def available() -> int | None:
     """The bytes that the machine could still give a process without swapping."""
     return _kibibytes("/proc/meminfo").get("MemAvailable")
+
+
+def die_first() -> None:
+    """If memory runs out, Linux is to kill this process and not the user's program."""
+    with log.expected(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _kibibytes(path: str) -> dict[str, int]:

@@ -6,7 +6,7 @@ import textwrap
 
 import numpy as np
 
-from tests.support.debugger import Debugger, stopped
+from tests.support.debugger import in_core_of, stopped
 
 PROGRAM = """
     import collections, enum, types, numpy as np, torch.nn.functional as F
@@ -118,12 +118,8 @@ def test_an_expression_gives_what_python_gives_live_and_in_a_core(gdb, tmp_path)
     assert gdb.json("torch-eval --json ids.sum()")["number"] == 1
     assert gdb.json("torch-eval --json a.sum() / 0")["number"] is None
 
-    gdb(f"gcore {tmp_path}/core")
-    with Debugger("-iex", "set auto-solib-add off", sys.executable, tmp_path / "core") as core:
-        core("sharedlibrary libc10")
-        core("sharedlibrary libpython")
+    with in_core_of(gdb, tmp_path) as core:
         assert {each: evaluated(core, each) for each in EXPRESSIONS} == wanted
-    (tmp_path / "core").unlink()
 
 
 def test_what_cannot_be_known_is_refused_and_nothing_changes(gdb):

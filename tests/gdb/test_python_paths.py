@@ -1,13 +1,12 @@
 """The tensor commands take Python's paths, and list tensors under them."""
 
 import json
-import sys
 import textwrap
 
 import numpy as np
 import pytest
 
-from tests.support.debugger import Debugger
+from tests.support.debugger import in_core_of
 
 PROGRAM = """
     import collections, dataclasses, numpy, types
@@ -87,12 +86,8 @@ def test_a_path_gives_what_python_gives_live_and_in_a_core(gdb, tmp_path):
 
     assert "__torch_function__" in gdb("torch-model hooked.grad")  # It takes only a path.
 
-    gdb(f"gcore {tmp_path}/core")
-    with Debugger("-iex", "set auto-solib-add off", sys.executable, tmp_path / "core") as core:
-        core("sharedlibrary libc10")
-        core("sharedlibrary libpython")
+    with in_core_of(gdb, tmp_path) as core:
         assert {path: core.repr(path) for path in PATHS} == wanted
-    (tmp_path / "core").unlink()
 
 
 def test_other_commands_and_functions_take_paths(gdb, tmp_path):

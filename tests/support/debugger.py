@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import contextmanager
 
 import torch
 
@@ -139,6 +140,17 @@ class Session(Debugger):
             text = failure.read_text()
             failure.unlink()
             raise AssertionError(text)
+
+
+@contextmanager
+def in_core_of(session, folder):
+    """A second debugger, in a core file of the session's program as it is now."""
+    session(f"gcore {folder}/core")
+    with Debugger("-iex", "set auto-solib-add off", sys.executable, folder / "core") as core:
+        core("sharedlibrary libc10")
+        core("sharedlibrary libpython")
+        yield core
+    (folder / "core").unlink()
 
 
 TRANSPOSED = repr(torch.arange(12.0).reshape(3, 4).t())

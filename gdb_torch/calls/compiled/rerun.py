@@ -6,11 +6,10 @@ It runs in the program's own Python. diagnosis/reruns.py starts it.
 from __future__ import annotations
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ...ipc import protocol, workers
-from ...system import log
+from ...system import memory_limits
 
 
 def _carry_out(asker: workers.Asker, request: protocol.Rerun) -> dict[str, Any]:
@@ -20,6 +19,5 @@ def _carry_out(asker: workers.Asker, request: protocol.Rerun) -> dict[str, Any]:
 
 
 def main() -> None:
-    with log.expected(OSError):  # If memory runs out, Linux is to kill this and not the program.
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    memory_limits.die_first()
     workers.serve(lambda asker: partial(_carry_out, asker))

@@ -7,14 +7,12 @@ from typing import Any, Iterator, NamedTuple
 
 import gdb
 
-from ...cpython.pyobjects import PyObjects
 from ...cpython.pysearch import Place, Search
 from ...errors import Unavailable
 from ...failures import stacks
 from ...program.interpreter import Namespace
 from ...system import log
 from ...system.deadline import Deadline
-from ...tensors.caching import CachedObjects
 from ...tensors.summary import autograd_label, in_units, table
 from ...tensors.tensor import Tensor, from_array
 from ..data import arguments, numbers, sequences, tensors
@@ -22,7 +20,7 @@ from ..diagnosis.stops import Kind
 from ..gdbapi import output, values
 from ..gdbapi.command import JSON, Call, command
 from ..gdbapi.values import WrongType
-from ..inferior import cuda, debugged, frames, lazy_symbols, memory, python
+from ..inferior import cuda, debugged, frames, lazy_symbols, python
 from ..session.state import Session
 
 _MOST_OF_A_LIST, _MOST_OF_A_VARIABLE = 32, 12
@@ -165,9 +163,9 @@ def _python_listing() -> _Listing:
     A library's function comes last. It has the tensors if the program itself is installed.
     """
     with log.expected(Unavailable, gdb.error):
-        namespaces = [each for each in python.namespaces() if each.is_users or not each.is_module]
         if python.selected_level() is not None:
             return _namespace_listing(python.selected_namespace())
+        namespaces = [each for each in python.namespaces() if each.is_users or not each.is_module]
         for namespace in sorted(namespaces, key=lambda each: (not each.is_users, each.is_module)):
             listing = _namespace_listing(namespace)
             if listing.tensors:
@@ -181,7 +179,7 @@ def _namespace_listing(namespace: Namespace) -> _Listing:
         for name, address in sorted(namespace.variables.items())
         if address and name.isidentifier() and not name.startswith("__")
     ]
-    reader = PyObjects(CachedObjects(memory.objects.read), python.objects().version)
+    reader = debugged.current().python.caching_objects()
     impls: dict[str, list[tuple[str, int]]] = defaultdict(list)  # By the variable's name.
     for place, impl in Search(reader, Deadline(_SECONDS_FOR_SEARCH)).tensors(variables):
         if "[<" not in place.path:  # Such an item has no path that could be typed.

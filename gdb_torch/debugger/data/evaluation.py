@@ -14,7 +14,7 @@ from ...ipc.protocol import Evaluated
 from ...tensors.array import Array
 from ...tensors.tensor import Tensor, from_array
 from ..gdbapi import output
-from ..inferior import evaluator, memory
+from ..inferior import evaluator, memory, process
 
 Answer = TypeVar("Answer")
 
@@ -45,9 +45,7 @@ class Scope:
         return outcome
 
     def _is_worth_telling(self, outcome: Evaluated) -> bool:
-        thread = gdb.selected_thread()
-        is_in_condition = thread is not None and thread.is_running()
-        return not (self._has_told_of_gpu or is_in_condition or "error" in outcome)
+        return not (self._has_told_of_gpu or "error" in outcome or process.is_deciding_to_stop())
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from ...tensors import dtypes, slicing
 from ...tensors.array import Array
 from ..data import evaluation, operands
 from ..gdbapi import caches, output, values
-from ..inferior import calls, memory, worker
+from ..inferior import calls, memory, process, worker
 
 _TAKES = 'T may be a tensor, an expression with slices in a string, as in "t[0, :3]", or'
 _MOST_ARGUMENTS = 64
@@ -132,9 +132,7 @@ def _argument_counts(parameters: str) -> range:
 
 def _evaluate(function: Callable[..., float], arguments: tuple[gdb.Value, ...]) -> float:
     caches.forget_command()
-    thread = gdb.selected_thread()
-    is_in_condition = thread is not None and thread.is_running()
-    if not is_in_condition:
+    if not process.is_deciding_to_stop():
         return function(*arguments)
     caches.forget_stop()  # The program has run, but there has been no stop event.
     with calls.forbidden():

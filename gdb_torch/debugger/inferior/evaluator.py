@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
 import signal
 import time
+from functools import partial
 from typing import Any, Callable, Iterator, TypeVar, cast
 
 import gdb
@@ -30,7 +30,8 @@ class NoTorch(Error):
 class _Evaluator(Worker):
     def __init__(self, python: str, environment: dict[str, str]) -> None:
         # It stays off the GPU, which may be frozen, or have no room.
-        super().__init__(python, "evaluator.server", {**environment, "CUDA_VISIBLE_DEVICES": ""})
+        environment = {**settings.without_ours(environment), "CUDA_VISIBLE_DEVICES": ""}
+        super().__init__(python, "evaluator.server", environment)
         self.is_at_prompt = False
         self.interrupted_at = math.inf
 
@@ -50,40 +51,24 @@ class _Evaluator(Worker):
 _evaluator: _Evaluator | None = None
 
 
-def _candidates() -> Iterator[tuple[str | None, dict[str, str]]]:
-    """Each interpreter to try, with its environment. The program's own is the best."""
+def _candidates() -> Iterator[tuple[str | None, Callable[[str], _Evaluator]]]:
+    """Each interpreter to try, with what starts it. The program's own is the best."""
     if gdb.selected_inferior().pid:
-        yield process.interpreter(), settings.without_ours(process.environment())
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
+        yield process.interpreter(), partial(_Evaluator, environment=process.environment())
     for python in worker.interpreters():
-        yield python, settings.without_ours(environment)
+        yield python, partial(_Evaluator, environment=worker.own_environment())
 
 
 def _start() -> _Evaluator:
-    refusals: dict[str, str] = {}
-    for python, environment in _candidates():
-        if not python or python in refusals:
-            continue
-        try:
-            started = _Evaluator(python, environment)
-        except OSError as error:
-            refusals[python] = str(error.strerror)
-            continue
-        output.progress("starting torch in another process")
-        try:
-            started.exchange(protocol.Ping(), memory.read, output.progress)
-        except (EOFError, ValueError):
-            refusals[python] = started.stop()
-        except BaseException:
-            started.stop()
-            raise
-        else:
-            return started
-        finally:
-            output.progress("")
-    tried = "".join(f" {python}: {reason}." for python, reason in refusals.items())
+    output.progress("starting torch in another process")
+    try:
+        found = worker.first_to_answer(_candidates())
+    finally:
+        output.progress("")
+    if isinstance(found, _Evaluator):
+        return found
     raise NoTorch(
-        f"this needs a Python with torch, and none was found.{tried} "
+        f"this needs a Python with torch, and none was found.{found} "
         'Name one with "set torch python PATH". Paths and slices work without one.'
     )
 

@@ -47,6 +47,12 @@ def environment() -> dict[str, str]:
     return dict(os.environ)
 
 
+def is_deciding_to_stop() -> bool:
+    """In a breakpoint's condition, for one. No event tells when the program goes on from there."""
+    thread = gdb.selected_thread()
+    return bool(thread and thread.is_valid() and thread.is_running())
+
+
 def launches_block() -> bool:
     return environment().get("CUDA_LAUNCH_BLOCKING") == "1"
 

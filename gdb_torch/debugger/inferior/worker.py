@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
-from typing import Iterator, TypeVar, cast
-
-import gdb
+from typing import Callable, Iterable, Iterator, TypeVar, cast
 
 from ...errors import Error
 from ...ipc import protocol
@@ -20,6 +18,7 @@ from . import memory, process
 from .shares import Sharer
 
 Answer = TypeVar("Answer")
+Started = TypeVar("Started", bound=Worker)
 
 _LEAST_FETCHED = 1 << 20
 
@@ -30,10 +29,14 @@ class NoWorker(Error):
     """No interpreter can run the worker."""
 
 
+def own_environment() -> dict[str, str]:
+    """The debugger's, without what is meant for the Python inside it."""
+    return {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
+
+
 class _Worker(Worker):
     def __init__(self, python: str) -> None:
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
-        super().__init__(python, "worker.server", environment)
+        super().__init__(python, "worker.server", own_environment())
         self.python, self.setting = python, settings.python.value
 
 
@@ -65,26 +68,38 @@ def interpreters() -> Iterator[str | None]:
     yield process.interpreter()
 
 
-def _start() -> _Worker:
+def first_to_answer(
+    candidates: Iterable[tuple[str | None, Callable[[str], Started]]],
+) -> Started | str:
+    """Each candidate is an interpreter, with what starts a process in it.
+
+    If none answers, the result is a sentence on each, with a space before it.
+    """
     refusals: dict[str, str] = {}
-    for python in filter(None, interpreters()):
-        if python in refusals:
+    for python, start in candidates:
+        if not python or python in refusals:
             continue
         try:
-            worker = _Worker(python)
+            started = start(python)
         except OSError as error:
             refusals[python] = str(error.strerror)
             continue
         try:
-            worker.exchange(protocol.Ping(), memory.read, output.progress)
+            started.exchange(protocol.Ping(), memory.read, output.progress)
         except (EOFError, ValueError):
-            refusals[python] = worker.stop()
+            refusals[python] = started.stop()
         except BaseException:
-            worker.stop()
+            started.stop()
             raise
         else:
-            return worker
-    tried = "".join(f" {python}: {reason}." for python, reason in refusals.items())
+            return started
+    return "".join(f" {python}: {reason}." for python, reason in refusals.items())
+
+
+def _start() -> _Worker:
+    found = first_to_answer((python, _Worker) for python in interpreters())
+    if isinstance(found, _Worker):
+        return found
     checkout = paths.PACKAGE.parent
     wanted = (
         shlex.quote(str(checkout))
@@ -92,7 +107,7 @@ def _start() -> _Worker:
         else "numpy pillow pygments pystack zstandard"
     )
     raise NoWorker(
-        f"this needs a Python with NumPy, and none was found.{tried} "
+        f"this needs a Python with NumPy, and none was found.{found} "
         f'Run "python3 -m pip install {wanted}", or name one with "set torch python PATH".'
     )
 
@@ -105,7 +120,7 @@ def _exchange(request: Message, read: Reader) -> Message:
         _worker = _start()
     try:
         answer = _worker.exchange(request, read, output.progress, share=Sharer(read).share)
-        if _worker.may_be_on_gpu and _is_deciding_to_stop():
+        if _worker.may_be_on_gpu and process.is_deciding_to_stop():
             leave_gpu()
         return answer
     except EOFError:
@@ -113,12 +128,6 @@ def _exchange(request: Message, read: Reader) -> Message:
     except BaseException:  # Ctrl-C leaves it in the middle of an exchange.
         stop()
         raise
-
-
-def _is_deciding_to_stop() -> bool:
-    """In a breakpoint's condition, for one. No event tells when the program goes on from there."""
-    thread = gdb.selected_thread()
-    return bool(thread and thread.is_valid() and thread.is_running())
 
 
 def leave_gpu() -> None:

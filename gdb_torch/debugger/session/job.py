@@ -310,9 +310,12 @@ class Job:
         elif thread.is_stopped() and self._internal_stops.is_pending:
             self._internal_stops.settle()
         elif thread.is_stopped():
-            for breakpoint in gdb.breakpoints():
-                breakpoint.enabled = False
-            self.execute("continue")
+            self.run_to_end()
+
+    def run_to_end(self) -> None:
+        for breakpoint in gdb.breakpoints():
+            breakpoint.enabled = False
+        self.execute("continue")
 
     def execute(self, command: str, from_tty: bool = False) -> bool:
         """Run a command through any internal stops. If it fails, say so and return False."""

@@ -311,9 +311,7 @@ class Session:
         """Its exit handlers have yet to run, and its files to be closed."""
         if self.job and self.exception_hold.is_holding:
             with guarded("let the program end"):
-                for breakpoint in gdb.breakpoints():
-                    breakpoint.enabled = False
-                self.job.execute("continue")
+                self.job.run_to_end()
 
     def on_quit(self, event: gdb.GdbExitingEvent) -> None:
         self.let_held_program_end()
