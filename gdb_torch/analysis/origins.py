@@ -14,7 +14,15 @@ _LONGEST_SOURCE = 100
 
 def operator(call: PastCall) -> str:
     """Such as "sigmoid"."""
-    return "the conversion" if call.name == "aten::to" else call.name.removeprefix("aten::")
+    name = call.name.removeprefix("aten::")
+    if is_fsdps(call):
+        return "FSDP's conversion" if name == "to" else f"FSDP's {name}"
+    return "the conversion" if name == "to" else name
+
+
+def is_fsdps(call: PastCall) -> bool:
+    """FSDP makes each parameter anew from its shards, with the sizes that it had."""
+    return "/torch/distributed/fsdp/" in call.file
 
 
 def place(call: PastCall) -> str:

@@ -80,6 +80,8 @@ def _origin(dimension: Dimension) -> tuple[PastCall | None, str]:
     sizes = operand.history.sizes_since if operand.history else []
     since = sizes[dimension.position] if sizes else None
     made = operand.history.made if operand.history else None
+    if since and origins.is_fsdps(since):
+        return (None, "") if operand.parameter else _maker(operand)
     if since and (len(alike) == 1 or since == made or (len(shape) > 2 and alike == [-2, -1])):
         described = origins.described(since)
         return since, f"the {dimension.size} of {name(operand)} goes back to {described}"
