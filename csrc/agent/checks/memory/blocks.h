@@ -45,6 +45,31 @@ inline bool is_torchs_library(std::string_view path) {
   return false;
 }
 
+inline bool needs_torch(const dl_phdr_info& file) {
+  for (int at = 0; at < file.dlpi_phnum; ++at) {
+    if (file.dlpi_phdr[at].p_type != PT_DYNAMIC) continue;
+    const char* names = dynamic_table<char>(file, DT_STRTAB);
+    auto* entry = reinterpret_cast<const ElfW(Dyn)*>(file.dlpi_addr + file.dlpi_phdr[at].p_vaddr);
+    for (; entry->d_tag != DT_NULL; ++entry) {
+      if (entry->d_tag == DT_NEEDED && is_torchs_library(names + entry->d_un.d_val)) return true;
+    }
+  }
+  return false;
+}
+
+// Hold the check's lock. The libraries that are released with torch count only once they are
+// called.
+inline bool has_other_code() {
+  if (memory_state.has_other_code) return true;
+  memory_state.unexamined_libraries.visit([](const dl_phdr_info& file) {
+    const auto has = [&](const char* part) { return std::strstr(file.dlpi_name, part) != nullptr; };
+    const bool is_released_with_torch = has("-packages/torch/") || has("-packages/functorch/") ||
+        has("-packages/torchvision/") || has("-packages/torchaudio/");
+    if (!is_released_with_torch && needs_torch(file)) memory_state.has_other_code = true;
+  });
+  return memory_state.has_other_code;
+}
+
 [[noreturn]] inline void stop_at(const Mistake& mistake) {
   gdb_torch_memory.mistake = kept_safe(mistake);
   stop_program("memory");

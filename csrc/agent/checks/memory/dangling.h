@@ -57,18 +57,6 @@ inline void free_or_hold(void* memory) {
   std::free(memory);
 }
 
-inline bool needs_torch(const dl_phdr_info& file) {
-  for (int at = 0; at < file.dlpi_phnum; ++at) {
-    if (file.dlpi_phdr[at].p_type != PT_DYNAMIC) continue;
-    const char* names = dynamic_table<char>(file, DT_STRTAB);
-    auto* entry = reinterpret_cast<const ElfW(Dyn)*>(file.dlpi_addr + file.dlpi_phdr[at].p_vaddr);
-    for (; entry->d_tag != DT_NULL; ++entry) {
-      if (entry->d_tag == DT_NEEDED && is_torchs_library(names + entry->d_un.d_val)) return true;
-    }
-  }
-  return false;
-}
-
 // It covers `delete`, which calls free from the C++ library, and the extensions. A library that has
 // been bound to another free than the agent's is left alone.
 inline void listen_to_frees() {

@@ -156,10 +156,12 @@ class GuardedHeap {
     return make(false, with_margins, request.size);
   }
 
-  // A third of the budget is kept for the tensors that extensions are likeliest to write.
+  // A third of the budget is kept for the tensors that extensions are likeliest to write. A GPU's
+  // guards waste much, so most of it also waits until there is an extension.
   bool may_guard(const Request& request, size_t mapped) const {
-    const size_t budget = request.is_for_extension ? memory_state.padding_budget
-                                                   : memory_state.padding_budget / 3 * 2;
+    size_t budget = memory_state.padding_budget;
+    if (!request.is_for_extension) budget = budget / 3 * 2;
+    if (device_.is_gpu() && !has_other_code()) budget /= 10;
     return mappings_ < device_.most_mappings && memory_state.padding_budget &&
         padding_ + charged_padding(mapped, request.size) <= budget;
   }

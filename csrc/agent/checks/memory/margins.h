@@ -166,11 +166,15 @@ inline void fill_slack(Block& block) {
   block.has_slack_pattern = true;
 }
 
+inline Search search_for_change(const Block& block, Bytes part) {
+  const Test is_changed{0xffffffff, words_of(block.lining).far + 1, ~Word{0} - 1};
+  return {part.start, part.size / 4, 4, is_changed};
+}
+
 inline Bytes far_damage(const Block& block, Bytes part) {
   const uint32_t word = words_of(block.lining).far;
-  const Test is_changed{0xffffffff, word + 1, ~Word{0} - 1};
   if (block.device->is_gpu()) {
-    if (!scan(*block.device, {part.start, part.size / 4, 4, is_changed}).count) return {};
+    if (!scan(*block.device, search_for_change(block, part)).count) return {};
   } else if (field<uint32_t>(part.start, 0) == word) {
     if (!std::memcmp(part.start, part.start + 4, part.size - 4)) return {};
   }
@@ -180,14 +184,30 @@ inline Bytes far_damage(const Block& block, Bytes part) {
   return changed_elements(part, found.data(), reinterpret_cast<const char*>(wanted.data()), block);
 }
 
-// This is for the slack, and for the part of the cushion that is further off than the margin.
-inline Damage find_far_damage(Block& block) {
+// These are the slack, and the part of the cushion that is further off than the margin.
+inline std::array<Bytes, 3> far_parts_of(const Block& block) {
   std::array<Bytes, 3> parts{};
   if (block.has_slack_pattern) std::copy_n(slack_of(block).begin(), 2, parts.begin());
   if (block.cushion.size) {
     parts[2] = {block.cushion.start + kMarginBytes, block.cushion.size - kMarginBytes};
   }
-  for (const Bytes part : parts) {
+  return parts;
+}
+
+// A GPU searches them all with one wait. The host needs no such first look.
+inline bool may_have_far_damage(Device& device, const std::vector<Block*>& blocks) {
+  if (!device.is_gpu()) return true;
+  std::vector<Search> searches;
+  for (const Block* block : blocks) {
+    for (const Bytes part : far_parts_of(*block)) {
+      if (part.size) searches.push_back(search_for_change(*block, part));
+    }
+  }
+  return may_find_any(device, searches);
+}
+
+inline Damage find_far_damage(Block& block) {
+  for (const Bytes part : far_parts_of(block)) {
     if (!part.size || !far_damage(block, part).size) continue;
     block.device->wait_for_all();
     if (const Bytes bytes = far_damage(block, part); bytes.size) return {&block, bytes};
@@ -197,8 +217,9 @@ inline Damage find_far_damage(Block& block) {
 
 inline Damage damage_of(Device& device, const std::vector<Block*>& blocks, bool looks_far) {
   Damage damage = find_damage(device, blocks);
+  if (damage.block || !looks_far || !may_have_far_damage(device, blocks)) return damage;
   for (Block* block : blocks) {
-    if (looks_far && !damage.block) damage = find_far_damage(*block);
+    if (!damage.block) damage = find_far_damage(*block);
   }
   return damage;
 }

@@ -29,6 +29,10 @@ struct MemoryState final : Part {
   bool guards_exactly = false;  // Whether a tensor gives up alignment to end at its guard.
   size_t padding_budget = 0;    // How many bytes the mappings of smaller tensors may waste.
 
+  // Whether code that is not torch's has been loaded, or has got a tensor.
+  std::atomic<bool> has_other_code{false};
+  NewLibraries unexamined_libraries;
+
   Counts& coverage = shared_counts();
   Suspects suspects{};
 
