@@ -8,6 +8,7 @@
 #include "core/report.h"
 #include "hooks/dispatcher.h"
 #include "hooks/launches.h"
+#include "hooks/loans.h"
 #include "hooks/python_calls.h"
 #include "hooks/regions.h"
 #include "hooks/segments.h"
@@ -41,8 +42,6 @@ static void on_backward(PyObject*) {
   historian.begin_pass();
 }
 
-static void on_numpy(c10::TensorImpl* tensor) { historian.note_given_to_numpy(tensor); }
-
 static void listen_to_grad_mode(PyCFunction* set_grad_enabled) {
   static Function original;
   const Function listening = [](PyObject* self, PyObject* tuple, PyObject* keywords) {
@@ -57,12 +56,15 @@ static void listen_to_grad_mode(PyCFunction* set_grad_enabled) {
 }
 
 void gdb_torch_keep_history(
-    PyObject* module_call, PyObject* run_backward, PyObject* numpy, PyObject* set_grad_enabled) {
+    PyObject* module_call, PyObject* run_backward, PyObject* set_grad_enabled) {
   historian.start(module_call);
   count_steps();
   listen_to_any_method<on_backward>(run_backward);
-  listen_to_method<on_numpy>(numpy);
   listen_to_grad_mode(static_cast<PyCFunction*>(set_grad_enabled));
+}
+
+void gdb_torch_listen_to_loans(PyObject* numpy, PyObject* data_ptr) {
+  listen_to_loans(numpy, data_ptr);
 }
 
 void gdb_torch_note_optimiser(Word address) { historian.note_optimiser(address); }
@@ -149,10 +151,8 @@ bool gdb_torch_is_renewed(Word graph, const void* storage) {
 void gdb_torch_note_overwritten(void* tensor, const void* storage) {
   auto* impl = static_cast<c10::TensorImpl*>(tensor);
   if (impl && is_plain(impl)) storage = facts_of(impl).storage;
-  const ThreadLog& log = thread_log();
-  const Word run = log.depth ? log.running[std::min<Word>(log.depth, kDeepest) - 1].run : 0;
   const Locked locked(historian.lock);
-  historian.runs.note_overwritten(tensor, storage, run);
+  historian.runs.note_overwritten(tensor, storage, current_run());
 }
 
 void gdb_torch_log_function(PyObject* function, const char* signature) {
@@ -161,6 +161,10 @@ void gdb_torch_log_function(PyObject* function, const char* signature) {
 
 PyObject* gdb_torch_logged_method(PyObject* pair, const char* name) {
   return logged_method(pair, name);
+}
+
+void gdb_torch_set_kernel(Word launcher, const char* signature) {
+  set_kernel(field<PyObject*>(&launcher, 0), signature);
 }
 
 void gdb_torch_mark_at_finding(char* mark) { runtime.marks_of_finding.push_back(mark); }

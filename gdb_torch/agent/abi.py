@@ -490,7 +490,9 @@ EXPORTS: Exports = {
     "gdb_torch_read_python": [None, ctypes.c_void_p, ctypes.py_object],
     "gdb_torch_stop_reading_python": [None],
     "gdb_torch_log_function": [None, ctypes.py_object, ctypes.c_char_p],
+    "gdb_torch_listen_to_loans": [None, ctypes.py_object, ctypes.py_object],
     "gdb_torch_logged_method": [ctypes.py_object, ctypes.py_object, ctypes.c_char_p],
+    "gdb_torch_set_kernel": [None, ctypes.c_uint64, ctypes.c_char_p],
     "gdb_torch_mark_at_finding": [None, ctypes.c_void_p],
     "gdb_torch_device_obstacle": [ctypes.c_char_p],
     "gdb_torch_read": [

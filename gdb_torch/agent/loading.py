@@ -126,8 +126,9 @@ def _share_python_layout(library: ctypes.PyDLL, torch: Any) -> bool:
 def _keep_history(library: ctypes.PyDLL, torch: Any) -> None:
     native.declare(library, history_abi.EXPORTS)
     run_backward = vars(torch._C._ImperativeEngine)["run_backward"]
-    module_call, numpy = torch.nn.Module.__call__.__code__, vars(torch.Tensor.__base__)["numpy"]
-    library.gdb_torch_keep_history(module_call, run_backward, numpy, torch._C._set_grad_enabled)
+    module_call, methods = torch.nn.Module.__call__.__code__, vars(torch.Tensor.__base__)
+    library.gdb_torch_keep_history(module_call, run_backward, torch._C._set_grad_enabled)
+    library.gdb_torch_listen_to_loans(methods["numpy"], methods["data_ptr"])
     # Each optimiser calls this as it is made or unpickled, and again as it loads a state dict. It
     # never raises, so the wrapper is in no traceback.
     base = torch.optim.Optimizer
@@ -193,17 +194,13 @@ def _parameters(function: Any) -> list[str]:
 
 
 def _log_triton_launches(library: ctypes.PyDLL) -> None:
-    known: dict[int, tuple[bytes, int]] = {}  # By each launcher's id.
-
     def describe(launcher: Any) -> tuple[bytes, int]:
-        return known.get(id(launcher)) or describe_anew(launcher)
-
-    def describe_anew(launcher: Any) -> tuple[bytes, int]:
         kernel = launcher if hasattr(launcher, "arg_names") else getattr(launcher, "fn", None)
         name = getattr(kernel, "__name__", "a kernel")
-        known[id(launcher)] = signature(calls.TRITON, name, getattr(kernel, "arg_names", [])), 0
-        weakref.finalize(launcher, known.pop, id(launcher), None).atexit = False
-        return known[id(launcher)]
+        text = signature(calls.TRITON, name, getattr(kernel, "arg_names", []))
+        weakref.finalize(launcher, library.gdb_torch_set_kernel, id(launcher), None).atexit = False
+        library.gdb_torch_set_kernel(id(launcher), text)
+        return text, 0
 
     def log_launches(module: Any) -> None:
         launcher = getattr(module, _TRITON_LAUNCHERS[module.__name__], None)

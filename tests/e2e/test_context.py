@@ -19,6 +19,7 @@ MODULES = {
     "held_by_a_trainer": "trainer.model.stages[1].mix",
     "held_far_away": 'held.inner["parts"][0][0].stages[1].mix',
     "in_ddp": "wrapped.module.stages[1].mix",
+    "in_fsdp2": "tower.stages[1].mix",
     "in_a_module_with_no_name": "",
     "raised_by_python": "tower.stages[2]",
     "with_no_optimiser": "tower.stages[1].mix",
@@ -37,10 +38,11 @@ FOLLOWED = [
     "short_sample_first",
     "unreadable_sample",
 ]
+MOVED = ["bad_label_moved_by_numpy", "bad_label_moved_by_dlpack", "bad_label_moved_by_address"]
 LOST = [
     "bad_label_shuffled_again",
     "bad_label_overwritten",
-    "bad_label_moved_by_numpy",
+    *MOVED,
     "bad_label_sorted_by_collation",
     "bad_label_from_a_stream",
 ]
@@ -54,6 +56,12 @@ def reports():
 @pytest.mark.parametrize("case", MODULES)
 def test_a_module_is_named_from_the_whole_model(reports, case):
     assert reports[case]["context"]["module"] == MODULES[case]
+
+
+def test_no_size_is_traced_to_fsdps_own_calls(reports):
+    [finding] = reports["in_fsdp2"]["findings"]
+    assert "tower.stages[1].mix.weight has 5" in finding["message"]
+    assert "as_strided" not in finding["message"]
 
 
 def test_a_module_that_no_variable_holds_has_its_class(reports):
@@ -104,7 +112,7 @@ def test_no_sample_is_named_where_the_order_may_have_changed(reports, case):
     assert reports[case]["findings"] and reports[case]["context"]["samples"] == []
 
 
-@pytest.mark.parametrize("case", ["bad_label_sorted_by_collation", "bad_label_moved_by_numpy"])
+@pytest.mark.parametrize("case", ["bad_label_sorted_by_collation", *MOVED])
 def test_what_may_reorder_the_samples_leaves_the_batch_known(reports, case):
     batch = reports[case]["context"]["batch"]
     assert len(batch) == 4 and BAD_ROW in batch

@@ -48,8 +48,17 @@ struct View {
     return start < other.start + other.bytes().size && other.start < start + bytes().size;
   }
 
+  bool is_row_major() const {
+    int64_t count = 1;
+    for (size_t dim = dims; dim-- > 0; count *= sizes[dim]) {
+      if (sizes[dim] > 1 && strides[dim] != count) return false;
+    }
+    return true;
+  }
+
   // Whether all the memory from its first element to its last is its own. It may be expanded.
   bool has_no_gaps() const {
+    if (is_row_major()) return true;
     std::pair<int64_t, int64_t> axes[kMostDims];
     for (size_t dim = 0; dim < dims; ++dim) axes[dim] = {strides[dim], sizes[dim]};
     std::sort(axes, axes + dims);

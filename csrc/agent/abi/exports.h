@@ -38,8 +38,16 @@ GDB_TORCH_EXPORT void gdb_torch_stop_reading_python();
 // `function` is one of pybind11's.
 GDB_TORCH_EXPORT void gdb_torch_log_function(PyObject* function, const char* signature);
 
-// `pair` holds a method, and a function from its object to a signature and an ordinal.
+// It takes two methods of torch.Tensor.
+GDB_TORCH_EXPORT void gdb_torch_listen_to_loans(PyObject* numpy, PyObject* data_ptr);
+
+// `pair` holds two of Python's functions: a method, and one from its object to a signature and an
+// ordinal.
 GDB_TORCH_EXPORT PyObject* gdb_torch_logged_method(PyObject* pair, const char* name);
+
+// A logged method of the object at that address then has this signature, with no question to
+// Python. Null undoes that.
+GDB_TORCH_EXPORT void gdb_torch_set_kernel(Word launcher, const char* signature);
 
 // The byte is set when a check stops the program.
 GDB_TORCH_EXPORT void gdb_torch_mark_at_finding(char* mark);

@@ -202,9 +202,9 @@ struct History {
 GDB_TORCH_EXPORT History gdb_torch_history;
 
 // `module_call` is the code of nn.Module.__call__, and `run_backward` the method of autograd's
-// engine. The last two are torch's own. Call this before gdb_torch_start.
+// engine. The last is torch's own. Call this before gdb_torch_start.
 GDB_TORCH_EXPORT void gdb_torch_keep_history(
-    PyObject* module_call, PyObject* run_backward, PyObject* numpy, PyObject* set_grad_enabled);
+    PyObject* module_call, PyObject* run_backward, PyObject* set_grad_enabled);
 
 // An optimiser has been made at this address, which another may have had.
 GDB_TORCH_EXPORT void gdb_torch_note_optimiser(Word address);

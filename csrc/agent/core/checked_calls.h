@@ -78,14 +78,17 @@ struct CheckedCall {
 
   // `item` is its position in a list, or else -1.
   void add(c10::TensorImpl* impl, int argument, int item) {
-    std::optional<Operand> operand = operand_of(impl, argument);
-    if (!operand) return argument < 0 ? note_other_result(impl) : note_other_input(impl, argument);
-    if (operand->is_number && operand->view.type() == c10::ScalarType::Double) {
-      add_number(field<double>(operand->view.start, 0));
+    std::vector<Operand>& operands = argument < 0 ? results : inputs;
+    Operand& operand = operands.emplace_back();
+    if (!describe(impl, argument, operand)) {
+      operands.pop_back();
+      return argument < 0 ? note_other_result(impl) : note_other_input(impl, argument);
     }
-    operand->is_item = item >= 0;
-    operand->item = item;
-    (argument < 0 ? results : inputs).push_back(*operand);
+    if (operand.is_number && operand.view.type() == c10::ScalarType::Double) {
+      add_number(field<double>(operand.view.start, 0));
+    }
+    operand.is_item = item >= 0;
+    operand.item = item;
   }
 
   void add_number(double value) {

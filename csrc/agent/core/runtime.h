@@ -17,6 +17,10 @@
 #include "core/own_mappings.h"
 #include "core/tracer.h"
 
+namespace c10 {
+struct TensorImpl;
+}
+
 namespace gdb_torch {
 
 using Lock = std::recursive_mutex;
@@ -61,6 +65,9 @@ class Part {
   std::atomic<Part*> next_{nullptr};
 };
 
+// How a tensor's memory has been given to other code. Its address goes by data_ptr() or DLPack.
+enum class Loan { kToNumpy, kAddress };
+
 // It hears each call, with the tensors that it takes and gives. See core/checked_calls.h.
 class Check {
  public:
@@ -69,6 +76,7 @@ class Check {
   virtual ~Check() = default;
   virtual void begin(const struct CheckedCall& call) = 0;
   virtual void end(const struct CheckedCall& call) = 0;
+  virtual void note_loan(c10::TensorImpl*, Loan) {}
 };
 
 class Runtime final : public Part {

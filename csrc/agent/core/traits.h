@@ -35,7 +35,7 @@ struct Traits {
 
   bool uses_library, is_collective, sends_nothing;
   bool makes_empty, makes_output, adopts_data, sets_data;
-  bool ignores_values, overwrites, only_copies, places_number, only_moves;
+  bool ignores_values, overwrites, only_copies, converts, places_number, only_moves;
   bool is_for_each, is_elementwise, is_product, keeps_statistics, may_be_random;
   bool may_test_finiteness, gives_to_python, may_start_backward;
   bool takes_a_model, reads_only_sizes;
@@ -76,6 +76,7 @@ inline Traits traits_of(std::string_view signature) {
   traits.ignores_values = has(fact::kIgnoresValues);
   traits.overwrites = has(fact::kOverwrites | fact::kIgnoresValues) || is_out_form;
   traits.only_copies = has(fact::kOnlyCopies);
+  traits.converts = name == "aten::to" || name == "aten::_to_copy";
   traits.places_number = has(fact::kPlacesNumber);
   traits.only_moves = has(fact::kOnlyMoves | fact::kOnlyCopies | fact::kPlacesNumber);
 

@@ -38,27 +38,41 @@ inline bool is_weight(c10::TensorImpl* impl) {
   return impl->requires_grad() && reinterpret_cast<const at::TensorBase&>(impl).is_leaf();
 }
 
-// There is none for a tensor that is empty, is not plain and dense, or overruns its storage.
-inline std::optional<Operand> operand_of(c10::TensorImpl* impl, int argument) {
-  if (!is_plain(impl) || !impl->numel()) return {};
+// Returns false for a tensor that is empty, is not plain and dense, or overruns its storage.
+inline bool describe(c10::TensorImpl* impl, int argument, Operand& operand) {
+  if (!is_plain(impl) || !impl->numel()) return false;
   const c10::Device device = impl->device();
-  if (!device.is_cpu() && !device.is_cuda()) return {};
-  if (device.is_cuda() && !devices.require(cuda_streams().is_found, kNoDriver)) return {};
+  if (!device.is_cpu() && !device.is_cuda()) return false;
+  if (device.is_cuda() && !devices.require(cuda_streams().is_found, kNoDriver)) return false;
   c10::StorageImpl* storage = impl->unsafe_storage().unsafeGetStorageImpl();
   char* data = static_cast<char*>(data_of(storage, 0));
-  View view;
+  View& view = operand.view;
   view.dtype = static_cast<Word>(c10::typeMetaToScalarType(impl->dtype()));
   view.width = impl->dtype().itemsize();
   view.dims = impl->dim();
-  std::copy_n(impl->sizes().data(), view.dims, view.sizes);
-  std::copy_n(impl->strides().data(), view.dims, view.strides);
-  if (!data || (impl->storage_offset() + view.extent()) * view.width > storage->nbytes()) return {};
+  const int64_t *sizes = impl->sizes().data(), *strides = impl->strides().data();
+  for (size_t dim = 0; dim < view.dims; ++dim) {
+    view.sizes[dim] = sizes[dim];
+    view.strides[dim] = strides[dim];
+  }
+  operand.storage_bytes = storage->nbytes();
+  if (!data || (impl->storage_offset() + view.extent()) * view.width > operand.storage_bytes) {
+    return false;
+  }
   view.start = data + impl->storage_offset() * view.width;
-  Device& where = device.is_cpu() ? devices.host : devices.gpu(device.index());
-  Operand operand{view, &where, data, impl->requires_grad(), argument, storage, storage->nbytes()};
-  operand.is_weight = is_weight(impl);
+  operand.device = device.is_cpu() ? &devices.host : &devices.gpu(device.index());
+  operand.storage = data;
+  operand.owner = storage;
+  operand.argument = argument;
+  operand.requires_grad = impl->requires_grad();
+  operand.is_weight = operand.requires_grad && is_weight(impl);
   operand.is_number = impl->is_wrapped_number();
-  return operand;
+  return true;
+}
+
+inline std::optional<Operand> operand_of(c10::TensorImpl* impl, int argument) {
+  Operand operand{};
+  return describe(impl, argument, operand) ? std::optional(operand) : std::nullopt;
 }
 
 // The bits of infinity in a floating-point type, or 0 for any other type.

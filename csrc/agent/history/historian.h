@@ -19,6 +19,12 @@ extern PyObject _Py_NoneStruct;
 
 GDB_TORCH_SHARED __thread Word replayed_graph;  // The number of the one that this thread replays.
 
+// The number of the compiled region's run that this thread is inside, or 0.
+inline Word current_run() {
+  const ThreadLog* log = own_log;
+  return log && log->depth ? log->running[std::min<Word>(log->depth, kDeepest) - 1].run : 0;
+}
+
 // Call each method while the call is the innermost in the thread's log. The steps inside one of
 // torch's own operators are left out.
 class Historian final : public Part {
@@ -91,8 +97,10 @@ class Historian final : public Part {
     });
   }
 
-  void note_given_to_numpy(c10::TensorImpl* tensor) {
-    if (!gdb_torch_history.batches || !is_plain(tensor) || !tensor->is_cpu()) return;
+  // Compiled code takes the addresses of its inputs, and counts what it writes to them.
+  void note_loan(c10::TensorImpl* tensor, Loan loan) {
+    if (!gdb_torch_history.batches || !is_plain(tensor) || current_run()) return;
+    if (loan == Loan::kToNumpy && !tensor->is_cpu()) return;  // NumPy gets a copy at most.
     const Locked locked(lock);
     StorageHistory* known = storages_.find(tensor->unsafe_storage().unsafeGetStorageImpl());
     if (known) Samples::note_exposure(*known);

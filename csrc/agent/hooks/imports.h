@@ -13,8 +13,9 @@ namespace gdb_torch {
 struct Redirection {
   const char* library;  // A part of the file's name. With none, it is every library but ours.
   const char* function;
-  void* replacement;  // With none, the places are only counted.
-  int count = 0;      // How many places have been changed.
+  void* replacement;        // With none, the places are only counted.
+  bool is_in_data = false;  // Whether the library's variables that point to it are changed too.
+  int count = 0;            // How many places have been changed.
 };
 
 inline bool write_slot(const dl_phdr_info& file, uintptr_t slot, void* value) {
@@ -75,7 +76,8 @@ inline void redirect_among(
   const auto* names = dynamic_table<char>(file, DT_STRTAB);
   for (size_t at = from; at < to; ++at) {
     const auto type = ELF64_R_TYPE(entries[at].r_info);
-    if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
+    const bool is_variable = wish.is_in_data && type == R_X86_64_64;
+    if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && !is_variable) continue;
     const ElfW(Sym) & symbol = symbols[ELF64_R_SYM(entries[at].r_info)];
     if (!std::strcmp(names + symbol.st_name, wish.function)) {
       const uintptr_t slot = file.dlpi_addr + entries[at].r_offset;
@@ -108,7 +110,8 @@ inline bool redirect(Redirection wish) {
     Redirection& wish = *static_cast<Redirection*>(data);
     const bool is_wanted =
         wish.library ? std::strstr(file->dlpi_name, wish.library) != nullptr : !is_ours(*file);
-    if (is_wanted && redirect_in(*file, {nullptr, wish.function, wish.replacement})) ++wish.count;
+    const Redirection own{nullptr, wish.function, wish.replacement, wish.is_in_data};
+    if (is_wanted && redirect_in(*file, own)) ++wish.count;
     return 0;
   };
   dl_iterate_phdr(visit, &wish);

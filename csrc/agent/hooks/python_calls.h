@@ -17,6 +17,13 @@ struct PyObject {
 using Function = PyObject* (*)(PyObject*, PyObject*, PyObject*);
 using FastFunction = PyObject* (*)(PyObject*, PyObject* const*, ssize_t, PyObject*);
 
+// The arguments of a call in Python's "vectorcall" form. The keywords' values follow the others.
+struct ArgumentArray {
+  PyObject* const* values;
+  ssize_t count;
+  PyObject* names;  // It may be null.
+};
+
 struct PyMethodDef {
   const char* name;
   void* function;
@@ -30,7 +37,7 @@ struct PyCFunction : PyObject {
 };
 
 constexpr int kTupleAndKeywords = 0x03, kArrayAndKeywords = 0x82;  // The flags of a PyMethodDef.
-constexpr int64_t kTypeName = 24;
+constexpr int64_t kTypeName = 24, kVectorcallOffset = 56;          // In a type.
 
 extern "C" {
 extern PyObject _Py_NoneStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyTuple_Type, PyList_Type;
@@ -89,8 +96,15 @@ inline void add_keyword(Recorder& record, PyObject* name, PyObject* value) {
   add_object(record, value);
 }
 
-inline void add_arguments(Recorder& record, PyObject* tuple, ssize_t first, PyObject* keywords) {
-  for (ssize_t at = first; at < PyTuple_Size(tuple); ++at) {
+inline void add_arguments(Recorder& record, ArgumentArray given) {
+  for (ssize_t at = 0; at < given.count; ++at) add_object(record, given.values[at]);
+  for (ssize_t at = 0; given.names && at < PyTuple_Size(given.names); ++at) {
+    add_keyword(record, PyTuple_GetItem(given.names, at), given.values[given.count + at]);
+  }
+}
+
+inline void add_arguments(Recorder& record, PyObject* tuple, PyObject* keywords) {
+  for (ssize_t at = 0; at < PyTuple_Size(tuple); ++at) {
     add_object(record, PyTuple_GetItem(tuple, at));
   }
   PyObject *name, *value;
@@ -121,9 +135,14 @@ inline void add_operands(CheckedCall& call, PyObject* object, int argument, int 
   }
 }
 
-inline void add_operands(CheckedCall& call, PyObject* tuple, ssize_t first, PyObject* keywords) {
+inline void add_operands(CheckedCall& call, ArgumentArray given) {
+  const ssize_t all = given.count + (given.names ? PyTuple_Size(given.names) : 0);
+  for (int at = 0; at < all; ++at) add_operands(call, given.values[at], at);
+}
+
+inline void add_operands(CheckedCall& call, PyObject* tuple, PyObject* keywords) {
   int position = 0;
-  for (ssize_t at = first; at < PyTuple_Size(tuple); ++at) {
+  for (ssize_t at = 0; at < PyTuple_Size(tuple); ++at) {
     add_operands(call, PyTuple_GetItem(tuple, at), position++);
   }
   PyObject *name, *value;
@@ -174,6 +193,7 @@ struct HookedFunctions final : Part {
   HookedFunctions() : Part(Level::kCore) {}
 
   std::unordered_map<PyObject*, Hooked> by_self;
+  std::unordered_map<PyObject*, Signature> kernels;  // By the objects that launch them.
 };
 
 GDB_TORCH_SHARED HookedFunctions& hooked_functions;
@@ -182,9 +202,9 @@ inline PyObject* call_function(PyObject* self, PyObject* tuple, PyObject* keywor
   const Hooked hook = hooked_functions.by_self.at(self);
   RunningCall call;
   Recorder record(thread_log(), &call, {hook.signature});
-  add_arguments(record, tuple, 0, keywords);
+  add_arguments(record, tuple, keywords);
   record.finish();
-  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, tuple, 0, keywords); });
+  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, tuple, keywords); });
   return call.give(reinterpret_cast<Function>(hook.original)(self, tuple, keywords));
 }
 
@@ -193,15 +213,10 @@ inline PyObject* call_fast(
   const Hooked hook = hooked_functions.by_self.at(self);
   RunningCall call;
   Recorder record(thread_log(), &call, {hook.signature});
-  for (ssize_t at = 0; at < count; ++at) add_object(record, values[at]);
-  for (ssize_t at = 0; names && at < PyTuple_Size(names); ++at) {
-    add_keyword(record, PyTuple_GetItem(names, at), values[count + at]);
-  }
+  const ArgumentArray given{values, count, names};
+  add_arguments(record, given);
   record.finish();
-  begin_checks(record, [&](CheckedCall& checked) {
-    const ssize_t all = count + (names ? PyTuple_Size(names) : 0);
-    for (ssize_t at = 0; at < all; ++at) add_operands(checked, values[at], at);
-  });
+  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, given); });
   return call.give(reinterpret_cast<FastFunction>(hook.original)(self, values, count, names));
 }
 
@@ -215,27 +230,52 @@ inline void log_function(PyCFunction* function, const char* signature) {
   definition.function = ours;
 }
 
-// `pair` holds a method, and a function from its object to a signature and an ordinal.
-inline PyObject* call_method(PyObject* pair, PyObject* tuple, PyObject* keywords) {
-  PyObject *method = PyTuple_GetItem(pair, 0), *describe = PyTuple_GetItem(pair, 1);
-  if (PyTuple_Size(tuple) == 0) return PyObject_Call(method, tuple, keywords);
-  const bool was_capturing = devices.is_capturing;
-  PyObject* described = PyObject_CallFunctionObjArgs(describe, PyTuple_GetItem(tuple, 0), nullptr);
-  if (!described) return nullptr;  // A signal's handler has raised, as for Ctrl-C.
+inline Signature signature_of_method(std::string_view text) {
+  Signature made{runtime.intern(text)};
+  made.is_far_from_user = text.rfind("scope\t", 0) == 0;  // That is compiled code.
+  made.is_generated = text.rfind("triton\ttriton_", 0) == 0;
+  return made;
+}
+
+inline void set_kernel(PyObject* launcher, const char* signature) {
+  hooked_functions.kernels.erase(launcher);
+  if (signature) hooked_functions.kernels.emplace(launcher, signature_of_method(signature));
+}
+
+// Returns false if a signal's handler has raised an exception, as for Ctrl-C.
+inline bool describe_call(PyObject* describe, PyObject* object, Signature& kind, Word& ordinal) {
+  const auto known = hooked_functions.kernels.find(object);
+  if (known != hooked_functions.kernels.end()) {
+    kind = known->second;
+    return true;
+  }
+  PyObject* described = PyObject_CallFunctionObjArgs(describe, object, nullptr);
+  if (!described) return false;
   int overflow = 0;
-  const char* signature = runtime.intern(PyBytes_AsString(PyTuple_GetItem(described, 0)));
-  const Word ordinal = PyLong_AsLongLongAndOverflow(PyTuple_GetItem(described, 1), &overflow);
+  kind = signature_of_method(PyBytes_AsString(PyTuple_GetItem(described, 0)));
+  ordinal = PyLong_AsLongLongAndOverflow(PyTuple_GetItem(described, 1), &overflow);
   Py_DecRef(described);
+  return true;
+}
+
+// `pair` is that of gdb_torch_logged_method.
+inline PyObject* call_method(
+    PyObject* pair, PyObject* const* values, ssize_t count, PyObject* names) {
+  PyObject* method = PyTuple_GetItem(pair, 0);
+  const auto run = field<FastFunction>(method, field<ssize_t>(method->type, kVectorcallOffset));
+  if (count == 0) return run(method, values, count, names);
+  const bool was_capturing = devices.is_capturing;
+  Signature kind{};
+  Word ordinal = 0;
+  if (!describe_call(PyTuple_GetItem(pair, 1), values[0], kind, ordinal)) return nullptr;
   RunningCall call;
-  Signature kind{signature};
-  kind.is_far_from_user = std::string_view(signature).rfind("scope\t", 0) == 0;  // Compiled code.
-  kind.is_generated = std::string_view(signature).rfind("triton\ttriton_", 0) == 0;
   Recorder record(thread_log(), &call, kind, ordinal);
   if (ordinal) record.use_current_cuda_device();  // It is the replay of a CUDA graph.
-  add_arguments(record, tuple, 1, keywords);
+  const ArgumentArray given{values + 1, count - 1, names};
+  add_arguments(record, given);
   record.finish();
-  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, tuple, 1, keywords); });
-  PyObject* result = PyObject_Call(method, tuple, keywords);
+  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, given); });
+  PyObject* result = run(method, values, count, names);
   if (devices.is_capturing) {
     if (!result && !was_capturing) historian.end_capture();  // It has failed to begin.
     devices.is_capturing = historian.is_in_capture();
@@ -274,7 +314,7 @@ void listen_to_method(PyObject* descriptor) {
 // The stand-in is native, so that it adds no frame to a traceback and none for torch.compile.
 inline PyObject* logged_method(PyObject* pair, const char* name) {
   void* function = reinterpret_cast<void*>(call_method);
-  auto* definition = new PyMethodDef{runtime.intern(name), function, kTupleAndKeywords, nullptr};
+  auto* definition = new PyMethodDef{runtime.intern(name), function, kArrayAndKeywords, nullptr};
   PyObject* unbound = PyCFunction_NewEx(definition, pair, nullptr);
   PyObject* method = unbound ? PyInstanceMethod_New(unbound) : nullptr;
   Py_DecRef(unbound);

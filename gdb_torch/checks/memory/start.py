@@ -34,8 +34,6 @@ def start(_agent: ctypes.PyDLL, torch: Any, request: Request) -> Callable[[], Co
     library = loading.open_check(torch, "memory", records.EXPORTS)
     guard, budget = request.options["guard"], request.options["guard_budget"] << 20
     library.gdb_torch_check_memory(budget, guard == "start", guard == "exact")
-    methods = (vars(torch.Tensor.__base__)[name] for name in ("tolist", "numpy", "data_ptr"))
-    library.gdb_torch_listen_to_tensors(*methods)
     _listen_to_exits(library, torch)
     check = _MemoryCheck(library, torch, request)
     if torch.version.cuda and library.gdb_torch_check_gpu_memory():
@@ -44,8 +42,9 @@ def start(_agent: ctypes.PyDLL, torch: Any, request: Request) -> Callable[[], Co
 
 
 def _listen_to_exits(library: ctypes.PyDLL, torch: Any) -> None:
-    """Tell the agent of the other ways in which a tensor's elements leave torch."""
-    reduce, lend = torch.Tensor._reduce_ex_internal, torch.Tensor.__dlpack__
+    """Tell the check of the ways other than a loan in which a tensor's elements leave torch."""
+    library.gdb_torch_listen_to_lists(vars(torch.Tensor.__base__)["tolist"])
+    reduce = torch.Tensor._reduce_ex_internal
 
     @functools.wraps(reduce)
     def check_and_reduce(tensor: Any, *arguments: Any) -> Any:
@@ -55,12 +54,7 @@ def _listen_to_exits(library: ctypes.PyDLL, torch: Any) -> None:
             library.gdb_torch_note_saving(tensor._cdata)
         return reduce(tensor, *arguments)
 
-    @functools.wraps(lend)
-    def note_and_lend(tensor: Any, *arguments: Any, **options: Any) -> Any:
-        library.gdb_torch_note_lending(tensor._cdata)
-        return lend(tensor, *arguments, **options)
-
-    torch.Tensor._reduce_ex_internal, torch.Tensor.__dlpack__ = check_and_reduce, note_and_lend
+    torch.Tensor._reduce_ex_internal = check_and_reduce
 
 
 class _MemoryCheck:

@@ -258,7 +258,7 @@ SYMBOL = "gdb_torch_nan"
 
 EXPORTS: Exports = {
     "gdb_torch_nan_coverage": [ctypes.c_void_p],
-    "gdb_torch_serve_nan_check": [None, ctypes.c_void_p, ctypes.py_object, ctypes.py_object],
+    "gdb_torch_serve_nan_check": [None, ctypes.c_void_p],
     "gdb_torch_check_nan": [None, ctypes.c_void_p],
     "gdb_torch_stop_checking_nan": [None],
     "gdb_torch_latest_nan": [ctypes.c_void_p],

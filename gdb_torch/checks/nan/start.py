@@ -78,9 +78,7 @@ def _serve(library: ctypes.PyDLL, torch: Any, board: Board) -> None:
     """Have the agent told of what its hooks in the dispatcher do not see."""
     global _courier
     _courier = Courier(library, torch, board)
-    methods = (vars(torch.Tensor.__base__)[name] for name in ("numpy", "data_ptr"))
-    functions = ctypes.byref(_courier.functions)
-    loading.checks["nan"].gdb_torch_serve_nan_check(functions, *methods)
+    loading.checks["nan"].gdb_torch_serve_nan_check(ctypes.byref(_courier.functions))
     for name in _HOMES_OF_COMPILED_GRAPHS:
         import_hooks.when_imported(name, functools.partial(_log_compiled_code, library))
     for name, path in _COMPILERS.items():

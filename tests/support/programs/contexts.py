@@ -1,10 +1,12 @@
 """Mistakes in training loops. Each argument names one, and all but the last are survived."""
 
 import contextlib
+import ctypes
 import json
 import sys
 import types
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -117,10 +119,24 @@ def held_far_away():
     held.inner["parts"][0][0](torch.ones(2, 6))
 
 
+def start_one_rank():
+    if not torch.distributed.is_initialized():
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+
+
+def in_fsdp2():
+    from torch.distributed.fsdp import fully_shard
+
+    start_one_rank()
+    tower, mesh = narrowed(Tower()), torch.distributed.device_mesh.init_device_mesh("cpu", (1,))
+    for part in (*tower.stages, tower):
+        fully_shard(part, mesh=mesh)
+    tower(torch.ones(2, 6))
+
+
 def in_ddp():
-    torch.distributed.init_process_group(
-        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
-    )
+    start_one_rank()
     wrapped = nn.parallel.DistributedDataParallel(narrowed(Tower()))
     wrapped(torch.ones(2, 6))
 
@@ -188,13 +204,29 @@ def bad_label_overwritten():
     train(rows(label=4), lambda labels: labels.copy_(labels.flip(0))[:, 1])
 
 
-def bad_label_moved_by_numpy():
+def train_on_labels_moved_through(as_array):
     def reverse(labels):
-        array = labels.numpy()
+        array = as_array(labels)
         array[:] = array[::-1].copy()
         return labels[:, 1] + 0
 
     train(rows(label=4), reverse)
+
+
+def bad_label_moved_by_numpy():
+    train_on_labels_moved_through(torch.Tensor.numpy)
+
+
+def bad_label_moved_by_dlpack():
+    train_on_labels_moved_through(np.from_dlpack)
+
+
+def bad_label_moved_by_address():
+    def at_address(labels):
+        first = ctypes.cast(labels.data_ptr(), ctypes.POINTER(ctypes.c_int64))
+        return np.ctypeslib.as_array(first, labels.shape)
+
+    train_on_labels_moved_through(at_address)
 
 
 def bad_label_sorted_by_collation():

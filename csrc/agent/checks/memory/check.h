@@ -19,6 +19,7 @@ class MemoryCheck final : public Check {
       own.inputs.push_back({input, BlockRef(live_block(input.storage))});
     }
     check_margins(call, own.inputs, false);
+    if (call.traits.is_foreign || call.traits.is_generated) memory_state.has_other_code = true;
     if (call.traits.is_foreign) prepare_for_extension(call, own);
     own.inflow = Inflow(call, own.inputs);
   }
@@ -57,12 +58,17 @@ class MemoryCheck final : public Check {
     }
   }
 
+  void note_loan(c10::TensorImpl* impl, Loan loan) override {
+    loan == Loan::kToNumpy ? on_given_to_numpy(impl) : on_address_taken(impl);
+  }
+
   // Python is about to take the tensor's address, through which any code may read and write it.
   static void on_address_taken(c10::TensorImpl* impl) {
     const Tracked tensor = tracked(impl);
     Block* block = tensor.block.get();
     if (!block) return;
     block->is_exposed = true;
+    if (block->device->is_gpu()) memory_state.has_other_code = true;
     if (!block->device->is_gpu()) expose(*block, tensor.operand.view);
     const CheckedCall* call = checked_calls().innermost();
     const std::vector<Taint> taints = taints_of(tensor);

@@ -17,18 +17,12 @@ void gdb_torch_check_memory(size_t budget, bool at_start, bool is_exact) {
 
 bool gdb_torch_check_gpu_memory() { return replace_gpu_allocator(); }
 
-void gdb_torch_listen_to_tensors(PyObject* tolist, PyObject* numpy, PyObject* data_ptr) {
+void gdb_torch_listen_to_lists(PyObject* tolist) {
   listen_to_method<memory::MemoryCheck::on_given_to_python>(tolist);
-  listen_to_method<memory::MemoryCheck::on_given_to_numpy>(numpy);
-  listen_to_method<memory::MemoryCheck::on_address_taken>(data_ptr);
 }
 
 void gdb_torch_note_saving(void* tensor) {
   memory::MemoryCheck::on_elements_read(static_cast<c10::TensorImpl*>(tensor), Sink::kFile);
-}
-
-void gdb_torch_note_lending(void* tensor) {
-  memory::MemoryCheck::on_address_taken(static_cast<c10::TensorImpl*>(tensor));
 }
 
 void gdb_torch_count_pools(int change) { memory_state.pools_in_use += change; }

@@ -87,11 +87,9 @@ GDB_TORCH_EXPORT const Counts* gdb_torch_memory_coverage();
 GDB_TORCH_EXPORT void gdb_torch_check_memory(size_t budget, bool at_start, bool is_exact);
 GDB_TORCH_EXPORT bool gdb_torch_check_gpu_memory();
 
-// These take methods of torch.Tensor, and the next two a TensorImpl.
-GDB_TORCH_EXPORT void gdb_torch_listen_to_tensors(
-    PyObject* tolist, PyObject* numpy, PyObject* data_ptr);
+// The first takes that method of torch.Tensor, and the second a TensorImpl.
+GDB_TORCH_EXPORT void gdb_torch_listen_to_lists(PyObject* tolist);
 GDB_TORCH_EXPORT void gdb_torch_note_saving(void* tensor);
-GDB_TORCH_EXPORT void gdb_torch_note_lending(void* tensor);
 
 GDB_TORCH_EXPORT void gdb_torch_count_pools(int change);
 

@@ -28,11 +28,11 @@ class NanCheck final : public Check, public Part {
 
   void switch_off() { is_on_ = false; }
 
-  // Python is about to get the tensor's address.
-  void note_exposed(c10::TensorImpl* impl, bool is_for_numpy) {
+  void note_loan(c10::TensorImpl* impl, Loan loan) override {
     const auto operand = is_on_ && !thread_log().depth ? operand_of(impl, 0) : std::nullopt;
-    const Locked locked(lock);
     if (!operand) return;
+    const Locked locked(lock);
+    const bool is_for_numpy = loan == Loan::kToNumpy;
     Known& known = storages_.of(*operand);
     known.is_exposed = true;
     const CausePtr nan = is_for_numpy && known.verdict ? known.verdict->causes[kNan] : nullptr;

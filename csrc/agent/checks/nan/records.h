@@ -140,9 +140,8 @@ GDB_TORCH_EXPORT const NanAccount* gdb_torch_nan;
 
 GDB_TORCH_EXPORT const Counts* gdb_torch_nan_coverage();
 
-// Call this once. It takes two methods of torch.Tensor.
-GDB_TORCH_EXPORT void gdb_torch_serve_nan_check(
-    const Courier* courier, PyObject* numpy, PyObject* data_ptr);
+// Call this once.
+GDB_TORCH_EXPORT void gdb_torch_serve_nan_check(const Courier* courier);
 
 // The listener is given a NanAccount. With none, the check stops the program.
 GDB_TORCH_EXPORT void gdb_torch_check_nan(Listener on_mistake);

@@ -68,6 +68,10 @@ class Sinks {
 
  private:
   static constexpr Word kMostSkippedSteps = 30;
+  static constexpr char kOverflows[] = "overflows of gradients that the program tested for";
+  static constexpr char kOpaqueOverflows[] =
+      "overflows or divisions by 0, in the backward pass of compiled code or of an extension, that "
+      "the program tested for";
 
   void judge_sink(const Arrival& arrival, const CausePtr& cause, Kind kind) {
     if (arrival.sink == Sink::kPython && (kind == kInf || may_be_printed(arrival, *cause))) return;
@@ -112,7 +116,7 @@ class Sinks {
   void excuse_overflow() {
     if (!overflow_) return;
     has_scaler_ = true;
-    nan_coverage.skip("overflows of gradients that the program tested for");
+    nan_coverage.skip(overflow_->calls.front()->is_opaque ? kOpaqueOverflows : kOverflows);
     overflow_->account.skipped_steps = ++skipped_steps_;
     if (skipped_steps_ >= kMostSkippedSteps && !found) found = overflow_;
     overflow_ = nullptr;

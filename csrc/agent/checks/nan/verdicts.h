@@ -146,7 +146,8 @@ class Verdicts {
       step->verdict->last_part = std::make_shared<View>(result.view);
       step->verdict->of_last_part = std::make_shared<Verdict>();
     }
-    const bool is_a_copy = add_inputs(call, *step) && call.traits.only_copies;
+    const bool is_a_copy =
+        add_inputs(call, *step) && (call.traits.only_copies || only_widens(call));
     queue.add(step, !(is_a_copy && result.device->is_gpu()));
     if (!is_whole && !before && !known.writer) known.writer = unseen();
     known.verdict = step->verdict;
@@ -181,6 +182,14 @@ class Verdicts {
     }
     replace(input, before.given, nullptr);
     known.written_at = 0;
+  }
+
+  // As autocast does to each gradient of a weight. That neither makes nor hides NaN or Inf.
+  static bool only_widens(const CheckedCall& call) {
+    if (!call.traits.converts || call.inputs.size() != 1 || call.results.size() != 1) return false;
+    const Operand &from = call.inputs[0], &to = call.results[0];
+    return is_float(from.view) && is_float(to.view) && from.view.width < to.view.width &&
+        from.device == to.device;
   }
 
   static bool is_same_view(const View& one, const View& other) {
@@ -243,7 +252,8 @@ class Verdicts {
     return writer;
   }
 
-  // Returns whether each input is all of a storage, and of the result's type.
+  // Returns whether each input is all of a storage, and of the result's type or one that fits in
+  // it.
   bool add_inputs(const CheckedCall& call, Step& step) {
     NanCall& own = nan_call(call);
     const Operand& result = step.operand;
@@ -262,7 +272,7 @@ class Verdicts {
         given = {search_anew(&call, input), true, given.count};
       }
       if (given.verdict) step.inputs.push_back(given);
-      are_whole &= given.is_exact() && input.view.dtype == result.view.dtype;
+      are_whole &= given.is_exact() && (input.view.dtype == result.view.dtype || only_widens(call));
       // An extension's input of the same size is likely to be what its element was made from.
       const bool is_alike =
           call.traits.is_foreign && given.verdict && input.view.count() == result.view.count();
