@@ -25,4 +25,8 @@ def start(variables: dict[str, str], is_a_tool: bool) -> dict[str, str]:
         from .calls import program_watch
 
         settings = replace(settings, watch=program_watch.start(settings.watch, settings.posts))
+    if settings.stops_at_lines and not is_a_tool:
+        from .agent import python_breakpoints
+
+        python_breakpoints.start_before_torch()
     return settings.to_variables()

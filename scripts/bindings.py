@@ -40,6 +40,7 @@ def modules() -> dict[Path, list[Path]]:
         PACKAGE / "analysis/moments_abi.py": [AGENT / "abi/moments.h"],
     }
     found[PACKAGE / "agent/history_abi.py"] = [AGENT / "abi/history.h"]
+    found[PACKAGE / "agent/breakpoints_abi.py"] = [AGENT / "abi/breakpoints.h"]
     for header in sorted(AGENT.glob("checks/*/records.h")):
         check = header.parent.name
         folder = PACKAGE / "calls" if check == "watch" else PACKAGE / "checks" / check

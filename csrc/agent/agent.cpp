@@ -6,6 +6,7 @@
 
 #include "abi/exports.h"
 #include "core/report.h"
+#include "early/early.cpp"  // NOLINT(bugprone-suspicious-include)
 #include "hooks/dispatcher.h"
 #include "hooks/launches.h"
 #include "hooks/loans.h"
@@ -99,6 +100,8 @@ void gdb_torch_serve_standby(void (*prepare_thread)()) {
   leave_out_scopes_of_nodes();
   leave_out_views();
 }
+
+void gdb_torch_serve_breakpoints(void (*renew)()) { runtime.renew_python_breakpoints = renew; }
 
 void gdb_torch_limit_run_ahead(bool has_log, bool (*has_failed)()) {
   devices.marks.limit_run_ahead(has_failed);

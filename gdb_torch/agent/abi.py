@@ -493,6 +493,7 @@ EXPORTS: Exports = {
     "gdb_torch_listen_to_loans": [None, ctypes.py_object, ctypes.py_object],
     "gdb_torch_logged_method": [ctypes.py_object, ctypes.py_object, ctypes.c_char_p],
     "gdb_torch_set_kernel": [None, ctypes.c_uint64, ctypes.c_char_p],
+    "gdb_torch_serve_breakpoints": [None, ctypes.c_void_p],
     "gdb_torch_mark_at_finding": [None, ctypes.c_void_p],
     "gdb_torch_device_obstacle": [ctypes.c_char_p],
     "gdb_torch_read": [

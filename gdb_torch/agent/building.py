@@ -65,6 +65,12 @@ def children_library() -> Path:
     )
 
 
+def early_library() -> Path:
+    """From the cache or newly built, which takes a moment. Raises Error if it cannot be."""
+    options = _WITHOUT_CXX_LIBRARY.copy
+    return _library("agent_early", "early/early.cpp", _libc_version(), "", options)
+
+
 def _libc_version() -> str:
     return os.confstr("CS_GNU_LIBC_VERSION") or ""
 

@@ -17,7 +17,7 @@ from ..cpython import pyframes
 from ..errors import Error, first_line
 from ..failures import calls
 from ..system import import_hooks, log, native
-from . import abi, building, dependants, history_abi
+from . import abi, building, dependants, history_abi, python_breakpoints
 from .batches import Batches
 from .coverage import tally_of
 from .cuda_graphs import CudaGraphs
@@ -83,6 +83,7 @@ def start(torch: Any) -> ctypes.PyDLL | None:
         dependants.tell_of_load(library, torch)
         library.gdb_torch_start()
         if can_read_python:
+            python_breakpoints.start_with_agent(library)
             _log_extension_functions(library)
             if torch.version.cuda:
                 CudaGraphs(library, torch).start()

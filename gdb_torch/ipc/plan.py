@@ -35,6 +35,7 @@ class Plan:
 
     # Where to stop, and what to do there.
     breakpoints: list[str] = field(default_factory=list)
+    loads_agent: bool = False  # Whether the program has been asked to.
     catches: list[str] = field(default_factory=list)  # The arguments of each torch-catch.
     hang_after: float = 0
     commands: list[str] = field(default_factory=list)  # They run from the first stop.

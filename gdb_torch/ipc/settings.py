@@ -82,6 +82,7 @@ class Standby:
 @dataclass(frozen=True)
 class Settings:
     loads_agent: bool = False  # Whether the program is to do so when it imports torch.
+    stops_at_lines: bool = False  # Whether there are breakpoints on Python's lines from the start.
     shared: str = ""  # The folder where the debuggers of children meet.
     preload: str = ""  # The library that the launcher has added to LD_PRELOAD, for children.
     posts: str = ""  # The folder for a report that Python code stops its debugger for.

@@ -8,10 +8,13 @@ import tempfile
 from dataclasses import replace
 from typing import NoReturn
 
+from ..agent import places
+from ..agent.breakpoints_abi import PlaceKind
+from ..errors import Error
 from ..ipc.plan import Plan
 from ..ipc.settings import Settings
 from ..system import debuggers
-from . import children, program
+from . import children, program, standby
 from .debugger import exec_debugger
 
 
@@ -30,6 +33,8 @@ def launch(
     """
     environment = program.original_environment()
     started = program.resolve(command, environment)
+    may_load_agent = keeps_log and not standby.is_libtorch_program(started)
+    plan, settings = _with_breakpoints(plan, settings, started, environment, may_load_agent)
     if synchronous and debuggers.has_gpu() and "CUDA_LAUNCH_BLOCKING" not in environment:
         environment["CUDA_LAUNCH_BLOCKING"] = "1"
         print(
@@ -57,3 +62,24 @@ def launch(
     if "=" not in started.argv[0]:  # env would take such a path for a variable.
         plan = replace(plan, exec_wrapper=restore)
     exec_debugger(debugger, plan, started, environment, ["--args", *started.argv])
+
+
+def _with_breakpoints(
+    plan: Plan,
+    settings: Settings,
+    started: program.Program,
+    environment: dict[str, str],
+    may_load_agent: bool,
+) -> tuple[Plan, Settings]:
+    """Raises Error for a breakpoint on a line, an operator or a module that cannot be set."""
+    around = places.Surroundings.of_command(started.argv, environment.get("PYTHONPATH", ""))
+    arguments = []
+    for given in plan.breakpoints:
+        try:
+            argument, place = places.settled(given, around, may_load_agent)
+        except Error as error:
+            raise Error(f"cannot set the breakpoint {given}: {error}") from None
+        arguments.append(argument)
+        if place and place.kind is PlaceKind.LINE:
+            settings = replace(settings, stops_at_lines=True)
+    return replace(plan, breakpoints=arguments, loads_agent=may_load_agent), settings

@@ -11,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+from ..agent import python_breakpoints
 from ..system import procfs
 
 _SET_PTRACER, _ANYONE = 0x59616D61, -1
@@ -30,6 +31,7 @@ def breakpoint() -> None:
     """Stop here in gdb or cuda-gdb, where torch-tensor-repr takes the names of Python's locals."""
     if is_debugged():
         signal.pthread_kill(threading.get_ident(), signal.SIGTRAP)
+        python_breakpoints.renew()
 
 
 def allow_debugger() -> None:

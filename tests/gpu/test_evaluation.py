@@ -23,4 +23,4 @@ def test_expressions_give_what_the_program_gets(cuda_gdb):
     assert np.allclose(found, numbers, atol=1e-6)
     assert [cuda_gdb.json(f"torch-eval --json {each}")["repr"] for each in FACTS] == facts
     weight, _ = cuda_gdb.json("torch-model --json model")["models"][0]["parameters"]
-    assert weight["device"] == "cuda:0" and np.isclose(weight["gradient_norm"], norm)
+    assert weight["device"] == "cuda:0" and np.isclose(weight["gradient"]["norm"], norm)

@@ -49,6 +49,9 @@ GDB_TORCH_EXPORT PyObject* gdb_torch_logged_method(PyObject* pair, const char* n
 // Python. Null undoes that.
 GDB_TORCH_EXPORT void gdb_torch_set_kernel(Word launcher, const char* signature);
 
+// Each thread calls `renew` once after each change to the breakpoints on lines and modules.
+GDB_TORCH_EXPORT void gdb_torch_serve_breakpoints(void (*renew)());
+
 // The byte is set when a check stops the program.
 GDB_TORCH_EXPORT void gdb_torch_mark_at_finding(char* mark);
 

@@ -57,6 +57,7 @@ struct ThreadLog : ThreadRecord {
   bool is_only_listener;     // To at::RecordFunction, when that was last asked.
   bool is_in_safe_call;      // One that is not worth hearing. See hooks/shortcuts.h.
   bool has_left_risky_call;  // Its end is to get a mark, so that no other call shares its blame.
+  Word breakpoints_version;  // The latest that this thread's Python has been told of.
   class Signatures* signatures;
   struct CheckedCalls* checked;
 };
@@ -93,6 +94,7 @@ inline ThreadLog& thread_log() {
   log->depth = 0;
   log->pthread = static_cast<Word>(pthread_self());
   own_log = static_cast<ThreadLog*>(log);
+  own_log->breakpoints_version = 0;
   pthread_setspecific(runtime.thread_end, own_log);
   return *own_log;
 }

@@ -84,6 +84,12 @@ class Recorder {
     }
   }
 
+  // This one adds to the record of a call that is running.
+  Recorder(ThreadLog& log, RecordRoom& running)
+      : log_(log), owner_(nullptr), signature_{}, record_(&running), size_(running.size) {}
+
+  size_t size() const { return size_; }
+
   bool is_step() const { return is_step_; }
 
   // A view that one of torch's own operators makes for itself has only its name.
@@ -106,6 +112,10 @@ class Recorder {
 
   void add(Tag tag, Word value = 0) {
     if (has_room(kWordsOf<Argument>)) put(Argument{tag, value});
+  }
+
+  void add_keyword(const char* name) {
+    add(Tag::kKeyword, reinterpret_cast<Word>(runtime.intern(name)));
   }
 
   void add_float(double value) { add(Tag::kFloat, field<Word>(&value, 0)); }

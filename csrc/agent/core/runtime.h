@@ -91,6 +91,7 @@ class Runtime final : public Part {
   pthread_key_t thread_end{};  // Its destructor frees a thread's log for the next thread.
   void (*on_new_thread)() = nullptr;
   void (*on_extensions_gpu_call)() = nullptr;
+  void (*renew_python_breakpoints)() = nullptr;
   Tally missed_hooks{};
 
   std::atomic<Check*> first_check{nullptr};

@@ -6,7 +6,7 @@
 
 #include <ATen/record_function.h>
 
-#include "core/checked_calls.h"
+#include "core/breakpoints.h"
 #include "core/signatures.h"
 
 namespace gdb_torch {
@@ -128,6 +128,24 @@ inline bool do_arguments_fit(const at::RecordFunction& linear) {
   return input->sizes().back() == weight->sizes()[1] && is_like_input(weight) && does_bias_fit;
 }
 
+// torch.compile calls the operators on tensors with no elements as it compiles.
+[[gnu::noinline]] inline void stop_unless_traced(const at::RecordFunction& call) {
+  bool is_traced = false;
+  auto look = [&](c10::TensorImpl* tensor) { is_traced |= has_no_elements(tensor); };
+  for (const c10::IValue& value : call.inputs()) for_each_tensor_in(value, look);
+  if (!is_traced) stop_at_start_if_wanted();
+}
+
+// An operator that has thrown has none, and neither has a node of autograd.
+inline void add_results(Recorder& record, const at::RecordFunction& call) {
+  const std::vector<c10::IValue>& results = call.outputs();
+  if (results.empty()) return;
+  record.add_keyword("result");
+  if (results.size() == 1) return add_value(record, results[0]);
+  const size_t kept = record.add_list(results.size());
+  for (size_t at = 0; at < kept; ++at) add_value(record, results[at], true);
+}
+
 [[gnu::flatten, gnu::hot]] inline std::unique_ptr<at::ObserverContext> on_operator_start(
     const at::RecordFunction& call) {
   if (call.isAsync()) return nullptr;
@@ -141,11 +159,12 @@ inline bool do_arguments_fit(const at::RecordFunction& linear) {
   Recorder record(log, &call, signature, 0, node);
   if (signature.is_node_of_view && only_makes_view(call, signature)) record.count_as_view();
   if (signature.is_linear && do_arguments_fit(call)) record.count_as_leaf();
-  if (record.wants_arguments()) {
+  if (record.wants_arguments() || has_breakpoints()) {
     for (const c10::IValue& value : call.inputs()) add_value(record, value);
   }
   if (signature.is_regions_node) record.set_run(begin_backward_run(call));
   record.finish();
+  if (has_breakpoints()) stop_unless_traced(call);
   if (signature.written) note_writes(call, signature.written);
   if (!runtime.first_check) return nullptr;
   begin_checks(record, [&](CheckedCall& checked) {
@@ -166,6 +185,9 @@ inline bool do_arguments_fit(const at::RecordFunction& linear) {
     });
   }
   add_to_history(call);
+  if (has_breakpoints()) {
+    stop_at_end_if_wanted(&call, [&](Recorder& record) { add_results(record, call); });
+  }
   end_call(&call);
 }
 

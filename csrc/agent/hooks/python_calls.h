@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "core/checked_calls.h"
+#include "core/breakpoints.h"
 
 namespace gdb_torch {
 
@@ -92,7 +92,7 @@ inline void add_object(Recorder& record, PyObject* object, bool is_item = false)
 inline void add_keyword(Recorder& record, PyObject* name, PyObject* value) {
   const char* text = PyUnicode_AsUTF8(name);
   if (!text) return PyErr_Clear();
-  record.add(Tag::kKeyword, reinterpret_cast<Word>(runtime.intern(text)));
+  record.add_keyword(text);
   add_object(record, value);
 }
 
@@ -167,6 +167,14 @@ void for_each_tensor_in(PyObject* object, Visitor& visit, bool is_item = false) 
 struct RunningCall {
   ~RunningCall() { end_call(this); }
 
+  template <typename... Arguments>
+  static void begin(Recorder& record, Arguments... given) {
+    add_arguments(record, given...);
+    record.finish();
+    if (has_breakpoints()) stop_at_start_if_wanted();
+    begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, given...); });
+  }
+
   // `result` is null if the call has raised an exception.
   PyObject* give(PyObject* result) const {
     end_checks(this, [&](CheckedCall& checked) {
@@ -176,6 +184,12 @@ struct RunningCall {
     if (const CallRecord* record = result ? record_for_history(this) : nullptr) {
       historian.note_loans(*record);
       historian.end(*record, -1, [&](auto visit) { for_each_tensor_in(result, visit); });
+    }
+    if (has_breakpoints() && result) {
+      stop_at_end_if_wanted(this, [&](Recorder& record) {
+        record.add_keyword("result");
+        add_object(record, result);
+      });
     }
     return result;
   }
@@ -202,9 +216,7 @@ inline PyObject* call_function(PyObject* self, PyObject* tuple, PyObject* keywor
   const Hooked hook = hooked_functions.by_self.at(self);
   RunningCall call;
   Recorder record(thread_log(), &call, {hook.signature});
-  add_arguments(record, tuple, keywords);
-  record.finish();
-  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, tuple, keywords); });
+  RunningCall::begin(record, tuple, keywords);
   return call.give(reinterpret_cast<Function>(hook.original)(self, tuple, keywords));
 }
 
@@ -213,10 +225,7 @@ inline PyObject* call_fast(
   const Hooked hook = hooked_functions.by_self.at(self);
   RunningCall call;
   Recorder record(thread_log(), &call, {hook.signature});
-  const ArgumentArray given{values, count, names};
-  add_arguments(record, given);
-  record.finish();
-  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, given); });
+  RunningCall::begin(record, ArgumentArray{values, count, names});
   return call.give(reinterpret_cast<FastFunction>(hook.original)(self, values, count, names));
 }
 
@@ -271,10 +280,7 @@ inline PyObject* call_method(
   RunningCall call;
   Recorder record(thread_log(), &call, kind, ordinal);
   if (ordinal) record.use_current_cuda_device();  // It is the replay of a CUDA graph.
-  const ArgumentArray given{values + 1, count - 1, names};
-  add_arguments(record, given);
-  record.finish();
-  begin_checks(record, [&](CheckedCall& checked) { add_operands(checked, given); });
+  RunningCall::begin(record, ArgumentArray{values + 1, count - 1, names});
   PyObject* result = run(method, values, count, names);
   if (devices.is_capturing) {
     if (!result && !was_capturing) historian.end_capture();  // It has failed to begin.

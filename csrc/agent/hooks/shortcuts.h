@@ -1,7 +1,7 @@
 // Keeps at::RecordFunction from reporting calls that would never explain anything. It reports each
 // step of each operator, and that costs more than all that the agent does with the reports.
 //
-// Nothing is left out while anyone else listens, as the profiler does.
+// Nothing is left out while anyone else listens, as the profiler does, or a breakpoint may need it.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -28,6 +28,7 @@ inline Signature* innermost_kind(ThreadLog* log) {
 // The dispatcher asks this before each operator.
 [[gnu::flatten, gnu::hot]] inline StepCallbacks callbacks_unless_inside_a_leaf(
     at::RecordScope scope) {
+  if (has_breakpoints()) return at::getStepCallbacksUnlessEmpty(scope);
   ThreadLog* log = own_log;
   const Signature* around = innermost_kind(log);
   const bool is_step = around && (around->is_leaf || around->origin == Origin::kTorch) &&

@@ -9,19 +9,20 @@ from typing import Any
 import gdb
 
 from ...cpython.pycontainers import PyRef
+from ...diagnosis import past
 from ...errors import Error, Unavailable
 from ...failures.calls import Argument
 from ...ipc import descriptions, protocol
 from ...ipc.descriptions import Description
 from ...system import log
 from ..gdbapi import parameters
-from ..inferior import frames, python
+from ..inferior import debugged, frames, python
 from . import arguments, names, tensors
 from .compiled_values import CompiledValue
 from .python_values import PythonValues
 from .stop_values import Handles, StopValue, TensorValue
 
-_CALL = "call"
+_CALL, STEP = "call", "step"
 
 
 class Describer:
@@ -45,6 +46,20 @@ class Describer:
         except gdb.error as error:
             raise Error(str(error)) from None
 
+    def number(self, name: str) -> float | None:
+        """The value of the name, if that is a plain number."""
+        found = self._variable(name, in_libraries=False)
+        is_plain = found and found.kind == descriptions.PLAIN
+        return found.value if found and is_plain and isinstance(found.value, (int, float)) else None
+
+    def step_count(self) -> int | None:
+        """The optimiser's completed steps, unless `step` is a variable or an argument here."""
+        is_users = any(each.is_users and STEP in each.variables for each in python.namespaces())
+        if is_users or tensors.is_compiled_name(STEP) or arguments.find(STEP):
+            return None
+        known = past.of(debugged.current())
+        return None if not known or known.history.root.is_step_unknown else known.history.root.step
+
     def _look_up(self, question: protocol.Question) -> Description:
         if isinstance(question, protocol.LookUpName):
             found = self._variable(question.name, question.in_libraries)
@@ -62,6 +77,8 @@ class Describer:
         if name not in names.TYPE_WORDS and tensors.is_compiled_name(name):
             with log.expected(gdb.error):  # It may be the name of a type or of a namespace.
                 return CompiledValue(name, self._handles).describe()
+        if name == STEP and (count := self.step_count()) is not None:
+            return Description(descriptions.PLAIN, count)
         address = python.variable(name, is_path=in_libraries)
         is_users = address and any(
             each.is_users and name in each.variables for each in python.namespaces()

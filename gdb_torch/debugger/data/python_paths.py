@@ -6,6 +6,7 @@ import struct
 from dataclasses import replace
 from typing import Callable, NamedTuple
 
+from ...cpython.pycontainers import PyRef
 from ...cpython.pypaths import Follower, Path, Value
 from ...diagnosis import python_values
 from ...errors import Error, Unavailable
@@ -36,6 +37,12 @@ class Found(NamedTuple):
     @property
     def is_tensor(self) -> bool:
         return self.follower.is_tensor(self.value)
+
+    @property
+    def is_module(self) -> bool:
+        """Whether it is an nn.Module."""
+        value, classes = self.value, self.follower.classes
+        return isinstance(value, PyRef) and "_modules" in classes.stored(value.address)
 
     @property
     def number(self) -> float | None:

@@ -32,7 +32,7 @@ class Kind(Enum):
     INTERRUPTED_KERNEL = auto()  # Ctrl-C has found a kernel running.
     PYTHON_ERROR = auto()  # Standby holds the program for an uncaught exception.
     THROW = auto()  # One that the user asked to catch.
-    PYTHON_BREAKPOINT = auto()  # The program called gdb_torch.breakpoint().
+    PYTHON_BREAKPOINT = auto()  # gdb_torch.breakpoint(), or one on a line, operator or module.
     OTHER = auto()  # A breakpoint, a step, Ctrl-C and the like.
 
 
@@ -143,7 +143,7 @@ def describe(stop: Stop) -> Failure:
         how = faults.describe_access(debugged.current()) if has_address else ""
         return Failure("signal", stop.signal, stop.meaning, how)
     if stop.kind is Kind.PYTHON_BREAKPOINT:
-        return Failure("stop", "gdb_torch.breakpoint()")
+        return Failure("stop", "gdb_torch.breakpoint()" if stop.signal else stop.meaning)
     if stop.signal:
         return Failure("stop", f"{stop.signal} ({stop.meaning})")
     return Failure("stop", "nothing has failed")

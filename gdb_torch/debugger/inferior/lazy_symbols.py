@@ -17,6 +17,7 @@ from typing import Iterator
 
 import gdb
 
+from ...agent import places
 from ...errors import Error, Unavailable
 from ...failures import locations, stacks
 from ...system import libraries, log
@@ -92,10 +93,10 @@ def defer() -> None:
 
 
 def _watch() -> None:
-    places = ["-qualified _dl_debug_state"]
+    events = ["-qualified _dl_debug_state"]
     probes = gdb.execute("info probes stap rtld", to_string=True)
-    places += [f"-probe-stap rtld:{p}" for p in ("init_complete", "reloc_complete") if p in probes]
-    for place in places:
+    events += [f"-probe-stap rtld:{p}" for p in ("init_complete", "reloc_complete") if p in probes]
+    for place in events:
         _LinkerEvent(place, internal=True)
     _linker.is_watched = True
     hooks.before("backtrace", read_for_stack)
@@ -125,12 +126,14 @@ def _can_wait(library: str) -> bool:
     return libraries.is_large(library)
 
 
-def _is_named(library: str, places: list[str]) -> bool:
-    return any(_may_hold(library, place) for place in places)
+def _is_named(library: str, wanted: list[str]) -> bool:
+    return any(_may_hold(library, place) for place in wanted)
 
 
 @lru_cache(maxsize=None)
 def _may_hold(library: str, location: str) -> bool:
+    if places.is_never_compiled(location):
+        return False
     try:
         binary = Binary(library)
     except Unavailable:

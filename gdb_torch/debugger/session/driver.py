@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from typing import Callable
 
 import gdb
 
 from ...diagnosis import pictures
+from ...errors import Error
 from ...failures import hints, threads
 from ...ipc.held_abi import Reason
 from ...ipc.plan import Plan
@@ -118,19 +120,24 @@ def _set_up(job: Job) -> bool:
     plan = job.plan
     if not all(job.execute(command) for command in plan.opening):
         return False
-    if not all(_request("set the breakpoint", "break", place) for place in plan.breakpoints):
+    set_breakpoint = Session.current().breakpoints.set
+    if not all(_request("set the breakpoint", set_breakpoint, each) for each in plan.breakpoints):
         return False
-    if not all(_request("torch-catch", "torch-catch", catch) for catch in plan.catches):
+    if not all(_request("torch-catch", _catch, each) for each in plan.catches):
         return False
     if plan.syscalls:
         job.syscalls = SyscallLog(plan.syscalls)
     return True
 
 
-def _request(purpose: str, command: str, argument: str) -> bool:
+def _catch(argument: str) -> None:
+    gdb.execute(f"torch-catch {argument}", to_string=True)
+
+
+def _request(purpose: str, action: Callable[[str], object], argument: str) -> bool:
     try:
-        gdb.execute(f"{command} {argument}", to_string=True)
-    except gdb.error as error:
+        action(argument)
+    except (Error, gdb.error) as error:
         output.note(f"cannot {purpose} {argument}: {error}")
         return False
     return True

@@ -14,6 +14,7 @@ from ...system import log
 from ..gdbapi import output
 from ..inferior import cuda, process, symbols
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
+from .breakpoints import Breakpoints
 from .family import Family
 
 
@@ -21,12 +22,13 @@ class _Account(NamedTuple):
     """One process's account of a breakpoint. Among several, the greatest says the most."""
 
     is_resolved: bool
-    extensions: int  # How many the process had loaded.
+    weight: int  # How many extensions the process had loaded, or how often it came to the place.
     cause: str
 
 
 class MissedBreakpoints:
-    def __init__(self) -> None:
+    def __init__(self, served: Breakpoints) -> None:
+        self._served = served
         self._faults_at_start = 0
         self._has_started_children = False
         self._breakpoint = HiddenBreakpoint("_exit", self._look_for_children)
@@ -50,14 +52,14 @@ class MissedBreakpoints:
             return
         with log.expected(gdb.error, Error, OSError):
             if family.plan.is_child:
-                family.post(Topic.BREAKPOINTS, _accounts(family, has_lost_children=False))
+                family.post(Topic.BREAKPOINTS, _accounts(family, self._served, False))
             elif has_exited_by_itself:
                 self._explain(family)
 
     def _explain(self, family: Family) -> None:
         of_children = family.read(Topic.BREAKPOINTS)
         were_followed = family.plan.shared and (of_children or _uses_python())
-        own = _accounts(family, self._has_started_children and not were_followed)
+        own = _accounts(family, self._served, self._has_started_children and not were_followed)
         # The children had only the breakpoints of the command line.
         shared_places = [each.partition(" if ")[0].strip() for each in family.plan.breakpoints]
         for breakpoint in gdb.breakpoints():
@@ -89,7 +91,7 @@ def _was_missed(breakpoint: gdb.Breakpoint) -> bool:
     return breakpoint.enabled and not breakpoint.hit_count and is_untried
 
 
-def _accounts(family: Family, has_lost_children: bool) -> dict[str, _Account]:
+def _accounts(family: Family, served: Breakpoints, has_lost_children: bool) -> dict[str, _Account]:
     """An account of each place that this process did not stop at."""
     missed = [breakpoint for breakpoint in gdb.breakpoints() if _was_missed(breakpoint)]
     loaded = list(symbols.extensions()) if missed else []
@@ -98,6 +100,10 @@ def _accounts(family: Family, has_lost_children: bool) -> dict[str, _Account]:
     run = locations.Run(loaded, folders, cuda.is_cuda_gdb(), has_lost_children)
     accounts = {}
     for breakpoint in missed:
+        if served.serves(breakpoint):
+            if account := served.account_of(breakpoint):
+                accounts[str(breakpoint.location)] = _Account(True, *account)
+            continue
         place, is_resolved = str(breakpoint.location), not breakpoint.pending
         cause = locations.explain(place, is_resolved, run) if can_explain else None
         accounts[place] = _Account(is_resolved, len(loaded), cause or "")

@@ -42,6 +42,7 @@ from ..inferior import (
 )
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
 from . import own_aborts, signals
+from .breakpoints import Breakpoints
 from .exception_hold import ExceptionHold
 from .family import Family
 from .internal_stops import InternalStops
@@ -66,7 +67,8 @@ class Session:
         self._gatherers = gatherers
         self._launches = LaunchWatcher()
         self._build_hints = BuildHints()
-        self._missed_breakpoints = MissedBreakpoints()
+        self.breakpoints = Breakpoints()
+        self._missed_breakpoints = MissedBreakpoints(self.breakpoints)
         self._python_exit = HiddenBreakpoint("Py_FinalizeEx", self._on_python_exit)
         self.exception_hold = ExceptionHold()
         self.own_aborts = own_aborts.OwnAborts()
@@ -84,6 +86,7 @@ class Session:
         gdb.events.exited.connect(self.on_exit)
         gdb.events.new_objfile.connect(self.on_new_objfile)
         gdb.events.breakpoint_created.connect(lazy_symbols.on_new_breakpoint)
+        self.breakpoints.install()
         gdb.events.before_prompt.connect(self.on_prompt)
         gdb.events.gdb_exiting.connect(self.on_quit)
         caches.on_resume(self.on_resume)
@@ -92,6 +95,7 @@ class Session:
         self.family = Family(plan)
         self.throws.command_line = plan.command_line or "PROGRAM"
         self.throws.is_in_child = plan.is_child
+        self.breakpoints.will_have_agent = plan.loads_agent
         self.job = Job(self.family, self.internal_stops)
         return self.job
 
@@ -102,6 +106,7 @@ class Session:
         symbols.hit[:] = getattr(event, "breakpoints", ())
         if self.job and (name := signals.name_in(event)):
             self.job.on_signal(name)
+        commands = self.breakpoints.take_commands()
         thread = gdb.selected_thread()
         if thread and thread.is_valid() and not self.internal_stops.is_pending:
             if getattr(event, "stop_signal", "") == "SIGINT":
@@ -111,15 +116,27 @@ class Session:
             stop = Stop(Kind.OTHER)
             with guarded("explain this stop"):
                 stop = self.classify()
-                if self._should_report(stop):
+                if self._should_report(stop) and commands[:1] != ["silent"]:
                     self.report(stop)
             if self.job:
                 self.job.on_stop(event, stop)
             self.exception_hold.on_stop()
+            self._run_commands_of_breakpoint(commands)
         if self.job:
             self.job.on_idle()
 
+    def _run_commands_of_breakpoint(self, commands: list[str]) -> None:
+        """The debugger runs none for a breakpoint that is pending to it."""
+        if commands[-1:] in (["continue"], ["cont"], ["c"]):
+            self.internal_stops.begin()
+            commands = commands[:-1]
+        if script := "\n".join(each for each in commands if each != "silent"):
+            with guarded("run the breakpoint's commands"):
+                gdb.execute(script)
+
     def classify(self) -> Stop:
+        if self.breakpoints.stopped_for:
+            return Stop(Kind.PYTHON_BREAKPOINT, meaning=self.breakpoints.stopped_for)
         stuck_for = self.job.stuck_for if self.job else 0
         return stops.classify(self.throws.stopped_at, self._launches.stopped_at, stuck_for)
 
@@ -172,6 +189,8 @@ class Session:
             return False
         if self.exception_hold.is_holding:  # It has just been reported.
             return False
+        if self.breakpoints.stopped_for:
+            return not self.breakpoints.is_at_one_off  # The command that waits for that shows it.
         return stop.kind in (Kind.THROW, Kind.HANG) or self.explains_failures
 
     @property
@@ -249,6 +268,7 @@ class Session:
         python.forget_selection()
         self.exception_hold.end()
         worker.leave_gpu()
+        self.breakpoints.on_resume()
         self.throws.on_resume()
         self._launches.on_resume()
         self.family.join(gdb.selected_inferior().pid)
@@ -288,6 +308,7 @@ class Session:
             self._own_abort.start()
         self._build_hints.on_library(name)
         self._missed_breakpoints.on_library(name, self.family)
+        self.breakpoints.on_library(name)
         self.throws.on_library(name)
         self._launches.on_library(name)
 

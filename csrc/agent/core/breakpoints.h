@@ -1,0 +1,84 @@
+// Tells the debugger of the calls that it has breakpoints on. The lines and the modules are the job
+// of gdb_torch/agent/python_breakpoints.py, which this file tells of each change.
+#pragma once
+
+#include <exception>
+
+#include "abi/breakpoints.h"
+#include "core/checked_calls.h"
+
+namespace gdb_torch {
+
+inline bool has_breakpoints() { return load_shared(gdb_torch_breakpoints.is_in_use); }
+
+// Returns a bit for each breakpoint of this thread that `is_reached` holds for.
+template <typename Test>
+Word breakpoints_where(Test is_reached) {
+  Word reached = 0;
+  for (size_t at = 0; at < kMostBreakpoints; ++at) {
+    const Breakpoint& each = gdb_torch_breakpoints.each[at];
+    const bool is_ours = !each.thread || each.thread == own_log->pthread;
+    if (is_ours && each.first_step <= gdb_torch_history.step && is_reached(each)) {
+      reached |= Word{1} << at;
+    }
+  }
+  return reached;
+}
+
+// An operator's name may have its overload, and a function's may lack its package.
+inline bool is_named(const Signature& call, std::string_view wanted) {
+  const auto [kind, name, overload, arguments] = parts_of(call.text);
+  if (kind == "function") return name == wanted || fits(name, "*." + std::string(wanted));
+  const size_t dot = wanted.find('.');
+  if (dot == wanted.npos) return name == wanted;
+  return name == wanted.substr(0, dot) &&
+      wanted.substr(dot + 1) == (overload.empty() ? "default" : overload);
+}
+
+// It takes the GIL, so call it only where the thread comes from Python or may go there.
+inline void renew_python_breakpoints() {
+  const Word version = gdb_torch_breakpoints.python_version;
+  if (own_log->breakpoints_version == version || !runtime.may_read_python) return;
+  own_log->breakpoints_version = version;
+  if (runtime.renew_python_breakpoints) runtime.renew_python_breakpoints();
+}
+
+// Call this once the call is in the log.
+[[gnu::noinline]] inline void stop_at_start_if_wanted() {
+  const Word depth = own_log->depth - 1;
+  if (depth >= kDeepest) return;
+  const Signature& call = own_log->kinds[depth];
+  // Autocast, for one, makes the call a second time.
+  if (depth && parts_of(own_log->kinds[depth - 1].text).name == parts_of(call.text).name) return;
+  const Word reached = breakpoints_where([&](const Breakpoint& each) {
+    if (each.kind == PlaceKind::kExtension) return traits_of(call.text).is_foreign;
+    const bool has_name = each.kind == PlaceKind::kCall || each.kind == PlaceKind::kModule;
+    return has_name && is_named(call, each.text);
+  });
+  if (reached) gdb_torch_at_breakpoints(reached, Arrival::kAtPlace);
+  if (!depth) renew_python_breakpoints();
+}
+
+// Call this while the call is still in the log. For the stop, its record has one more argument,
+// which `add_result` gives.
+template <typename AddResult>
+[[gnu::noinline]] void stop_at_end_if_wanted(const void* owner, AddResult add_result) {
+  const Word depth = own_log ? own_log->depth - 1 : kDeepest;
+  if (depth >= kDeepest || own_log->owners[depth] != owner) return;
+  const Word reached = breakpoints_where([&](const Breakpoint& each) {
+    return each.kind == PlaceKind::kResult && each.depth == depth;
+  });
+  if (reached) {
+    RecordRoom& running = own_log->running[depth];
+    const Word size = running.size;
+    Recorder record(*own_log, running);
+    add_result(record);
+    running.size = record.size();
+    gdb_torch_at_breakpoints(reached, Arrival::kAtPlace);
+    running.size = size;
+  }
+  const bool is_inside_an_operator = depth && own_log->kinds[depth - 1].origin != Origin::kScope;
+  if (!is_inside_an_operator && !std::uncaught_exceptions()) renew_python_breakpoints();
+}
+
+}  // namespace gdb_torch

@@ -1,0 +1,256 @@
+"""In the program: tells the debugger when a line or a module with a breakpoint is reached.
+
+It traces Python only while there are such breakpoints. It runs none of the program's own code, and
+leaves the conditions to the debugger.
+"""
+
+from __future__ import annotations
+
+import ast
+import atexit
+import ctypes
+import os
+import sys
+import threading
+from types import FrameType
+from typing import Any, Callable, NamedTuple
+
+from ..cpython import pypaths
+from ..errors import Error
+from ..system import log, native
+from . import breakpoints_abi, building
+from .breakpoints_abi import Arrival, PlaceKind
+
+_OTHER_TRACER = (
+    "gdb-torch: the program has a tracer of its own, as under coverage or pdb, so breakpoints on "
+    "Python's lines and on modules have no effect"
+)
+
+
+class _Line(NamedTuple):
+    bit: int
+    file: str
+    lines: range
+
+
+class _Module(NamedTuple):
+    bit: int
+    root: str
+    keys: list[Any]
+
+
+class _Tracer:
+    def __init__(self, library: ctypes.PyDLL) -> None:
+        native.declare(library, breakpoints_abi.EXPORTS)
+        self._table = breakpoints_abi.Breakpoints.in_dll(library, breakpoints_abi.SYMBOL)
+        self._tell_debugger = library.gdb_torch_at_breakpoints
+        self._version = 0
+        self._lines: list[_Line] = []
+        self._lines_by_file: dict[str, list[_Line]] = {}
+        self._modules: list[_Module] = []
+        self._modules_met = 0  # The bits of those that have been reached, or have been missed.
+        self._next_line = 0  # Its bit.
+        self._has_told_of_other_tracer = False
+
+    def renew(self) -> None:
+        """Follow the table in this thread, and in those that Python starts from now on."""
+        if not self._table.python_version:
+            return
+        if self._version != self._table.python_version:
+            self._read_table()
+        if sys.gettrace() not in (None, self._on_call):
+            self.tell_of_other_tracer()
+            return
+        for set_trace in (sys.settrace, threading.settrace):
+            set_trace(self._on_call if self._has_work else None)
+        frame: FrameType | None = sys._getframe()
+        next_line = 0
+        while frame:
+            next_line = next_line or self._next_line_in(frame)
+            is_wanted = next_line or self._lines_in(frame)
+            if isinstance(frame.f_trace, _FrameTracer):
+                frame.f_trace.next_line = next_line
+            elif is_wanted:
+                frame.f_trace = _FrameTracer(self, frame.f_lineno, next_line)
+            frame = frame.f_back
+
+    @property
+    def _has_work(self) -> bool:
+        return bool(self._lines or self._modules or self._next_line)
+
+    def tell_of_other_tracer(self) -> None:
+        if (
+            self._has_work
+            and sys.gettrace() != self._on_call
+            and not self._has_told_of_other_tracer
+        ):
+            self._has_told_of_other_tracer = True
+            print(_OTHER_TRACER, file=sys.stderr, flush=True)
+
+    def _read_table(self) -> None:
+        self._version = self._table.python_version
+        lines, modules, self._next_line = [], [], 0
+        for position, each in enumerate(self._table.each):
+            bit, text = 1 << position, os.fsdecode(each.text)
+            if each.kind == PlaceKind.LINE:
+                lines.append(_Line(bit, text, range(each.first_line, each.last_line + 1)))
+            elif each.kind == PlaceKind.MODULE:
+                modules.append(_module_at(bit, text))
+            elif each.kind == PlaceKind.NEXT_LINE:
+                self._next_line = bit
+        self._lines, self._modules, self._lines_by_file = lines, modules, {}
+
+    def _next_line_in(self, frame: FrameType) -> int:
+        if not self._next_line:
+            return 0
+        wanted = self._table.each[self._next_line.bit_length() - 1]
+        is_its_file = os.fsdecode(wanted.text) == frame.f_code.co_filename
+        return self._next_line if is_its_file and wanted.thread == threading.get_ident() else 0
+
+    def _lines_in(self, frame: FrameType) -> list[_Line]:
+        name, known = frame.f_code.co_filename, self._lines_by_file
+        if name not in known:
+            file = os.path.realpath(name)
+            known[name] = [each for each in self._lines if each.file == file]
+        return known[name]
+
+    def _on_call(self, frame: FrameType, _event: str, _argument: object) -> _FrameTracer | None:
+        name = frame.f_code.co_name
+        # The statement that defines a function, a lambda or a comprehension has begun already.
+        line = 0 if name == "<module>" else frame.f_lineno
+        tracer = _FrameTracer(self, line) if self._lines and self._lines_in(frame) else None
+        if name == "forward" and self._modules:
+            self._on_forward(frame)
+        return frame.f_trace or tracer  # type: ignore[return-value]
+
+    def on_line(self, frame: FrameType, previous: int, next_line: int) -> None:
+        """Python comes to the lines of one statement many times, and only the first counts."""
+        reached = next_line & self._next_line
+        for each in self._lines_in(frame):
+            if frame.f_lineno in each.lines and previous not in each.lines:
+                reached |= each.bit
+        self._stop(reached)
+
+    def _on_forward(self, frame: FrameType) -> None:
+        module, caller = _object_of(frame), frame.f_back
+        if module is None or (caller and _object_of(caller) is module):
+            return  # The second is a call of super().forward.
+        reached = missed = 0
+        for wanted in self._modules:
+            for root in _values_named(wanted.root, frame):
+                found = _follow(root, wanted.keys)
+                if found is module or (isinstance(found, type) and found in type(module).__mro__):
+                    reached |= wanted.bit
+                if found is not None:
+                    self._modules_met |= wanted.bit
+                elif _submodules_of(root) is not None:
+                    missed |= wanted.bit
+        if missed & ~self._modules_met:
+            self._tell_debugger(missed & ~self._modules_met, Arrival.NO_SUCH_MODULE)
+            self._modules_met |= missed
+        self._stop(reached)
+
+    def _stop(self, reached: int) -> None:
+        if reached:
+            self._tell_debugger(reached, Arrival.AT_PLACE)
+            if self._version != self._table.python_version:
+                self.renew()
+
+
+class _FrameTracer:
+    def __init__(self, tracer: _Tracer, line: int, next_line: int = 0) -> None:
+        self._tracer, self._line, self.next_line = tracer, line, next_line
+
+    def __call__(self, frame: FrameType, event: str, _argument: object) -> _FrameTracer:
+        if event == "line":
+            previous, self._line = self._line, frame.f_lineno
+            self._tracer.on_line(frame, previous, self.next_line)
+        return self
+
+
+def _module_at(bit: int, text: str) -> _Module:
+    path = pypaths.parse(text[: -len(".forward")] if text.endswith(".forward") else text)
+    assert path
+    keys = [step.text if step.is_attribute else ast.literal_eval(step.text) for step in path.steps]
+    return _Module(bit, path.root, keys)
+
+
+def _object_of(frame: FrameType) -> object:
+    """The module whose `forward` the frame runs, or None."""
+    code = frame.f_code
+    if code.co_name != "forward" or not code.co_argcount:
+        return None
+    first = frame.f_locals.get(code.co_varnames[0])
+    return None if _submodules_of(first) is None else first
+
+
+def _values_named(name: str, frame: FrameType | None) -> list[object]:
+    """What the name means in each frame. A thread of autograd has none of the main script's."""
+    namespaces = [vars(sys.modules["__main__"])]
+    while frame:
+        code = frame.f_code
+        is_local = name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+        namespaces.append(frame.f_locals if is_local else frame.f_globals)
+        frame = frame.f_back
+    return list({id(each[name]): each[name] for each in namespaces if name in each}.values())
+
+
+def _stored_in(holder: object) -> Any:
+    try:
+        return object.__getattribute__(holder, "__dict__")
+    except AttributeError:
+        return {}
+
+
+def _submodules_of(holder: object) -> dict[str, object] | None:
+    submodules = _stored_in(holder).get("_modules")
+    return submodules if isinstance(submodules, dict) else None
+
+
+def _follow(holder: object, keys: list[Any]) -> object:
+    """None if the keys lead nowhere. A compiled module stands for the one that it wraps."""
+    submodules = _submodules_of(holder) or {}
+    if "_orig_mod" in submodules and keys[:1] != ["_orig_mod"]:
+        return _follow(submodules["_orig_mod"], keys)
+    if not keys:
+        return holder
+    key, *rest = keys
+    parts: Any = {**_stored_in(holder), **submodules}
+    if issubclass(type(holder), (list, tuple, dict)):
+        parts = holder
+    elif isinstance(key, int):
+        parts = list(submodules.values())
+    try:
+        return _follow(parts[key], rest)
+    except (LookupError, TypeError):
+        return None
+
+
+_tracer: _Tracer | None = None
+_callbacks: list[Callable[[], None]] = []  # The agent may call them for as long as Python lives.
+
+
+def _start(library: ctypes.PyDLL) -> None:
+    global _tracer
+    if _tracer is None:
+        _tracer = _Tracer(library)
+        atexit.register(_tracer.tell_of_other_tracer)
+
+
+def start_before_torch() -> None:
+    """With no compiler there is no agent either, and loading that says so."""
+    with log.expected(Error, OSError):
+        _start(ctypes.PyDLL(str(building.early_library())))
+        renew()
+
+
+def start_with_agent(agent: ctypes.PyDLL) -> None:
+    _start(agent)
+    _callbacks.append(ctypes.CFUNCTYPE(None)(renew))
+    agent.gdb_torch_serve_breakpoints(_callbacks[-1])
+
+
+def renew() -> None:
+    """Call this where the debugger may have changed the table."""
+    if _tracer:
+        _tracer.renew()
