@@ -17,6 +17,7 @@ from ..errors import Error
 from ..system import log
 from .breakpoints_abi import PLACE_BYTES, PlaceKind
 
+FUNCTION = "gdb_torch_at_breakpoints"  # The program calls it at each of them.
 NEEDS_AGENT = 'it needs the agent, which "gdb-torch run" loads into Python unless given --no-log'
 
 _IN_A_FILE = re.compile(r"""['"]?(.+\.py)['"]?:([\w.]+)['"]?""")

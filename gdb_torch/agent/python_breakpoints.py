@@ -116,25 +116,30 @@ class _Tracer:
 
     def _on_call(self, frame: FrameType, _event: str, _argument: object) -> _FrameTracer | None:
         name = frame.f_code.co_name
+        modules = self._modules_run_by(frame) if name == "forward" and self._modules else 0
+        if not (modules or (self._lines and self._lines_in(frame))):
+            return None
         # The statement that defines a function, a lambda or a comprehension has begun already.
-        line = 0 if name == "<module>" else frame.f_lineno
-        tracer = _FrameTracer(self, line) if self._lines and self._lines_in(frame) else None
-        if name == "forward" and self._modules:
-            self._on_forward(frame)
-        return frame.f_trace or tracer  # type: ignore[return-value]
+        tracer = _FrameTracer(self, 0 if name == "<module>" else frame.f_lineno)
+        tracer.modules = modules
+        return tracer
 
-    def on_line(self, frame: FrameType, previous: int, next_line: int) -> None:
+    def on_line(self, frame: FrameType, previous: int, modules: int, next_line: int) -> None:
         """Python comes to the lines of one statement many times, and only the first counts."""
-        reached = next_line & self._next_line
+        reached = modules | (next_line & self._next_line)
         for each in self._lines_in(frame):
             if frame.f_lineno in each.lines and previous not in each.lines:
                 reached |= each.bit
-        self._stop(reached)
+        if reached:
+            self._tell_debugger(reached, Arrival.AT_PLACE)
+            if self._version != self._table.python_version:
+                self.renew()
 
-    def _on_forward(self, frame: FrameType) -> None:
+    def _modules_run_by(self, frame: FrameType) -> int:
+        """The bits of those whose paths lead to the module of this `forward`."""
         module, caller = _object_of(frame), frame.f_back
         if module is None or (caller and _object_of(caller) is module):
-            return  # The second is a call of super().forward.
+            return 0  # The second is a call of super().forward.
         reached = missed = 0
         for wanted in self._modules:
             for root in _values_named(wanted.root, frame):
@@ -148,23 +153,19 @@ class _Tracer:
         if missed & ~self._modules_met:
             self._tell_debugger(missed & ~self._modules_met, Arrival.NO_SUCH_MODULE)
             self._modules_met |= missed
-        self._stop(reached)
-
-    def _stop(self, reached: int) -> None:
-        if reached:
-            self._tell_debugger(reached, Arrival.AT_PLACE)
-            if self._version != self._table.python_version:
-                self.renew()
+        return reached
 
 
 class _FrameTracer:
     def __init__(self, tracer: _Tracer, line: int, next_line: int = 0) -> None:
         self._tracer, self._line, self.next_line = tracer, line, next_line
+        self.modules = 0  # The bits of those that stop at the frame's first line.
 
     def __call__(self, frame: FrameType, event: str, _argument: object) -> _FrameTracer:
         if event == "line":
             previous, self._line = self._line, frame.f_lineno
-            self._tracer.on_line(frame, previous, self.next_line)
+            modules, self.modules = self.modules, 0
+            self._tracer.on_line(frame, previous, modules, self.next_line)
         return self
 
 

@@ -41,6 +41,8 @@ def find(program: Program) -> Chain:
     if blamed := checks.chain(program, source):
         return blamed
     records = logged_calls.running_records(program, source)
+    if program.is_at_own_breakpoint():  # It may be on one of the steps of another operator.
+        records = records[-1:]
     running = logged_calls.to_running_calls(program, source, records)
     if not program.is_in_kernel():
         return Chain(running, records=records)

@@ -239,7 +239,7 @@ def _own_frame(failure: Failure, paint: Painter | None) -> list[str]:
     frame, innermost = failure.frame, _innermost(failure)
     lines = []
     # Which of torch's functions has checked an operator's arguments adds nothing to its name.
-    is_refusal = failure.kind == "exception" and failure.operator and frame is None
+    is_refusal = failure.kind in ("exception", "stop") and failure.operator and frame is None
     if innermost and innermost != frame and not (is_refusal and innermost.is_torchs):
         lines.append(escape_controls(f"in {innermost}"))
     if frame is None:

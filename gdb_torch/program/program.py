@@ -82,6 +82,10 @@ class Program(ABC):
     def is_in_kernel(self) -> bool:
         return False
 
+    def is_at_own_breakpoint(self) -> bool:
+        """Whether the thread has stopped itself, at a line, an operator or a module."""
+        return False
+
     def kernel(self) -> Kernel:
         """Ask this only if the program is in one."""
         return Kernel()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import dropwhile
 
 import gdb
 
@@ -85,7 +86,14 @@ def whole(notes: list[str]) -> list[Frame]:
     with frames.selection_kept():
         if frames.leave_kernel():
             found += stacks.merge(compiled(), python_of(gdb.selected_thread().ptid[1], notes))
+    if debugged.current().is_at_own_breakpoint():
+        return list(dropwhile(_only_reports_breakpoint, found))
     return found
+
+
+def _only_reports_breakpoint(frame: Frame) -> bool:
+    is_torchs_hook = frame.function.startswith("at::RecordFunction")
+    return bool(frame.plumbing or is_torchs_hook or stacks.is_gdb_torchs_python(frame.file))
 
 
 def of_exception() -> list[Frame]:

@@ -7,12 +7,14 @@ from typing import Iterator
 
 import gdb
 
+from ...agent import places
 from ...errors import Unavailable
 from ...failures.faults import Access
 from ...ipc.protocol import Request
 from ...program import layouts
 from ...program.program import Answer, HostFault, Kernel, Program
 from ...program.regions import Region
+from ...system import log
 from ...tensors.array import HOST
 from ...tensors.layout import Layout
 from ..gdbapi import caches, output, settings, values
@@ -82,6 +84,11 @@ class DebuggedProgram(Program):
 
     def is_in_kernel(self) -> bool:
         return cuda.focus() is not None
+
+    def is_at_own_breakpoint(self) -> bool:
+        with log.expected(gdb.error):
+            return (gdb.newest_frame().name() or "").startswith(places.FUNCTION)
+        return False
 
     def kernel(self) -> Kernel:
         with _as_unavailable():

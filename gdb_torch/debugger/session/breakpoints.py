@@ -59,7 +59,7 @@ class Breakpoints:
         self._one_off: tuple[Breakpoint, str] | None = None
         self._next_position = 0
         self._is_setting = False
-        self._hidden = HiddenBreakpoint("gdb_torch_at_breakpoints", self._on_arrival)
+        self._hidden = HiddenBreakpoint(places.FUNCTION, self._on_arrival)
 
     def install(self) -> None:
         gdb.events.breakpoint_created.connect(self._on_created)
@@ -88,12 +88,13 @@ class Breakpoints:
         if self._is_setting or not (made.visible and made.location and made.pending):
             return
         listed = gdb.execute(f"info breakpoints {made.number}", to_string=True)
-        condition = places.split(listed.splitlines()[1] if not made.condition else "")[1]
+        location = places.split(made.location)[0]
+        condition = made.condition or places.split(listed.splitlines()[1])[1]
         try:
-            place = self._settled(f"{made.location} if {condition or made.condition or ''}")[1]
+            place = self._settled(f"{location} if {condition}")[1]
         except Error as error:
             if not output.has_front_end():
-                output.note(f"cannot set the breakpoint {made.location}: {error}")
+                output.note(f"cannot set the breakpoint {location}: {error}")
                 gdb.post_event(lambda: made.delete() if made.is_valid() else None)
             return
         if place:
