@@ -5,7 +5,9 @@ from __future__ import annotations
 import builtins
 import collections
 import importlib
+import re
 import reprlib
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -33,6 +35,14 @@ _NOT_COPIED = (
     *("is_inference", "is_pinned", "is_set_to", "is_shared", "storage", "untyped_storage"),
 )
 _NOT_LOGGED = ("requires_grad", "grad", "grad_fn", "is_leaf", "data_ptr", "storage_offset")
+_STATE_OF_PROCESS = re.compile(
+    r"sys\.(argv|path|modules|getrefcount|gettrace)|gc\.get_\w+|threading\.(enumerate|\w+_\w+)"
+    r"|(os|posix)\.(environ|getenv|getcwd|getp?pid)|(numpy\.)?random\.get_?state"
+    r"|torch\.backends\.\w+\..+|torch(\.\w+)*\.("
+    r"is_\w*(enabled|available|initialized|compiling|supported)|get_(?!device$)\w+|are_\w+"
+    r"|initial_seed|default_generator|current_\w+|device_count|mem_get_info"
+    r"|(max_)?memory_(?!format)\w+)"
+)
 
 
 class Copies:
@@ -82,6 +92,8 @@ class Copies:
     def _attribute(self, value: Any, name: str) -> Any:
         original = self.original_of(value)
         if original is None:
+            if isinstance(value, ModuleType):
+                _refuse_state(f"{value.__name__}.{name}")
             return getattr(value, name)
         if original.kind == descriptions.TENSOR:
             return self._tensor_attribute(value, original, name)
@@ -213,9 +225,15 @@ class Copies:
         return items if original.base == "list" else _CONTAINERS[original.base](items)
 
 
+def _refuse_state(name: str) -> None:
+    if _STATE_OF_PROCESS.fullmatch(name):
+        raise Error(f"{name} is not copied, and that of the evaluator's process would mislead")
+
+
 def _plain(described: Description) -> Any:
     if described.kind == descriptions.LIBRARY:
         module, _, name = described.value.partition(":")
+        _refuse_state(f"{module}.{name}")
         library = importlib.import_module(module)
         return getattr(library, name) if name else library
     if described.kind == descriptions.DEVICE:

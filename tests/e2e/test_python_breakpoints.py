@@ -47,8 +47,10 @@ def test_the_program_does_not_start_with_a_breakpoint_that_cannot_be_set(options
 
 def test_a_child_stops_and_runs_the_breakpoints_commands(tmp_path):
     (tmp_path / "main.py").write_text(WITH_A_CHILD)
-    script = "break main.py:6\ncommands\nsilent\ntorch-tensor-repr turn\ncontinue\nend\ncontinue\n"
-    (tmp_path / "script").write_text(script)
+    commands = ["commands", "silent", "torch-tensor-repr turn", "continue", "end"]
+    (tmp_path / "script").write_text(
+        "\n".join(["delete", "break main.py:6", *commands, "continue"])
+    )
     options = ["-b", "main.py:work if number == 7", "-ex", "source script"]
     finished = debug(*options, script=tmp_path / "main.py", cwd=tmp_path)
     assert finished.returncode == 0 and finished.stdout.count("stopped: breakpoint") == 1

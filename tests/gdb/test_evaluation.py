@@ -74,6 +74,9 @@ EXPRESSIONS = [
 ]
 RUNNING = "so only running the program would give its value"
 REFUSED = {
+    "torch.is_grad_enabled()": "would mislead",
+    "torch.backends.cudnn.benchmark": "would mislead",
+    "torch.cuda.memory_allocated()": "would mislead",
     "absent + 1": "NameError: there is no variable absent here",
     "a +": "that is not Python",
     "a @ a": "RuntimeError: mat1 and mat2 shapes cannot be multiplied (2x3 and 2x3)",

@@ -23,6 +23,7 @@ from .python_values import PythonValues
 from .stop_values import Handles, StopValue, TensorValue
 
 _CALL, STEP = "call", "step"
+_MOST_LOGGED_ITEMS = 16
 
 
 class Describer:
@@ -83,9 +84,8 @@ class Describer:
         is_users = address and any(
             each.is_users and name in each.variables for each in python.namespaces()
         )
-        argument = None if is_users else arguments.find(name)
-        if argument:
-            return _described(argument, self._handles)
+        if argument := None if is_users else _argument_named(name, self._handles):
+            return argument
         if address:
             return self._python.describe(PyRef(address), name)
         if name == _CALL and arguments.running_calls():
@@ -101,10 +101,33 @@ class _RunningCall(StopValue):
         return self.lazy(descriptions.OBJECT, type_name="call", stored=stored, members=stored)
 
     def attribute(self, name: str) -> Description:
-        argument = arguments.find(f"{_CALL}.{name}")
-        if argument is None:
-            return Description(descriptions.MISSING, f"the call has no argument {name}")
-        return _described(argument, self.handles)
+        missing = Description(descriptions.MISSING, f"the call has no argument {name}")
+        return _argument_named(f"{_CALL}.{name}", self.handles) or missing
+
+
+class _ListOfTensors(StopValue):
+    """A call has each of its items as an argument."""
+
+    def __init__(self, name: str, handles: Handles, items: list[Argument]) -> None:
+        super().__init__(name, handles)
+        self._items = items
+
+    def items(self) -> list[Description]:
+        return [_described(each, self.handles) for each in self._items]
+
+
+def _argument_named(name: str, handles: Handles) -> Description | None:
+    if argument := arguments.find(name):
+        return _described(argument, handles)
+    items: list[Argument] = []
+    while item := arguments.find(f"{name}[{len(items)}]"):
+        items.append(item)
+    if not items:
+        return None
+    if len(items) > _MOST_LOGGED_ITEMS:  # The last stands for the rest.
+        raise Error(f"the log keeps only the first {_MOST_LOGGED_ITEMS} items of {name}")
+    whole = _ListOfTensors(name, handles, items)
+    return whole.lazy(descriptions.CONTAINER, len(items), type_name="list", base="list")
 
 
 def _described(argument: Argument, handles: Handles) -> Description:
@@ -116,7 +139,9 @@ def _described(argument: Argument, handles: Handles) -> Description:
 
 
 def _argument_names() -> list[str]:
-    found = (each.name for call in arguments.running_calls() for each in call.arguments)
+    found = (
+        each.name.partition("[")[0] for call in arguments.running_calls() for each in call.arguments
+    )
     return [name for name in dict.fromkeys(found) if name.isidentifier()]
 
 

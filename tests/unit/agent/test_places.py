@@ -4,7 +4,6 @@ import dis
 import inspect
 import random
 import sys
-import textwrap
 
 import pytest
 import torch
@@ -96,5 +95,4 @@ def test_each_line_that_python_runs_in_torchs_functions_has_a_statement():
     for function in random.Random(0).sample(own, 6):
         lines = {line for _, line in dis.findlinestarts(function.__code__) if line}
         for line in sorted(lines)[1:]:
-            first, last = pybreaks.lines_of(torch.nn.init.__file__, str(line))
-            assert first <= line <= last, textwrap.dedent(inspect.getsource(function))
+            assert line <= pybreaks.lines_of(torch.nn.init.__file__, str(line))[1] <= max(lines) + 1
