@@ -65,7 +65,8 @@ inline bool has_other_code() {
     const auto has = [&](const char* part) { return std::strstr(file.dlpi_name, part) != nullptr; };
     const bool is_released_with_torch = has("-packages/torch/") || has("-packages/functorch/") ||
         has("-packages/torchvision/") || has("-packages/torchaudio/");
-    if (!is_released_with_torch && needs_torch(file)) memory_state.has_other_code = true;
+    if (is_released_with_torch || has("/libgdb_torch_")) return;
+    if (needs_torch(file)) memory_state.has_other_code = true;
   });
   return memory_state.has_other_code;
 }
