@@ -39,7 +39,7 @@ def add_stop_options(parser: argparse.ArgumentParser) -> None:
         metavar="LOC",
         action="append",
         default=[],
-        help="a breakpoint, such as FILE:LINE or FUNCTION, with an optional 'if CONDITION'",
+        help="stop at FILE:LINE, a function, an operator or a module; 'if CONDITION' may follow",
     )
     parser.add_argument(
         "--catch",
