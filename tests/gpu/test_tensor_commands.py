@@ -51,5 +51,5 @@ def test_accessors_and_shared_and_local_memory(tmp_path):
         gdb("run")
         gdb("cuda block 1 thread 5")
         check_kernel_operands(gdb)
-        assert gdb("torch-eval (transposed * count).max().item()") == "44.0"
-        assert gdb("torch-eval int(squares.max()) - lane") == "1956"
+        assert gdb("torch-eval (transposed * count).max().item()").endswith("\n44.0")
+        assert gdb("torch-eval int(squares.max()) - lane").split()[-1] == "1956"

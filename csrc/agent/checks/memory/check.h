@@ -19,7 +19,8 @@ class MemoryCheck final : public Check {
       own.inputs.push_back({input, BlockRef(live_block(input.storage))});
     }
     check_margins(call, own.inputs, false);
-    if (call.traits.is_foreign || call.traits.is_generated) memory_state.has_other_code = true;
+    const bool is_others = call.traits.is_foreign || call.traits.is_generated;
+    if (is_others && !call.inputs.empty()) memory_state.has_other_code = true;
     if (call.traits.is_foreign) prepare_for_extension(call, own);
     own.inflow = Inflow(call, own.inputs);
   }
