@@ -25,6 +25,8 @@ def _setting(name: str) -> "Any":
 _SHARED, _PRELOAD = _setting("shared") or "", _setting("preload") or ""
 _ANYONE = -1  # PR_SET_PTRACER_ANY
 _HELPERS = ("pip", "compileall", "venv", "setup.py", "ninja", "cmake", "tensorboard", "wandb")
+# The code after "-c" mentions torch, or starts a worker of multiprocessing or of pytest-xdist.
+_SIGNS_OF_TORCH = ("torch", "spawn_main", "forkserver", "exec(eval(sys.stdin.readline()))")
 
 
 def _tracer() -> int:
@@ -73,7 +75,7 @@ def _is_a_tool(arguments: "list[str]") -> bool:
 def _may_use_torch(arguments: "list[str]") -> bool:
     words = _words(arguments)
     if words[:1] == ["-c"]:
-        return len(words) > 1 and any(w in words[1] for w in ("torch", "spawn_main", "forkserver"))
+        return len(words) > 1 and any(sign in words[1] for sign in _SIGNS_OF_TORCH)
     return bool(words) and not _is_a_tool(arguments)
 
 
