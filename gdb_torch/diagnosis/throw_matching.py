@@ -75,6 +75,7 @@ def behind_final_exception(program: Program, throws: Sequence[Throw]) -> Match:
     """`throws` are in the order of their time."""
     final = program.python.final_exception()
     text = final[1] if final else ""
+    throws = [each for each in throws if not each.kept or each.kept.number > program.earlier_throws]
     fitting = [throw for throw in throws if cxx.is_quoted(throw.text, text)]
     translation = None
     with log.expected(Unavailable):

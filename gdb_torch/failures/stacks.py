@@ -46,6 +46,10 @@ _RELAYS = re.compile(r"/torch/(_ops|autograd/function|nn/modules/module)\.py$|^<
 _LIBRARY_PYTHON = re.compile(r"^<eval_with_key>|/(site|dist)-packages/|/lib/python3[^/]*/|^<frozen")
 _RESUMED = re.compile(r"^(torch_dynamo_resume_in_)+|(_at_\d+)+$")
 _GENERATED = re.compile(r"/(\w\w)/c\1\w{49}\.[\w.]+$")
+# pytest calls each test and collector from the first, and IPython each cell from the second.
+_RUNNERS = re.compile(r"/(_pytest/runner|IPython/core/interactiveshell)\.py$")
+
+cell_names: dict[str, str] = {}  # Such as "In[3]", for the file of each cell of a notebook.
 
 
 def as_written(function: str) -> str:
@@ -139,6 +143,8 @@ def only_relays(frame: Frame) -> bool:
 
 
 def _short_path(path: str) -> str:
+    if path in cell_names:
+        return cell_names[path]
     here = os.path.join(os.getcwd(), "")
     if here != "/" and path.startswith(here):
         return path[len(here) :]
@@ -234,13 +240,23 @@ def lines_of_failure(frames: Sequence[Frame]) -> list[Frame]:
     Those are the library's model inside the user's line, or the user's call of a library that has
     called the user's model.
     """
-    python = [each for each in frames if each.language == PYTHON]
+    python = _inside_runner([each for each in frames if each.language == PYTHON])
     chosen = set(python_frames(python))
     inside = list(takewhile(lambda each: not each.is_users, python))
     chosen.update([each for each in inside if is_librarys_python(each.file)][:1])
     outside = dropwhile(lambda each: not is_librarys_python(each.file), python[len(inside) :])
     chosen.update([each for each in outside if each.is_users][:1])
     return [each for each in dict.fromkeys(python) if each in chosen]
+
+
+def _inside_runner(python: list[Frame]) -> list[Frame]:
+    """The script that has started a test runner or a notebook's kernel is no line of the user's."""
+    inside = list(takewhile(lambda each: not _RUNNERS.search(each.file), python))
+    if len(inside) == len(python):
+        return python
+    innermost = next((each for each in inside if not is_torchs_python(each.file)), None)
+    is_after_it = innermost is None or "/gdb_torch/plugins/" in innermost.file
+    return [] if is_after_it and not any(each.is_users for each in inside) else inside
 
 
 def lines(frames: Sequence[Frame], fold: bool = True) -> list[str]:

@@ -41,9 +41,14 @@ def render(failure: Failure, paint: Painter | None = None) -> str:
     sections.append(_own_frame(failure, paint))
     if not any(each.summary and each.findings for each in failure.explanations.values()):
         sections.append(_escaped(_tensors(failure)))
-    sections.append(_python(failure, paint) + _escaped(_table(failure.variables, indent=4)))
+    sections.append(python_lines(failure, paint))
     sections.append(_escaped(_closing(failure)))
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def python_lines(failure: Failure, paint: Painter | None = None) -> list[str]:
+    """Its Python frames, and the tensors of the line."""
+    return _python(failure, paint) + _escaped(_table(failure.variables, indent=4))
 
 
 def sequel(failure: Failure, shown: Failure, paint: Painter | None = None) -> str:

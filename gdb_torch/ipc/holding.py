@@ -22,6 +22,7 @@ from .sharing_abi import NO_DESCRIPTOR, SharedMemory
 FROM_A_WORKER = "_gdb_torch_from_a_worker"
 
 _LARGEST_KEPT = 1 << 16
+_YEARS = 1 << 30  # In seconds.
 _QUIET_SECONDS, _SHARING_SECONDS = 0.2, 5
 
 
@@ -34,7 +35,9 @@ def rank_file(settings: Standby) -> RankFile:
 def orders(settings: Standby, is_leader: bool, catches_device_faults: bool) -> str:
     """What `stand_by` in csrc/agent/standby/standby.cpp takes."""
     keeps_report, python = is_leader and bool(settings.report), settings.python
-    words = [int(settings.hold) + 1, int(keeps_report), int(catches_device_faults)]
+    # After a kernel's fault this also bounds the life of the process, but a plugin's may go on.
+    seconds = _YEARS if settings.inbox else int(settings.hold) + 1
+    words = [seconds, int(keeps_report), int(catches_device_faults)]
     attendant = [python, "-I", "-S", paths.LOADER, "launcher.attendant", settings.to_json()]
     watch = [python, "-E", paths.LOADER, "worker.hang_watch", "parent", settings.hang_after]
     if not (is_leader and settings.hang_after):

@@ -64,12 +64,18 @@ class Standby:
     commands: list[str] = field(default_factory=list)
     batch: bool = False
     interactive_rank: int | None = None
+    inbox: str = ""  # A plugin's folder. Each failure is then left there, and is not printed.
+    prints_crash: bool = False  # Whether the leader's crash is printed all the same.
 
     # The rest describe the leader, which is the first process of a rank, or of a job without ranks.
     leader: int = 0  # Its id, or 0 before there is one.
     leader_started: float = 0
     rank: list[int] = field(default_factory=list)  # Its number and the job's size, if it has them.
     rank_folder: str = ""  # The folder of its report, which differs after a restart.
+
+    @property
+    def wants_pictures(self) -> bool:
+        return bool(self.report and not self.inbox)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

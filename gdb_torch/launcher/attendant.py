@@ -29,7 +29,7 @@ from ..diagnosis import held_failure
 from ..errors import Error, Unavailable
 from ..failures import hints, reports, succession, text
 from ..failures.failure import Failure
-from ..ipc import holding
+from ..ipc import holding, inbox
 from ..ipc.held_abi import AS_IT_WOULD, Reason
 from ..ipc.holding import HeldProcess
 from ..ipc.plan import Hold, Plan
@@ -52,9 +52,15 @@ _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
 
 class _Attendant:
     def __init__(self, settings: Standby, process: HeldProcess, pid: int) -> None:
-        self._settings, self._process, self._pid = settings, process, pid
         self._since = time.time()
         self._reason = Reason(process.notice.reason)
+        is_own_crash = pid == settings.leader and self._reason is Reason.SIGNAL
+        self._is_quiet = bool(settings.inbox) and not (settings.prints_crash and is_own_crash)
+        if self._is_quiet:
+            settings = inbox.Inbox(settings.inbox).settings_for(settings, pid)
+            _silence()
+        inbox.learn_cells(settings)
+        self._settings, self._process, self._pid = settings, process, pid
         self._program = HeldProgram(process, pid)
         self._rank_file = holding.rank_file(settings)
         self._deadline = self._since + settings.hold  # For the step that is under way.
@@ -87,6 +93,9 @@ class _Attendant:
         if not is_echo:
             failure = self._examine() or failure
             self._record_failure(failure, is_final=False)
+        if self._is_quiet and (failure.kind == "check" or self._reason is Reason.EXCEPTION):
+            self._record_as_final()  # A debugger would add too little for its time.
+            return
         self._let_first_rank_go_first()
         if is_echo:
             return
@@ -403,6 +412,12 @@ def _end_debugger(child: int, politely: bool) -> None:
         os.killpg(child, signal.SIGKILL)
     os.kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
+
+
+def _silence() -> None:
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
 
 
 def _say(message: str) -> None:

@@ -14,6 +14,7 @@ from ..diagnosis import held_failure, pictures
 from ..diagnosis.investigation import Investigation
 from ..errors import Error
 from ..failures.failure import Failure
+from ..ipc import inbox
 from ..ipc.held_abi import Notice
 from ..ipc.holding import HeldProcess
 from ..ipc.settings import Standby
@@ -32,6 +33,7 @@ def main() -> None:
     settings = Standby.from_json(sys.argv[1])
     notice = Notice.from_buffer_copy(bytes.fromhex(sys.argv[2]))
     program = HeldProgram(HeldProcess(socket.socket(fileno=0), notice), int(sys.argv[3]))
-    pictures.are_wanted = bool(settings.report)
+    pictures.are_wanted = settings.wants_pictures
+    inbox.learn_cells(settings)
     with log.expected(Error):  # The process has been killed meanwhile, or its Python is damaged.
         print(json.dumps(_examine(program, settings).to_json()))

@@ -46,6 +46,7 @@ class Program(ABC):
     is_local = True  # Whether it is a running process of this machine.
     is_stopped = True  # A process that reads itself has threads that go on.
     is_at_final_exception = False  # Whether Python's last traceback stands for its stack.
+    earlier_throws = 0  # How many of its first C++ exceptions cannot be behind its final one.
 
     @abstractmethod
     def read(self, space: str, address: int, size: int) -> bytes:

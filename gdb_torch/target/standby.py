@@ -13,15 +13,15 @@ import shlex
 import sys
 import threading
 import time
+from contextlib import redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TextIO
 
 from ..agent import building, dependants
 from ..errors import Error
 from ..ipc import held_abi, holding
-from ..ipc.holding import FROM_A_WORKER
 from ..ipc.settings import HOLD_SECONDS, Settings, Standby
 from ..system import debuggers, import_hooks, log, native, procfs, ranks
 from . import worker_errors
@@ -51,7 +51,7 @@ def standby(
     for name, seconds in (("hang_after", 1 if hang_after is None else hang_after), ("hold", hold)):
         if not 0 < seconds < math.inf:
             raise ValueError(f"{name} must be a positive number of seconds, not {seconds!r}")
-    if _Standby.current or procfs.is_debugger(procfs.tracer("self")):
+    if is_provided_for():
         return
     wanted = Standby(
         python=sys.executable,
@@ -70,8 +70,25 @@ def standby(
     sitecustomize.pass_to_children(settings.to_variables())
 
 
-def start(settings: Standby) -> Standby:
-    """Stand by, and return the settings for this process's children. It never raises."""
+def is_on() -> bool:
+    return _Standby.current is not None
+
+
+def is_provided_for() -> bool:
+    """Whether this process stands by already, or a debugger holds it."""
+    return is_on() or procfs.is_debugger(procfs.tracer("self"))
+
+
+def has_device_failed() -> bool:
+    """Whether a kernel's fault has been held, and the process has gone on."""
+    return bool(_Standby.current and _Standby.current._library.gdb_torch_has_device_failed())
+
+
+def start(settings: Standby, notices: TextIO | None = None) -> Standby:
+    """Stand by, and return the settings for this process's children. It never raises.
+
+    What there is to say as torch is imported goes to `notices`, or else to standard error.
+    """
     with open("/proc/self/cmdline", "rb") as file:
         if any(map(_TORCHRUN.search, os.fsdecode(file.read()).split("\0")[1:4])):
             return settings
@@ -84,7 +101,7 @@ def start(settings: Standby) -> Standby:
         if is_leader:
             settings = lead(settings)
         is_leader = settings.leader == os.getpid()  # It stays so after an exec.
-        _Standby.current = _Standby(library, settings, is_leader)
+        _Standby.current = _Standby(library, settings, is_leader, notices)
     except (Error, OSError) as error:
         dependants.tell_of_obstacle(str(error))
         _say(f"{error}, so the program runs without standby")
@@ -118,8 +135,10 @@ def may_freeze_gpu() -> bool:
 class _Standby:
     current: _Standby | None = None
 
-    def __init__(self, library: ctypes.PyDLL, settings: Standby, is_leader: bool) -> None:
-        self._library, self._settings = library, settings
+    def __init__(
+        self, library: ctypes.PyDLL, settings: Standby, is_leader: bool, notices: TextIO | None
+    ) -> None:
+        self._library, self._settings, self._notices = library, settings, notices
         # A process at its limit of address space gives this up to be held. It is never touched.
         self._reserve = mmap.mmap(-1, _RESERVE, mmap.MAP_PRIVATE)
         self._flush = held_abi.Flush(_flush_streams)
@@ -133,6 +152,10 @@ class _Standby:
         import_hooks.when_imported("torch", self._on_torch)
 
     def _on_torch(self, torch: Any) -> None:
+        with redirect_stderr(self._notices or sys.stderr):
+            self._serve(torch)
+
+    def _serve(self, torch: Any) -> None:
         from ..agent import loading
 
         agent = loading.start(torch) if self._settings.keeps_log else None
@@ -166,10 +189,8 @@ class _Standby:
     def _hold_for(self, error: BaseException | None) -> None:
         if isinstance(error, Exception) and type(error).__name__ not in _FROM_A_CHILD:
             _flush_streams()
-            account = ctypes.create_string_buffer(worker_errors.sent_with(error).encode())
-            setattr(sys, FROM_A_WORKER, ctypes.addressof(account))
-            self._library.gdb_torch_hold_for_exception()
-            delattr(sys, FROM_A_WORKER)
+            with worker_errors.with_account_of(error):
+                self._library.gdb_torch_hold_for_exception()
 
     def _watch_process_targets(self, module: ModuleType) -> None:
         """multiprocessing catches the exception that ends a child. torch's spawn exits over it."""

@@ -6,6 +6,7 @@ may also handle it, so the worker is not held and says nothing.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import json
 import sys
@@ -16,6 +17,7 @@ from types import ModuleType
 from typing import Any, Iterator
 
 from ..errors import Error
+from ..ipc.holding import FROM_A_WORKER
 from ..system import import_hooks, log
 
 # Each module has a class that a worker puts an exception in, to send it.
@@ -83,7 +85,18 @@ class WorkerErrors:
         return json.dumps(Investigation(program).of_held_exception().to_json())
 
 
-def sent_with(error: BaseException) -> str:
+@contextmanager
+def with_account_of(error: BaseException) -> Iterator[None]:
+    """Meanwhile diagnosis finds what a worker has sent with this error."""
+    account = ctypes.create_string_buffer(_sent_with(error).encode())
+    setattr(sys, FROM_A_WORKER, ctypes.addressof(account))
+    try:
+        yield
+    finally:
+        delattr(sys, FROM_A_WORKER)
+
+
+def _sent_with(error: BaseException) -> str:
     """The failure that a worker has sent with this error, as JSON, or nothing."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     is_from_envelope = frames and frames[-1].f_code.co_name == "reraise"

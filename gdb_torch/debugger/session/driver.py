@@ -67,8 +67,8 @@ def _configure(plan: Plan) -> None:
     worker.launcher_python = plan.python
     plt_stubs.is_wanted = True
     symbols.may_stay_mangled = plan.batch and all(map(_WITHOUT_NAMES.fullmatch, plan.commands))
-    held_report = plan.hold and Standby.from_json(plan.hold.settings).report
-    pictures.are_wanted = bool(plan.report or plan.is_reported or held_report)
+    for_standby = plan.hold and Standby.from_json(plan.hold.settings).wants_pictures
+    pictures.are_wanted = bool(plan.report or plan.is_reported or for_standby)
     for setting in _SETTINGS:
         gdb.execute(f"set {setting}")
     if cuda.is_cuda_gdb():

@@ -11,7 +11,7 @@ import gdb
 
 from ...failures.failure import Failure
 from ...failures.threads import Thread
-from ...ipc import holding
+from ...ipc import holding, inbox
 from ...ipc.held_abi import END_SIGNAL, Reason
 from ...ipc.plan import Hold
 from ...ipc.settings import Standby
@@ -26,6 +26,7 @@ class HeldJob:
         self.is_explained = False
         self._hold, self._settings = hold, Standby.from_json(hold.settings)
         self._streams = list(hold.streams)
+        inbox.learn_cells(self._settings)
         with open(hold.account) as account:
             self.known = Failure.from_json(json.load(account))
 
