@@ -1,6 +1,7 @@
 """gdb-torch: tensors and Gaussian splats in gdb and cuda-gdb.
 
 This module is imported inside the debugger too, so it stays free of heavy imports.
+PYTEST_DONT_REWRITE keeps pytest from warning that a launcher has imported it first.
 """
 
 import importlib
@@ -36,3 +37,12 @@ def __getattr__(name: str) -> object:
         module = _MODULES.get(name, "target.debugging")
         return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this for `%load_ext gdb_torch`."""
+    importlib.import_module(f"{__name__}.plugins.notebook").load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    importlib.import_module(f"{__name__}.plugins.notebook").unload(shell)

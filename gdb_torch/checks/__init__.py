@@ -4,7 +4,8 @@ Each part is loaded only by the process that needs it.
 
 - `__init__.py` has `CHECK`, a `Check`. It imports nothing else, as every command loads it.
 - `start.py` runs in the program. Its `start(library, torch, request)` switches the check on, and
-  returns the function that ends it and gives its `Coverage`.
+  returns the function that looks for any last mistake and gives its `Coverage`. pytest's plugin
+  calls that after each test.
 - `reader.py` runs wherever a program is diagnosed, so it has only the standard library.
   `has_stopped(program)` says whether the check has stopped the program. `chain(program, log)` gives
   the calls that it blames, or None for those that are running. `seen(program, evidence)` gives JSON

@@ -34,6 +34,7 @@ ROOMS = {
     "calls": {"torch"},
     "evaluator": {"torch"},
     "starting": set(),
+    "plugins": {"pytest", "_pytest"},
     "debugger.gdbapi": {"gdb"},
     "debugger.inferior": {"gdb"},
     "debugger.data": {"gdb"},

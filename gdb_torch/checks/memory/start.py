@@ -66,6 +66,7 @@ def _listen_to_exits(library: ctypes.PyDLL, torch: Any) -> None:
 class _MemoryCheck:
     def __init__(self, library: ctypes.PyDLL, torch: Any, request: Request) -> None:
         self._library, self._torch = library, torch
+        self._uses_cuda = torch.cuda.is_initialized  # A test may replace it, to feign a GPU.
         self._guard, self._command_line = request.options["guard"], request.command_line
         self._other_side = "exact" if self._guard == "start" else "start"
 
@@ -111,9 +112,8 @@ class _MemoryCheck:
             statistics[name]["all"]["peak"] += getattr(totals, peak)
 
     def finish(self) -> Coverage:
-        cuda = self._torch.cuda
         suspects = records.Suspects()
-        self._library.gdb_torch_finish_memory_check(cuda.is_initialized(), ctypes.byref(suspects))
+        self._library.gdb_torch_finish_memory_check(self._uses_cuda(), ctypes.byref(suspects))
         coverage = Coverage.at(self._library.gdb_torch_memory_coverage())
         guarded = coverage.seen["guarded"]
         tensors = counted(guarded + coverage.seen["unguarded"], "tensor")

@@ -1,0 +1,1 @@
+"""gdb-torch inside a program that runs your code piece by piece: pytest, or a notebook."""

@@ -1,0 +1,104 @@
+"""With no -n, one worker runs the tests. This makes that run as much like a plain one as it can."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+import warnings
+from typing import Any, Generator
+
+import pytest
+
+from ...system import log
+
+Wrapper = Generator[None, Any, Any]
+
+KEY = "gdb_torch_sole_worker"  # In a worker's input.
+_PLAIN = (str, int, float, complex, bool, bytes, type(None))
+_OTHER_TESTS = "the new process has collected other tests than the first, so the rest were not run"
+
+
+class ControllersSide:
+    def __init__(self, config: pytest.Config) -> None:
+        config.option.numprocesses = 1
+        self._config = config
+        self._order: list[str] = []  # The first worker's tests.
+
+    def pytest_configure_node(self, node: Any) -> None:
+        output = ""
+        if self._config.getoption("capture", "no") in ("no", "tee-sys"):
+            output = f"/proc/{os.getpid()}/fd/1"
+            with log.expected(OSError):  # If it is a file, both must append to it.
+                fcntl.fcntl(1, fcntl.F_SETFL, fcntl.fcntl(1, fcntl.F_GETFL) | os.O_APPEND)
+        node.workerinput[KEY] = {"output": output, "order": self._order, "argv": sys.argv}
+
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        if self._order and list(ids) != self._order:
+            pytest.exit(_OTHER_TESTS, pytest.ExitCode.INTERRUPTED)
+        self._order = list(ids)
+
+    def pytest_handlecrashitem(self, sched: Any) -> None:
+        if isinstance(getattr(sched, "pending", None), list):
+            sched.pending.sort()  # The worker's other tests have been put last.
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        """pytest-xdist takes -x for an interruption, which has another exit status."""
+        try:
+            return (yield)
+        except KeyboardInterrupt as error:
+            if session.shouldfail and type(error) is not KeyboardInterrupt:
+                raise session.Failed(session.shouldfail) from None
+            raise
+
+
+class WorkersSide:
+    def __init__(self, output: str, order: list[str], argv: list[str]) -> None:
+        sys.argv[:] = argv
+        self._positions = {name: position for position, name in enumerate(order)}
+        self._output = output
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
+        """Parameters that come from a set have another order in each process."""
+        result = yield
+        items.sort(key=lambda item: self._positions.get(item.nodeid, 0))
+        return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        """A worker's standard output leads nowhere, but with -s the tests are to be heard."""
+        if self._output:
+            _silence_own_account(session.config)
+            with log.expected(OSError):
+                os.dup2(os.open(self._output, os.O_WRONLY | os.O_APPEND), 1)
+                sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_to_serializable(self) -> Wrapper:
+        return _as_plain_data((yield))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        """The controller would import the module of its class, which is slow and may fail."""
+        category = warning_message.category
+        if category.__module__ not in ("builtins", "pytest"):
+            warning_message.message = f"{category.__name__}: {warning_message.message}"
+            warning_message.category = Warning
+
+
+def _silence_own_account(config: pytest.Config) -> None:
+    """The controller tells how each test has ended."""
+    if config.pluginmanager.has_plugin("terminalreporter"):
+        config.get_terminal_writer()._file = open(os.devnull, "w")  # noqa: SIM115
+
+
+def _as_plain_data(value: Any) -> Any:
+    """A worker can send nothing else, but a test may record a tensor as a property."""
+    if type(value) is dict:
+        return {_as_plain_data(key): _as_plain_data(each) for key, each in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(map(_as_plain_data, value))
+    return value if type(value) in _PLAIN else str(value)
