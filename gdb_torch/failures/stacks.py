@@ -230,8 +230,13 @@ def python_frames(frames: Iterable[Frame]) -> list[Frame]:
     """The innermost Python frame, the user's that led there, and the caller of that package."""
     python = [f for f in frames if f.language == PYTHON and not only_relays(f)]
     own = [frame for frame in python if frame.is_users]
-    outside = [f for f in own if os.path.dirname(f.file) != os.path.dirname(own[0].file)]
+    outside = [f for f in own if _package_of(f) != _package_of(own[0])]
     return list(dict.fromkeys([*python[:1], *own[:1], *outside[:1]]))
+
+
+def _package_of(frame: Frame) -> str:
+    """Each cell of a notebook counts as one."""
+    return cell_names.get(frame.file) or os.path.dirname(frame.file)
 
 
 def lines_of_failure(frames: Sequence[Frame]) -> list[Frame]:

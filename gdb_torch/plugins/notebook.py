@@ -91,7 +91,7 @@ def _account_of(death: kernels.Death) -> str:
 
 def _show(account: str) -> None:
     """It is a stream's plain text, so a front end takes nothing in it for markup."""
-    print(f"gdb-torch:\n{account}", file=sys.stderr, flush=True)
+    print(f"{presenting.RULE}\n{account}", file=sys.stderr, flush=True)
 
 
 @lru_cache(maxsize=None)  # Standby lasts as long as the process does.

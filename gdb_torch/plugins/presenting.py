@@ -8,6 +8,8 @@ from ..errors import escape_controls
 from ..failures import text
 from ..failures.failure import Failure
 
+TITLE = "gdb-torch"
+RULE = f" {TITLE} ".center(75, "-")
 UNSEEN_END = (
     "error: the process ended with no crash that could be examined\n"
     "  hint: it ends so if it calls exit, or is killed, as when the machine runs out of memory"

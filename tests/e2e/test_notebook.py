@@ -65,10 +65,12 @@ def test_failed_cells_and_dead_kernels(notebook):
     shown = notebook.run("tokens = torch.tensor([1, 10])\nlook_up(tokens)")
     assert shown.count("error: index out of range in aten::index, called at In[1]:3") == 1
     assert "return torch.ones(10)[ids]" in shown and "is 10, but self has 10 elements" in shown
+    assert "at In[6]:2\n    look_up(tokens)" in shown
 
     notebook.die_in("x = 1\nctypes.string_at(0)  # Null.")
     shown = notebook.run("%load_ext gdb_torch")
     assert "an earlier kernel" in shown and "error: SIGSEGV" in shown
+    assert "asyncio" not in shown  # The kernel's event loop is no frame of the user's.
     assert "at In[7]:2\n    ctypes.string_at(0)  # Null." in shown
 
     notebook.die_in("import os\nos._exit(1)")

@@ -70,4 +70,4 @@ def test_a_fault_is_shown_once_under_its_cell(tmp_path):
     under_cell, rest = output.split("it goes on 2.0")
     assert "called at In[3]:2" in under_cell and "[2] is 10" in under_cell
     assert "rows = torch.embedding(table, tokens)" in under_cell and "restart" in under_cell
-    assert "gdb-torch:" not in rest
+    assert "- gdb-torch -" not in rest

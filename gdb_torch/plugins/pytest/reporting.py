@@ -7,7 +7,8 @@ from typing import Any, Iterator
 
 import pytest
 
-TITLE = "gdb-torch"
+from ..presenting import RULE, TITLE
+
 _MOST_ERRORS = 4
 
 
@@ -16,7 +17,7 @@ def attach(report: pytest.TestReport | pytest.CollectReport, cause: str) -> None
     if hasattr(shown, "addsection"):
         shown.addsection(TITLE, cause)
     else:
-        report.longrepr = f"{shown}\n{f' {TITLE} ':-^80}\n{cause}"
+        report.longrepr = f"{shown}\n{RULE}\n{cause}"
 
 
 def errors_in(error: BaseException) -> list[BaseException]:
