@@ -29,7 +29,7 @@ _RUNTIME = _library_pattern(
     r"gdb_torch_(agent\w*|standby)|c|m|pthread|stdc\+\+|gcc_s|gomp|cuda|cudart|cudadebugger"
 )
 _LINKER = re.compile(r"(^|/)ld-(linux[^/]*|[\d.]+\.so)$")
-_INTERPRETER = re.compile(r"(^|/)(python[\d.]*[dmt]*|_ctypes\.[^/]*)$")
+_INTERPRETER = re.compile(r"(^|/)(python[\d.]*[dmt]*|(_ctypes|_asyncio)\.[^/]*)$")
 _INTERPRETER_LIBRARY = _library_pattern(r"python[\d.]+[dmt]*|ffi")
 
 
@@ -63,7 +63,7 @@ def is_runtime(path: str) -> bool:
 
 
 def is_interpreter(path: str) -> bool:
-    """Whether it is Python itself, or what ctypes passes a call through."""
+    """Whether it is Python itself, or what ctypes or asyncio passes a call through."""
     return bool(_INTERPRETER.search(path) or _INTERPRETER_LIBRARY.search(path))
 
 

@@ -95,8 +95,8 @@ def test_a_suite_with_each_kind_of_failure(tmp_path, failing):
 
 def test_what_has_ended_one_process_is_not_tried_again(tmp_path):
     files = {"test_import": "import os; os._exit(3)", "test_rest": WITHOUT_TORCH}
-    suite = Suite(tmp_path, "--gdb-torch", "-s", **files)
-    assert suite.output.count("node down") == 2 and len(suite.names("error")) == 21
+    suite = Suite(tmp_path, "--gdb-torch", "-s", test_broken="1 / 0", **files)
+    assert suite.output.count("node down") == 2 and "8 passed, 22 errors" in suite.output
     assert "no crash that could be examined" in suite.texts["test_import"]
     assert "the fixture fatal has ended an earlier process" in suite.texts["test_shared[19]"]
     assert [suite.output.count(f"ran {letter}") for letter in "abcdefgh"] == [1] * 8

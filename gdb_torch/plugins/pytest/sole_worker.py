@@ -24,6 +24,7 @@ class ControllersSide:
         config.option.numprocesses = 1
         self._config = config
         self._order: list[str] = []  # The first worker's tests.
+        self._reported: list[str] = []  # The collectors that have failed or been skipped.
 
     def pytest_configure_node(self, node: Any) -> None:
         output = ""
@@ -31,7 +32,12 @@ class ControllersSide:
             output = f"/proc/{os.getpid()}/fd/1"
             with log.expected(OSError):  # If it is a file, both must append to it.
                 fcntl.fcntl(1, fcntl.F_SETFL, fcntl.fcntl(1, fcntl.F_GETFL) | os.O_APPEND)
-        node.workerinput[KEY] = {"output": output, "order": self._order, "argv": sys.argv}
+        earlier = {"order": self._order, "reported": self._reported}
+        node.workerinput[KEY] = {"output": output, "argv": sys.argv, **earlier}
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._reported.append(report.nodeid)
 
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
         if self._order and list(ids) != self._order:
@@ -54,10 +60,18 @@ class ControllersSide:
 
 
 class WorkersSide:
-    def __init__(self, output: str, order: list[str], argv: list[str]) -> None:
+    def __init__(self, output: str, argv: list[str], order: list[str], reported: list[str]) -> None:
         sys.argv[:] = argv
         self._positions = {name: position for position, name in enumerate(order)}
-        self._output = output
+        self._output, self._reported = output, reported
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self) -> Wrapper:
+        """Each new process would otherwise report a file's error once more."""
+        report = yield
+        if not report.passed and report.nodeid in self._reported:
+            return pytest.CollectReport(report.nodeid, "passed", None, [])
+        return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
