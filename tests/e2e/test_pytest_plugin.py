@@ -113,10 +113,17 @@ def test_unless_it_is_asked_it_loads_next_to_nothing(tmp_path):
     assert Suite(tmp_path, test_it=source).outcomes == {"test_modules": "passed"}
 
 
-def test_a_check_that_does_not_exist(tmp_path):
-    finished = run(*PYTEST, "--gdb-torch=nans", cwd=tmp_path, env=environment())
+@pytest.mark.parametrize(
+    ("option", "error"),
+    [
+        ("--gdb-torch=nans", "--gdb-torch: 'nans' is not one of: "),
+        ("--gdb-torch-guard=start", "--gdb-torch-guard is for --gdb-torch=memory"),
+    ],
+)
+def test_a_bad_option(tmp_path, option, error):
+    finished = run(*PYTEST, option, cwd=tmp_path, env=environment())
     assert finished.returncode == pytest.ExitCode.USAGE_ERROR
-    assert finished.stdout.startswith("ERROR: --gdb-torch: 'nans' is not one of: ")
+    assert finished.stdout.startswith(f"ERROR: {error}")
     assert len(finished.stdout.strip().splitlines()) == 1
 
 

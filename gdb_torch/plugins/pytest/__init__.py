@@ -40,6 +40,7 @@ def pytest_load_initial_conftests(
 def pytest_cmdline_main(config: pytest.Config) -> Iterator[None]:
     """This comes before pytest-xdist reads its own options."""
     given = config.option
+    options.chosen_checks(given)  # A bad one would be ignored, or a worker would die of it.
     if given.gdb_torch is not None and not config.pluginmanager.has_plugin(_RUNNER):
         if options.has_workers(given) and not hasattr(config, "workerinput"):
             _require_recent_pytest()

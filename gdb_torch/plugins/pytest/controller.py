@@ -34,7 +34,6 @@ class _End(NamedTuple):
 class Controller:
     def __init__(self, config: pytest.Config) -> None:
         given = config.option
-        options.chosen_checks(given)  # A worker would only die of a bad one.
         self._config = config
         if not options.has_asked_for_workers(given):
             config.pluginmanager.register(sole_worker.ControllersSide(config))
