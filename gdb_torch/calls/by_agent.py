@@ -74,7 +74,10 @@ class FirstNan(Subject):
     def stop(self, waits: bool) -> None:
         listener, self._listener = self._listener, None
         if listener:
-            nan.switch_off(listener, waits)
+            try:
+                nan.switch_off(listener, waits)
+            finally:
+                nan.forget_finding()  # The program goes on, and may fail for another reason.
 
     def coverage(self) -> Coverage:
         return Coverage(obstacle=checking.device_obstacle(self._library))

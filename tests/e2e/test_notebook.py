@@ -10,6 +10,11 @@ jupyter_client = pytest.importorskip("jupyter_client")
 pytest.importorskip("ipykernel")
 
 SECONDS = 120
+WATCHED_NAN = """
+import gdb_torch
+with gdb_torch.watch(check="nan"):
+    torch.zeros(3, requires_grad=True).div(0).sum().backward()
+"""
 
 
 class Notebook:
@@ -61,17 +66,18 @@ def test_failed_cells_and_dead_kernels(notebook):
     assert notebook.run("%reload_ext gdb_torch") == ""
     assert notebook.run("print(look_up(torch.tensor([9])).item())") == "1.0\n"
     assert notebook.run("1 / 0") == ""
+    assert notebook.run(WATCHED_NAN) == ""  # BadCall has its cause, which is that of nothing later.
 
     shown = notebook.run("tokens = torch.tensor([1, 10])\nlook_up(tokens)")
     assert shown.count("error: index out of range in aten::index, called at In[1]:3") == 1
     assert "return torch.ones(10)[ids]" in shown and "is 10, but self has 10 elements" in shown
-    assert "at In[6]:2\n    look_up(tokens)" in shown
+    assert "at In[7]:2\n    look_up(tokens)" in shown
 
     notebook.die_in("x = 1\nctypes.string_at(0)  # Null.")
     shown = notebook.run("%load_ext gdb_torch")
     assert "an earlier kernel" in shown and "error: SIGSEGV" in shown
     assert "asyncio" not in shown  # The kernel's event loop is no frame of the user's.
-    assert "at In[7]:2\n    ctypes.string_at(0)  # Null." in shown
+    assert "at In[8]:2\n    ctypes.string_at(0)  # Null." in shown
 
     notebook.die_in("import os\nos._exit(1)")
     shown = notebook.run("%load_ext gdb_torch")

@@ -102,7 +102,6 @@ class Checking:
             with nan_watch:
                 yield
         finally:
-            nan.forget_finding()
             if nan_watch.found:
                 self.has_found = True
                 findings.append(nan_watch.found.as_error())

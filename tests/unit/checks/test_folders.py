@@ -11,7 +11,8 @@ from tests.support.paths import ROOT
 
 PACKAGE = ROOT / "gdb_torch"
 # `watch(check="nan")` and a replay's results are for particular checks, and so is one stored form.
-MAY_NAME_ONE = ("calls/", "failures/migrations.py")
+# In pytest each test runs in such a watch.
+MAY_NAME_ONE = ("plugins/pytest/checking.py", "calls/", "failures/migrations.py")
 
 
 @pytest.mark.parametrize("name", checks.present())
