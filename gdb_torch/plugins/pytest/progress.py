@@ -56,7 +56,7 @@ def last_step(inbox: Path) -> Step:
 
 
 class LastWords(NamedTuple):
-    """A worker leaves these as it ends after a kernel's fault."""
+    """A worker leaves these as it ends after a kernel's fault, or at once if it has no standby."""
 
     cause: str
     sections: list[tuple[str, str]]  # The test's captured output.

@@ -31,6 +31,7 @@ _NO_XDIST = (
     "a crash or a kernel's fault ends this run. To go on after one, install pytest-xdist: "
     "pip install pytest-xdist"
 )
+_NO_STANDBY = "error: the process has ended. It ran without standby, so the cause is not known"
 _FIXTURE_IS_FATAL = "the fixture {} has ended an earlier process, so it was not set up again"
 
 
@@ -56,6 +57,8 @@ class Runner:
         self._progress, self._fatal = Progress(inbox.folder), FatalSteps(folder)
         notices = open(os.dup(2), "w", errors="replace")  # noqa: SIM115
         self._host = Host(inbox, prints_crash=not shared, notices=notices)
+        if not standby.is_provided_for():
+            LastWords(_NO_STANDBY, []).leave(inbox.folder)
         self._outcome = Outcome(None, [])
         self._findings: list[BadCall] = []
 
