@@ -16,7 +16,12 @@ import time
 from pathlib import Path
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "gdb_torch.plugins.pytest"]
-WAYS = {"plain": [], "--gdb-torch": ["--gdb-torch"], "with -n 0": ["--gdb-torch", "-n", "0"]}
+WAYS = {
+    "plain": [],
+    "--gdb-torch": ["--gdb-torch"],
+    "with -n 0": ["--gdb-torch", "-n", "0"],
+    "-n 1 alone": ["-n", "1"],
+}
 HEAD = """
 import pytest, torch
 
