@@ -9,19 +9,21 @@ from typing import Any
 import gdb
 
 from ...cpython.pycontainers import PyRef
+from ...diagnosis import past
 from ...errors import Error, Unavailable
 from ...failures.calls import Argument
 from ...ipc import descriptions, protocol
 from ...ipc.descriptions import Description
 from ...system import log
 from ..gdbapi import parameters
-from ..inferior import frames, python
+from ..inferior import debugged, frames, python
 from . import arguments, names, tensors
 from .compiled_values import CompiledValue
 from .python_values import PythonValues
 from .stop_values import Handles, StopValue, TensorValue
 
-_CALL = "call"
+_CALL, STEP = "call", "step"
+_MOST_LOGGED_ITEMS = 16
 
 
 class Describer:
@@ -45,6 +47,20 @@ class Describer:
         except gdb.error as error:
             raise Error(str(error)) from None
 
+    def number(self, name: str) -> float | None:
+        """The value of the name, if that is a plain number."""
+        found = self._variable(name, in_libraries=False)
+        is_plain = found and found.kind == descriptions.PLAIN
+        return found.value if found and is_plain and isinstance(found.value, (int, float)) else None
+
+    def step_count(self) -> int | None:
+        """The optimiser's completed steps, unless `step` is a variable or an argument here."""
+        is_users = any(each.is_users and STEP in each.variables for each in python.namespaces())
+        if is_users or tensors.is_compiled_name(STEP) or arguments.find(STEP):
+            return None
+        known = past.of(debugged.current())
+        return None if not known or known.history.root.is_step_unknown else known.history.root.step
+
     def _look_up(self, question: protocol.Question) -> Description:
         if isinstance(question, protocol.LookUpName):
             found = self._variable(question.name, question.in_libraries)
@@ -62,13 +78,14 @@ class Describer:
         if name not in names.TYPE_WORDS and tensors.is_compiled_name(name):
             with log.expected(gdb.error):  # It may be the name of a type or of a namespace.
                 return CompiledValue(name, self._handles).describe()
+        if name == STEP and (count := self.step_count()) is not None:
+            return Description(descriptions.PLAIN, count)
         address = python.variable(name, is_path=in_libraries)
         is_users = address and any(
             each.is_users and name in each.variables for each in python.namespaces()
         )
-        argument = None if is_users else arguments.find(name)
-        if argument:
-            return _described(argument, self._handles)
+        if argument := None if is_users else _argument_named(name, self._handles):
+            return argument
         if address:
             return self._python.describe(PyRef(address), name)
         if name == _CALL and arguments.running_calls():
@@ -84,10 +101,33 @@ class _RunningCall(StopValue):
         return self.lazy(descriptions.OBJECT, type_name="call", stored=stored, members=stored)
 
     def attribute(self, name: str) -> Description:
-        argument = arguments.find(f"{_CALL}.{name}")
-        if argument is None:
-            return Description(descriptions.MISSING, f"the call has no argument {name}")
-        return _described(argument, self.handles)
+        missing = Description(descriptions.MISSING, f"the call has no argument {name}")
+        return _argument_named(f"{_CALL}.{name}", self.handles) or missing
+
+
+class _ListOfTensors(StopValue):
+    """A call has each of its items as an argument."""
+
+    def __init__(self, name: str, handles: Handles, items: list[Argument]) -> None:
+        super().__init__(name, handles)
+        self._items = items
+
+    def items(self) -> list[Description]:
+        return [_described(each, self.handles) for each in self._items]
+
+
+def _argument_named(name: str, handles: Handles) -> Description | None:
+    if argument := arguments.find(name):
+        return _described(argument, handles)
+    items: list[Argument] = []
+    while item := arguments.find(f"{name}[{len(items)}]"):
+        items.append(item)
+    if not items:
+        return None
+    if len(items) > _MOST_LOGGED_ITEMS:  # The last stands for the rest.
+        raise Error(f"the log keeps only the first {_MOST_LOGGED_ITEMS} items of {name}")
+    whole = _ListOfTensors(name, handles, items)
+    return whole.lazy(descriptions.CONTAINER, len(items), type_name="list", base="list")
 
 
 def _described(argument: Argument, handles: Handles) -> Description:
@@ -99,7 +139,9 @@ def _described(argument: Argument, handles: Handles) -> Description:
 
 
 def _argument_names() -> list[str]:
-    found = (each.name for call in arguments.running_calls() for each in call.arguments)
+    found = (
+        each.name.partition("[")[0] for call in arguments.running_calls() for each in call.arguments
+    )
     return [name for name in dict.fromkeys(found) if name.isidentifier()]
 
 
