@@ -28,6 +28,7 @@ class PlaceKind(IntEnum):
 class Arrival(IntEnum):
     AT_PLACE = 0
     NO_SUCH_MODULE = 1
+    THROWN = 2
 
 
 class Breakpoint(Structure):

@@ -24,7 +24,12 @@ _IN_A_FILE = re.compile(r"""['"]?(.+\.py)['"]?:([\w.]+)['"]?""")
 _OPERATOR = re.compile(r"\w+::\w+(\.\w+)?")
 _NODE = re.compile(r"[A-Z]\w*Backward\d*")
 _IN_TORCH_OPS = re.compile(r"torch\.ops\.(\w+)\.([\w.]+)")
-_OF_TORCH = re.compile(r"(?:torch|F)\.(?:(linalg|special|fft)\.)?(?:\w+\.)*(\w+)")
+_OF_TORCH = re.compile(r"(?:torch|F)\.(?:(linalg|special|fft)\.)?(?:\w+\.)*([a-z_]\w*)")
+_PYTHON_OF_TORCH = {  # Where those of torch's functions are that are no operators.
+    "torch": "torch/functional.py",
+    "F": "torch/nn/functional.py",
+    "torch.nn.functional": "torch/nn/functional.py",
+}
 _SCHEMAS = "torch/include/ATen/RegistrationDeclarations.h"
 _MOST_FOLDERS = 5000
 
@@ -92,6 +97,15 @@ class Surroundings:
     def makes_object_named(self, name: str) -> bool:
         return any(pybreaks.assigns_call_to(file, name) for file in self.scripts)
 
+    def function_of_torch(self, path: str) -> Place | None:
+        """None unless torch has written it in Python. Then no operator need have its name."""
+        module, _, name = path.rpartition(".")
+        for folder in self.packages if module in _PYTHON_OF_TORCH else ():
+            file = os.path.realpath(os.path.join(folder, _PYTHON_OF_TORCH[module]))
+            with log.expected(Error):
+                return Place(PlaceKind.LINE, file, *pybreaks.lines_of(file, name))
+        return None
+
     def operators(self) -> set[str]:
         """torch's own, with their overloads and without. There are none if torch is not found."""
         for folder in self.packages:
@@ -130,13 +144,18 @@ def parse(location: str, around: Surroundings) -> Place | None:
         raise Error(f"it needs a line or a function, as in {location}:12")
     if found := _IN_TORCH_OPS.fullmatch(location):
         location = f"{found[1]}::{found[2]}"
+    elif place := around.function_of_torch(location):
+        return place
     elif found := _OF_TORCH.fullmatch(location):
         location = "aten::" + "_".join(filter(None, found.groups()))
     if _OPERATOR.fullmatch(location) or _NODE.fullmatch(location):
         _refuse_unknown_operator(location, around)
         return Place(PlaceKind.CALL, location)
+    if not is_never_compiled(location):
+        return None
+    location = re.sub(r"\.(\d+)(?=[.\[]|$)", r"[\1]", location)  # As named_modules has it.
     path = pypaths.parse(location)
-    if path is None or not is_never_compiled(location):
+    if path is None:
         return None
     for step in path.steps:
         if not (step.is_attribute or re.fullmatch(r"""-?\d+|"[^"\\]*"|'[^'\\]*'""", step.text)):

@@ -12,18 +12,23 @@ import ctypes
 import os
 import sys
 import threading
-from types import FrameType
+from collections import ChainMap
+from types import FrameType, FunctionType
 from typing import Any, Callable, NamedTuple
 
 from ..cpython import pypaths
 from ..errors import Error
-from ..system import log, native
+from ..system import log, native, procfs
 from . import breakpoints_abi, building
 from .breakpoints_abi import Arrival, PlaceKind
 
 _OTHER_TRACER = (
     "gdb-torch: the program has a tracer of its own, as under coverage or pdb, so breakpoints on "
     "Python's lines and on modules have no effect"
+)
+_TRACER_DROPPED = (
+    "gdb-torch: Python had stopped tracing, as it does at a RecursionError, so breakpoints on its "
+    "lines and on modules may have been passed"
 )
 
 
@@ -34,9 +39,12 @@ class _Line(NamedTuple):
 
 
 class _Module(NamedTuple):
+    """Its path may also lead to a class of modules, or to a function."""
+
     bit: int
     root: str
     keys: list[Any]
+    function: str  # The last name of the path.
 
 
 class _Tracer:
@@ -48,9 +56,12 @@ class _Tracer:
         self._lines: list[_Line] = []
         self._lines_by_file: dict[str, list[_Line]] = {}
         self._modules: list[_Module] = []
+        self._functions: set[str] = set()  # The names of those that may be a module's place.
         self._modules_met = 0  # The bits of those that have been reached, or have been missed.
         self._next_line = 0  # Its bit.
-        self._has_told_of_other_tracer = False
+        self._has_work = False
+        self._this_thread = threading.local()
+        self._told: set[str] = set()
 
     def renew(self) -> None:
         """Follow the table in this thread, and in those that Python starts from now on."""
@@ -58,34 +69,31 @@ class _Tracer:
             return
         if self._version != self._table.python_version:
             self._read_table()
+        self.tell_if_not_tracing()
         if sys.gettrace() not in (None, self._on_call):
-            self.tell_of_other_tracer()
             return
         for set_trace in (sys.settrace, threading.settrace):
             set_trace(self._on_call if self._has_work else None)
+        self._this_thread.is_traced = self._has_work
         frame: FrameType | None = sys._getframe()
         next_line = 0
         while frame:
             next_line = next_line or self._next_line_in(frame)
-            is_wanted = next_line or self._lines_in(frame)
+            # An event loop runs while the frame waits, and so before that frame's next line.
+            is_loop = frame.f_globals.get("__package__") == "asyncio"
             if isinstance(frame.f_trace, _FrameTracer):
                 frame.f_trace.next_line = next_line
-            elif is_wanted:
+            elif (next_line and not is_loop) or self._lines_in(frame):
                 frame.f_trace = _FrameTracer(self, frame.f_lineno, next_line)
             frame = frame.f_back
 
-    @property
-    def _has_work(self) -> bool:
-        return bool(self._lines or self._modules or self._next_line)
-
-    def tell_of_other_tracer(self) -> None:
-        if (
-            self._has_work
-            and sys.gettrace() != self._on_call
-            and not self._has_told_of_other_tracer
-        ):
-            self._has_told_of_other_tracer = True
-            print(_OTHER_TRACER, file=sys.stderr, flush=True)
+    def tell_if_not_tracing(self) -> None:
+        tracer, was_traced = sys.gettrace(), getattr(self._this_thread, "is_traced", False)
+        if self._has_work and tracer != self._on_call and (tracer or was_traced):
+            message = _OTHER_TRACER if tracer else _TRACER_DROPPED
+            if message not in self._told:
+                self._told.add(message)
+                print(message, file=sys.stderr, flush=True)
 
     def _read_table(self) -> None:
         self._version = self._table.python_version
@@ -99,6 +107,8 @@ class _Tracer:
             elif each.kind == PlaceKind.NEXT_LINE:
                 self._next_line = bit
         self._lines, self._modules, self._lines_by_file = lines, modules, {}
+        self._functions = {name for each in modules for name in ("forward", each.function)}
+        self._has_work = bool(lines or modules or self._next_line)
 
     def _next_line_in(self, frame: FrameType) -> int:
         if not self._next_line:
@@ -115,8 +125,12 @@ class _Tracer:
         return known[name]
 
     def _on_call(self, frame: FrameType, _event: str, _argument: object) -> _FrameTracer | None:
+        if self._version != self._table.python_version or not self._has_work:
+            self.renew()
+        if isinstance(frame.f_trace, _FrameTracer) and frame.f_trace.next_line:
+            return frame.f_trace  # It is a generator or a coroutine that goes on.
         name = frame.f_code.co_name
-        modules = self._modules_run_by(frame) if name == "forward" and self._modules else 0
+        modules = self._modules_run_by(frame) if name in self._functions else 0
         if not (modules or (self._lines and self._lines_in(frame))):
             return None
         # The statement that defines a function, a lambda or a comprehension has begun already.
@@ -136,15 +150,15 @@ class _Tracer:
                 self.renew()
 
     def _modules_run_by(self, frame: FrameType) -> int:
-        """The bits of those whose paths lead to the module of this `forward`."""
+        """The bits of those whose paths lead to the frame's function, or to its module."""
         module, caller = _object_of(frame), frame.f_back
-        if module is None or (caller and _object_of(caller) is module):
-            return 0  # The second is a call of super().forward.
+        if module is not None and caller and _object_of(caller) is module:
+            return 0  # It is a call of super().forward.
         reached = missed = 0
         for wanted in self._modules:
             for root in _values_named(wanted.root, frame):
                 found = _follow(root, wanted.keys)
-                if found is module or (isinstance(found, type) and found in type(module).__mro__):
+                if _is_run_by(frame, found, module):
                     reached |= wanted.bit
                 if found is not None:
                     self._modules_met |= wanted.bit
@@ -173,7 +187,22 @@ def _module_at(bit: int, text: str) -> _Module:
     path = pypaths.parse(text[: -len(".forward")] if text.endswith(".forward") else text)
     assert path
     keys = [step.text if step.is_attribute else ast.literal_eval(step.text) for step in path.steps]
-    return _Module(bit, path.root, keys)
+    return _Module(bit, path.root, keys, text.rpartition(".")[2])
+
+
+def _is_run_by(frame: FrameType, found: object, module: object) -> bool:
+    """`found` is what a path leads to, and `module` is the one whose `forward` the frame runs."""
+    if module is not None and found is module:
+        return True
+    if issubclass(type(found), type):
+        if module is not None:
+            return found in type(module).__mro__
+        found = _follow(found, ["forward"])  # It may be a function of autograd.
+    if type(found) in (staticmethod, classmethod):
+        found = found.__func__  # type: ignore[attr-defined]
+    while type(found) is FunctionType and found.__code__ is not frame.f_code:
+        found = vars(found).get("__wrapped__")  # A decorator has left that.
+    return type(found) is FunctionType
 
 
 def _object_of(frame: FrameType) -> object:
@@ -203,6 +232,11 @@ def _stored_in(holder: object) -> Any:
         return {}
 
 
+def _stored_in_classes_of(holder: Any) -> list[Any]:
+    own_class = holder if issubclass(type(holder), type) else type(holder)
+    return [vars(each) for each in own_class.__mro__]
+
+
 def _submodules_of(holder: object) -> dict[str, object] | None:
     submodules = _stored_in(holder).get("_modules")
     return submodules if isinstance(submodules, dict) else None
@@ -216,7 +250,7 @@ def _follow(holder: object, keys: list[Any]) -> object:
     if not keys:
         return holder
     key, *rest = keys
-    parts: Any = {**_stored_in(holder), **submodules}
+    parts: Any = ChainMap(submodules, _stored_in(holder), *_stored_in_classes_of(holder))
     if issubclass(type(holder), (list, tuple, dict)):
         parts = holder
     elif isinstance(key, int):
@@ -228,14 +262,16 @@ def _follow(holder: object, keys: list[Any]) -> object:
 
 
 _tracer: _Tracer | None = None
+_tables: list[breakpoints_abi.Breakpoints] = []  # The early library has one, as the agent does.
 _callbacks: list[Callable[[], None]] = []  # The agent may call them for as long as Python lives.
 
 
 def _start(library: ctypes.PyDLL) -> None:
     global _tracer
+    _tables.append(breakpoints_abi.Breakpoints.in_dll(library, breakpoints_abi.SYMBOL))
     if _tracer is None:
         _tracer = _Tracer(library)
-        atexit.register(_tracer.tell_of_other_tracer)
+        atexit.register(_tracer.tell_if_not_tracing)
 
 
 def start_before_torch() -> None:
@@ -252,6 +288,11 @@ def start_with_agent(agent: ctypes.PyDLL) -> None:
 
 
 def renew() -> None:
-    """Call this where the debugger may have changed the table."""
+    """Call this where the debugger may have changed the table, or may have left."""
+    if any(each.is_in_use for each in _tables) and not procfs.tracer("self"):
+        for table in _tables:
+            table.is_in_use = 0
+            ctypes.memset(table.each, 0, ctypes.sizeof(table.each))  # type: ignore[arg-type]
+            table.python_version += 1
     if _tracer:
         _tracer.renew()

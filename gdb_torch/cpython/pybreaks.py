@@ -42,18 +42,23 @@ def lines_of(file: str, place: str) -> tuple[int, int]:
 
 
 def assigns_call_to(file: str, name: str) -> bool:
-    """Whether it has a statement such as `model = Net()`."""
+    """Whether it has a statement such as `model = Net()` or `model, data = load()`."""
     try:
         nodes = ast.walk(ast.parse(Path(file).read_bytes()))
     except (OSError, SyntaxError, ValueError):
         return False
-    calls = (
-        each for each in nodes if isinstance(each, ast.Assign) and type(each.value) is ast.Call
-    )
-    return any(getattr(target, "id", "") == name for each in calls for target in each.targets)
+    for each in nodes:
+        if isinstance(each, (ast.Assign, ast.AnnAssign)) and each.value:
+            targets = each.targets if isinstance(each, ast.Assign) else [each.target]
+            names = (part for target in targets for part in ast.walk(target))
+            is_named = any(getattr(part, "id", "") == name for part in names)
+            if is_named and any(isinstance(part, ast.Call) for part in ast.walk(each.value)):
+                return True
+    return False
 
 
 def _function_named(wanted: str, tree: ast.AST, file: str) -> ast.stmt:
+    """Of several with the same whole name, as for `typing.overload`, it is the last."""
     found = {name: each for name, each in _functions(tree, "") if name.endswith(f".{wanted}")}
     if not found:
         raise Error(f"{file} has no function {wanted}")

@@ -1,5 +1,5 @@
 // The breakpoints that the program looks for itself, because a debugger has no address for them.
-// Only the debugger writes this table.
+// The debugger writes this table. The program only empties it, once the debugger has gone.
 #pragma once
 
 #include "abi/words.h"
@@ -23,6 +23,7 @@ enum class PlaceKind : Word {
 enum class Arrival : Word {
   kAtPlace,
   kNoSuchModule,  // The path's variable is a model, but the rest leads nowhere.
+  kThrown,        // The call has ended with an exception.
 };
 
 struct Breakpoint {

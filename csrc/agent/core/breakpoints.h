@@ -2,10 +2,10 @@
 // of gdb_torch/agent/python_breakpoints.py, which this file tells of each change.
 #pragma once
 
-#include <exception>
-
 #include "abi/breakpoints.h"
 #include "core/checked_calls.h"
+#include "core/python_api.h"
+#include "core/tracer.h"
 
 namespace gdb_torch {
 
@@ -37,10 +37,39 @@ inline bool is_named(const Signature& call, std::string_view wanted) {
 
 // It takes the GIL, so call it only where the thread comes from Python or may go there.
 inline void renew_python_breakpoints() {
-  const Word version = gdb_torch_breakpoints.python_version;
-  if (own_log->breakpoints_version == version || !runtime.may_read_python) return;
-  own_log->breakpoints_version = version;
-  if (runtime.renew_python_breakpoints) runtime.renew_python_breakpoints();
+  if (!runtime.may_read_python || !runtime.renew_python_breakpoints) return;
+  own_log->breakpoints_version = gdb_torch_breakpoints.python_version;
+  PyObject *type, *value, *traceback;  // The call that has just ended may have raised one.
+  const int state = PyGILState_Ensure();
+  PyErr_Fetch(&type, &value, &traceback);
+  runtime.renew_python_breakpoints();
+  PyErr_Restore(type, value, traceback);
+  PyGILState_Release(state);
+}
+
+inline bool have_python_breakpoints_changed() {
+  return own_log->breakpoints_version != gdb_torch_breakpoints.python_version;
+}
+
+// It runs none of Python's bytecode, in which a signal's handler could raise an exception.
+inline bool has_python_dropped_tracer() {
+  const auto is_in_python = [](const Breakpoint& each) {
+    return each.kind == PlaceKind::kLine || each.kind == PlaceKind::kModule;
+  };
+  if (!breakpoints_where(is_in_python)) return false;
+  const int state = PyGILState_Ensure();
+  PyObject* tracer = PyObject_CallFunctionObjArgs(PySys_GetObject("gettrace"), nullptr);
+  tracer ? Py_DecRef(tracer) : PyErr_Clear();
+  PyGILState_Release(state);
+  return tracer == &_Py_NoneStruct;
+}
+
+// Nothing tells the program that the debugger has left, or that Python has dropped its tracer.
+inline bool has_lost_a_tracer() {
+  constexpr Word kCallsBetweenLooks = 16;
+  static thread_local Word calls = 0;
+  if (++calls % kCallsBetweenLooks || !newest_python_frame()) return false;
+  return !is_traced() || has_python_dropped_tracer();
 }
 
 // Call this once the call is in the log.
@@ -56,13 +85,16 @@ inline void renew_python_breakpoints() {
     return has_name && is_named(call, each.text);
   });
   if (reached) gdb_torch_at_breakpoints(reached, Arrival::kAtPlace);
-  if (!depth) renew_python_breakpoints();
+  if (!depth && (have_python_breakpoints_changed() || has_lost_a_tracer())) {
+    renew_python_breakpoints();
+  }
 }
 
 // Call this while the call is still in the log. For the stop, its record has one more argument,
 // which `add_result` gives.
 template <typename AddResult>
-[[gnu::noinline]] void stop_at_end_if_wanted(const void* owner, AddResult add_result) {
+[[gnu::noinline]] void stop_at_end_if_wanted(
+    const void* owner, bool has_thrown, AddResult add_result) {
   const Word depth = own_log ? own_log->depth - 1 : kDeepest;
   if (depth >= kDeepest || own_log->owners[depth] != owner) return;
   const Word reached = breakpoints_where([&](const Breakpoint& each) {
@@ -72,13 +104,13 @@ template <typename AddResult>
     RecordRoom& running = own_log->running[depth];
     const Word size = running.size;
     Recorder record(*own_log, running);
-    add_result(record);
+    if (!has_thrown) add_result(record);
     running.size = record.size();
-    gdb_torch_at_breakpoints(reached, Arrival::kAtPlace);
+    gdb_torch_at_breakpoints(reached, has_thrown ? Arrival::kThrown : Arrival::kAtPlace);
     running.size = size;
   }
   const bool is_inside_an_operator = depth && own_log->kinds[depth - 1].origin != Origin::kScope;
-  if (!is_inside_an_operator && !std::uncaught_exceptions()) renew_python_breakpoints();
+  if (!is_inside_an_operator && have_python_breakpoints_changed()) renew_python_breakpoints();
 }
 
 }  // namespace gdb_torch

@@ -5,6 +5,8 @@
 #pragma once
 
 #include <ATen/record_function.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <torch/csrc/api/include/torch/version.h>
 
 #include "core/breakpoints.h"
 #include "core/signatures.h"
@@ -131,12 +133,16 @@ inline bool do_arguments_fit(const at::RecordFunction& linear) {
 // torch.compile calls the operators on tensors with no elements as it compiles.
 [[gnu::noinline]] inline void stop_unless_traced(const at::RecordFunction& call) {
   bool is_traced = false;
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 204
+  using Modes = c10::impl::TorchDispatchModeTLS;
+  is_traced = Modes::get_mode(c10::impl::TorchDispatchModeKey::FAKE).has_value();
+#endif
   auto look = [&](c10::TensorImpl* tensor) { is_traced |= has_no_elements(tensor); };
   for (const c10::IValue& value : call.inputs()) for_each_tensor_in(value, look);
   if (!is_traced) stop_at_start_if_wanted();
 }
 
-// An operator that has thrown has none, and neither has a node of autograd.
+// A node of autograd has none.
 inline void add_results(Recorder& record, const at::RecordFunction& call) {
   const std::vector<c10::IValue>& results = call.outputs();
   if (results.empty()) return;
@@ -186,7 +192,8 @@ inline void add_results(Recorder& record, const at::RecordFunction& call) {
   }
   add_to_history(call);
   if (has_breakpoints()) {
-    stop_at_end_if_wanted(&call, [&](Recorder& record) { add_results(record, call); });
+    const bool has_thrown = std::uncaught_exceptions() && call.outputs().empty();
+    stop_at_end_if_wanted(&call, has_thrown, [&](Recorder& record) { add_results(record, call); });
   }
   end_call(&call);
 }

@@ -8,12 +8,6 @@
 
 namespace gdb_torch {
 
-// Python's headers are often not installed, so the little that is needed is declared here.
-struct PyObject {
-  ssize_t references;
-  PyObject* type;
-};
-
 using Function = PyObject* (*)(PyObject*, PyObject*, PyObject*);
 using FastFunction = PyObject* (*)(PyObject*, PyObject* const*, ssize_t, PyObject*);
 
@@ -38,26 +32,6 @@ struct PyCFunction : PyObject {
 
 constexpr int kTupleAndKeywords = 0x03, kArrayAndKeywords = 0x82;  // The flags of a PyMethodDef.
 constexpr int64_t kTypeName = 24, kVectorcallOffset = 56;          // In a type.
-
-extern "C" {
-extern PyObject _Py_NoneStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyTuple_Type, PyList_Type;
-extern PyObject PyDict_Type;
-int PyType_IsSubtype(PyObject*, PyObject*);
-long long PyLong_AsLongLongAndOverflow(PyObject*, int*);
-double PyFloat_AsDouble(PyObject*);
-char* PyBytes_AsString(PyObject*);
-const char* PyUnicode_AsUTF8(PyObject*);
-ssize_t PyTuple_Size(PyObject*), PyList_Size(PyObject*);
-PyObject *PyTuple_GetItem(PyObject*, ssize_t), *PyList_GetItem(PyObject*, ssize_t);
-int PyDict_Next(PyObject*, ssize_t*, PyObject**, PyObject**);
-PyObject* PyObject_Call(PyObject*, PyObject*, PyObject*);
-PyObject* PyObject_CallFunctionObjArgs(PyObject*, ...);
-PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*);
-PyObject* PyInstanceMethod_New(PyObject*);
-void PyErr_Clear();
-void Py_DecRef(PyObject*);
-void PyErr_SetObject(PyObject*, PyObject*);
-}
 
 // It is null unless the object is a tensor.
 inline c10::TensorImpl* tensor_in(PyObject* object) {
@@ -185,8 +159,8 @@ struct RunningCall {
       historian.note_loans(*record);
       historian.end(*record, -1, [&](auto visit) { for_each_tensor_in(result, visit); });
     }
-    if (has_breakpoints() && result) {
-      stop_at_end_if_wanted(this, [&](Recorder& record) {
+    if (has_breakpoints()) {
+      stop_at_end_if_wanted(this, !result, [&](Recorder& record) {
         record.add_keyword("result");
         add_object(record, result);
       });

@@ -12,9 +12,7 @@ namespace gdb_torch {
 
 extern "C" {
 void PyErr_SetString(PyObject*, const char*);
-void PyErr_Fetch(PyObject**, PyObject**, PyObject**);
 void PyErr_NormalizeException(PyObject**, PyObject**, PyObject**);
-void PyErr_Restore(PyObject*, PyObject*, PyObject*);
 }
 
 // Before Python 3.12 an exception's object is made only when it is needed, so that is done here.

@@ -54,7 +54,8 @@ def torch_step(_call: Call) -> None:
     Example: torch-step
     """
     frames.selected()
-    if not _go_on_to(Place(PlaceKind.EXTENSION, ""), "a call of an extension"):
+    anywhere = Place(PlaceKind.EXTENSION, "")
+    if not (_is_at_start_of_extension() or _go_on_to(anywhere, "a call of an extension")):
         return
     running = _running_call()
     kind, name, *_ = running.signature()
@@ -62,7 +63,9 @@ def torch_step(_call: Call) -> None:
         _show_arrival()
         return
     with entry_points.stopping() as entries:
-        if not entries or _go_to_end(running, f"the end of {name}, which has no debug info"):
+        if not entries or _go_to_end(
+            running, f"the end of {name}, which ran no C++ of yours with debug info"
+        ):
             _show_arrival()
         elif any(each.hit_count for each in entries):
             gdb.execute("frame")
@@ -82,11 +85,20 @@ def torch_finish(_call: Call) -> None:
     _show_arrival()
 
 
+def _is_at_start_of_extension() -> bool:
+    if not Session.current().breakpoints.is_at_start_of_call:
+        return False
+    kind, name, *_ = _running_call().signature()
+    return kind != calls.AUTOGRAD and not name.startswith("aten::")
+
+
 def _running_call() -> Record:
     """A step inside one of torch's operators counts only at a breakpoint of its own."""
     program = debugged.current()
     source = logged_calls.open_log(program)
     records = source.running(program.pthread()) if source else []
+    if Session.current().breakpoints.is_at_end_of_call:
+        records = records[:-1]
     if not records:
         raise Error("no operator or extension is running in this thread")
     if Session.current().breakpoints.stopped_for:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any, NamedTuple
 
 import gdb
 
 from ...agent import places
 from ...errors import Error
+from ..inferior import python
 from . import describing, evaluation
 
 # A part that has only these, and names of plain numbers, needs no evaluator.
@@ -17,6 +19,9 @@ _ARITHMETIC = (
     *(ast.Name, ast.cmpop, ast.boolop, ast.operator, ast.unaryop, ast.Load),
 )
 _MOST_STEPS_AHEAD = 100_000
+_BARE_OPERAND = re.compile(r"(\$torch_\w+\()\s*([^\W\d][\w.\[\]]*)\s*(?=[,)])")
+_NAME = re.compile(r"(?<![\w.$])(?P<name>[^\W\d]\w*)\b(?!\s*=[^=])")  # Not a keyword's.
+_TEXT_OR_NAME = re.compile(rf""""[^"]*"|'[^']*'|{_NAME.pattern}""")
 
 
 class Verdict(NamedTuple):
@@ -24,10 +29,31 @@ class Verdict(NamedTuple):
     first_step: int = 0  # Before this step of the optimiser it cannot hold.
 
 
-def judge(condition: str) -> Verdict:
+def judge(condition: str, is_at_call: bool) -> Verdict:
     """Raises Error or gdb.error if it cannot be evaluated at this stop."""
-    if places.is_debuggers(condition):
-        return Verdict(bool(gdb.parse_and_eval(condition)))
+    is_debuggers = places.is_debuggers(condition)
+    if is_debuggers:
+        condition = _BARE_OPERAND.sub(r'\1"\2"', condition)
+    if is_at_call:
+        condition = _with_arguments_first(condition, is_debuggers)
+    return Verdict(bool(gdb.parse_and_eval(condition))) if is_debuggers else _in_python(condition)
+
+
+def _with_arguments_first(condition: str, is_debuggers: bool) -> str:
+    """Inside a module's `forward`, the operator's `self` would otherwise be hidden."""
+    variables = {name for each in python.namespaces() if each.is_users for name in each.variables}
+
+    def qualified(word: re.Match[str]) -> str:
+        name = word["name"]
+        return f"call.{name}" if name in variables and name in given else word[0]
+
+    if not any(word["name"] in variables for word in _NAME.finditer(condition)):
+        return condition
+    given = describing.argument_names()
+    return (_NAME if is_debuggers else _TEXT_OR_NAME).sub(qualified, condition)
+
+
+def _in_python(condition: str) -> Verdict:
     whole = ast.parse(condition, mode="eval").body
     is_conjunction = isinstance(whole, ast.BoolOp) and isinstance(whole.op, ast.And)
     for part in whole.values if isinstance(whole, ast.BoolOp) and is_conjunction else [whole]:

@@ -97,7 +97,7 @@ class _RunningCall(StopValue):
     """Its attributes are the arguments of the running operator."""
 
     def describe(self) -> Description:
-        stored = _argument_names()
+        stored = argument_names()
         return self.lazy(descriptions.OBJECT, type_name="call", stored=stored, members=stored)
 
     def attribute(self, name: str) -> Description:
@@ -138,7 +138,7 @@ def _described(argument: Argument, handles: Handles) -> Description:
     return Description(descriptions.PLAIN, argument.value)
 
 
-def _argument_names() -> list[str]:
+def argument_names() -> list[str]:
     found = (
         each.name.partition("[")[0] for call in arguments.running_calls() for each in call.arguments
     )
@@ -146,7 +146,7 @@ def _argument_names() -> list[str]:
 
 
 def _variable_names() -> list[str]:
-    found = _argument_names()
+    found = argument_names()
     with log.expected(Error, gdb.error):
         found += [symbol.name for symbol in frames.symbols(frames.selected())]
     with log.expected(Unavailable):

@@ -13,7 +13,8 @@ from ...program.exports import Exports
 from ...system import log
 from . import memory, process
 
-LIBRARIES = ("libgdb_torch_agent_early.so", "libgdb_torch_agent.so")  # Each has a table.
+AGENT = "libgdb_torch_agent.so"
+LIBRARIES = ("libgdb_torch_agent_early.so", AGENT)  # Each has a table.
 _IN_PYTHON = (PlaceKind.LINE, PlaceKind.NEXT_LINE, PlaceKind.MODULE)
 
 
@@ -33,9 +34,8 @@ def write(entries: dict[int, Breakpoint]) -> None:
 
 
 def _write_at(address: int, entries: dict[int, Breakpoint]) -> None:
-    """The table stays in use, so that each thread learns that its last breakpoint has gone."""
     old = Breakpoints.read(memory.objects.read, address)
-    new = Breakpoints(bool(old.python_version or entries), old.python_version)
+    new = Breakpoints(bool(entries), old.python_version)
     for position, entry in entries.items():
         new.each[position] = entry  # type: ignore[index]
     if _for_python(new) != _for_python(old):

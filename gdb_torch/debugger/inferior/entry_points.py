@@ -30,21 +30,25 @@ def stopping() -> Iterator[list[gdb.Breakpoint]]:
 
 
 def _first_lines() -> set[tuple[str, int]]:
+    """A lambda has no line of its own, so the line of its first instruction stands for it."""
     found = set()
     for source in _users_sources():
         for entry in source.linetable():
             with log.expected(RuntimeError):  # No block has that address.
-                function = _function_at(entry.pc)
-                if function and function.symtab and function.symtab.filename == source.filename:
+                block = _function_at(entry.pc)
+                function = block.function if block else None
+                if block and block.start == entry.pc and function and not function.line:
+                    found.add((source.fullname(), entry.line))
+                elif function and function.symtab and function.symtab.filename == source.filename:
                     found.add((source.fullname(), function.line))
-    return found
+    return {(file, line) for file, line in found if line}
 
 
-def _function_at(address: int) -> gdb.Symbol | None:
+def _function_at(address: int) -> gdb.Block | None:
     block: gdb.Block | None = gdb.block_for_pc(address)
     while block and not block.function:
         block = block.superblock
-    return block.function if block else None
+    return block
 
 
 def _users_sources() -> Iterator[gdb.Symtab]:

@@ -30,6 +30,11 @@ class HiddenBreakpoint:
             self._breakpoint = kind(f"-qualified {self._function}", internal=True)
             self._breakpoint.silent = True
 
+    def set_commands(self, script: str) -> None:
+        """The debugger runs them at the stop that `hit` is about to ask for."""
+        assert self._breakpoint
+        self._breakpoint.commands = script
+
     def _stop(self) -> bool:
         try:
             if (gdb.newest_frame().name() or "").endswith("@plt"):

@@ -25,7 +25,7 @@ from ..inferior import breakpoint_table, debugged, process, x86_64
 from ..inferior.hidden_breakpoints import HiddenBreakpoint
 
 _ONE_OFF = MOST_BREAKPOINTS - 1  # The position of what torch-step and its like wait for.
-_CALLABLES = ("type", "builtin_function_or_method", "module")
+_CALLABLES = ("type", "FunctionMeta", "function", "builtin_function_or_method", "module")
 
 
 @dataclass
@@ -36,6 +36,8 @@ class _Served:
     first_condition: str
     arrivals: int = 0
     has_stopped: bool = False
+    # As the user left it. With a `condition`, the debugger disables it at each new library.
+    is_enabled: bool = True
 
     @property
     def condition(self) -> str:
@@ -54,6 +56,8 @@ class Breakpoints:
         self.will_have_agent = False  # Whether the launcher has asked the program to load it.
         self.stopped_for = ""  # Such as "breakpoint 1 (aten::mm)".
         self.is_at_one_off = False
+        self.is_at_start_of_call = self.is_at_end_of_call = False
+        self.is_silent = False  # Whether the commands of the stop's breakpoint say so.
         self._stopped_at: list[_Served] = []
         self._served: dict[int, _Served] = {}  # By their positions in the table.
         self._one_off: tuple[Breakpoint, str] | None = None
@@ -87,9 +91,8 @@ class Breakpoints:
         """An editor's breakpoints may be meant for Python's debugger, so they are not refused."""
         if self._is_setting or not (made.visible and made.location and made.pending):
             return
-        listed = gdb.execute(f"info breakpoints {made.number}", to_string=True)
         location = places.split(made.location)[0]
-        condition = made.condition or places.split(listed.splitlines()[1])[1]
+        condition = made.condition or places.split(_listing_of(made))[1]
         try:
             place = self._settled(f"{location} if {condition}")[1]
         except Error as error:
@@ -126,7 +129,7 @@ class Breakpoints:
 
     def _on_modified(self, changed: gdb.Breakpoint) -> None:
         if served := self._find(changed):
-            served.entry.first_step = 0
+            served.entry.first_step, served.is_enabled = 0, changed.enabled
             if not changed.pending:  # It has turned out to be a function of a library.
                 self._on_deleted(changed)
             self._write()
@@ -156,7 +159,7 @@ class Breakpoints:
 
     def _write(self) -> None:
         served = self._served.items()
-        entries = {at: each.entry for at, each in served if each.breakpoint.enabled}
+        entries = {at: each.entry for at, each in served if each.is_enabled}
         if self._one_off:
             entries[_ONE_OFF] = self._one_off[0]
         caches.forget_stop()
@@ -181,13 +184,25 @@ class Breakpoints:
             for each in reached:
                 _tell_if_no_module(each)
             return False
+        self.is_at_start_of_call = _is_called_by_agent(frame)
         self._stopped_at = [each for each in reached if self._should_stop(each)]
         titles = [each.title for each in self._stopped_at]
         self.is_at_one_off = bool(self._one_off and bits >> _ONE_OFF & 1)
-        if self._one_off and self.is_at_one_off and not titles:
-            titles = [self._one_off[1]]
+        if self._one_off and self.is_at_one_off:
+            entry, title = self._one_off
+            self.is_at_end_of_call = entry.kind == PlaceKind.RESULT
+            self.is_at_start_of_call &= not self.is_at_end_of_call
+            titles = titles or [
+                f"{title}, which has thrown" if arrival == Arrival.THROWN else title
+            ]
+        if not titles:
+            self.on_resume()
+            return False
         self.stopped_for = " and ".join(titles)
-        return bool(titles)
+        script = "".join(each.breakpoint.commands or "" for each in self._stopped_at)
+        self.is_silent = script.split()[:1] == ["silent"]
+        self._hidden.set_commands(script)
+        return True
 
     def _should_stop(self, served: _Served) -> bool:
         """As the debugger does, it stops if the condition cannot be evaluated."""
@@ -195,7 +210,7 @@ class Breakpoints:
         if served.condition:
             try:
                 caches.forget_command()
-                holds, first_step = conditions.judge(served.condition)
+                holds, first_step = conditions.judge(served.condition, self.is_at_start_of_call)
             except (Error, gdb.error, SyntaxError) as error:
                 output.note(f"cannot evaluate the condition of {served.title}: {error}")
                 holds, first_step = True, 0
@@ -210,17 +225,22 @@ class Breakpoints:
             return False
         return True
 
-    def take_commands(self) -> list[str]:
-        """Those of the breakpoints of this stop. It deletes the ones that were temporary."""
+    def on_stop(self) -> None:
+        """Do what the debugger would, if it knew that they had been hit."""
         stopped_at, self._stopped_at = self._stopped_at, []
-        script = "".join(each.breakpoint.commands or "" for each in stopped_at)
         for each in stopped_at:
             if each.breakpoint.temporary:
                 each.breakpoint.delete()
-        return [line.strip() for line in script.splitlines()]
+            elif _listing_of(each.breakpoint).split()[2] == "dis":  # That is "enable once".
+                each.breakpoint.enabled = False
+        for each in list(self._served.values()):
+            if each.is_enabled and not each.breakpoint.enabled:
+                each.breakpoint.enabled = True
 
     def on_resume(self) -> None:
-        self.stopped_for, self.is_at_one_off = "", False
+        self.stopped_for = ""
+        self.is_at_one_off = self.is_silent = False
+        self.is_at_start_of_call = self.is_at_end_of_call = False
 
     def account_of(self, breakpoint: gdb.Breakpoint) -> tuple[int, str] | None:
         """How often the program came to its place, and why it never stopped. None if it did."""
@@ -234,13 +254,23 @@ class Breakpoints:
 
 
 _NEVER_REACHED = {
-    PlaceKind.LINE: "Python never ran that line. It runs none that torch.compile has compiled",
+    PlaceKind.LINE: "that line was not seen to run. Code that torch.compile has compiled runs none",
     PlaceKind.CALL: "the program never called that operator. torch.compile's own kernels call none",
     PlaceKind.MODULE: (
-        "Python never ran the forward of a module at that path, nor called an extension's function "
-        "of that name. It runs none that torch.compile has compiled"
+        "no module or function at that path was seen to run. Code that torch.compile has compiled "
+        "runs none"
     ),
 }
+
+
+def _listing_of(breakpoint: gdb.Breakpoint) -> str:
+    return gdb.execute(f"info breakpoints {breakpoint.number}", to_string=True).splitlines()[1]
+
+
+def _is_called_by_agent(frame: gdb.Frame) -> bool:
+    """Then it is at a call. For a line or a module, Python calls it through ctypes."""
+    caller = frame.older()
+    return bool(caller and (gdb.solib_name(caller.pc()) or "").endswith(breakpoint_table.AGENT))
 
 
 def _has_table() -> bool:

@@ -106,7 +106,7 @@ class Session:
         symbols.hit[:] = getattr(event, "breakpoints", ())
         if self.job and (name := signals.name_in(event)):
             self.job.on_signal(name)
-        commands = self.breakpoints.take_commands()
+        self.breakpoints.on_stop()
         thread = gdb.selected_thread()
         if thread and thread.is_valid() and not self.internal_stops.is_pending:
             if getattr(event, "stop_signal", "") == "SIGINT":
@@ -116,23 +116,13 @@ class Session:
             stop = Stop(Kind.OTHER)
             with guarded("explain this stop"):
                 stop = self.classify()
-                if self._should_report(stop) and commands[:1] != ["silent"]:
+                if self._should_report(stop) and not self.breakpoints.is_silent:
                     self.report(stop)
             if self.job:
                 self.job.on_stop(event, stop)
             self.exception_hold.on_stop()
-            self._run_commands_of_breakpoint(commands)
         if self.job:
             self.job.on_idle()
-
-    def _run_commands_of_breakpoint(self, commands: list[str]) -> None:
-        """The debugger runs none for a breakpoint that is pending to it."""
-        if commands[-1:] in (["continue"], ["cont"], ["c"]):
-            self.internal_stops.begin()
-            commands = commands[:-1]
-        if script := "\n".join(each for each in commands if each != "silent"):
-            with guarded("run the breakpoint's commands"):
-                gdb.execute(script)
 
     def classify(self) -> Stop:
         if self.breakpoints.stopped_for:

@@ -35,9 +35,20 @@ PARTS = {
     "ignored": [f"break {at('first of the loop')}", "ignore $bpnum 4", "continue", WHY],
     "operator": ["torch-break aten::addmm if mat1.min() == 12", "continue", WHY],
     "result": ["torch-finish", "torch-eval --json (result - mat1 @ mat2 - call.self).abs().max()"],
+    "own self": ["torch-break aten::addmm if self.dim() == 1 and step == 13", "continue", WHY],
+    "gdb's condition": ["torch-break aten::addmm if $torch_dim(self) == 1", "continue", WHY],
+    "outwards": ["torch-finish", "torch-finish", "torch-finish"],
+    "function of autograd": ["break Doubled.backward", "enable once $bpnum", "continue", WHY],
+    "once": ["info breakpoints"],
+    "dotted path": ["torch-break model.2.fc", "continue", WHY],
     "disabled": ["break aten::addmm", "disable $bpnum", "break AddmmBackward0", "continue", WHY],
     "late step": ["break aten::addmm if step == 290", "continue", WHY],
     "bad condition": ["break aten::addmm if absent > 0", "continue"],
+    "thrown": ["break aten::mv", "continue", "torch-finish", "torch-next", WHY],
+    "awaited": [f"break {at('before a wait')}", "continue", "torch-next", WHY],
+    "after recursion": [f"break {at('after a recursion')}", "continue", WHY],
+    "later condition": [f"break {at('after a library')}", "condition $bpnum x > 1", "continue"],
+    "still enabled": ["torch-eval x"],
     "thread": [f"break {at('in a thread')} if number == 42", "continue", "torch-eval number"],
     "into C++": [f"break {at('before the extension')}", "continue", "torch-step", "torch-bt"],
     "out of C++": ["torch-finish", "torch-eval tuple(result[1].shape)"],
@@ -45,9 +56,15 @@ PARTS = {
 }
 
 
+def _clearing(commands):
+    return [] if commands == ["info breakpoints"] else ["delete"]
+
+
 def run_parts(debugger, device, rasterizer):
     commands = [
-        each for name, own in PARTS.items() for each in (f"echo \\n<{name}>\\n", "delete", *own)
+        each
+        for name, own in PARTS.items()
+        for each in (f"echo \\n<{name}>\\n", *_clearing(own), *own)
     ]
     options = ["--debugger", debugger, "--batch", "-b", at("before torch"), *ex_options(*commands)]
     paths = os.pathsep.join([str(rasterizer), os.environ.get("PYTHONPATH", "")])
@@ -56,7 +73,7 @@ def run_parts(debugger, device, rasterizer):
         *GDB_TORCH, "run", *options, "--", *program, env={**os.environ, "PYTHONPATH": paths}
     )
     assert finished.returncode == 0 and "internal error" not in finished.stdout, finished.stdout
-    _, *pieces = re.split(r"\n<([\w +]+)>\n", finished.stdout)
+    _, *pieces = re.split(r"\n<([\w +']+)>\n", finished.stdout)
     return dict(zip(pieces[::2], pieces[1::2]))
 
 
@@ -101,6 +118,35 @@ class BreakpointTests:
         assert last_json(parts["operator"])["operator"]["name"] == "aten::addmm"
         assert re.search(r"result +float32\[2, 4\]", parts["result"])
         assert last_json(parts["result"])["number"] < 0.05  # A GPU may use TF32.
+
+    def test_an_operators_argument_comes_first_in_its_condition(self, parts):
+        assert place_in(parts["own self"])[1:] == ("model[0].fc", 13)
+        assert place_in(parts["gdb's condition"])[1:] == ("model[1].fc", 13)
+        assert "cannot evaluate" not in parts["own self"] + parts["gdb's condition"]
+
+    def test_finishing_goes_outwards_and_then_is_refused(self, parts):
+        assert re.findall(r"stopped: the end of (\S+)", parts["outwards"]) == [
+            "aten::addmm",
+            "aten::linear",
+        ]
+        assert "no operator or extension is running" in parts["outwards"]
+
+    def test_other_forms_of_a_path(self, parts):
+        assert last_json(parts["function of autograd"])["python"][0]["line"] == line("in backward")
+        assert re.search(r"breakpoint +dis +n ", parts["once"])
+        assert place_in(parts["dotted path"])[1] == "model[2].fc"
+
+    def test_the_next_line_after_a_throw_and_after_a_wait(self, parts):
+        assert "the end of aten::mv, which has thrown" in parts["thrown"]
+        assert place_in(parts["thrown"])[0] == line("a handler")
+        assert place_in(parts["awaited"])[0] == line("before a wait") + 1
+
+    def test_tracing_comes_back_after_a_recursion_error(self, parts):
+        assert "Python had stopped tracing" in parts["after recursion"]
+        assert place_in(parts["after recursion"])[0] == line("after a recursion")
+
+    def test_a_later_condition_outlasts_the_loading_of_a_library(self, parts):
+        assert parts["still enabled"].split()[-1] == "2"
 
     def test_the_first_call_of_a_late_step(self, parts):
         assert place_in(parts["late step"])[1:] == ("model[0].fc", 290)

@@ -1,5 +1,6 @@
 """A training loop to set breakpoints in. A comment names each line that a test stops at."""
 
+import asyncio
 import sys
 import threading
 
@@ -37,6 +38,15 @@ def in_a_thread(number):
     return number + 1  # in a thread
 
 
+async def waiting():
+    await asyncio.sleep(0.01)  # before a wait
+    return 1
+
+
+def for_ever():
+    return for_ever()
+
+
 device = sys.argv[1]
 model = nn.Sequential(Block(), Block(), Block()).to(device)
 optimiser = torch.optim.Adam(model.parameters())
@@ -47,6 +57,19 @@ for turn in range(300):
     optimiser.zero_grad()
     loss.backward()
     optimiser.step()
+
+try:
+    torch.mv(batch, batch)
+except RuntimeError:  # a handler
+    asyncio.run(waiting())
+try:
+    for_ever()
+except RecursionError:
+    batches = [batch + at for at in range(20)]
+del batches  # after a recursion
+for x, library in enumerate(["_sqlite3", "_lzma", "_curses"]):
+    __import__(library)
+    x += 0  # after a library
 
 threading.Thread(target=in_a_thread, args=[41]).run()
 worker = threading.Thread(target=in_a_thread, args=[42])

@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import os
 import random
 import sys
 
@@ -29,7 +30,7 @@ class Net:
 class Other:
     def forward(self):
         return 1
-model = Net()
+model = Net(); teacher, _ = load() if model else ()
 '''
 
 
@@ -57,6 +58,9 @@ def around(tmp_path, monkeypatch):
         ("torch.linalg.svd", "aten::linalg_svd"),
         ("F.linear", "aten::linear"),
         ("model", "model.forward"),
+        ("teacher", "teacher.forward"),
+        ("model.blocks.1.fc", "model.blocks[1].fc"),
+        ("torch.nn.Linear", "torch.nn.Linear"),
         ('model.heads["a"][-1]', 'model.heads["a"][-1]'),
         ("forward if P == 0 && x", "forward if P == 0 && x"),
         ("Rasterizer::forward if P == 0 && x", "Rasterizer::forward if P == 0 && x"),
@@ -87,6 +91,15 @@ def test_a_place_means_the_same_once_it_is_settled(around, tmp_path, given, want
 def test_refusals(around, given, reason):
     with pytest.raises(Error, match=reason):
         places.settled(given, around, has_agent=True)
+
+
+@pytest.mark.parametrize("name", ["F.unfold", "F.cross_entropy", "torch.norm"])
+def test_a_function_that_torch_has_in_python_is_no_operator(around, name):
+    function = eval(name, {"F": torch.nn.functional, "torch": torch})
+    source, start = inspect.getsourcelines(function)
+    place = places.settled(name, around, has_agent=True)[1]
+    assert os.path.samefile(place.text, inspect.getsourcefile(function))
+    assert start < place.first_line < start + len(source)
 
 
 def test_each_line_that_python_runs_in_torchs_functions_has_a_statement():
