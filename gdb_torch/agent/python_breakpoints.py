@@ -69,7 +69,7 @@ class _Tracer:
             return
         if self._version != self._table.python_version:
             self._read_table()
-        self.tell_if_not_tracing()
+        self._tell_if_not_tracing()
         if sys.gettrace() not in (None, self._on_call):
             return
         for set_trace in (sys.settrace, threading.settrace):
@@ -87,7 +87,13 @@ class _Tracer:
                 frame.f_trace = _FrameTracer(self, frame.f_lineno, next_line)
             frame = frame.f_back
 
-    def tell_if_not_tracing(self) -> None:
+    def end(self) -> None:
+        """Python is about to empty its modules, this one among them."""
+        self._tell_if_not_tracing()
+        if sys.gettrace() == self._on_call:
+            sys.settrace(None)
+
+    def _tell_if_not_tracing(self) -> None:
         tracer, was_traced = sys.gettrace(), getattr(self._this_thread, "is_traced", False)
         if self._has_work and tracer != self._on_call and (tracer or was_traced):
             message = _OTHER_TRACER if tracer else _TRACER_DROPPED
@@ -144,7 +150,7 @@ class _Tracer:
         for each in self._lines_in(frame):
             if frame.f_lineno in each.lines and previous not in each.lines:
                 reached |= each.bit
-        if reached:
+        if reached and not _is_being_compiled(frame):
             self._tell_debugger(reached, Arrival.AT_PLACE)
             if self._version != self._table.python_version:
                 self.renew()
@@ -203,6 +209,13 @@ def _is_run_by(frame: FrameType, found: object, module: object) -> bool:
     while type(found) is FunctionType and found.__code__ is not frame.f_code:
         found = vars(found).get("__wrapped__")  # A decorator has left that.
     return type(found) is FunctionType
+
+
+def _is_being_compiled(frame: FrameType | None) -> bool:
+    """torch.compile runs some functions on tensors with no elements."""
+    while frame and frame.f_globals.get("__name__") != "torch._dynamo.convert_frame":
+        frame = frame.f_back
+    return frame is not None
 
 
 def _object_of(frame: FrameType) -> object:
@@ -271,7 +284,7 @@ def _start(library: ctypes.PyDLL) -> None:
     _tables.append(breakpoints_abi.Breakpoints.in_dll(library, breakpoints_abi.SYMBOL))
     if _tracer is None:
         _tracer = _Tracer(library)
-        atexit.register(_tracer.tell_if_not_tracing)
+        atexit.register(_tracer.end)
 
 
 def start_before_torch() -> None:

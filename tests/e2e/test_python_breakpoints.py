@@ -22,6 +22,17 @@ if __name__ == "__main__":
 """
 
 
+LEFT_ALONE = """
+import sys, torch
+
+x = torch.ones(3)
+for turn in range(100):
+    x = x + 1
+with open("tracer", "w") as file:
+    print(sys.gettrace(), file=file)
+"""
+
+
 @pytest.fixture(scope="module")
 def parts(rasterizer):
     return run_parts(GDB, "cpu", rasterizer)
@@ -56,3 +67,12 @@ def test_a_child_stops_and_runs_the_breakpoints_commands(tmp_path):
     assert finished.returncode == 0 and finished.stdout.count("stopped: breakpoint") == 1
     assert [each for each in finished.stdout.split("\n") if each.isdecimal()] == ["0", "1", "2"]
     assert "never hit" not in finished.stdout
+
+
+def test_a_program_that_the_debugger_has_left_is_traced_no_more(tmp_path):
+    (tmp_path / "main.py").write_text(LEFT_ALONE)
+    wait = "shell until test -s tracer; do sleep 0.1; done"
+    debug(
+        "-b", "main.py:6", "-ex", "detach", "-ex", wait, script=tmp_path / "main.py", cwd=tmp_path
+    )
+    assert (tmp_path / "tracer").read_text() == "None\n"

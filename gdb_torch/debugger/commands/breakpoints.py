@@ -19,7 +19,7 @@ def torch_break(call: Call) -> None:
 
     PLACE is FILE.py:LINE, FILE.py:FUNCTION, an operator such as aten::mm, or a module's path such
     as model.blocks[5]. "if CONDITION" may follow, in Python. "break" takes the same places, and
-    "info breakpoints", "delete" and the like work as ever.
+    "info breakpoints", "delete" and the like apply.
 
     Example: torch-break aten::mm if step == 40 and self.abs().max() > 100
     """

@@ -52,7 +52,7 @@ PARTS = {
     "thread": [f"break {at('in a thread')} if number == 42", "continue", "torch-eval number"],
     "into C++": [f"break {at('before the extension')}", "continue", "torch-step", "torch-bt"],
     "out of C++": ["torch-finish", "torch-eval tuple(result[1].shape)"],
-    "never": ["break aten::conv2d", "continue"],
+    "never": ["break aten::conv2d", f"break {at('in a thread')}", "continue"],
 }
 
 
@@ -73,6 +73,7 @@ def run_parts(debugger, device, rasterizer):
         *GDB_TORCH, "run", *options, "--", *program, env={**os.environ, "PYTHONPATH": paths}
     )
     assert finished.returncode == 0 and "internal error" not in finished.stdout, finished.stdout
+    assert "Traceback" not in finished.stdout, finished.stdout
     _, *pieces = re.split(r"\n<([\w +']+)>\n", finished.stdout)
     return dict(zip(pieces[::2], pieces[1::2]))
 
