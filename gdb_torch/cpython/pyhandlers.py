@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import linecache
 import re
 from enum import Enum, auto
 from functools import lru_cache
@@ -80,6 +81,18 @@ class Handlers:
                 if is_carrier or called in _TAKERS or called in _own_takers(self._tree):
                     return Outcome.MAY_BE_KEPT
         return outcome
+
+
+def raises_kept(file: str, line: int) -> bool:
+    """Whether the line is a `raise` outside any handler, so that its exception may be old."""
+    if not linecache.getline(file, line).lstrip().startswith("raise "):
+        return False
+    try:
+        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+    except (SyntaxError, ValueError):
+        return True
+    handlers = (each for each in nodes if isinstance(each, ast.ExceptHandler))
+    return not any(_has_line(each.body, line) for each in handlers)
 
 
 def _may_handle(lines: list[str], function: str) -> bool:

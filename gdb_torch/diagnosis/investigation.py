@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Callable, Iterator, Mapping, Sequence, TypeVar
 
 from ..agent.operator_log import LoggedThrow
+from ..cpython import pyhandlers
 from ..cpython.pyclasses import PyClasses
 from ..errors import Error, Unavailable
 from ..failures import launches, stacks
@@ -230,6 +231,8 @@ class Investigation:
         name, message = self._final()
         match = throw_matching.behind_final_exception(self._program, throws)
         of_import = self._explain_import(name, message)
+        if not (of_import or match.throw or match.is_lost):
+            match = self._behind_cause(throws)
         if of_import or match.throw is None:
             notes = [throw_matching.IS_NOT_KEPT] if match.is_lost else []
             headline = Failure("python", name, message, explanations=of_import, notes=notes)
@@ -248,6 +251,17 @@ class Investigation:
         if match.is_guess:
             failure = failure.with_only_guesses()
         return self._with_memory_holders(failure)
+
+    def _behind_cause(self, throws: Sequence[Throw]) -> throw_matching.Match:
+        """If there is a match, the rest of the report is about the exception's `__cause__`."""
+        program = self._program
+        program.first_failure = throw_matching.native_cause(program)
+        if program.first_failure:
+            match = throw_matching.behind_final_exception(program, throws)
+            if match.throw:
+                return match
+        program.first_failure = 0
+        return throw_matching.Match()
 
     def _final(self) -> tuple[str, str]:
         return self._program.python.final_exception() or ("an exception", "")
@@ -281,10 +295,15 @@ class Investigation:
         failure = replace(headline, time=time.time(), pid=program.pid)
         evidence = Evidence(failure.kind, failure.type, failure.message)
         notes: list[str] = []
+        is_stale = False  # Whether the program has gone on since the exception was first raised.
         with _going_on(notes, "the summary of the line's tensors"):
-            failure = failure.with_python(stacks.lines_of_failure(python.last_traceback_frames()))
+            places = python.last_traceback_frames()
+            callers = [each for each in places[1:] if each.is_users]
+            is_stale = any(pyhandlers.raises_kept(each.file, each.line) for each in callers)
+            failure = failure.with_python(stacks.lines_of_failure(places))
             frames = [entry.frame for entry in python.last_traceback()]
-            evidence.variables = mentions.of_failure(program, failure, frames)
+            if not is_stale:
+                evidence.variables = mentions.of_failure(program, failure, frames)
             operators.name_parameters(program, evidence.variables)
             failure = operators.presented(program, failure, evidence, with_statistics=True)
         self._add_extras(_GATHERERS_FROM_TRACEBACK, evidence, notes)
@@ -293,7 +312,7 @@ class Investigation:
                 explanations = {**failure.explanations, **self._explain(evidence)}
                 failure = replace(failure, explanations=explanations)
         with _going_on(notes, "the search for the context"):
-            failure = self._with_context(failure)
+            failure = failure if is_stale else self._with_context(failure)
         with _going_on(notes, "the search inside compiled code"):
             stored = PyClasses(python.objects).stored(python.failure())
             if number := stored.get(RUN_OF_AN_ERROR):

@@ -34,6 +34,12 @@ class Throw(NamedTuple):
     kept: LoggedThrow | None = None  # What the agent has, to explain it with later.
     is_brief: bool = False  # Whether the debugger had no time to gather all the evidence.
     is_passed: bool = False  # Whether the debugger has only noted it, and left it to the agent.
+    has_lost_successors: bool = False  # Whether the record of a later throw has been dropped.
+
+    def may_have_become(self, translation: Translation) -> bool:
+        if self.has_lost_successors:  # One of those may have had the same address.
+            return self.translations_before == translation.number
+        return self.translations_before <= translation.number
 
     @property
     def text(self) -> str:
@@ -82,7 +88,7 @@ def behind_final_exception(program: Program, throws: Sequence[Throw]) -> Match:
         if source := logged_calls.open_log(program):
             translation = _translation(program.python, source, text)
     if translation:
-        earlier = [each for each in fitting if each.translations_before <= translation.number]
+        earlier = [each for each in fitting if each.may_have_become(translation)]
         throw = latest_of(earlier, translation.thrown)
         return Match(throw, is_lost=bool(fitting) and throw is None)
     longest = max((len(throw.failure.message) for throw in fitting), default=0)
@@ -103,19 +109,37 @@ def recalled(failure: Failure, how: str) -> Failure:
     return replace(failure, how=how, stack=[replace(frame, level=None) for frame in failure.stack])
 
 
+def native_cause(program: Program) -> int:
+    """The exception that the final one was raised `from`, if that began in C++. Otherwise 0."""
+    python = program.python
+    with log.expected(Unavailable):
+        source, exception = logged_calls.open_log(program), python.failure()
+        for _ in range(_MOST_CHAINED):
+            exception = exception and python.cause_of(exception)
+            if source and exception and _translation_into(exception, python, source):
+                return exception
+    return 0
+
+
 def _translation(python: Interpreter, source: OperatorLog, text: str) -> Translation | None:
     """That of the final exception, or of one which it was raised over and whose text it repeats."""
-    translations = source.translations()
-    for exception in _chain(python) if translations else ():
-        found = next((each for each in translations if each.raised == exception), None)
-        if not found or python.objects.exception(exception)[1] not in text:
-            continue
-        # An exception that Python has raised may only have got the address of an earlier one.
-        innermost = python.traceback_of(exception)[:1]
-        raised_at = [Frame(PYTHON, *python.frames.place_of_entry(each)) for each in innermost]
-        if raised_at == list(source.frames_at([found.position])):
+    for exception in _chain(python) if source.translation_count else ():
+        found = _translation_into(exception, python, source)
+        if found and python.objects.exception(exception)[1] in text:
             return found
     return None
+
+
+def _translation_into(
+    exception: int, python: Interpreter, source: OperatorLog
+) -> Translation | None:
+    found = next((each for each in source.translations() if each.raised == exception), None)
+    if found is None:
+        return None
+    # An exception that Python has raised may only have got the address of an earlier one.
+    innermost = python.traceback_of(exception)[:1]
+    raised_at = [Frame(PYTHON, *python.frames.place_of_entry(each)) for each in innermost]
+    return found if raised_at == list(source.frames_at([found.position])) else None
 
 
 def _chain(python: Interpreter) -> Iterator[int]:

@@ -14,6 +14,7 @@ import json
 import os
 import resource
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -82,6 +83,8 @@ class _Attendant:
                 self._process.park_threads()
             outline = held_failure.outline(self._program, self._settings.hang_after)
             self._see_explained(replace(outline, time=self._since, pid=self._pid))
+            if self._settings.inbox and not self._is_quiet:  # Its owner has crashed.
+                shutil.rmtree(self._settings.inbox, ignore_errors=True)
 
     def on_signal(self, number: int, _frame: object) -> None:
         self._is_interrupted |= number == signal.SIGINT

@@ -135,7 +135,7 @@ class Host:
 
 
 def _may_be_native(error: BaseException) -> bool:
-    """Whether a call has raised it, or one that it was raised over and whose text it repeats.
+    """Whether a call has raised it, or its cause, or one before it whose text it repeats.
 
     One that comes from a `raise` may have the text of a C++ exception by chance.
     """
@@ -148,7 +148,8 @@ def _may_be_native(error: BaseException) -> bool:
         earlier = link.__cause__ or link.__context__
         if earlier is None:
             return False
-        if _text_of(earlier) not in text and FOLLOWS_AN_ERROR not in text:
+        is_repeated = _text_of(earlier) in text or FOLLOWS_AN_ERROR in text
+        if not (is_repeated or link.__cause__):
             return False
         link = earlier
     return False

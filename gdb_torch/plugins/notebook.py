@@ -8,6 +8,7 @@ import linecache
 import os
 import sys
 import time
+import traceback
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +25,7 @@ class _Extension(ast.NodeTransformer):
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
+        self._earlier_error = id(getattr(sys, "last_value", None))
         self._folder = kernels.KernelFolder.create(_marks_of(shell))
         atexit.register(self._folder.remove_own)
         self._host = Host(self._folder.inbox, prints_crash=not hasattr(shell, "kernel"))
@@ -53,12 +55,20 @@ class _Extension(ast.NodeTransformer):
                     self._host.inbox.keep_cell(file, name)
 
     def _before_cell(self, cell: Any) -> None:
+        if _is_inside_magic():
+            return
+        self._earlier_error = id(getattr(sys, "last_value", None))
         self._folder.note_running(cell.raw_cell)
         self._host.begin()
 
     def _after_cell(self, result: Any) -> None:
+        if _is_inside_magic():
+            return
         fault, of_children = self._host.end()
         error = result.error_in_exec if result else None
+        shown = getattr(sys, "last_value", None)  # %run shows an error, and raises none.
+        if error is None and id(shown) != self._earlier_error:
+            error = shown
         if fault:
             _show(f"{presenting.render(fault)}\n\n{_NEEDS_RESTART}")
         elif error and (cause := self._host.cause_of(error)):
@@ -66,6 +76,12 @@ class _Extension(ast.NodeTransformer):
         for failure in of_children:
             _show(presenting.of_child(failure))
         self._folder.note_running("")
+
+
+def _is_inside_magic() -> bool:
+    """One such as %%capture runs a cell of its own, and may hide what is shown under that."""
+    names = {frame.f_code.co_name for frame, _ in traceback.walk_stack(None)}
+    return bool(names & {"run_cell_magic", "run_line_magic"})
 
 
 def _marks_of(shell: Any) -> list[str]:

@@ -47,11 +47,12 @@ class Interpreter:
         symbol: Callable[[str], int | None],
         pthread: Callable[[], int],
         is_at_final_exception: bool,
+        first_failure: Callable[[], int],
         own_thread: OwnThread | None = None,
     ) -> None:
         self._memory, self._symbol, self._pthread = memory, symbol, pthread
         self._is_at_final_exception = is_at_final_exception
-        self._own_thread = own_thread
+        self._first_failure, self._own_thread = first_failure, own_thread
 
     @cached_property
     def _runtime(self) -> int:
@@ -115,6 +116,8 @@ class Interpreter:
         After an error in a CUDA graph's capture, the end of the capture fails too. That one only
         hides the first.
         """
+        if first := self._first_failure():
+            return first
         last = self.in_sys("last_value")
         with log.expected(Unavailable):
             if last and cuda_graphs.FOLLOWS_AN_ERROR in self.objects.exception(last)[1]:

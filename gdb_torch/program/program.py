@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Mapping, NamedTuple, TypeVar
 
+from ..cpython.pyframes import OwnThread
 from ..failures.faults import Access
 from ..ipc.protocol import Request
 from ..tensors.layout import Layout
@@ -46,6 +47,7 @@ class Program(ABC):
     is_local = True  # Whether it is a running process of this machine.
     is_stopped = True  # A process that reads itself has threads that go on.
     is_at_final_exception = False  # Whether Python's last traceback stands for its stack.
+    first_failure = 0  # The exception that the final one was raised from, if a report is about it.
     earlier_throws = 0  # How many of its first C++ exceptions cannot be behind its final one.
 
     @abstractmethod
@@ -132,4 +134,14 @@ class Program(ABC):
 
     @cached_property
     def _python(self) -> Interpreter:
-        return Interpreter(self.objects, self.symbol, self.pthread, self.is_at_final_exception)
+        return self._interpreter()
+
+    def _interpreter(self, own: OwnThread | None = None) -> Interpreter:
+        return Interpreter(
+            self.objects,
+            self.symbol,
+            self.pthread,
+            self.is_at_final_exception,
+            lambda: self.first_failure,
+            own,
+        )

@@ -60,7 +60,7 @@ class OwnHostMemory(LocalProgram):
         while frame and frame.f_globals.get("__name__", "").startswith(f"{_PACKAGE}."):
             frame = frame.f_back
         own = OwnThread(self.pthread(), id(frame) if frame else 0)
-        return Interpreter(self.objects, self.symbol, self.pthread, self.is_at_final_exception, own)
+        return self._interpreter(own)
 
 
 class OwnMemory(OwnHostMemory):

@@ -9,8 +9,18 @@ from tests.support.processes import debug, ex_options, last_json
 from tests.support.standing_by import held_reports, stand_by
 
 PROGRAM = PROGRAMS / "misleading.py"
-THROWS = ["later_throw_in_a_thread", "first_of_several_futures", "raised_again_in_other_words"]
-OTHERS = ["first_of_many_futures", "raised_again_as_text", "write_towards_the_log"]
+THROWS = [
+    "later_throw_in_a_thread",
+    "first_of_several_futures",
+    "raised_again_in_other_words",
+    "raised_from_it",
+]
+OTHERS = [
+    "kept_through_a_hundred",
+    "first_of_many_futures",
+    "raised_again_as_text",
+    "write_towards_the_log",
+]
 WORKERS = ["in_a_data_loader", "in_a_pool", "in_an_executor"]
 HEAP_DAMAGE = ["overwritten_heap", "overwritten_indices"]
 
@@ -51,12 +61,17 @@ def test_one_that_the_parent_handles_is_no_failure():
 
 
 def test_the_debugger_blames_the_throw_that_ended_the_program():
-    assert verdicts(debugged("first_of_many_futures")) == [("error", 7)]
+    assert verdicts(debugged("kept_through_a_hundred")) == [("error", 7)]
 
 
 def test_no_other_throw_stands_in_for_one_that_is_no_longer_kept(held):
     report = held["first_of_many_futures"]
     assert report["findings"] == [] and "has given way to later ones" in report["notes"][0]
+
+
+def test_an_old_error_does_not_get_the_counters_of_the_present(held):
+    report = held["kept_through_a_hundred"]
+    assert report["findings"] == [] and not report["context"]["counters"]
 
 
 def test_where_only_the_text_is_left_the_latest_throw_is_a_guess(held):

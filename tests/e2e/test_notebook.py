@@ -73,11 +73,15 @@ def test_failed_cells_and_dead_kernels(notebook):
     assert "return torch.ones(10)[ids]" in shown and "is 10, but self has 10 elements" in shown
     assert "at In[7]:2\n    look_up(tokens)" in shown
 
+    assert "is 11, but self has 10" in notebook.run("%%capture\nlook_up(torch.tensor([11]))")
+    notebook.run("%%writefile script.py\nimport torch\ntorch.ones(2)[torch.tensor([12])]")
+    assert notebook.run("%run script.py").count("is 12, but self has 2") == 1
+
     notebook.die_in("x = 1\nctypes.string_at(0)  # Null.")
     shown = notebook.run("%load_ext gdb_torch")
     assert "an earlier kernel" in shown and "error: SIGSEGV" in shown
     assert "asyncio" not in shown  # The kernel's event loop is no frame of the user's.
-    assert "at In[8]:2\n    ctypes.string_at(0)  # Null." in shown
+    assert "at In[11]:2\n    ctypes.string_at(0)  # Null." in shown
 
     notebook.die_in("import os\nos._exit(1)")
     shown = notebook.run("%load_ext gdb_torch")

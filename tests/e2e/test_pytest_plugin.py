@@ -55,6 +55,15 @@ WITH_TORCH = """
     def test_overrun():
         rows = torch.ones(8)
         ctypes.memset(rows.data_ptr() - 4, 0, 4)
+
+    def test_wrapped():
+        try:
+            torch.ones(3)[torch.tensor([7])]
+        except IndexError as error:
+            raise ValueError("a bad batch") from error
+
+    def test_not_close():
+        torch.testing.assert_close(torch.tensor([1.0, -1.0]).log(), torch.zeros(2))
 """
 
 WITHOUT_TORCH = """
@@ -70,6 +79,33 @@ WITHOUT_TORCH = """
     @pytest.mark.parametrize("letter", set("abcdefgh"))
     def test_letter(letter):
         print("ran", letter)
+
+    @pytest.fixture(scope="module", params=[0, 8])
+    def size(request):
+        return request.param
+
+    @pytest.fixture(scope="module")
+    def model(size):
+        size or os._exit(3)
+
+    def test_sized(model): pass
+
+    def test_last_words(pytestconfig):
+        pytestconfig.get_terminal_writer().line("out of time")
+        pytestconfig.get_terminal_writer().flush()
+        os._exit(1)
+"""
+
+AT_A_TERMINAL = """
+import logging, pytest
+
+def test_it():
+    logging.warning("heard at once")
+    number = 6
+    breakpoint()
+
+def test_exit():
+    pytest.exit("enough", returncode=7)
 """
 
 
@@ -84,6 +120,8 @@ def test_a_suite_with_each_kind_of_failure(tmp_path, failing):
         "test_assertion": ["got  float32[100] cpu  min 0, max 99"],
         "test_swallowed_nan": ["aten::div divided 0 by 0", "called at test_ops.py:23"],
         "test_crash": ["error: SIGSEGV", "in errors::crash at", "test_crash at test_ops.py:41"],
+        "test_wrapped": ["is 7, but self has 3 elements"],
+        "test_not_close": ["Tensor-likes are not close", "aten::log made NaN at [1]"],
         "test_overrun": ["wrote 4 bytes just before the start of"],
     }
     for name, phrases in causes.items():
@@ -96,10 +134,23 @@ def test_a_suite_with_each_kind_of_failure(tmp_path, failing):
 def test_what_has_ended_one_process_is_not_tried_again(tmp_path):
     files = {"test_import": "import os; os._exit(3)", "test_rest": WITHOUT_TORCH}
     suite = Suite(tmp_path, "--gdb-torch", "-s", test_broken="1 / 0", **files)
-    assert suite.output.count("node down") == 2 and "8 passed, 22 errors" in suite.output
+    assert suite.output.count("node down") == 4 and "1 failed, 9 passed, 23 errors" in suite.output
+    assert suite.outcomes["test_sized[8]"] == "passed"
+    assert "out of time" in suite.texts["test_last_words"]
     assert "no crash that could be examined" in suite.texts["test_import"]
     assert "the fixture fatal has ended an earlier process" in suite.texts["test_shared[19]"]
     assert [suite.output.count(f"ran {letter}") for letter in "abcdefgh"] == [1] * 8
+
+
+def test_the_worker_has_the_terminal_and_may_end_the_run(tmp_path):
+    (tmp_path / "test_it.py").write_text(AT_A_TERMINAL)
+    command = [*PYTEST, "--gdb-torch", "-o", "log_cli=true"]
+    finished = run(
+        *command, cwd=tmp_path, env=environment(), stdin=None, input="p number * 7\ncontinue\n"
+    )
+    assert finished.returncode == 7 and "Exit: enough" in finished.stdout
+    assert "(Pdb) 42" in finished.stdout and "heard at once" in finished.stdout
+    assert "1 passed" in finished.stdout
 
 
 def test_unless_it_is_asked_it_loads_next_to_nothing(tmp_path):

@@ -19,6 +19,8 @@ ANSWERS = {
     ),
     "in_the_data": (None, [1, 2], ["NaN came with the data: ", "float32[4, 3], had it at [1, 2]"]),
     "row_with_no_keys": ("aten::softmax", [0, 0], ["its input had -Inf, from aten::masked_fill"]),
+    "entropy_of_a_banned_column": ("aten::mul", [0, 0], ["its input had -Inf, from aten::fill_"]),
+    "number_filled_in": ("aten::log", [], ["aten::log made NaN, because "]),
     "after_a_harmless_one": ("aten::acos", [0], ["aten::acos made NaN at [0]", "is -1.5"]),
     "optimiser_with_no_epsilon": ("aten::_foreach_addcdiv_", [2], ["made NaN at [2]"]),
     "in_an_extension": ("nans::roots", [1], ["made NaN at [1], where ", "[1] is -4"]),

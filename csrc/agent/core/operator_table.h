@@ -118,7 +118,7 @@ inline const Operators<OperatorFacts> kOperators[] = {
     {kIgnoresValues, {"normal_", "randint_like", "uniform_"}},
     {kIgnoresValues | kOnlyCopies, {"new_ones", "rand_like", "randn_like"}},
     {kIgnoresValues | kOnlyCopies | kLeaf, {"zero_"}},
-    {kIgnoresValues | kPlacesNumber | kLeaf, {"fill_"}},
+    {kOverwrites | kPlacesNumber | kLeaf, {"fill_"}},
     {kOverwrites | kOnlyCopies, {"_foreach_zero_"}},
     {kOverwrites | kElementwise, {"_foreach_copy_"}},
     {kOverwrites | kElementwise | kLeaf, {"copy_"}},

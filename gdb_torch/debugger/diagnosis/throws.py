@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import time
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Callable, Hashable
 
@@ -71,7 +71,7 @@ class ThrowLog:
         self, diagnose: Callable[[Failure, bool], Failure], on_record: Callable[[], None]
     ) -> None:
         self.catches: list[Catch] = []
-        self.records: deque[Throw] = deque(maxlen=_MOST_RECORDS)
+        self.records: list[Throw] = []
         self.command_line = "PROGRAM"  # For the advice on running again.
         self.is_in_child = False
         self.stopped_at: cxx.Thrown | None = None
@@ -153,7 +153,7 @@ class ThrowLog:
         )
         translations = _agents_log().translation_count
         record = Throw(self._with_rerun(failure), thrown.address, translations, is_passed=True)
-        self.records.append(record)
+        self._keep(record)
         self.released_at = time.time()
 
     def _record(self, thrown: cxx.Thrown) -> Failure:
@@ -161,10 +161,20 @@ class ThrowLog:
         failure = self._with_rerun(self._diagnose(stops.describe_throw(thrown), in_full))
         seen = throw_matching.seen_now(debugged.current(), failure, thrown.address)
         may_lack_a_rerun = failure.compiled is not None and not failure.has_cause
-        self.records.append(seen._replace(is_brief=may_lack_a_rerun or not in_full))
+        self._keep(seen._replace(is_brief=may_lack_a_rerun or not in_full))
         self._on_record()
         self.released_at = time.time()
         return failure
+
+    def _keep(self, record: Throw) -> None:
+        """A few of the full records outlast the others, as the program may raise an old error."""
+        self.records.append(record)
+        if len(self.records) > _MOST_RECORDS:
+            oldest = self.records[: _FULL_RECORDS + 1]
+            slight = (at for at, each in enumerate(oldest) if each.is_brief or each.is_passed)
+            gone = next(slight, 0)
+            older = [each._replace(has_lost_successors=True) for each in oldest[:gone]]
+            self.records[: gone + 1] = older
 
     def _may_record_in_full(self) -> bool:
         if not self._has_time_for_full_record():

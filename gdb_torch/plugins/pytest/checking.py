@@ -1,6 +1,6 @@
 """The checks of `--gdb-torch=CHECKS`, in a process that runs tests.
 
-The NaN check raises BadCall. Any other ends the process at a mistake, which is then like a crash.
+The NaN check lets the test run on. Any other ends the process at a mistake, as a crash does.
 """
 
 from __future__ import annotations
@@ -28,13 +28,13 @@ _IGNORE = abi.Listener(lambda _account: None)
 
 
 class _NanWatch(watch):
-    """It keeps what it has found, since the test may catch BadCall."""
+    """It only keeps what it has found. BadCall would hide how the test itself ends."""
 
     found: Found | None = None
 
     def _stop_for(self, found: Found) -> bool:
         self.found = self.found or found
-        return False
+        return True
 
     def _say_what_was_missed(self) -> None:
         """The closing lines say that."""
@@ -93,7 +93,7 @@ class Checking:
 
     @contextmanager
     def around_phase(self, findings: list[BadCall]) -> Iterator[None]:
-        """`findings` gets what the NaN check finds, whatever becomes of the exception."""
+        """`findings` gets what the NaN check finds."""
         if "nan" not in self._finishers:
             yield
             return

@@ -73,6 +73,8 @@ class Controller:
             self._finished.append(self._folder / name)
             if summary := node.workeroutput.get("gdb_torch"):
                 self._summaries[name] = summary
+            if request := node.workeroutput.get(options.EXIT):
+                pytest.exit(*request)
             return
         if isinstance(error, pytest.ExceptionInfo):  # It is pytest-xdist that has failed.
             return
@@ -132,4 +134,7 @@ def _end_of(folder: Path) -> _End:
     own = [presenting.render(each) for each in failures if each.pid == step.pid]
     of_children = [presenting.of_child(each) for each in failures if each.pid != step.pid]
     unknown = _UNDER_LAUNCHER if sitecustomize.VARIABLES else presenting.UNSEEN_END
+    told = progress.last_on_terminal(folder)  # As by pytest-timeout.
+    if told and step.phase not in ("", COLLECT):
+        unknown = f"error: the process ended, after pytest had written this:\n\n{told}"
     return _End(step, "\n\n".join([*(own or [unknown]), *of_children]), [])

@@ -10,6 +10,7 @@ from ... import checks
 
 FLAG = "--gdb-torch"
 FOLDER = "GDB_TORCH_PYTEST"  # In this variable the controller names the folder for its workers.
+EXIT = "gdb_torch_exit"  # In a worker's output: the arguments of a test's `pytest.exit`.
 
 # These need the terminal, or run no test.
 _FOR_ONE_PROCESS = (

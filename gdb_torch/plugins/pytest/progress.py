@@ -40,12 +40,26 @@ class Progress:
             file.truncate(_ROOM)
             self._shared = mmap.mmap(file.fileno(), _ROOM)
         self._pid = getpid()
+        # It stands for a worker's terminal, which leads nowhere.
+        self.terminal = open(inbox / "terminal", "w", errors="replace")  # noqa: SIM115
         self.note()
 
     def note(self, phase: str = "", key: str = "", fixture: str = "") -> None:
         self.step = Step(self._pid, phase, key, fixture)
         if getpid() == self._pid:
             self._shared[:] = f"{self._pid},{phase},{key},{fixture}".encode().ljust(_ROOM)
+
+    def clear_terminal(self) -> None:
+        if self.terminal.tell():
+            self.terminal.seek(0)
+            self.terminal.truncate()
+
+
+def last_on_terminal(inbox: Path) -> str:
+    """What pytest or a plugin has written since the latest phase of a test began."""
+    with log.expected(OSError):
+        return (inbox / "terminal").read_text(errors="replace").strip()
+    return ""
 
 
 def last_step(inbox: Path) -> Step:

@@ -52,8 +52,8 @@ class Runner:
         folder = Path(shared or tempfile.mkdtemp(prefix="gdb-torch-"))
         if not shared:
             config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-        inbox = Inbox(folder / (os.environ["PYTEST_XDIST_WORKER"] if shared else "own"))
-        inbox.folder.mkdir()
+        inbox = Inbox(folder / os.environ["PYTEST_XDIST_WORKER"] if shared else folder)
+        inbox.folder.mkdir(exist_ok=True)
         self._progress, self._fatal = Progress(inbox.folder), FatalSteps(folder)
         notices = open(os.dup(2), "w", errors="replace")  # noqa: SIM115
         self._host = Host(inbox, prints_crash=not shared, notices=notices)
@@ -61,10 +61,13 @@ class Runner:
             LastWords(_NO_STANDBY, []).leave(inbox.folder)
         self._outcome = Outcome(None, [])
         self._findings: list[BadCall] = []
+        self._item: pytest.Item | None = None
 
     def pytest_sessionstart(self) -> None:
         if standby.is_on():  # The report has the lines that matter, without pytest's own.
             faulthandler.disable()
+        if self._is_worker and self._config.pluginmanager.has_plugin("terminalreporter"):
+            self._config.get_terminal_writer()._file = self._progress.terminal
         if given := getattr(self._config, "workerinput", {}).get(sole_worker.KEY):
             self._config.pluginmanager.register(sole_worker.WorkersSide(**given))
 
@@ -130,7 +133,9 @@ class Runner:
         __tracebackhide__ = True
         if self._host.has_device_failed:
             return (yield)
+        self._item = item
         self._progress.note(phase, key_of(item.nodeid))
+        self._progress.clear_terminal()
         self._host.begin()
         self._findings = []
         try:
@@ -147,7 +152,9 @@ class Runner:
         if request.scope == "function":
             return (yield)
         outer = self._progress.step
-        self._progress.note(outer.phase, outer.key, _key_of_fixture(fixturedef, request))
+        self._progress.note(
+            outer.phase, outer.key, _key_of_fixture(fixturedef, request, self._item)
+        )
         try:
             return (yield)
         finally:
@@ -159,7 +166,7 @@ class Runner:
         """Each test that shares it would otherwise cost a process."""
         if request.scope == "function":
             return
-        if cause := self._fatal.cause_of(_key_of_fixture(fixturedef, request)):
+        if cause := self._fatal.cause_of(_key_of_fixture(fixturedef, request, self._item)):
             error = _FatalFixture(f"{_FIXTURE_IS_FATAL.format(fixturedef.argname)}\n\n{cause}")
             kept = (error, None) if pytest.version_tuple >= (8, 3) else error
             fixturedef.cached_result = (None, fixturedef.cache_key(request), kept)
@@ -180,7 +187,7 @@ class Runner:
             return _failed(report, str(error))
         if self._host.has_device_failed:
             return report
-        causes = [f"error: {each}" for each in self._findings if str(each) != _words_of(error)]
+        causes = [f"error: {each}" for each in self._findings]
         of_children = [presenting.of_child(each) for each in outcome.of_children]
         is_found_in_child = any(each.kind == "check" for each in outcome.of_children)
         if (causes or is_found_in_child) and not (report.failed or hasattr(report, "wasxfail")):
@@ -213,6 +220,13 @@ class Runner:
 
     # The end.
 
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """pytest-xdist would take `pytest.exit` for a crash."""
+        error = excinfo.value
+        if isinstance(error, pytest.exit.Exception) and hasattr(self._config, "workeroutput"):
+            status = error.returncode and int(error.returncode)
+            self._config.workeroutput[options.EXIT] = str(error.msg), status
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._closing: list[str] = []
@@ -241,12 +255,15 @@ def _key_of_collector(collector: pytest.Collector) -> str:
     return key_of(COLLECT, collector.nodeid, type(collector).__name__)
 
 
-def _key_of_fixture(fixturedef: Any, request: Any) -> str:
-    return key_of(fixturedef.baseid, fixturedef.argname, request.node.nodeid, request.param_index)
-
-
-def _words_of(error: BaseException | None) -> str:
-    return str(error) if isinstance(error, BadCall) else ""
+def _key_of_fixture(fixturedef: Any, request: Any, item: Any) -> str:
+    """A fixture may depend on any parameter of the test that is not for that test alone."""
+    shared = {}
+    if given := getattr(item, "callspec", None):
+        for name, value in given.params.items():
+            if given._arg2scope[name].value != "function":
+                position = item.nodeid.partition("[")[0], given.indices[name]
+                shared[name] = value if type(value) in sole_worker.PLAIN else position
+    return key_of(fixturedef.baseid, fixturedef.argname, request.node.nodeid, shared)
 
 
 def _captured(item: pytest.Item) -> list[tuple[str, str, str]]:

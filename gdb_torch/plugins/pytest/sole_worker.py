@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import logging
 import os
 import sys
 import warnings
@@ -15,7 +16,7 @@ from ...system import log
 Wrapper = Generator[None, Any, Any]
 
 KEY = "gdb_torch_sole_worker"  # In a worker's input.
-_PLAIN = (str, int, float, complex, bool, bytes, type(None))
+PLAIN = (str, int, float, complex, bool, bytes, type(None))
 _OTHER_TESTS = "the new process has collected other tests than the first, so the rest were not run"
 
 
@@ -23,17 +24,13 @@ class ControllersSide:
     def __init__(self, config: pytest.Config) -> None:
         config.option.numprocesses = 1
         self._config = config
+        self._streams = _own_streams(config)
         self._order: list[str] = []  # The first worker's tests.
         self._reported: list[str] = []  # The collectors that have failed or been skipped.
 
     def pytest_configure_node(self, node: Any) -> None:
-        output = ""
-        if self._config.getoption("capture", "no") in ("no", "tee-sys"):
-            output = f"/proc/{os.getpid()}/fd/1"
-            with log.expected(OSError):  # If it is a file, both must append to it.
-                fcntl.fcntl(1, fcntl.F_SETFL, fcntl.fcntl(1, fcntl.F_GETFL) | os.O_APPEND)
         earlier = {"order": self._order, "reported": self._reported}
-        node.workerinput[KEY] = {"output": output, "argv": sys.argv, **earlier}
+        node.workerinput[KEY] = {"streams": self._streams, "argv": sys.argv, **earlier}
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -60,10 +57,12 @@ class ControllersSide:
 
 
 class WorkersSide:
-    def __init__(self, output: str, argv: list[str], order: list[str], reported: list[str]) -> None:
+    def __init__(
+        self, streams: list[str], argv: list[str], order: list[str], reported: list[str]
+    ) -> None:
         sys.argv[:] = argv
         self._positions = {name: position for position, name in enumerate(order)}
-        self._output, self._reported = output, reported
+        self._streams, self._reported = streams, reported
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(self) -> Wrapper:
@@ -82,13 +81,28 @@ class WorkersSide:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
-        """A worker's standard output leads nowhere, but with -s the tests are to be heard."""
-        if self._output:
-            _silence_own_account(session.config)
+        """A worker's streams lead nowhere, but with -s the tests are to have pytest's own."""
+        config = session.config
+        if config.getoption("capture", "no") in ("no", "tee-sys"):
+            self._take_streams()
+        live_log = getattr(config.pluginmanager.get_plugin("logging-plugin"), "log_cli_handler", 0)
+        if isinstance(live_log, logging.StreamHandler):
             with log.expected(OSError):
-                os.dup2(os.open(self._output, os.O_WRONLY | os.O_APPEND), 1)
-                sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+                output = open(self._streams[1], "a", errors="replace")  # noqa: SIM115
+                live_log.setStream(type(live_log.stream)(config, output))
         return (yield)
+
+    def pytest_enter_pdb(self) -> None:
+        self._take_streams()
+
+    def _take_streams(self) -> None:
+        for number, flags in ((0, os.O_RDONLY), (1, os.O_WRONLY | os.O_APPEND)):
+            with log.expected(OSError):
+                stream = os.open(self._streams[number], flags)
+                os.dup2(stream, number)
+                os.close(stream)
+        with log.expected(AttributeError):
+            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_report_to_serializable(self) -> Wrapper:
@@ -103,10 +117,15 @@ class WorkersSide:
             warning_message.category = Warning
 
 
-def _silence_own_account(config: pytest.Config) -> None:
-    """The controller tells how each test has ended."""
-    if config.pluginmanager.has_plugin("terminalreporter"):
-        config.get_terminal_writer()._file = open(os.devnull, "w")  # noqa: SIM115
+def _own_streams(config: pytest.Config) -> list[str]:
+    """The paths of the standard input and output. pytest has put the input aside."""
+    capturing = getattr(
+        config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None
+    )
+    source = getattr(getattr(capturing, "in_", None), "targetfd_save", 0)
+    with log.expected(OSError):  # If the output is a file, both processes must append to it.
+        fcntl.fcntl(1, fcntl.F_SETFL, fcntl.fcntl(1, fcntl.F_GETFL) | os.O_APPEND)
+    return [f"/proc/{os.getpid()}/fd/{number}" for number in (source, 1)]
 
 
 def _as_plain_data(value: Any) -> Any:
@@ -115,4 +134,4 @@ def _as_plain_data(value: Any) -> Any:
         return {_as_plain_data(key): _as_plain_data(each) for key, each in value.items()}
     if type(value) in (list, tuple, set, frozenset):
         return type(value)(map(_as_plain_data, value))
-    return value if type(value) in _PLAIN else str(value)
+    return value if type(value) in PLAIN else str(value)

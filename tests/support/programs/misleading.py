@@ -49,6 +49,26 @@ def raised_again_in_other_words():
         raise ValueError(f"a bad batch: {error}") from error
 
 
+def raised_from_it():
+    try:
+        look_up(7)
+    except IndexError as error:
+        tolerate(70)
+        raise ValueError("a bad batch") from error
+
+
+def kept_through_a_hundred():
+    for turn in range(100):
+        if turn:
+            tolerate(70)
+            continue
+        try:
+            look_up(7)
+        except IndexError as error:
+            first = error
+    raise first
+
+
 def raised_again_as_text():
     messages = []
     for index in (7, 70):

@@ -71,6 +71,19 @@ def row_with_no_keys():
     scores.softmax(-1).square().sum().backward()
 
 
+def entropy_of_a_banned_column():
+    scores = weights(4, 3) * 2
+    scores[:, 0] = -torch.inf
+    logs = scores.log_softmax(-1)
+    (logs.exp() * logs).sum().backward()
+
+
+def number_filled_in():
+    losses = torch.zeros(3, device=device)
+    losses[1:] = torch.tensor(-1.0, device=device).log()
+    (losses * weights(3)).sum().backward()
+
+
 def after_a_harmless_one():
     x = torch.tensor([1.0, -1.0, 4.0], device=device)
     kept = torch.where(x > 0, x.sqrt(), 3)
