@@ -25,7 +25,7 @@ class PlaceKind(IntEnum):
     RESULT = 6
 
 
-class Arrival(IntEnum):
+class StopReason(IntEnum):
     AT_PLACE = 0
     NO_SUCH_MODULE = 1
     THROWN = 2

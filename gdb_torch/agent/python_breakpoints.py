@@ -20,7 +20,7 @@ from ..cpython import pypaths
 from ..errors import Error
 from ..system import log, native, procfs
 from . import breakpoints_abi, building
-from .breakpoints_abi import Arrival, PlaceKind
+from .breakpoints_abi import PlaceKind, StopReason
 
 _OTHER_TRACER = (
     "gdb-torch: the program has a tracer of its own, as under coverage or pdb, so breakpoints on "
@@ -151,7 +151,7 @@ class _Tracer:
             if frame.f_lineno in each.lines and previous not in each.lines:
                 reached |= each.bit
         if reached and not _is_being_compiled(frame):
-            self._tell_debugger(reached, Arrival.AT_PLACE)
+            self._tell_debugger(reached, StopReason.AT_PLACE)
             if self._version != self._table.python_version:
                 self.renew()
 
@@ -171,7 +171,7 @@ class _Tracer:
                 elif _submodules_of(root) is not None:
                     missed |= wanted.bit
         if missed & ~self._modules_met:
-            self._tell_debugger(missed & ~self._modules_met, Arrival.NO_SUCH_MODULE)
+            self._tell_debugger(missed & ~self._modules_met, StopReason.NO_SUCH_MODULE)
             self._modules_met |= missed
         return reached
 

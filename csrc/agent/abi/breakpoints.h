@@ -20,7 +20,7 @@ enum class PlaceKind : Word {
 };
 
 // Why the program has come to gdb_torch_at_breakpoints.
-enum class Arrival : Word {
+enum class StopReason : Word {
   kAtPlace,
   kNoSuchModule,  // The path's variable is a model, but the rest leads nowhere.
   kThrown,        // The call has ended with an exception.
@@ -44,6 +44,6 @@ struct Breakpoints {
 GDB_TORCH_EXPORT Breakpoints gdb_torch_breakpoints;
 
 // The debugger has its own breakpoint here. `reached` has a bit for each position in the table.
-GDB_TORCH_EXPORT void gdb_torch_at_breakpoints(Word reached, Arrival arrival);
+GDB_TORCH_EXPORT void gdb_torch_at_breakpoints(Word reached, StopReason reason);
 
 }  // namespace gdb_torch

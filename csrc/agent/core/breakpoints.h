@@ -84,7 +84,7 @@ inline bool has_lost_a_tracer() {
     const bool has_name = each.kind == PlaceKind::kCall || each.kind == PlaceKind::kModule;
     return has_name && is_named(call, each.text);
   });
-  if (reached) gdb_torch_at_breakpoints(reached, Arrival::kAtPlace);
+  if (reached) gdb_torch_at_breakpoints(reached, StopReason::kAtPlace);
   if (!depth && (have_python_breakpoints_changed() || has_lost_a_tracer())) {
     renew_python_breakpoints();
   }
@@ -106,7 +106,7 @@ template <typename AddResult>
     Recorder record(*own_log, running);
     if (!has_thrown) add_result(record);
     running.size = record.size();
-    gdb_torch_at_breakpoints(reached, has_thrown ? Arrival::kThrown : Arrival::kAtPlace);
+    gdb_torch_at_breakpoints(reached, has_thrown ? StopReason::kThrown : StopReason::kAtPlace);
     running.size = size;
   }
   const bool is_inside_an_operator = depth && own_log->kinds[depth - 1].origin != Origin::kScope;

@@ -6,8 +6,8 @@ namespace gdb_torch {
 
 Breakpoints gdb_torch_breakpoints{};
 
-[[gnu::noinline]] void gdb_torch_at_breakpoints(Word reached, Arrival arrival) {
-  asm volatile("" ::"r"(reached), "r"(arrival) : "memory");
+[[gnu::noinline]] void gdb_torch_at_breakpoints(Word reached, StopReason reason) {
+  asm volatile("" ::"r"(reached), "r"(reason) : "memory");
 }
 
 }  // namespace gdb_torch

@@ -10,7 +10,7 @@
 // Their header differs among the releases, and only the later ones have the last two.
 struct DLTensor;
 namespace at {
-void* toDLPack(const Tensor&);
+[[gnu::weak]] void* toDLPack(const Tensor&);
 [[gnu::weak]] void* toDLPackVersioned(const Tensor&);
 [[gnu::weak]] void toDLPackNonOwning(const Tensor&, DLTensor*);
 }  // namespace at

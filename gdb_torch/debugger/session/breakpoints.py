@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import gdb
 
 from ...agent import places
-from ...agent.breakpoints_abi import MOST_BREAKPOINTS, Arrival, Breakpoint, PlaceKind
+from ...agent.breakpoints_abi import MOST_BREAKPOINTS, Breakpoint, PlaceKind, StopReason
 from ...agent.places import Place, Surroundings
 from ...cpython import pypaths
 from ...errors import Error, Unavailable
@@ -178,9 +178,9 @@ class Breakpoints:
 
     def _on_arrival(self) -> bool:
         frame = gdb.newest_frame()
-        bits, arrival = (x86_64.integer_argument(frame, index) for index in (0, 1))
+        bits, reason = (x86_64.integer_argument(frame, index) for index in (0, 1))
         reached = [each for position, each in self._served.items() if bits >> position & 1]
-        if arrival == Arrival.NO_SUCH_MODULE:
+        if reason == StopReason.NO_SUCH_MODULE:
             for each in reached:
                 _tell_if_no_module(each)
             return False
@@ -193,7 +193,7 @@ class Breakpoints:
             self.is_at_end_of_call = entry.kind == PlaceKind.RESULT
             self.is_at_start_of_call &= not self.is_at_end_of_call
             titles = titles or [
-                f"{title}, which has thrown" if arrival == Arrival.THROWN else title
+                f"{title}, which has thrown" if reason == StopReason.THROWN else title
             ]
         if not titles:
             self.on_resume()
