@@ -15,6 +15,10 @@ def start(variables: dict[str, str], is_a_tool: bool) -> dict[str, str]:
         from .target import checking
 
         settings = replace(settings, checks=checking.start(settings.checks))
+    if settings.record and not is_a_tool:
+        from .target import recording
+
+        recording.start(settings.record)
     if settings.loads_agent:
         agent.start_with_torch()
     if settings.standby and not is_a_tool:

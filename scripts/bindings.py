@@ -41,10 +41,10 @@ def modules() -> dict[Path, list[Path]]:
     }
     found[PACKAGE / "agent/history_abi.py"] = [AGENT / "abi/history.h"]
     found[PACKAGE / "agent/breakpoints_abi.py"] = [AGENT / "abi/breakpoints.h"]
+    elsewhere = {"watch": "calls/records.py", "record": "formats/recording_abi.py"}
     for header in sorted(AGENT.glob("checks/*/records.h")):
         check = header.parent.name
-        folder = PACKAGE / "calls" if check == "watch" else PACKAGE / "checks" / check
-        found[folder / "records.py"] = [header]
+        found[PACKAGE / elsewhere.get(check, f"checks/{check}/records.py")] = [header]
     return found
 
 

@@ -37,7 +37,9 @@ def library_for(torch: Any) -> Path:
 def library_of_check(torch: Any, check: str) -> Path:
     """It is linked with the agent. Raises Error if either cannot be built."""
     agent = library_for(torch)
-    purpose = "for the watch" if check == "watch" else f"for --check {check}"
+    purpose = {"watch": "for the watch", "record": "for --record"}.get(
+        check, f"for --check {check}"
+    )
 
     def options() -> list[str]:
         return [*options_for(torch), f"-L{agent.parent}", "-lgdb_torch_agent"]

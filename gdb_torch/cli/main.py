@@ -21,6 +21,7 @@ SUBCOMMANDS = (
     "attach",
     "core",
     "report",
+    "diff",
     "inspect",
     "replay",
     "build",

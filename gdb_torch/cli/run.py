@@ -25,7 +25,7 @@ from ..errors import Error
 from ..ipc.settings import HOLD_SECONDS, Settings, Standby
 from ..launcher import checking, gpu_cores, launch, program, standby, torchrun
 from ..system import debuggers, ranks
-from . import check_options
+from . import check_options, record_options
 from .options import WATCH_NAME, add_debugger_options, add_stop_options, plan_from
 
 _FOR_DEBUGGER = (
@@ -37,6 +37,7 @@ _FOR_DEBUGGER = (
     "syscalls",
     "watch",
     "checks",
+    "record",
 )
 _NOT_FOR_STANDBY = {
     "breakpoints": "-b",
@@ -70,6 +71,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     check_options.add_choice(parser)
     check_options.add_their_options(parser)
+    record_options.add(parser)
     parser.add_argument(
         "--async",
         dest="synchronous",
@@ -142,6 +144,10 @@ def _settings(command: list[str], options: argparse.Namespace) -> Settings:
             raise Error("--check needs the log of operators, so it takes no --no-log")
         launcher = os.getpid() if _python_program(command, "--check").is_python else 0
         settings = replace(settings, checks=checking.checks_for(chosen, command, launcher))
+    if record := record_options.chosen(options):
+        _python_program(command, "--record")
+        # A rank's launcher has the settings of the one that started torchrun.
+        settings = replace(settings, record=settings.record or record_options.prepared(record))
     if options.hang_after and (options.standby or options.children != "none"):
         settings = replace(settings, hang_watcher=os.getpid())
     return settings

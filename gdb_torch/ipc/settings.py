@@ -50,6 +50,16 @@ class Watch:
 
 
 @dataclass(frozen=True)
+class Record:
+    """What `--record` asks for."""
+
+    folder: str
+    first_step: int
+    last_step: int
+    saved_call: int = 0  # The number of the call whose tensors are to be saved.
+
+
+@dataclass(frozen=True)
 class Standby:
     """How a job stands by."""
 
@@ -96,6 +106,7 @@ class Settings:
     checks: Checks | None = None
     watch: Watch | None = None
     standby: Standby | None = None
+    record: Record | None = None
 
     def to_variables(self, orders: str = "") -> dict[str, str]:
         """`orders` are for standby's library, where that is preloaded."""
@@ -111,4 +122,6 @@ class Settings:
                 fields[name] = part(**{**given, "job": Job(**given["job"])})
         if given := fields.get("standby"):
             fields["standby"] = Standby(**given)
+        if given := fields.get("record"):
+            fields["record"] = Record(**given)
         return cls(**fields)

@@ -24,6 +24,7 @@ ROOMS = {
     "formats": {"numpy"},
     "analysis": {"numpy", "PIL", "pygments"},
     "splats": {"numpy", "PIL", "zstandard"},
+    "runs": {"numpy"},
     "pages": {"numpy", "jinja2", "markupsafe", "pygments"},
     "explainers": {"numpy"},
     "worker": {"numpy", "pystack", "elftools"},

@@ -28,6 +28,7 @@ PyObject* PyObject_CallFunctionObjArgs(PyObject*, ...);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*);
 PyObject* PyInstanceMethod_New(PyObject*);
 PyObject* PySys_GetObject(const char*);
+int Py_AddPendingCall(int (*)(void*), void*);
 int PyGILState_Ensure();
 void PyGILState_Release(int);
 void PyErr_Fetch(PyObject**, PyObject**, PyObject**);

@@ -44,6 +44,8 @@ inline void add_operands(CheckedCall& call, const c10::IValue& value, int argume
     call.add(value.toTensor().unsafeGetTensorImpl(), argument, item);
   } else if (value.isDouble()) {
     call.add_number(value.toDouble());
+  } else if (value.isGenerator()) {
+    call.generator = value.toGenerator().unsafeGetGeneratorImpl();
   } else if (value.isList()) {
     for (const c10::IValue& each : value.toListRef()) add_operands(call, each, argument, ++item);
   }

@@ -5,29 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-import threading
-from types import ModuleType
 from typing import Any, Callable
 
-from ...agent import loading
+from ...agent import inductor, loading
 from ...agent.coverage import Coverage
-from ...agent.methods import log_method
-from ...agent.operator_log import signature
 from ...errors import Unavailable
-from ...failures import calls
 from ...ipc.board import Board
-from ...system import import_hooks, log, native
+from ...system import log, native
 from ...system.wording import counted, listed
 from .. import Request
 from . import records
 from .courier import Courier, read_own_account
 
-_HOMES_OF_COMPILED_GRAPHS = ("torch._inductor.output_code", "torch._inductor.codecache")
-# Where each back end is called, and where Inductor is for a backward pass, which may come later.
-_COMPILERS = {
-    "torch._dynamo.output_graph": "OutputGraph.call_user_compiler",
-    "torch._inductor.compile_fx": "fx_codegen_and_compile",
-}
 # The agent's name for each place where NaN matters, and the words for one and for several.
 _SINKS = {
     "loss": ("loss", "losses"),
@@ -36,7 +25,6 @@ _SINKS = {
     "item": ("call of item()", "calls of item()"),
 }
 
-_thread = threading.local()
 _courier: Courier | None = None
 _library: ctypes.CDLL | None = None
 _listeners: list[Any] = []  # One for each user of the check. The innermost, the last, is told.
@@ -79,51 +67,7 @@ def _serve(library: ctypes.PyDLL, torch: Any, board: Board) -> None:
     global _courier
     _courier = Courier(library, torch, board)
     loading.checks["nan"].gdb_torch_serve_nan_check(ctypes.byref(_courier.functions))
-    for name in _HOMES_OF_COMPILED_GRAPHS:
-        import_hooks.when_imported(name, functools.partial(_log_compiled_code, library))
-    for name, path in _COMPILERS.items():
-        import_hooks.when_imported(name, functools.partial(_leave_out_compiler, torch, path))
-
-
-@functools.lru_cache(maxsize=None)
-def _file_of(key: str) -> str:
-    """That of the Python code which Inductor has generated, and which names the kernels."""
-    with log.expected(KeyError, AttributeError, TypeError):
-        return str(sys.modules["torch._inductor.codecache"].get_path(key, "py")[2])
-    return ""
-
-
-def _log_compiled_code(library: ctypes.PyDLL, module: ModuleType) -> None:
-    """Inductor's kernels for the CPU are no logged calls, so each graph counts as one."""
-
-    def describe(graph: Any) -> tuple[bytes, int]:
-        inputs = "changed_inputs" if getattr(graph, "mutated_inputs", True) else "inputs"
-        key = getattr(graph, "cache_key", None)
-        return signature(calls.SCOPE, "compiled code", [inputs], _file_of(key) if key else ""), 0
-
-    holder = getattr(module, "CompiledFxGraph", None)
-    if holder and holder.__module__ == module.__name__:
-        log_method(library, holder, "__call__", describe)
-
-
-def _leave_out_compiler(torch: Any, path: str, module: ModuleType) -> None:
-    """Its calls are not the program's. It calls `item()` on constants, and one may well be NaN."""
-    *outer, name = path.split(".")
-    with log.expected(AttributeError):
-        holder = functools.reduce(getattr, outer, module)
-        compiler = getattr(holder, name)
-
-        @functools.wraps(compiler)
-        def compile_unheard(*arguments: Any, **keywords: Any) -> Any:
-            was_compiling, _thread.is_compiling = getattr(_thread, "is_compiling", False), True
-            torch.autograd._enable_record_function(False)
-            try:
-                return compiler(*arguments, **keywords)
-            finally:
-                _thread.is_compiling = was_compiling
-                torch.autograd._enable_record_function(not was_compiling)
-
-        setattr(holder, name, compile_unheard)
+    inductor.log_graphs(library, torch)
 
 
 def forget_finding() -> None:

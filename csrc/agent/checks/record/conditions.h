@@ -1,0 +1,143 @@
+// What a call's results depend on besides its tensors: its scalars, torch's settings, and the
+// state of a generator.
+#pragma once
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <c10/core/GradMode.h>
+#include <torch/csrc/api/include/torch/version.h>
+#include <xmmintrin.h>
+
+#include "checks/record/records.h"
+#include "core/checked_calls.h"
+
+namespace gdb_torch::record {
+
+// Adds a word to a digest. The order matters.
+inline Word with(Word digest, Word word) {
+  const Word mixed = (digest ^ word) * 0xff51afd7ed558ccd + 0x9e3779b97f4a7c15;
+  return (mixed ^ mixed >> 29) * 0xc4ceb9fe1a85ec53 ^ mixed >> 37;
+}
+
+inline Word digest_of(std::string_view text) {
+  Word digest = 0;
+  for (const char letter : text) digest = with(digest, letter);
+  return digest;
+}
+
+inline CallSettings present_settings() {
+  constexpr unsigned kFlushesToZero = 0x8000;
+  const at::Context& context = at::globalContext();
+  CallSettings settings{};
+  settings.threads = at::get_num_threads();
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 211
+  const auto precision_of = [&](at::Float32Op operation) -> Word {
+    const auto precision = context.float32Precision(at::Float32Backend::MKLDNN, operation);
+    if (precision == at::Float32Precision::TF32) return 1;
+    return precision == at::Float32Precision::BF16 ? 2 : 0;
+  };
+  settings.matmul_precision = precision_of(at::Float32Op::MATMUL);
+  settings.convolution_precision = precision_of(at::Float32Op::CONV);
+#endif
+  settings.autocast = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
+  settings.deterministic_algorithms = context.deterministicAlgorithms();
+  settings.mkldnn = context.userEnabledMkldnn();
+  settings.flush_denormal = (_mm_getcsr() & kFlushesToZero) != 0;
+  settings.grad_mode = c10::GradMode::is_enabled();
+  return settings;
+}
+
+// The host's generator that the call may draw from, or null.
+inline at::CPUGeneratorImpl* generator_of(const CheckedCall& call) {
+  c10::GeneratorImpl* generator = call.generator;
+  const Traits& traits = call.traits;
+  if (!generator && (traits.may_be_random || traits.is_foreign || traits.is_compiled)) {
+    generator = at::detail::getDefaultCPUGenerator().unsafeGetGeneratorImpl();
+  }
+  return dynamic_cast<at::CPUGeneratorImpl*>(generator);
+}
+
+inline Word digest_of(at::CPUGeneratorImpl& generator) {
+  const at::mt19937_data_pod state = generator.engine().data();
+  const Word has_spare = 2 * generator.next_float_normal_sample().has_value() +
+      generator.next_double_normal_sample().has_value();
+  return with(
+             with(with(with(state.state_[0], state.state_[1]), state.next_), state.left_),
+             has_spare) |
+      1;
+}
+
+// Reads the scalars from a call's record in the log.
+class Scalars {
+ public:
+  bool is_whole = true;  // Whether nothing has been left out that the call may depend on.
+
+  Scalars(const CheckedCall& call, std::vector<RecordedScalar>& found) : found_(found) {
+    const CallRecord& record = *call.record;
+    found.clear();
+    word_ = record.words() + start_of_arguments(record);
+    end_ = record.words() + record.size;
+    is_whole = record.size + kWordsOf<TensorFacts> + 2 * kMostDims + 4 < kRecordWords;
+    for (uint16_t argument = 0; word_ < end_;) {
+      const auto next = take<Argument>();
+      if (next.tag == Tag::kOther && call.generator) is_generator_ = true;
+      if (next.tag != Tag::kKeyword) add(next, argument++, kNoPosition);
+    }
+  }
+
+ private:
+  template <typename Item>
+  Item take() {
+    return field<Item>(std::exchange(word_, word_ + kWordsOf<Item>), 0);
+  }
+
+  void put(Tag tag, Word value, uint16_t argument, uint16_t item) {
+    found_.push_back({value, static_cast<uint32_t>(tag), argument, item});
+  }
+
+  void add(Argument given, uint16_t argument, uint16_t item) {
+    if (given.tag == Tag::kTensor) {
+      add_tensor(argument, item);
+    } else if (given.tag == Tag::kText) {
+      const auto text = take<TextStart>();
+      for (size_t at = 0; at < std::min(given.value, sizeof text); at += sizeof(Word)) {
+        put(Tag::kText, field<Word>(text.text, static_cast<int64_t>(at)), argument, item);
+      }
+    } else if (given.tag == Tag::kList) {
+      const auto length = field<ListLength>(&given.value, 0);
+      put(Tag::kList, length.whole, argument, item);
+      const size_t before = found_.size();
+      for (uint16_t at = 0; at < length.kept && word_ < end_; ++at) {
+        add(take<Argument>(), argument, at);
+      }
+      is_whole &= length.kept == length.whole || found_.size() == before;
+    } else if (given.tag == Tag::kOther) {
+      is_whole &= std::exchange(is_generator_, false);
+    } else {
+      put(given.tag, given.value, argument, item);
+    }
+  }
+
+  // torch passes a Python number as a tensor, where the schema asks for one.
+  void add_tensor(uint16_t argument, uint16_t item) {
+    if (!*word_) {  // It is sparse, or is otherwise not plain.
+      is_whole = false;
+      ++word_;
+      return;
+    }
+    const auto facts = take<TensorFacts>();
+    word_ += 2 * size_t{facts.dims};
+    if (!facts.is_number) return;
+    const auto type = static_cast<c10::ScalarType>(facts.dtype);
+    if (type == c10::kDouble) put(Tag::kFloat, field<Word>(facts.data, 0), argument, item);
+    if (type == c10::kLong) put(Tag::kInt, field<Word>(facts.data, 0), argument, item);
+    if (type == c10::kBool) put(Tag::kBool, field<bool>(facts.data, 0), argument, item);
+  }
+
+  std::vector<RecordedScalar>& found_;
+  const Word *word_, *end_;
+  bool is_generator_ = false;  // Whether the argument of an unknown type is the generator.
+};
+
+}  // namespace gdb_torch::record

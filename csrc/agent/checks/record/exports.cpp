@@ -1,0 +1,17 @@
+// The recorder's functions for Python. records.h describes them.
+#include "checks/record/check.h"
+
+namespace gdb_torch {
+
+RecorderState* gdb_torch_record(
+    const char* prefix, const RecorderRequest* request, PyObject* catch_up) {
+  record::recording.start(prefix, *request, catch_up);
+  runtime.add_check(record::recording);
+  return &record::recording.state;
+}
+
+Word gdb_torch_take_new_place() { return record::recording.take_new_place(); }
+
+void gdb_torch_end_recording() { record::recording.finish(); }
+
+}  // namespace gdb_torch

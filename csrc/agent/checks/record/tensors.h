@@ -1,0 +1,130 @@
+// The tensors of one call as a recording has them, and which call has last written each storage.
+#pragma once
+
+#include "checks/record/conditions.h"
+#include "device/fingerprints.h"
+
+namespace gdb_torch::record {
+
+using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+
+inline WeakStorage weak_reference_to(c10::StorageImpl* storage) {
+  return WeakStorage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
+}
+
+struct Known {
+  WeakStorage owner;  // So no other storage gets its address.
+  Word writer = 0;    // As in a RecordedTensor.
+  bool may_be_unwritten = false, is_lent = false;
+};
+
+class Storages {
+ public:
+  // The storage must be alive.
+  Known& of(c10::StorageImpl* storage) {
+    const auto found = all_.find(storage);
+    if (found != all_.end()) return found->second;
+    if (all_.size() >= purge_at_) purge();
+    return all_.emplace(storage, Known{weak_reference_to(storage)}).first->second;
+  }
+
+  // A forked child numbers its calls anew.
+  void forget_writers() {
+    for (auto& [_, known] : all_) known.writer = 0;
+  }
+
+ private:
+  void purge() {
+    for (auto each = all_.begin(); each != all_.end();) {
+      each = each->second.owner.expired() ? all_.erase(each) : std::next(each);
+    }
+    purge_at_ = all_.size() + all_.size() / 2 + 64;
+  }
+
+  std::unordered_map<c10::StorageImpl*, Known> all_;
+  size_t purge_at_ = 0;
+};
+
+struct Tensor {
+  const Operand* operand;
+  RecordedTensor facts;
+
+  void take_fingerprint() {
+    facts.fingerprint = fingerprint_on_host(operand->view);
+    facts.has_fingerprint = true;
+  }
+
+  Word digest() const {
+    Word digest = with(facts.fingerprint, facts.dtype | Word{facts.argument} << 8);
+    for (size_t dim = 0; dim < facts.dims; ++dim) digest = with(digest, operand->view.sizes[dim]);
+    return digest;
+  }
+};
+
+inline Tensor tensor_of(const Operand& operand, size_t item) {
+  const View& view = operand.view;
+  RecordedTensor facts{};
+  facts.argument = operand.argument < 0 ? kNoPosition : operand.argument;
+  facts.item = std::min<size_t>(item, kNoPosition);
+  facts.dtype = view.dtype;
+  facts.dims = view.dims;
+  facts.is_whole = operand.is_whole();
+  facts.offset = with(0, view.start - static_cast<char*>(operand.storage));
+  for (size_t dim = 0; dim < view.dims; ++dim) {
+    if (view.sizes[dim] > 1) facts.strides = with(facts.strides, view.strides[dim]);
+  }
+  return {&operand, facts};
+}
+
+inline bool is_same_view(const View& one, const View& other) {
+  return one.start == other.start && one.dtype == other.dtype && one.dims == other.dims &&
+      std::equal(one.sizes, one.sizes + one.dims, other.sizes) &&
+      std::equal(one.strides, one.strides + one.dims, other.strides);
+}
+
+// It is in row-major order, and is never freed. Its `start` is null if there is no memory for it.
+inline View copy_of(const View& view) {
+  View copy = view;
+  const size_t count = view.count();
+  copy.start = static_cast<char*>(std::malloc(count * view.width));
+  for (size_t at = 0; copy.start && at < count; ++at) {
+    size_t rest = at, offset = 0;
+    for (size_t dim = view.dims; dim-- > 0; rest /= view.sizes[dim]) {
+      offset += rest % view.sizes[dim] * view.strides[dim];
+    }
+    std::memcpy(copy.start + at * view.width, view.start + offset * view.width, view.width);
+  }
+  return copy;
+}
+
+// Whether the call may depend on the input's elements.
+inline bool reads(const CheckedCall& call, const Operand& input) {
+  const Traits& traits = call.traits;
+  if (traits.ignores_values || traits.reads_only_sizes) return false;
+  if (traits.takes_a_model && input.argument > 0) return false;
+  return !(traits.overwrites && call.may_write(input));
+}
+
+// A fingerprint of such a table would take far longer than the call. The call that has made the
+// table has one.
+inline bool only_picks_from(const CheckedCall& call, const Operand& input) {
+  constexpr size_t kLargestTable = 1 << 20;
+  const bool has_indices = call.inputs.size() > 1 && is_index_type(call.inputs[1].view.dtype);
+  return call.traits.only_moves && !call.traits.only_copies && has_indices && !input.argument &&
+      !call.signature.written && input.view.count() * input.view.width > kLargestTable;
+}
+
+// Whether an unwritten element of an input would be no more than such an element of a result.
+inline bool passes_elements_on(const CheckedCall& call) {
+  const Traits& traits = call.traits;
+  return traits.is_elementwise || traits.only_moves || traits.converts || call.signature.written;
+}
+
+// Whether the call may change the input, though no schema says so.
+inline bool may_change_unseen(const CheckedCall& call, const Operand& input) {
+  if (call.traits.keeps_statistics) return input.argument > 0 && input.view.dims == 1;
+  if (call.traits.is_operator) return false;
+  return !call.traits.keeps_inputs && !call.traits.is_node;
+}
+
+}  // namespace gdb_torch::record

@@ -1,0 +1,1 @@
+"""Compares the recordings of two runs, and tells why they first differ."""
