@@ -156,11 +156,12 @@ def of_memory(calls: Calls, one: Tensor, other: Tensor, makers: Calls | None) ->
         note = "no recorded call has written it, so it is from outside torch or from before"
         return Origin("outside-data", calls, f"{subject} {how}", [note])
     made = makers[0].describe()
-    if makers[0].details.makes_empty and not one.facts.is_lent:
+    if makers[0].details.makes_empty:
         if one.summary != other.summary:
             return Origin("scalar", calls, f"{subject} {how}", [f"it was made by {made}"])
         cause = f"{subject} has elements that no recorded call has written"
-        return Origin("unwritten-memory", calls, cause, [f"it was made by {made}"])
+        lent = ["NumPy or other code has had its address since"] if one.facts.is_lent else []
+        return Origin("unwritten-memory", calls, cause, [f"it was made by {made}", *lent])
     if _is_other_part(one, other):
         return of_other_part(calls, one, "read")
     note = (

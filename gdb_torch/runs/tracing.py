@@ -4,26 +4,44 @@ from __future__ import annotations
 
 from typing import Iterator
 
+import numpy as np
+
 from ..formats.recording import Call, Tensor
 from . import causes
 from .causes import Origin
 from .matching import ALONE, Matching
 
-_MOST_CALLS = 20_000
+_MOST_CALLS, _MOST_DOUBTS = 20_000, 300
+# These causes count even if only tensors differ that may have unwritten elements.
+_NEVER_SCRATCH = ("scalar", "seed", "random-state", "outside-data", "other-path", "other-view")
 
 _Pair = tuple[int, int]
 
 
 def first_origin(matching: Matching) -> Origin | None:
+    certain = _first_certain_origin(matching)
+    end = int(matching.differs.argmax()) if certain else len(matching.differs)
+    doubtful = np.flatnonzero(matching.may_differ[:end])
+    places = matching.processes[0].column(lambda part: part["place"], np.uint32)[doubtful]
+    # Unwritten elements differ in each turn of a loop, but a mistake may begin in any.
+    firsts = doubtful[np.unique(places, return_index=True)[1][:_MOST_DOUBTS]]
+    for position in np.union1d(firsts, doubtful[-_MOST_DOUBTS:]):
+        origin = _origin_of(matching, int(position))
+        if origin.rule in _NEVER_SCRATCH:
+            return origin
+    return certain
+
+
+def _first_certain_origin(matching: Matching) -> Origin | None:
     """A statement such as a `print` may only have moved, and so be given other tensors."""
     while matching.differs.any():
         position = int(matching.differs.argmax())
         origin = _origin_of(matching, position)
         first, second = origin.calls
-        is_given_others = origin.rule == "other-tensor" and first.position == position
-        if not (
-            is_given_others and first.place.source and matching.is_moved(position, second.position)
-        ):
+        may_have_moved = origin.rule == "other-tensor" and first.position == position
+        if not (may_have_moved and first.place.source):
+            return origin
+        if not matching.is_moved(position, second.position):
             return origin
         matching.part_statement_of(first.place)
     return None

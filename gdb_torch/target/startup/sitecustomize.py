@@ -182,7 +182,9 @@ def _start() -> None:
     _hide_our_variables()
     variables = {}
     is_supported = sys.version_info >= (3, 8)
-    if is_supported and any(map(_setting, ("checks", "standby", "watch", "stops_at_lines"))):
+    if is_supported and any(
+        map(_setting, ("checks", "standby", "watch", "record", "stops_at_lines"))
+    ):
         _load_package()
         starting = __import__("gdb_torch.starting", fromlist=["_"])
         variables = starting.start(VARIABLES, _is_a_tool(_arguments()))
