@@ -6,8 +6,9 @@ import ctypes
 import functools
 import sys
 import threading
+from contextlib import contextmanager
 from types import ModuleType
-from typing import Any
+from typing import Any, Iterator
 
 from ..failures import calls
 from ..system import import_hooks, log
@@ -30,6 +31,20 @@ def log_graphs(library: ctypes.PyDLL, torch: Any) -> None:
         import_hooks.when_imported(name, functools.partial(_log_compiled_code, library))
     for name, path in _COMPILERS.items():
         import_hooks.when_imported(name, functools.partial(_leave_out_compiler, torch, path))
+
+
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """torch.compile would take the functions that are called in this block for the program's."""
+    set_compiler = getattr(sys.modules.get("torch._C._dynamo.eval_frame"), "set_eval_frame", None)
+    if set_compiler is None or "torch._dynamo" not in sys.modules:
+        yield
+        return
+    before = set_compiler(None)
+    try:
+        yield
+    finally:
+        set_compiler(before)
 
 
 @functools.lru_cache(maxsize=None)

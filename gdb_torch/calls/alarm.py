@@ -115,6 +115,10 @@ class Alarm:
         if not self._stop_for(found):
             self._raiser.raise_soon(found.as_error(), caller)
 
+    def pass_on(self, error: BaseException, caller: FrameType | None) -> None:
+        """Raises an exception such as Ctrl-C's once the operator has returned."""
+        Raiser(lambda: None).raise_soon(error, caller)
+
     def save(self, saved: SavedCall, read: Reader, stem: str, found: Found) -> None:
         """Gives `found` its file, or a note that says why it has none."""
         from ..formats import saved_call

@@ -6,7 +6,7 @@ import ctypes
 import math
 import shlex
 import sys
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 from ..agent import abi, loading
 from ..agent.accounts import view_in
@@ -18,7 +18,7 @@ from ..formats.saved_call import SavedCall
 from ..system import log
 from ..system.wording import counted
 from ..target.own_memory import OwnMemory
-from ..tensors.array import Reader
+from ..tensors.array import Array, Reader
 from . import from_log
 from .alarm import Alarm, Found
 from .records import BadCall, CallResult
@@ -31,21 +31,43 @@ def examine(account: BadCall, memory: OwnMemory, alarm: Alarm) -> Found:
     deed, notes = _what_was_seen(account, record)
     found = Found(f"call {account.number:,} of {name} {deed}", account.number, notes=notes)
     found.operator = {"name": name, "kind": kind}
-    try:
-        copies = abi.Copy.read_many(memory.objects.read, account.copies, account.copy_count)
-        read = _with_copies(memory.read, copies)
-        saved = _saved(account, record, memory)
-        stem = f"{name.rpartition(':')[2].rpartition('.')[2]}-{account.number}"
-        alarm.save(saved, read, stem, found)
-        found.inspected, listing = _listing(saved, read)
-        notes.insert(1, listing)
-    except (Error, ImportError) as error:
-        if not found.file:
-            notes.append(f"it could not be saved: {first_line(error)}")
-    if found.file:
-        again = shlex.join(["gdb-torch", "replay", *_module_option(record), found.file])
-        notes += [f"saved: {found.file}", f"again: {again}"]
+    save_heard(account, memory, alarm, found)
     return found
+
+
+def save_heard(
+    account: BadCall, memory: OwnMemory, alarm: Alarm, found: Found, options: Sequence[str] = ()
+) -> None:
+    """As `save`, for a call that the agent has heard."""
+    try:
+        saved = as_made(account, memory)
+    except Error as error:
+        found.notes.append(f"it could not be saved: {first_line(error)}")
+        return
+    with log.expected(ImportError):  # They need NumPy.
+        saved.outcomes = list(_outcomes(account, saved, memory))
+    module = _module_option(memory.log.record_at(account.record))
+    save(saved, reader_of_arguments(account, memory), alarm, found, [*module, *options])
+
+
+def save(
+    saved: SavedCall, read: Reader, alarm: Alarm, found: Found, options: Sequence[str]
+) -> None:
+    """Adds the arguments, the file and the command to the notes. `options` are for `replay`."""
+    stem = f"{saved.name.rpartition(':')[2].rpartition('.')[2]}-{saved.number}"
+    alarm.save(saved, read, stem, found)
+    with log.expected(Error, ImportError):
+        found.inspected, listing = _listing(saved, read)
+        found.notes.insert(1, f"it was given:\n{listing}")
+    if found.file:
+        again = shlex.join(["gdb-torch", "replay", *options, found.file])
+        found.notes += [f"saved: {found.file}", f"again: {again}"]
+
+
+def reader_of_arguments(account: BadCall, memory: OwnMemory) -> Reader:
+    """It gives their bytes as they were before the call."""
+    copies = abi.Copy.read_many(memory.objects.read, account.copies, account.copy_count)
+    return _with_copies(memory.read, copies)
 
 
 def _what_was_seen(account: BadCall, record: Record) -> tuple[str, list[str]]:
@@ -89,24 +111,21 @@ def _is_unread(value: Any, takes_objects: bool) -> bool:
     return any(isinstance(item, LoggedTensor) and not item.storage for item in items)
 
 
-def _saved(account: BadCall, record: Record, memory: OwnMemory) -> SavedCall:
+def as_made(account: BadCall, memory: OwnMemory, unused: str = "") -> SavedCall:
+    """It lacks any keyword that is called `unused`. Raises Unavailable."""
     from . import torch_state  # Not before the program has imported torch itself.
 
-    saved = from_log.saved_call_of(record, memory.dtype_names, memory.read)
+    record = memory.log.record_at(account.record)
+    saved = from_log.saved_call_of(record, memory.dtype_names, memory.read, unused)
     saved.number, saved.line = account.number, memory.log.line_of(record.frames())
     states = zip(("cpu", f"cuda:{account.gpu}"), account.random_states)
     saved.context = torch_state.capture(
         {device: ctypes.string_at(at.start, at.size) for device, at in states if at.size}
     )
-    with log.expected(ImportError):  # They need NumPy.
-        saved.outcomes = list(_outcomes(account, saved, memory))
     return saved
 
 
-def _outcomes(account: BadCall, saved: SavedCall, memory: OwnMemory) -> Iterator[Outcome]:
-    """The call's results, and the argument that it has spoiled, as they are now."""
-    from ..analysis import call_listing
-
+def results_of(account: BadCall, memory: OwnMemory) -> dict[str, Array]:
     arrays = {}
     results = CallResult.read_many(memory.objects.read, account.results, account.result_count)
     for number, result in enumerate(results):
@@ -114,6 +133,14 @@ def _outcomes(account: BadCall, saved: SavedCall, memory: OwnMemory) -> Iterator
         device = f"cuda:{max(account.gpu, 0)}" if result.is_on_gpu else "cpu"
         if array := view and view.to_array(memory.dtype_names, device):
             arrays[f"result {number}"] = array
+    return arrays
+
+
+def _outcomes(account: BadCall, saved: SavedCall, memory: OwnMemory) -> Iterator[Outcome]:
+    """The call's results, and the argument that it has spoiled, as they are now."""
+    from ..analysis import call_listing
+
+    arrays = results_of(account, memory)
     for name, tensor in saved.views() if account.argument >= 0 else ():
         if name.partition("[")[0] == saved.arguments[account.argument].name:
             arrays[name] = saved.array_of(tensor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import sys
+from types import FrameType
 from typing import Any, Callable
 
 from ..agent import abi, loading
@@ -23,19 +24,24 @@ _callbacks: list[Any] = []  # Another thread may be inside one, so none is freed
 
 
 class NamedCalls(Subject):
+    hears_every_call = False  # Otherwise it hears only those that give NaN or Inf.
+
     def __init__(self, alarm: Alarm, pattern: str) -> None:
         self._alarm, self._pattern = alarm, pattern
         self._watch = 0  # The address of the agent's Watch.
 
     def start(self) -> None:
-        agent, torch = _load_agent()
+        agent, torch = load_agent()
         self._library = loading.open_check(torch, "watch", records.EXPORTS)
         self._memory = OwnMemory(agent, torch)
-        listener = _listener(self._alarm, self._examine)
-        self._watch = self._library.gdb_torch_watch_calls(self._pattern.encode(), listener)
+        self._watch = self._library.gdb_torch_watch_calls(
+            self._pattern.encode(), _listener(self._alarm, self.hear), self.hears_every_call
+        )
+
+    def hear(self, address: int, caller: FrameType | None) -> None:
+        self._alarm.deliver_from_operator(self._examine(address), caller)
 
     def mark_at_call(self, places: list[ctypes.c_void_p]) -> None:
-        """Has the agent set these bytes when a call fits, however the process then ends."""
         for place in places:
             self._library.gdb_torch_mark_at_call(self._watch, place)
 
@@ -67,8 +73,8 @@ class FirstNan(Subject):
         self._listener: Any = None
 
     def start(self) -> None:
-        self._library, self._torch = _load_agent()
-        self._listener = _listener(self._alarm, self._examine)
+        self._library, self._torch = load_agent()
+        self._listener = _listener(self._alarm, self._hear)
         nan.switch_on(self._library, self._torch, self._listener)
 
     def stop(self, waits: bool) -> None:
@@ -82,7 +88,10 @@ class FirstNan(Subject):
     def coverage(self) -> Coverage:
         return Coverage(obstacle=checking.device_obstacle(self._library))
 
-    def _examine(self, _account: int) -> Found:
+    def _hear(self, _account: int, caller: FrameType | None) -> None:
+        self._alarm.deliver_from_operator(self._examine(), caller)
+
+    def _examine(self) -> Found:
         try:
             program = OwnMemory(self._library, self._torch)  # Each stands for one moment.
             report = delivery.explained_report("nan", program)
@@ -97,7 +106,7 @@ class FirstNan(Subject):
         return Found(text, 0, backward, operator, inspected=inspected, context=context)
 
 
-def _load_agent() -> tuple[ctypes.PyDLL, Any]:
+def load_agent() -> tuple[ctypes.PyDLL, Any]:
     """Returns it, and torch."""
     torch = sys.modules.get("torch") or importlib.import_module("torch")
     library = loading.start(torch)
@@ -106,12 +115,12 @@ def _load_agent() -> tuple[ctypes.PyDLL, Any]:
     return library, torch
 
 
-def _listener(alarm: Alarm, examine: Callable[[int], Found]) -> Any:
+def _listener(alarm: Alarm, hear: Callable[[int, FrameType | None], None]) -> Any:
     """A C function for the agent to call, from inside an operator, when it has found something."""
 
     def listen(account: int) -> None:
         if not alarm.has_error:
-            alarm.deliver_from_operator(examine(account), sys._getframe().f_back)
+            hear(account, sys._getframe().f_back)
 
     _callbacks.append(abi.Listener(listen))
     return _callbacks[-1]

@@ -18,8 +18,13 @@ _LONGEST_TEXT = 24  # The log keeps only so many bytes of a string.
 _READABLE_DEVICE = re.compile(r"cpu|cuda(:\d{1,3})?", re.ASCII)
 
 
-def saved_call_of(record: Record, dtype_names: Mapping[int, str], read: Reader) -> SavedCall:
-    """Its storages are in the program's memory. Raises Unavailable if it cannot be saved."""
+def saved_call_of(
+    record: Record, dtype_names: Mapping[int, str], read: Reader, unused: str = ""
+) -> SavedCall:
+    """Its storages are in the program's memory. Raises Unavailable if it cannot be saved.
+
+    It lacks any keyword that is called `unused`.
+    """
     kind, name, overload, _ = record.signature()
     if kind not in KINDS or kind == calls.REGION:
         raise Unavailable(
@@ -47,7 +52,8 @@ def saved_call_of(record: Record, dtype_names: Mapping[int, str], read: Reader) 
         return places[value]
 
     for (label, value), (keyword, _) in zip(named, record.arguments()):
-        saved.arguments.append(Argument(label, convert(label, value), bool(keyword)))
+        if not (keyword and keyword == unused):
+            saved.arguments.append(Argument(label, convert(label, value), bool(keyword)))
     return saved
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from ..agent.coverage import Coverage
 from ..errors import Error
 from ..ipc.board import Mark
+from ..ipc.references import Against
 from ..ipc.settings import Watch
 from ..system import import_hooks
 from ..system.standard_streams import say
@@ -17,7 +18,7 @@ from ..system.wording import counted
 from ..target import checking, delivery
 from ..target.family import COULD_NOT_RUN, FOUND_MISTAKE, Family, exit_with
 from .alarm import Found
-from .watching import watch
+from .watching import compared, watch
 
 
 class _ProgramWatch(watch):
@@ -28,6 +29,7 @@ class _ProgramWatch(watch):
 
     def __init__(self, wanted: Watch, posts: str, family: Family) -> None:
         super().__init__(wanted.snapshots, name=wanted.name, late=wanted.is_late)
+        self._against = wanted.against
         self._posts, self._family = posts, family
         self.begin_process()
 
@@ -49,16 +51,15 @@ class _ProgramWatch(watch):
         return has_stopped
 
     def start_or_end(self) -> None:
-        from .by_agent import NamedCalls
-
         try:
+            if self._against:  # Only now may torch be imported.
+                self._subjects = [compared(self._alarm, self._name, Against.of(self._against))]
             self.__enter__()
         except Error as error:
             say(str(error))
             self._family.tell(Mark.COULD_NOT_RUN)
             os._exit(COULD_NOT_RUN)
         (named,) = self._subjects
-        assert isinstance(named, NamedCalls)
         named.mark_at_call(self._family.places_of(Mark.CALLED))
 
     def finish(self) -> None:

@@ -33,7 +33,7 @@ class Rebuilt:
         self.tensors = make_tensors(saved, read)
 
     def _find_function(self, module: str) -> Callable[..., Any]:
-        return _find_function(self.saved, module)
+        return find_function(self.saved, module)
 
     @property
     def title(self) -> str:
@@ -93,10 +93,16 @@ def _load(saved: SavedCall, module: str) -> Any:
         raise Error(f"cannot load {module}: {error}") from None
 
 
-def _find_function(saved: SavedCall, module: str) -> Callable[..., Any]:
-    """It is only ever an operator, a pybind11 function that takes tensors, or a Triton kernel."""
+def find_function(saved: SavedCall, module: str) -> Callable[..., Any]:
     reproduction.check_module(saved, module)
-    holder: Any = _load(saved, module) if module else None
+    return function_in(_load(saved, module) if module else None, saved, module)
+
+
+def function_in(holder: Any, saved: SavedCall, module: str) -> Callable[..., Any]:
+    """It is only ever an operator, a pybind11 function that takes tensors, or a Triton kernel.
+
+    `holder` is the module that is called `module` in an error.
+    """
     if saved.kind == calls.OPERATOR:
         if not torch._C._dispatch_has_kernel(f"{saved.name}.{saved.overload}".rstrip(".")):
             raise Error(f"there is no operator {saved.name} in {module or 'this torch'}")

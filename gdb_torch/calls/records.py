@@ -57,7 +57,8 @@ class BadCall(Structure):
 
 
 EXPORTS: Exports = {
-    "gdb_torch_watch_calls": [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p],
+    "gdb_torch_watch_calls": [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_uint64],
+    "gdb_torch_leave_thread_unwatched": [None],
     "gdb_torch_mark_at_call": [None, ctypes.c_void_p, ctypes.c_void_p],
     "gdb_torch_end_watch": [None, ctypes.c_void_p],
 }

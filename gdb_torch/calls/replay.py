@@ -1,4 +1,4 @@
-"""Makes a saved call again: `replay FILE [MODULE [grad]]`."""
+"""Makes a saved call again: `replay FILE [MODULE [grad|REFERENCE]]`."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from ..checks.nan import start as nan
 from ..errors import Error
 from ..formats import opening, reproduction, saved_call
 from ..formats.call_context import Context
+from ..ipc.references import Against
 from ..target import checking
 from . import torch_state
 from .rasterizers import rebuilding as rasterizers
 from .rasterizers import screening
 from .rebuilding import Rebuilt, say, tensors_in
+from .references import replaying
 
 
 def rebuild(path: str, module: str) -> Rebuilt:
@@ -105,8 +107,11 @@ def _examine(results: list[Any], remark: str) -> None:
 
 def main() -> None:
     sys.path.insert(0, os.getcwd())  # As for a script here, so that an in-place build is found.
+    path, module, purpose = [*sys.argv[1:], "", ""][:3]
     try:
-        sys.exit(replay(sys.argv[1], "".join(sys.argv[2:3]), sys.argv[3:] == ["grad"]))
+        if purpose not in ("", "grad"):
+            sys.exit(replaying.compare(path, module, Against.of(purpose)))
+        sys.exit(replay(path, module, purpose == "grad"))
     except Error as error:
         print(f"gdb-torch: {error}", file=sys.stderr)
         sys.exit(2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from abc import ABC, abstractmethod
 
 from ..agent.coverage import Coverage
@@ -19,6 +20,10 @@ class Subject(ABC):
 
     @abstractmethod
     def coverage(self) -> Coverage: ...
+
+    def mark_at_call(self, places: list[ctypes.c_void_p]) -> None:
+        """Has these bytes set when a call fits the name, however the process then ends."""
+        raise NotImplementedError
 
     @property
     def calls(self) -> int:

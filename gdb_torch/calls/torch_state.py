@@ -34,10 +34,19 @@ def capture(random_states: dict[str, bytes]) -> Context:
     elif not torch.is_grad_enabled():
         context.grad_mode = "no_grad"
     for device, before in random_states.items():
-        now = torch.get_rng_state() if device == "cpu" else torch.cuda.get_rng_state(device)
-        if bytes(now.tolist()) != before:
+        if _random_state_of(device) != before:
             context.random_states[device] = before
     return context
+
+
+def random_states(devices: set[str]) -> dict[str, bytes]:
+    """Those of the generators of these devices, and that of the host's."""
+    return {device: _random_state_of(device) for device in {"cpu", *devices}}
+
+
+def _random_state_of(device: str) -> bytes:
+    state = torch.get_rng_state() if device == "cpu" else torch.cuda.get_rng_state(device)
+    return bytes(state.tolist())
 
 
 def restore_settings(context: Context, say: Callable[[str], None]) -> None:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from ..agent.coverage import Coverage
+from ..ipc.references import Against
 from ..system.standard_streams import say
 from . import catchers
 from .alarm import Alarm, Found
@@ -22,6 +23,7 @@ class watch:
     """A context in which the first bad call of a known rasterizer is saved, and raises BadCall.
 
     With `name`, it watches the operators and functions that fit that pattern instead.
+    With `against` too, a bad call is one that disagrees with that reference, as for `--against`.
     With `check="nan"`, it raises BadCall for the first NaN or Inf that matters, in any call.
     With `late` it is faster, but a rasterizer gets its inputs before they have been checked.
     Once it has begun it raises nothing else. A failure of its own is one line on standard error.
@@ -34,14 +36,17 @@ class watch:
         name: str = "",
         check: str = "",
         late: bool = False,
+        against: str = "",
     ) -> None:
         if check not in ("", "nan"):
             raise ValueError(f'check must be "nan", not {check!r}')
+        if against and not name:
+            raise ValueError("against needs the name of the calls to compare")
         self._name, self._watched = name, name or "the rasterizer"
         # The agent tells only the innermost watch, so one that has raised makes way for the next.
         self._ends_at_bad_call = bool(name or check)
         self._alarm = Alarm(Path(folder).absolute(), self._stop_for)
-        self._subjects = _subjects(self._alarm, name, check, late)
+        self._subjects = _subjects(self._alarm, name, check, late, against)
 
     @property
     def calls(self) -> int:
@@ -106,7 +111,7 @@ class watch:
             _for_process.say_once(f"{title} skipped {reason}: {count:,}", topic=(title, reason))
 
 
-def _subjects(alarm: Alarm, name: str, check: str, is_late: bool) -> list[Subject]:
+def _subjects(alarm: Alarm, name: str, check: str, is_late: bool, against: str) -> list[Subject]:
     """Each is imported only if it is wanted, since a watch may begin as Python starts."""
     if not (name or check):
         from .rasterizers.judging import Rasterizers
@@ -115,6 +120,19 @@ def _subjects(alarm: Alarm, name: str, check: str, is_late: bool) -> list[Subjec
     from .by_agent import FirstNan, NamedCalls
 
     subjects: list[Subject] = [FirstNan(alarm)] if check else []
-    if name:
+    if against:
+        subjects.append(compared(alarm, name, Against.named(against)))
+    elif name:
         subjects.append(NamedCalls(alarm, name))
     return subjects
+
+
+def compared(alarm: Alarm, name: str, against: Against) -> Subject:
+    """This imports torch."""
+    if against.mode == "eager":
+        from .references.of_regions import ComparedRegions
+
+        return ComparedRegions(alarm, name, against)
+    from .references.of_calls import ComparedCalls
+
+    return ComparedCalls(alarm, name, against)

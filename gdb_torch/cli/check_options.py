@@ -8,6 +8,7 @@ from typing import Any, Mapping
 
 from .. import checks
 from ..errors import Error
+from ..ipc.references import Against
 from ..system.wording import listed
 
 
@@ -31,6 +32,21 @@ def add_choice(parser: argparse.ArgumentParser, others: Mapping[str, str] | None
         action="extend",
         default=[],
         help=f"look for a silent mistake: {meanings}",
+    )
+
+
+def add_reference(parser: argparse.ArgumentParser, purpose: str) -> None:
+    def parse(text: str) -> str:
+        try:
+            return str(Against.named(text))
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    parser.add_argument(
+        "--against",
+        metavar="REFERENCE",
+        type=parse,
+        help=f"{purpose} FILE.py:FUNCTION, itself on the cpu or in float64, or eager mode",
     )
 
 

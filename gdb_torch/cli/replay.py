@@ -35,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_stop_options(parser)
     add_debugger_options(parser)
     check_options.add_choice(parser, {"grad": "a wrong gradient"})
+    check_options.add_reference(parser, "compare the call with")
     parser.add_argument(
         "--module",
         metavar="NAME",
@@ -82,8 +83,10 @@ def execute(options: argparse.Namespace) -> int:
             reproduction.check_module(saved, options.module)
     command = [python, str(paths.LOADER), "calls.replay", str(file), options.module]
     kinds = check_options.chosen(options)
-    if "grad" in options.checks:
-        command.append("grad")
+    if "grad" in options.checks and options.against:
+        raise Error("--check grad and --against are two replays; ask for one at a time")
+    if "grad" in options.checks or options.against:
+        command.append(options.against or "grad")
         if not (kinds or plan.breakpoints or plan.catches or plan.commands or plan.scratch):
             program.replace_process(
                 command, program.original_environment()

@@ -89,6 +89,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="make --watch faster, by letting the rasterizer have its inputs before the verdict",
     )
+    check_options.add_reference(parser, "have --watch=NAME compare each call with")
     parser.add_argument(WATCH_NAME, dest="watch", default=False, help=argparse.SUPPRESS)
     parser.add_argument(
         "--no-log",
@@ -157,7 +158,9 @@ def _with_watch(settings: Settings, options: argparse.Namespace, report: str) ->
     if not options.watch:
         return settings
     name = options.watch if isinstance(options.watch, str) else ""
-    return replace(settings, watch=checking.watch_for(report, name, options.late))
+    return replace(
+        settings, watch=checking.watch_for(report, name, options.late, options.against or "")
+    )
 
 
 def _stand_by(command: list[str], options: argparse.Namespace, settings: Settings) -> NoReturn:
@@ -193,6 +196,8 @@ def execute(options: argparse.Namespace) -> int:
         raise Error("--watch=NAME needs a name, and the log of operators")
     if options.late and options.watch is not True:
         raise Error("--late is for --watch, with no name")
+    if options.against and not isinstance(options.watch, str):
+        raise Error("--against needs the calls to compare: --watch=NAME")
     if options.watch:
         _python_program(command, "--watch")
     settings = _settings(command, options)

@@ -137,7 +137,7 @@ def _title(rule: str) -> str:
 
 def _own_error(failure: Failure) -> list[str]:
     message = escape_controls(failure.headline).strip().splitlines() or [""]
-    if len(message) > _MOST_MESSAGE_LINES:
+    if len(message) > _MOST_MESSAGE_LINES and not message[0].startswith("BadCall: "):
         message[2:-3] = ["..."]
     details = message[1:]
     if failure.cuda:

@@ -47,6 +47,7 @@ class Watch:
     name: str  # A pattern, or nothing for the rasterizers.
     is_late: bool
     job: Job
+    against: str = ""  # The reference, as `--against` names it.
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,9 @@ def checks_for(options: dict[str, dict[str, Any]], command: list[str], launcher:
     return Checks(options, shlex.join(command), Job(path, launcher))
 
 
-def watch_for(report: str, name: str, is_late: bool) -> Watch:
-    return Watch(report or os.getcwd(), name, is_late, Job(_new_board("--watch"), os.getpid()))
+def watch_for(report: str, name: str, is_late: bool, against: str) -> Watch:
+    job = Job(_new_board("--watch"), os.getpid())
+    return Watch(report or os.getcwd(), name, is_late, job, against)
 
 
 def _new_board(option: str) -> str:

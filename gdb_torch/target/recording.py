@@ -7,9 +7,7 @@ import functools
 import json
 import multiprocessing.util
 import os
-import sys
 import time
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterator
@@ -78,7 +76,7 @@ class _Recorder:
     def _catch_up(self) -> None:
         """The program may be anywhere, so only its own signals' exceptions may come out."""
         state = self._state
-        with _uncompiled(self._torch):
+        with inductor.uncompiled():
             if state.folder and not state.error:
                 self._write_names(self._news())
             if state.saved_signature and not self._has_saved:
@@ -194,20 +192,6 @@ class _Recorder:
         if not checking.is_data_worker():
             missed = f", but not {state.calls_on_gpu:,} on a GPU" if state.calls_on_gpu else ""
             say(f"recorded {counted(state.calls, 'call')} in {self._wanted.folder}{missed}")
-
-
-@contextmanager
-def _uncompiled(torch: Any) -> Iterator[None]:
-    """torch.compile would take the functions that are called here for the program's."""
-    frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-    if frames is None or "torch._dynamo" not in sys.modules:
-        yield
-        return
-    before = frames.set_eval_frame(None)
-    try:
-        yield
-    finally:
-        frames.set_eval_frame(before)
 
 
 def _rank() -> int:

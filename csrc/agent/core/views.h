@@ -24,6 +24,7 @@ struct Operand {
   size_t storage_bytes;
   bool is_weight;  // Whether it is a leaf that requires a gradient.
   bool is_number;  // Whether torch has made it only to pass a Python number.
+  bool is_lazy;    // Whether its values are the conjugates or the negatives of those in memory.
   bool is_item;    // Whether it is in a list. Then `item` is its position there.
   int item;
 
@@ -67,6 +68,7 @@ inline bool describe(c10::TensorImpl* impl, int argument, Operand& operand) {
   operand.requires_grad = impl->requires_grad();
   operand.is_weight = operand.requires_grad && is_weight(impl);
   operand.is_number = impl->is_wrapped_number();
+  operand.is_lazy = impl->is_conj() || impl->is_neg();
   return true;
 }
 

@@ -19,10 +19,14 @@ from ...agent import history_abi
 from ...agent.operator_log import signature
 from ...cpython.pycode import COMPILED_FUNCTION
 from ...failures import calls
+from ...formats.regions import Region
 from ...system import log
 
 _ATTRIBUTE = "_gdb_torch_notes"  # On Dynamo's OutputGraph, which lasts for one compilation.
 _OLDEST = (2, 5)  # Until then, Dynamo did not trace into torch's own modules.
+
+# Each is given a region's function as it is compiled, and returns what the program is to call.
+wrappers: list[Callable[[Callable[..., Any], Region], Callable[..., Any]]] = []
 
 
 class _Notes:
@@ -152,6 +156,8 @@ def _listen(library: ctypes.PyDLL, dynamo: ModuleType) -> None:
         notes = vars(output).pop(_ATTRIBUTE, None) if name.startswith(COMPILED_FUNCTION) else None
         if notes and notes.description:
             value = library.gdb_torch_logged_region(value, notes.signature, notes.description)
+            for wrap in wrappers:
+                value = wrap(value, Region.from_json(json.loads(notes.description)["region"]))
         return install(output, name, value)
 
     _listen_to_errors(library)

@@ -221,10 +221,7 @@ class _Run:
     def _compiled(self) -> Any:
         for each in self._inputs:
             self._copies.before_use(each)
-        names: dict[str, Any] = dict(stand_ins.NAMESPACES)
-        exec(self._region.source(), names)
-        function = torch.compile(names[regions.WHOLE], backend=self._region.backend)
-        return functools.partial(function, *self._inputs)
+        return functools.partial(stand_ins.compiled(self._region), *self._inputs)
 
     def _is_alike(self, result: Any) -> bool:
         """Whether it has as many bad elements as the check has seen, from the same one on."""

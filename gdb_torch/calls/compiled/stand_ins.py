@@ -31,6 +31,13 @@ _NEXT = "__next"  # No search of variables looks at such a name.
 _WRAPPERS = ("tag_activation_checkpoint", "wrap_activation_checkpoint", "wrap")
 
 
+def compiled(region: Region) -> Any:
+    """The region as a function, which torch.compile is to compile as it did in the program."""
+    names: dict[str, Any] = dict(NAMESPACES)
+    exec(region.source(), names)
+    return torch.compile(names[regions.WHOLE], backend=region.backend)
+
+
 class CannotRun(Unavailable):
     """The graph cannot be run any further."""
 

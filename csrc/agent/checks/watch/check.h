@@ -1,5 +1,6 @@
 // Watches the calls whose names match a pattern. One that gives NaN or Inf is handed to Python,
-// which saves it. This waits for the device, so that the call's tensors are still as it left them.
+// which saves it. A watch with a reference hands over every call. This waits for the device, so
+// that the call's tensors are still as it left them.
 #pragma once
 
 #include <ATen/Context.h>
@@ -19,6 +20,7 @@ namespace gdb_torch {
 struct Watch : Counts {
   std::string pattern;
   Listener on_bad_call;
+  bool hears_every_call;
   pthread_t owner;
   std::unordered_map<const char*, int64_t> counts;  // By signature, or -1 if it does not match.
   std::vector<char*> marks;  // They tell the job's other processes that a call has fitted.
@@ -45,10 +47,12 @@ struct Watch : Counts {
 
 class CallWatch final : public Check, public Part {
  public:
+  static inline thread_local bool is_reporting = false;
+
   CallWatch() : Part(Level::kCheck) {}
 
-  Watch* add(const char* pattern, Listener on_bad_call) {
-    auto* watch = new Watch{{}, pattern, on_bad_call, pthread_self(), {}, {}};
+  Watch* add(const char* pattern, Listener on_bad_call, bool hears_every_call) {
+    auto* watch = new Watch{{}, pattern, on_bad_call, hears_every_call, pthread_self(), {}, {}};
     const Locked locked(lock);
     watches_.push_back(watch);
     return watch;
@@ -63,9 +67,10 @@ class CallWatch final : public Check, public Part {
   void begin(const CheckedCall& call) override {
     Running& own = running(call);
     own.watches.clear();
+    own.comparers.clear();
     own.copies.clear();
     if (!is_reporting) choose_watches(call, own);
-    if (own.watches.empty()) return;
+    if (own.watches.empty() && own.comparers.empty()) return;
     own.obstacle = own.doubt = nullptr;
     own.gpu = -1;
     own.has_nan_number = call.has_nan_number;
@@ -88,7 +93,42 @@ class CallWatch final : public Check, public Part {
   void end(const CheckedCall& call) override {
     if (call.traits.makes_empty && !call.signature.written) keep_stale_values(call);
     Running& own = running(call);
-    if (own.watches.empty()) return;
+    if (!own.watches.empty()) examine(call, own);
+    for (const auto& [watch, number] : own.comparers) hand_over(call, own, *watch, number);
+    own.watches.clear();
+    own.comparers.clear();
+    own.kept.clear();
+  }
+
+ private:
+  struct Room {
+    Device* device;
+    Bytes bytes;
+  };
+
+  struct Running {
+    std::vector<Watch*> watches;  // Those that the call fits, and that look for NaN.
+    std::vector<std::pair<Watch*, Word>> comparers;  // Those that hear every call, with its number.
+    Watch* innermost;                                // A bad call is reported to this one alone.
+    Word number;                                     // As that one counts.
+    const char *obstacle, *doubt;  // Why it cannot be examined, and why that was in vain.
+    int gpu;
+    bool has_nan_number, has_infinite_number;  // The call's own come to include its results.
+    at::Generator generators[2];
+    std::vector<c10::intrusive_ptr<c10::StorageImpl>> kept;  // Only until the call ends.
+    std::vector<Copy> copies;
+    std::vector<Room> rooms;  // One for each copy. They are kept for the next call.
+  };
+
+  static constexpr const char* kUnusable =
+      "calls on a GPU that could not be used, as during a graph's capture";
+  static constexpr const char* kSpecialResult =
+      "calls that give a sparse or otherwise special tensor";
+  static constexpr const char* kNoRoom = "calls whose arguments there was no memory to copy";
+
+  static Running& running(const CheckedCall& call) { return state_of<Running>(call); }
+
+  static void examine(const CheckedCall& call, Running& own) {
     BadCall bad{call.record, own.number};
     const char* skipped = reason_to_skip(call, own);
     const bool is_bad = !skipped && (find(call, own, kNan, bad) || find(call, own, kInf, bad));
@@ -103,37 +143,24 @@ class CallWatch final : public Check, public Part {
         ++watch->examined;
       }
     }
-    if (is_bad) report(call, own, bad);
-    own.watches.clear();
-    own.kept.clear();
+    if (is_bad) report(call, own, bad, *own.innermost);
   }
 
- private:
-  struct Room {
-    Device* device;
-    Bytes bytes;
-  };
-
-  struct Running {
-    std::vector<Watch*> watches;   // Those that the call fits.
-    Watch* innermost;              // A bad call is reported to this one alone.
-    Word number;                   // As that one counts.
-    const char *obstacle, *doubt;  // Why it cannot be examined, and why that was in vain.
-    int gpu;
-    bool has_nan_number, has_infinite_number;  // The call's own come to include its results.
-    at::Generator generators[2];
-    std::vector<c10::intrusive_ptr<c10::StorageImpl>> kept;  // Only until the call ends.
-    std::vector<Copy> copies;
-    std::vector<Room> rooms;  // One for each copy. They are kept for the next call.
-  };
-
-  static constexpr const char* kUnusable =
-      "calls on a GPU that could not be used, as during a graph's capture";
-  static constexpr const char* kNoRoom = "calls whose arguments there was no memory to copy";
-
-  static inline thread_local bool is_reporting = false;
-
-  static Running& running(const CheckedCall& call) { return state_of<Running>(call); }
+  static void hand_over(const CheckedCall& call, Running& own, Watch& watch, Word number) {
+    const auto has_moved = [](const Operand& input) { return !input.is_unmoved(); };
+    const auto is_lazy = [](const Operand& result) { return result.is_lazy; };
+    if (call.is_traced) return;
+    const char* skipped = reason_to_skip(call, own);
+    const bool has_lazy_result = std::any_of(call.results.begin(), call.results.end(), is_lazy);
+    if (!skipped && (call.has_unreadable_result || has_lazy_result)) skipped = kSpecialResult;
+    if (call.traits.makes_empty || call.traits.is_collective ||
+        std::any_of(call.inputs.begin(), call.inputs.end(), has_moved)) {
+      skipped = "calls that allocate, resize or communicate";
+    }
+    if (skipped) return watch.skip(skipped);
+    BadCall account{call.record, number, -1};
+    report(call, own, account, watch);
+  }
 
   // A watch that this thread began counts as further in than any other thread's.
   void choose_watches(const CheckedCall& call, Running& own) {
@@ -144,7 +171,8 @@ class CallWatch final : public Check, public Part {
     const Locked locked(lock);
     for (Watch* watch : watches_) {
       const Word number = watch->count(call.signature.text);
-      if (!number) continue;
+      if (number && watch->hears_every_call) own.comparers.emplace_back(watch, number);
+      if (!number || watch->hears_every_call) continue;
       if (own.watches.empty() || is_own(watch) || !is_own(own.innermost)) {
         own.innermost = watch;
         own.number = number;
@@ -225,7 +253,7 @@ class CallWatch final : public Check, public Part {
 
   // Why a call in which nothing was found does not count as examined, or null.
   static const char* reason_to_doubt(const CheckedCall& call) {
-    if (call.has_unreadable_result) return "calls that give a sparse or otherwise special tensor";
+    if (call.has_unreadable_result) return kSpecialResult;
     bool has_floats = false;
     for (const auto* operands : {&call.results, &call.inputs}) {
       for (const Operand& operand : *operands) {
@@ -320,7 +348,8 @@ class CallWatch final : public Check, public Part {
     return kind == kNan || bad.given < 0;
   }
 
-  static void report(const CheckedCall& call, const Running& own, BadCall& bad) {
+  static void report(
+      const CheckedCall& call, const Running& own, BadCall& bad, const Watch& watch) {
     is_reporting = true;
     std::vector<CallResult> results;
     results.reserve(call.results.size());
@@ -338,7 +367,7 @@ class CallWatch final : public Check, public Part {
       const auto state = states[at] ? operand_of(states[at].get(), -1) : std::nullopt;
       if (state) bad.random_states[at] = state->view.bytes();
     }
-    deliver("watch", &bad, own.innermost->on_bad_call);
+    deliver("watch", &bad, watch.on_bad_call);
     is_reporting = false;
   }
 

@@ -3,8 +3,8 @@
 
 namespace gdb_torch {
 
-Counts* gdb_torch_watch_calls(const char* pattern, Listener on_bad_call) {
-  Watch* watch = call_watch.add(pattern, on_bad_call);
+Counts* gdb_torch_watch_calls(const char* pattern, Listener on_bad_call, Word hears_every_call) {
+  Watch* watch = call_watch.add(pattern, on_bad_call, hears_every_call);
   runtime.add_check(call_watch);
   return watch;
 }
@@ -13,6 +13,8 @@ void gdb_torch_mark_at_call(Counts* watch, char* mark) {
   const Locked locked(call_watch.lock);
   static_cast<Watch*>(watch)->marks.push_back(mark);
 }
+
+void gdb_torch_leave_thread_unwatched() { CallWatch::is_reporting = true; }
 
 void gdb_torch_end_watch(Counts* watch) { call_watch.remove(static_cast<Watch*>(watch)); }
 

@@ -26,7 +26,12 @@ struct BadCall {
 };
 
 // The listener is given a BadCall. The counts, of the calls that fit, also stand for the watch.
-GDB_TORCH_EXPORT Counts* gdb_torch_watch_calls(const char* pattern, Listener on_bad_call);
+// One that `hears_every_call` is given each that it could make again, and counts those itself.
+GDB_TORCH_EXPORT Counts* gdb_torch_watch_calls(
+    const char* pattern, Listener on_bad_call, Word hears_every_call);
+
+// No watch hears any later call of this thread.
+GDB_TORCH_EXPORT void gdb_torch_leave_thread_unwatched();
 
 // The byte is set when a call fits, however the process then ends.
 GDB_TORCH_EXPORT void gdb_torch_mark_at_call(Counts* watch, char* mark);

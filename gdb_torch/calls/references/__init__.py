@@ -1,0 +1,1 @@
+"""`--against`: makes a call again with a reference, on copies, and compares the results."""

@@ -1,0 +1,107 @@
+"""What the watches with a reference share: the thread that compares, the counts and the report."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import sys
+import threading
+from concurrent.futures import Future
+from typing import Any, Callable
+
+import torch
+
+from ...agent.coverage import Coverage
+from ...errors import Error, first_line
+from ...formats.saved_call import SavedCall
+from ...ipc.references import Against
+from ..alarm import Found
+from ..notices import log_failure
+from . import patterns
+from .judging import Disagreement, Unjudged
+
+_MOST_REASONS = 12  # An error's text may be another in each call.
+
+
+class Comparer:
+    def __init__(self, against: Against) -> None:
+        self._against = against
+        self.coverage = Coverage()
+
+    def skip(self, reason: str) -> None:
+        skipped = self.coverage.skipped
+        is_new = reason not in skipped and len(skipped) >= _MOST_REASONS
+        skipped["calls for other reasons" if is_new else reason] += 1
+
+    def compare(self, trial: Callable[[], Disagreement | None]) -> list[str]:
+        """Returns the lines about a disagreement, or none. Only a signal's handler raises here.
+
+        A new thread has none of the program's modes, such as autocast or a checkpoint's hooks.
+        """
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        outcome: Future[list[str]] = Future()
+        threading.Thread(target=self._in_own_thread, args=(trial, outcome), daemon=True).start()
+        return outcome.result()
+
+    def _in_own_thread(
+        self, trial: Callable[[], Disagreement | None], outcome: Future[list[str]]
+    ) -> None:
+        lines = []
+        try:
+            torch.autograd._enable_record_function(False)
+            found = trial()
+            lines = patterns.lines(found) if found else []
+            self.coverage.examined += 1
+        except Unjudged as reason:
+            self.skip(str(reason))
+        except Exception as error:  # Such as a lack of memory for the copies.
+            if not isinstance(error, Error):
+                log_failure(error)
+            self.skip(f"calls that could not be made again ({first_line(error)})")
+        finally:
+            outcome.set_result(lines)
+
+    def found(self, saved: SavedCall, lines: list[str]) -> Found:
+        name = saved.region.title if saved.region else saved.name
+        is_backward = bool(saved.region and any(each.is_keyword for each in saved.arguments))
+        subject = f"call {saved.number:,} of {name}" if saved.number else f"the call of {name}"
+        subject = f"the backward pass of {subject}" if is_backward else subject
+        headline = f"{subject} disagrees with {self._against.title}"
+        notes = ["\n".join(lines)]
+        return Found(headline, saved.number or 0, is_backward, saved.operator, notes=notes)
+
+
+@functools.lru_cache(maxsize=None)
+def _module_at(file: str) -> Any:
+    """A file that the program has loaded is not run again. It may be the program itself."""
+    for module in list(sys.modules.values()):
+        own = vars(module).get("__file__") if type(module) is type(sys) else None
+        has_its_name = isinstance(own, str) and os.path.basename(own) == os.path.basename(file)
+        if has_its_name and os.path.realpath(str(own)) == os.path.realpath(file):
+            return module
+    spec = importlib.util.spec_from_file_location("gdb_torch_reference", file)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(os.path.dirname(file))  # It may import its neighbours.
+    try:
+        with torch.random.fork_rng(devices=[]):
+            spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        return f"{type(error).__name__}: {first_line(error)}"
+    finally:
+        sys.path.pop()
+    return module
+
+
+def users_function(against: Against) -> Callable[..., Any]:
+    """Raises Unjudged if it cannot be had."""
+    module = _module_at(against.file)
+    file = os.path.basename(against.file)
+    if isinstance(module, str):
+        raise Unjudged(f"calls with no reference, since {file} raised {module}")
+    function = getattr(module, against.name, None)
+    if not callable(function):
+        raise Unjudged(f"calls made while {file} had no function {against.name}")
+    return function  # type: ignore[no-any-return]

@@ -1,0 +1,82 @@
+"""Compares each call that the agent hears by a name with a reference."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Callable
+
+from ...agent import inductor, loading
+from ...agent.coverage import Coverage
+from ...errors import Error
+from ...failures import calls
+from ...formats import reproduction
+from ...formats.saved_call import SavedCall, View
+from ...ipc.references import Against
+from ...tensors.array import Reader
+from .. import bad_calls, rebuilding
+from ..alarm import Alarm
+from ..by_agent import NamedCalls
+from ..records import BadCall
+from . import comparer, trials
+from .judging import Disagreement, Unjudged
+
+
+class ComparedCalls(NamedCalls):
+    hears_every_call = True
+
+    def __init__(self, alarm: Alarm, pattern: str, against: Against) -> None:
+        super().__init__(alarm, pattern)
+        self._against, self._comparer = against, comparer.Comparer(against)
+
+    def coverage(self) -> Coverage:
+        of_agent, own = super().coverage(), self._comparer.coverage
+        return replace(of_agent, examined=own.examined, skipped=of_agent.skipped + own.skipped)
+
+    def hear(self, address: int, caller: Any) -> None:
+        """Most of the program's time is spent here, so its signals' exceptions are passed on."""
+        try:
+            with inductor.uncompiled():
+                self._compare(BadCall.from_address(address), caller)
+        except Error as error:
+            self._comparer.skip(f"calls that cannot be made again, as {error}")
+        except Unjudged as reason:
+            self._comparer.skip(str(reason))
+        except BaseException as error:
+            self._alarm.pass_on(error, caller)
+
+    def _compare(self, account: BadCall, caller: Any) -> None:
+        memory, against = self._memory, self._against
+        # A Python function has no use for Triton's grid, which may be a function itself.
+        saved = bad_calls.as_made(account, memory, unused="grid" if against.file else "")
+        function = comparer.users_function(against) if against.file else _own_function(saved)
+
+        def trial() -> Disagreement | None:
+            self._library.gdb_torch_leave_thread_unwatched()
+            before = _copies(saved, bad_calls.reader_of_arguments(account, memory))
+            call = trials.Call(saved, before, _copies(saved, memory.read), self._results(account))
+            return trials.Trial(call, against, function).verdict()
+
+        if lines := self._comparer.compare(trial):
+            found = self._comparer.found(saved, lines)
+            bad_calls.save_heard(account, memory, self._alarm, found, against.as_options())
+            self._alarm.deliver_from_operator(found, caller)
+
+    def _results(self, account: BadCall) -> list[Any]:
+        holder = SavedCall(calls.FUNCTION, "")
+        for name, array in bad_calls.results_of(account, self._memory).items():
+            holder.results[name] = holder.add_tensor(array)
+        return list(rebuilding.make_tensors(holder, self._memory.read).values())
+
+
+def _copies(saved: SavedCall, read: Reader) -> dict[View, Any]:
+    """A batch may be a small part of its storage."""
+    smaller, _ = reproduction.only_arguments(saved, read)
+    tensors = rebuilding.make_tensors(smaller, read)
+    return {view: tensors[moved] for (_, view), (_, moved) in zip(saved.views(), smaller.views())}
+
+
+def _own_function(saved: SavedCall) -> Callable[..., Any]:
+    if saved.kind == calls.TRITON:
+        raise Unjudged("calls of Triton kernels, whose reference must be a Python function")
+    holder = loading.module_with(saved.name) if saved.kind == calls.FUNCTION else None
+    return rebuilding.function_in(holder, saved, "the program")
