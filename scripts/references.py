@@ -10,6 +10,7 @@ Usage: python scripts/references.py DEVICE SAMPLES [SHARD/SHARDS [OPERATOR...]]
 from __future__ import annotations
 
 import itertools
+import re
 import sys
 import tempfile
 import warnings
@@ -26,7 +27,8 @@ import gdb_torch
 from gdb_torch.calls.rebuilding import tensors_in
 from gdb_torch.calls.references import judging, patterns
 
-FACTORS = {torch.float32: 1.001, torch.float16: 1.02, torch.bfloat16: 1.15}
+FACTORS = {torch.float32: 1.0001, torch.float16: 1.01, torch.bfloat16: 1.08}
+LEFT_OUT = "empty|jiterator|_refs.normal"  # These give unwritten memory, or hide a random draw.
 counts: Counter[str] = Counter()
 
 
@@ -97,9 +99,8 @@ def main(device: str, samples: str, share: str = "0/1", *names: str) -> None:
     shard, shards = map(int, share.split("/"))
 
     def chosen(operators: list[Any]) -> list[Any]:
-        """The others give unwritten memory."""
         own = [each for each in operators[shard::shards] if each.name in names or not names]
-        return [each for each in own if "empty" not in each.name and "jiterator" not in each.name]
+        return [each for each in own if not re.search(LEFT_OUT, each.name)]
 
     with tempfile.TemporaryDirectory() as folder:
         for operator in chosen(op_db):

@@ -58,7 +58,8 @@ def save(
     alarm.save(saved, read, stem, found)
     with log.expected(Error, ImportError):
         found.inspected, listing = _listing(saved, read)
-        found.notes.insert(1, f"it was given:\n{listing}")
+        if not saved.region:  # That is given every weight of its model.
+            found.notes.insert(1, f"it was given:\n{listing}")
     if found.file:
         again = shlex.join(["gdb-torch", "replay", *options, found.file])
         found.notes += [f"saved: {found.file}", f"again: {again}"]

@@ -54,7 +54,7 @@ class Precision:
 
     @property
     def nudge(self) -> float:
-        return self._share(8, 1)
+        return self._share(32, 4)
 
 
 def judge(
@@ -119,17 +119,17 @@ def _against_exact(
 def _nudge(
     inputs: Sequence[Any], evaluate: Evaluate, trials: list[_Trial], precision: Precision
 ) -> None:
-    for turn in range(2 * _NUDGES):
+    for turn in range(_NUDGES):
         doubtful = [each for each in trials if each.has_wrong]
         if not doubtful:
             return
         # Only the positions that a sort or a maximum gives depend on ties between zeros.
         parts_zeros = any(each.has_positions for each in doubtful)
-        change = _nudger(turn // 2, (-1) ** turn * precision.nudge, parts_zeros)
+        changes = [_nudger(turn, sign * precision.nudge, parts_zeros) for sign in (1, -1)]
         with log.expected(Exception):  # It may take only inputs such as probabilities.
-            moved = evaluate(remade(inputs, change))
+            up, down = (evaluate(remade(inputs, each)) for each in changes)
             for trial in doubtful:
-                trial.allow_movement(moved[trial.name])
+                trial.allow_movement(up[trial.name], down[trial.name])
 
 
 def _nudger(seed: int, size: float, parts_zeros: bool) -> Callable[[Any], Any]:
@@ -217,11 +217,14 @@ class _Trial:
         if _is_inexact(self._given):
             self._allow(self._allowed + 2 * errors + 8 * errors.median())
 
-    def allow_movement(self, moved: Any) -> None:
-        if moved.shape == self._given.shape:
-            moved = _comparable(moved).to(self._given.device)
-            self.is_wrong &= ~self._is_equal(moved)
-            self._allow(2 * self._distance(moved))
+    def allow_movement(self, up: Any, down: Any) -> None:
+        """A nudge is larger than a rounding, so as to cross any cut-off. Its slope counts less."""
+        if up.shape == down.shape == self._given.shape:
+            up, down = (_comparable(each).to(self._given.device) for each in (up, down))
+            self.is_wrong &= ~(self._is_equal(up) | self._is_equal(down))
+            slope = torch.minimum(self._distance(up), self._distance(down))
+            jump = torch.maximum(self._distance(up), self._distance(down)) - slope
+            self._allow(slope / 2 + 2 * jump)
 
     def as_disagreement(self) -> Disagreement:
         return Disagreement(self.name, self._given, self._expected, self._allowed, self.is_wrong)

@@ -69,7 +69,7 @@ class Trial:
         except (Exception, SystemExit) as error:
             log.logger.debug("the reference has failed", exc_info=error)
             failure = f"{type(error).__name__}: {first_line(error)[:160]}"
-            raise Unjudged(f"calls for which {self._against.title} raised {failure}") from None
+            raise Unjudged(f"calls for which the reference raised {failure}") from None
         finally:
             if not torch.equal(state, torch.get_rng_state()):
                 torch.set_rng_state(state)
