@@ -10,8 +10,10 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Callable
 
 from measuring import GDB_TORCH, paired, taking_turns
 
@@ -28,16 +30,23 @@ print(time.time(), flush=True)
 
 
 def step(workload: str = "transformer", rounds: str = "60", pairs: str = "3") -> None:
+    launchers = {"standby": [*STANDBY, "--"], "--no-log": [*STANDBY, "--no-log", "--"]}
+    compare_steps(launchers.copy, workload, int(rounds), int(pairs))
+
+
+def compare_steps(
+    make_launchers: Callable[[], dict[str, list[str]]], workload: str, rounds: int, pairs: int
+) -> None:
     """Two like processes can differ by a few percent, so there are several sets of them."""
-    launchers = {"plain": [], "standby": [*STANDBY, "--"], "--no-log": [*STANDBY, "--no-log", "--"]}
-    times: dict[str, list[float]] = {name: [] for name in launchers}
-    for _ in range(int(pairs)):
+    times: dict[str, list[float]] = defaultdict(list)
+    for _ in range(pairs):
+        launchers = {"plain": [], **make_launchers()}
         with ExitStack() as stack:
             turns = {
                 name: stack.enter_context(taking_turns(*launcher, *WORKLOAD, workload))
                 for name, launcher in launchers.items()
             }
-            for number in range(int(rounds) + 3):
+            for number in range(rounds + 3):
                 for name, turn in turns.items():
                     started = time.perf_counter()
                     turn()
