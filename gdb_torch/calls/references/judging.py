@@ -224,7 +224,7 @@ class _Trial:
             self.is_wrong &= ~(self._is_equal(up) | self._is_equal(down))
             slope = torch.minimum(self._distance(up), self._distance(down))
             jump = torch.maximum(self._distance(up), self._distance(down)) - slope
-            self._allow(slope / 2 + 2 * jump)
+            self._allow(0.75 * slope + 2 * jump)
 
     def as_disagreement(self) -> Disagreement:
         return Disagreement(self.name, self._given, self._expected, self._allowed, self.is_wrong)

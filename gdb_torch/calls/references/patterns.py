@@ -101,7 +101,7 @@ def _how(found: Disagreement) -> str:
         return ""
     given, expected, allowed = given.double(), expected.double(), found.allowed[found.is_wrong]
     factor, shift = float((given / expected).median()), float((given - expected).median())
-    if ((given - factor * expected).abs() <= allowed * max(1, abs(factor))).all():
+    if ((given - factor * expected).abs() <= allowed * abs(factor)).all():
         return f"they are {factor:.6g} times the reference's"
     if ((given - expected - shift).abs() <= allowed).all():
         return f"they are {abs(shift):.6g} {'more' if shift > 0 else 'less'} than the reference's"
@@ -118,7 +118,7 @@ def _factor_of_each_row(found: Disagreement) -> str:
     given, expected = found.given[rows].double(), found.expected[rows].double()
     factors = (given * expected).sum(1, keepdim=True) / expected.square().sum(1, keepdim=True)
     if not (
-        (given - factors * expected).abs() <= found.allowed[rows] * factors.abs().clamp(1)
+        (given - factors * expected).abs() <= found.allowed[rows] * factors.abs()
     ).all():
         return ""
     low, high = float(factors.min()), float(factors.max())

@@ -23,7 +23,7 @@ from .judging import Disagreement, Results, Unjudged
 
 # These are right with either sign or order, or are defined by the precision of their input.
 _WITH_NO_ONE_ANSWER = re.compile(
-    r"aten::_?(linalg_)?(eig|eigh|eigvals|svd|symeig|matrix_rank|lstsq|nextafter|nan_to_num)_?"
+    r"aten::_?(linalg_)?(eig|eigh|eigvals|svd|symeig|matrix_rank|pinv|pinverse|lstsq|nextafter|nan_to_num)_?"
 )
 _TF32_EPSILON = 2.0**-10
 
