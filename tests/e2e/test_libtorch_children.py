@@ -15,7 +15,7 @@ STARTERS = {
     "shell": ["sh", "-c", '"$0" one "two words"; echo "status $?"'],
     "python": [
         *(sys.executable, "-c"),
-        "import subprocess, sys; print('status', subprocess.run(sys.argv[1:], env={}).returncode)",
+        "import subprocess, sys; print(f'status {subprocess.call(sys.argv[1:], env={})}')",
     ],
 }
 

@@ -102,9 +102,10 @@ def test_a_mistake_gets_one_line(types, operand, message):
 def test_every_command_has_help_with_an_example_and_completes(types):
     commands = types("complete torch-").split() + types("complete splat-").split()
     assert len(commands) >= 15
+    report_nothing = ["torch-python", "torch-break", "torch-next", "torch-step", "torch-finish"]
     for command in commands:
         assert f"Example: {command}" in types(f"help {command}")
-        if command != "torch-python":  # A prompt reports nothing.
+        if command not in report_nothing:
             assert types(f"complete {command} --js") == f"{command} --json"
     assert "torch-tensor-stats accessor" in types("complete torch-tensor-stats accesso")
     assert types("complete torch-tensor-save t /de").startswith("torch-tensor-save t /dev")

@@ -272,7 +272,7 @@ def nan_in_a_sample():
 
 def context_of_nan(dataset):
     tower = Tower()
-    optimiser = torch.optim.SGD(tower.parameters(), 0.1)
+    optimiser = torch.optim.SGD(tower.parameters(), 1e-5)  # It must not diverge by itself.
     try:
         with gdb_torch.watch(check="nan"):
             for turn, x in enumerate(data.DataLoader(dataset(), 4)):  # noqa: B007
