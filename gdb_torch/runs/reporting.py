@@ -98,8 +98,9 @@ def _how_to_see_elements(first: OfProcess, origin: Origin, program: str) -> list
         lines.append(
             f"  gdb-torch run --standby {options} -- {program or f'{which.upper()}_PROGRAM'}"
         )
-    operands = " ".join(shlex.quote(f"{which}-call/{name}:{key}") for which in _RUNS)
-    return [*lines, f"and then, in the debugger:\n  torch-tensor-diff {operands}"]
+    operands = " ".join(f"{which}-call/{name}:{key}" for which in _RUNS)
+    command = shlex.quote(f"torch-tensor-diff --rtol 0 --atol 0 {operands}")
+    return [*lines, "and compare them:", f'  gdb -batch -x "$(gdb-torch --loader)" -ex {command}']
 
 
 def _differing_tensor(origin: Origin) -> str:

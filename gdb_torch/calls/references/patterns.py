@@ -117,9 +117,7 @@ def _factor_of_each_row(found: Disagreement) -> str:
     rows = found.is_wrong.any(-1)
     given, expected = found.given[rows].double(), found.expected[rows].double()
     factors = (given * expected).sum(1, keepdim=True) / expected.square().sum(1, keepdim=True)
-    if not (
-        (given - factors * expected).abs() <= found.allowed[rows] * factors.abs()
-    ).all():
+    if not ((given - factors * expected).abs() <= found.allowed[rows] * factors.abs()).all():
         return ""
     low, high = float(factors.min()), float(factors.max())
     return f"each row is off by a factor of its own, from {low:.6g} to {high:.6g}"

@@ -3,7 +3,7 @@
 Usage: python generated_differences.py first|second FOLDER FIRST_SEED COUNT
 
 Both versions log, evaluate and use scratch space, each in its own way. For an even seed the second
-also has one planted difference. FOLDER gets the programs, and for each the line and the step of that.
+also has one planted difference. FOLDER gets the programs, and the line and the step of each.
 """
 
 import json
