@@ -17,7 +17,12 @@ from pathlib import Path
 AGENT = Path(__file__).resolve().parents[1] / "csrc/agent"
 KERNELS = AGENT / "kernels"
 # The agent includes its PTX, and Python reads the others.
-OUTPUTS = {"search.cu": "search_ptx.h", "screen.cu": "screen.ptx", "moments.cu": "moments.ptx"}
+OUTPUTS = {
+    "search.cu": "search_ptx.h",
+    "fingerprint.cu": "fingerprint_ptx.h",
+    "screen.cu": "screen.ptx",
+    "moments.cu": "moments.ptx",
+}
 
 _NVCCS_OLDEST_GPU = "sm_75"
 _NVCC_OPTIONS = ["-ptx", "-std=c++17", "--expt-relaxed-constexpr", "-Werror=all-warnings"]
@@ -26,7 +31,7 @@ _AS_HEADER = """#pragma once
 
 namespace gdb_torch {{
 
-inline constexpr char kSearchPtx[] = R"ptx(
+inline constexpr char k{name}Ptx[] = R"ptx(
 {ptx})ptx";
 
 }}  // namespace gdb_torch
@@ -84,7 +89,8 @@ def main() -> None:
         assemble(ptx, options.nvcc.with_name("ptxas"))
         if options.old_ptxas:
             assemble(ptx, options.old_ptxas, "sm_50")
-        body = _AS_HEADER.format(ptx=ptx) if output.endswith(".h") else ptx
+        name = Path(source).stem.title()
+        body = _AS_HEADER.format(name=name, ptx=ptx) if output.endswith(".h") else ptx
         (KERNELS / output).write_text(heading(source) + body)
 
 

@@ -106,7 +106,8 @@ class Process:
         self.folder = folder
         self.places: dict[int, Place] = {}
         self.has_ended = False
-        self.calls_on_gpu = 0
+        self.captured_calls = 0  # They went into CUDA graphs, and were not recorded.
+        self.gpu = ""
         try:
             self._read_names()
         except (ValueError, TypeError, KeyError, AttributeError):
@@ -131,8 +132,9 @@ class Process:
                 texts = {name: str(text) for name, text in entry.items()}
                 self.places[number] = Place(arguments=arguments, **texts)
             else:
+                self.gpu = str(entry.get("gpu", self.gpu))
                 self.has_ended |= bool(entry.get("has_ended"))
-                self.calls_on_gpu = int(entry.get("calls_on_gpu", self.calls_on_gpu))
+                self.captured_calls = int(entry.get("captured_calls", self.captured_calls))
 
     def _count_calls(self) -> int:
         """After a kill the file ends in zeros."""

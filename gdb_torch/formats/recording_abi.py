@@ -48,6 +48,10 @@ class CallSettings(Structure):
     mkldnn: int
     flush_denormal: int
     grad_mode: int
+    is_on_gpu: int
+    cudnn: int
+    cudnn_benchmark: int
+    cudnn_deterministic: int
 
     SIZE = 8
     _fields_: ClassVar[Any] = (
@@ -59,6 +63,10 @@ class CallSettings(Structure):
         ("mkldnn", ctypes.c_uint64, 1),
         ("flush_denormal", ctypes.c_uint64, 1),
         ("grad_mode", ctypes.c_uint64, 1),
+        ("is_on_gpu", ctypes.c_uint64, 1),
+        ("cudnn", ctypes.c_uint64, 1),
+        ("cudnn_benchmark", ctypes.c_uint64, 1),
+        ("cudnn_deterministic", ctypes.c_uint64, 1),
     )
 
 
@@ -173,8 +181,8 @@ class RecorderRequest(Structure):
 
 class RecorderState(Structure):
     calls: int
-    calls_on_gpu: int
-    error: int
+    captured_calls: int
+    obstacle: int
     saved_signature: int
     saved: int
     saved_count: int
@@ -183,8 +191,8 @@ class RecorderState(Structure):
     SIZE = 4144
     _fields_: ClassVar[Any] = (
         ("calls", ctypes.c_uint64),
-        ("calls_on_gpu", ctypes.c_uint64),
-        ("error", ctypes.c_uint64),
+        ("captured_calls", ctypes.c_uint64),
+        ("obstacle", ctypes.c_uint64),
         ("saved_signature", ctypes.c_uint64),
         ("saved", ctypes.c_uint64),
         ("saved_count", ctypes.c_uint64),
@@ -195,5 +203,5 @@ class RecorderState(Structure):
 EXPORTS: Exports = {
     "gdb_torch_record": [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.py_object],
     "gdb_torch_take_new_place": [ctypes.c_uint64],
-    "gdb_torch_end_recording": [None],
+    "gdb_torch_end_recording": [None, ctypes.c_uint64],
 }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any, Iterator, Sequence
 
 from ..formats.recording import Call, Process, Tensor
@@ -15,17 +16,27 @@ Calls = tuple[Call, Call]
 # The less that a kind of cause settles, the later it is in this list.
 _BY_WEAKNESS = ["", "outside-data", "other-rank", "unwritten-results", "unwritten-memory"]
 _SETTINGS: dict[str, tuple[str, Sequence[str]]] = {
+    "is_on_gpu": ("its device", ("the CPU", "a GPU")),
     "autocast": ("autocast", ("off", "on")),
     "matmul_precision": ("the precision of float32 products", ("full", "TF32", "bfloat16")),
-    "convolution_precision": ("that of float32 convolutions", ("full", "TF32", "bfloat16")),
+    "convolution_precision": (
+        "the precision of float32 convolutions",
+        ("full", "TF32", "bfloat16"),
+    ),
     "deterministic_algorithms": ("torch.use_deterministic_algorithms", ("off", "on")),
     "mkldnn": ("torch.backends.mkldnn", ("off", "on")),
+    "cudnn": ("torch.backends.cudnn.enabled", ("off", "on")),
+    "cudnn_benchmark": ("torch.backends.cudnn.benchmark", ("off", "on")),
+    "cudnn_deterministic": ("torch.backends.cudnn.deterministic", ("off", "on")),
     "flush_denormal": ("torch.set_flush_denormal", ("off", "on")),
     "threads": ("the number of threads", ()),
     "grad_mode": ("gradient mode", ("off", "on")),
 }
-# On the CPU, these are what torch.use_deterministic_algorithms changes.
-_WITH_A_SWITCH = ("aten::index_put", "aten::_index_put_impl", "aten::put", "aten::index_copy")
+# These are what torch.use_deterministic_algorithms changes, on any device and on a GPU.
+_WITH_A_SWITCH = re.compile(r"aten::_?(index_put|put|index_copy)")
+_WITH_A_SWITCH_ON_GPU = re.compile(
+    r"aten::(index_add|scatter|conv|(gather|index_select|replication_pad2d)_backward)"
+)
 _TRAINING_FLAGS = ("train", "training")
 
 
@@ -91,7 +102,21 @@ def _of_generator(calls: Calls, matching: Matching) -> Origin:
     return Origin("random-state", calls, cause)
 
 
-def with_same_inputs(calls: Calls, processes: Sequence[Process]) -> Origin:
+def is_scratch(call: Call, given: Tensor) -> bool:
+    """Whether it is a workspace, such as a forward pass leaves partly written for the backward."""
+    if call.details.is_foreign:
+        return bool(given.facts.may_be_unwritten) and given.dtype == "uint8"
+    return bool(given.facts.may_be_unwritten and given.key[0]) and "backward" in call.place.name
+
+
+def with_same_inputs(calls: Calls, processes: Sequence[Process], scratch: list[str]) -> Origin:
+    """`scratch` has the names of the workspaces that differ."""
+    origin = _with_same_inputs(calls, processes)
+    note = f"that leaves out {listed(scratch or [''])}, which may be scratch space"
+    return replace(origin, notes=[*origin.notes, note]) if scratch else origin
+
+
+def _with_same_inputs(calls: Calls, processes: Sequence[Process]) -> Origin:
     first, second = calls
     tables = [each for each in first.inputs.values() if _is_unread_table(each)]
     if tables:
@@ -113,8 +138,11 @@ def with_same_inputs(calls: Calls, processes: Sequence[Process]) -> Origin:
         note = "its code differs, is not deterministic, has a state, or leaves elements unwritten"
         return Origin("unwritten-results", calls, cause, [note])
     cause = "its inputs and settings were the same, so it is not deterministic"
-    has_switch = first.place.name.startswith(_WITH_A_SWITCH)
-    is_off = not first.details.settings.deterministic_algorithms
+    name, settings = first.place.name, first.details.settings
+    has_switch = _WITH_A_SWITCH.match(name) or (
+        settings.is_on_gpu and _WITH_A_SWITCH_ON_GPU.match(name)
+    )
+    is_off = not settings.deterministic_algorithms
     fix = "call torch.use_deterministic_algorithms(True)" if has_switch and is_off else ""
     return Origin("not-deterministic", calls, cause, fix=fix)
 
@@ -129,11 +157,15 @@ def _changed_settings(calls: Calls, processes: Sequence[Process]) -> Iterator[st
         if old != new:
             old, new = (words[each] if each < len(words) else each for each in (old, new))
             yield f"{title} was {old} and is {new}"
+            if name == "is_on_gpu":  # Each device has settings of its own.
+                return
     first, second = processes
     if first.torch != second.torch:
         yield f"torch was {first.torch} and is {second.torch}"
-    if first.instructions != second.instructions and first.instructions and second.instructions:
-        yield f"torch's instruction set was {first.instructions} and is {second.instructions}"
+    is_on_gpu = calls[0].details.settings.is_on_gpu
+    old, new = (each.gpu if is_on_gpu else each.instructions for each in processes)
+    if old and new and old != new:
+        yield ("the GPU" if is_on_gpu else "torch's instruction set") + f" was {old} and is {new}"
 
 
 def _changed_layouts(calls: Calls) -> Iterator[str]:

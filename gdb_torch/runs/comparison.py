@@ -63,8 +63,8 @@ class Comparison:
         return min(differing, key=_lateness, default=None)
 
     @property
-    def calls_on_gpu(self) -> int:
-        return sum(max(one.calls_on_gpu for one in each.processes) for each in self.compared)
+    def captured_calls(self) -> int:
+        return sum(max(one.captured_calls for one in each.processes) for each in self.compared)
 
     @property
     def same(self) -> int:
@@ -74,7 +74,7 @@ class Comparison:
     def status(self) -> int:
         if self.first:
             return 1
-        return 2 if self.calls_on_gpu or not self.same else 0
+        return 2 if self.captured_calls or not self.same else 0
 
 
 def _lateness(found: OfProcess) -> tuple[Any, ...]:

@@ -27,8 +27,8 @@ def headline(found: Comparison) -> str:
         return "the runs could not be compared, since they have no recorded call in common"
     processes = f", in {len(found.compared)} processes" if len(found.compared) > 1 else ""
     calls = f"the {counted(found.same, 'call')} that both runs made{processes}"
-    if found.calls_on_gpu:
-        return f"the runs could be compared only on the CPU, where no number differs in {calls}"
+    if found.captured_calls:
+        return f"the runs could be compared only outside CUDA graphs, where no number differs in {calls}"
     return f"no number differs in {calls}"
 
 
@@ -77,8 +77,8 @@ def _of_what_was_passed_over(found: Comparison) -> Iterator[str]:
         calls = counted(sum(each.size for each in groups), "call")
         yield f"in {calls}, only tensors differ that may have scratch space or unwritten elements"
         yield f"  the first is {groups[0].first.describe()}"
-    if found.calls_on_gpu:
-        yield f"calls on a GPU are not recorded, and there were at least {found.calls_on_gpu:,}"
+    if found.captured_calls:
+        yield f"CUDA graphs are not recorded, and they had {counted(found.captured_calls, 'call')} or more"
 
 
 def _some_of(names: list[str]) -> str:
@@ -127,7 +127,7 @@ def to_json(found: Comparison) -> dict[str, Any]:
         "doubtful": sum(each.doubtful.size for each in found.compared),
         "only_first": sum(each.alone[0].size for each in found.compared),
         "only_second": sum(each.alone[1].size for each in found.compared),
-        "calls_on_gpu": found.calls_on_gpu,
+        "captured_calls": found.captured_calls,
     }
 
 

@@ -83,14 +83,18 @@ class _Tracer:
         own = causes.of_arguments(self._calls, self._matching)
         if own:
             yield own
-        has_other_input = False
+        has_other_input, scratch = False, []
         for key in sorted(first.inputs.keys() & second.inputs.keys()):
             one, other = first.inputs[key], second.inputs[key]
-            if not one.equals(other):
+            if one.equals(other):
+                continue
+            if one.summary == other.summary and causes.is_scratch(first, one):
+                scratch.append(first.name_of(one))
+            else:
                 has_other_input = True
                 yield self._behind(one, other)
         if not (own or has_other_input):
-            yield causes.with_same_inputs(self._calls, self._matching.processes)
+            yield causes.with_same_inputs(self._calls, self._matching.processes, scratch)
 
     def _behind(self, one: Tensor, other: Tensor) -> Origin | _Pair:
         """Calls that have written the same into a part of it are passed over."""

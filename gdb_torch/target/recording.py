@@ -66,7 +66,7 @@ class _Recorder:
     def _begin_process(self) -> None:
         self._began = time.time()
         self._has_header = self._has_told_of_error = self._has_saved = self._has_finished = False
-        self._calls_on_gpu = 0
+        self._captured_calls, self._gpu = 0, ""
         self._finish_at_exit()
 
     def _finish_at_exit(self) -> None:
@@ -77,21 +77,25 @@ class _Recorder:
         """The program may be anywhere, so only its own signals' exceptions may come out."""
         state = self._state
         with inductor.uncompiled():
-            if state.folder and not state.error:
+            if state.folder and not state.obstacle:
                 self._write_names(self._news())
             if state.saved_signature and not self._has_saved:
                 self._has_saved = True
                 self._save_call()
-        if state.error:
-            self._tell_of_error(os.strerror(state.error))
+        if state.obstacle:
+            self._tell_of_error(native.text_at(state.obstacle))
 
     def _news(self) -> Iterator[dict[str, Any]]:
         if not self._has_header:
             self._has_header = True
             yield self._header()
-        if self._state.calls_on_gpu != self._calls_on_gpu:
-            self._calls_on_gpu = self._state.calls_on_gpu
-            yield {"calls_on_gpu": self._calls_on_gpu}
+        if self._state.captured_calls != self._captured_calls:
+            self._captured_calls = self._state.captured_calls
+            yield {"captured_calls": self._captured_calls}
+        if not self._gpu and self._torch.cuda.is_initialized():
+            with log.expected(RuntimeError):  # The GPU may have faulted.
+                self._gpu = self._torch.cuda.get_device_name(0)
+                yield {"gpu": self._gpu}
         program = OwnMemory(self._agent, self._torch)
         address = program.agent_symbol(history_abi.SYMBOL) or 0
         while number := self._library.gdb_torch_take_new_place():
@@ -141,7 +145,7 @@ class _Recorder:
             with open(Path(os.fsdecode(self._state.folder), recording_folders.NAMES), "a") as file:
                 file.write(text)
         except OSError as error:
-            self._library.gdb_torch_end_recording()
+            self._library.gdb_torch_end_recording(False)
             self._tell_of_error(error.strerror or "")
 
     def _tell_of_error(self, reason: str) -> None:
@@ -183,14 +187,15 @@ class _Recorder:
         if self._has_finished:
             return
         self._has_finished = True
-        self._library.gdb_torch_end_recording()
+        self._library.gdb_torch_end_recording(True)
         self._catch_up()
         state = self._state
         if not state.folder or self._has_told_of_error:
             return
         self._write_names(iter([{"has_ended": True}]))
         if not checking.is_data_worker():
-            missed = f", but not {state.calls_on_gpu:,} on a GPU" if state.calls_on_gpu else ""
+            captured = state.captured_calls
+            missed = f", but not {captured:,} in CUDA graphs" if captured else ""
             say(f"recorded {counted(state.calls, 'call')} in {self._wanted.folder}{missed}")
 
 

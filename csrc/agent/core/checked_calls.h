@@ -37,7 +37,8 @@ struct CheckedCall {
   Check* last_check;  // Any later one was added after the call began.
   const CallRecord* record;
   std::vector<Operand> inputs, results;
-  c10::GeneratorImpl* generator;             // The one among its arguments, or null.
+  c10::GeneratorImpl* generator;  // The one among its arguments, or null.
+  int named_gpu;                  // The one among its arguments, or kCurrentDevice, or kNoDevice.
   bool has_nan_number, has_infinite_number;  // Whether that is one of its arguments.
   bool has_raised;                           // Whether it has ended with a Python exception.
   uint64_t node_number, forward_thread;      // These identify a node of autograd.
@@ -197,6 +198,7 @@ template <typename AddInputs>
   call.has_wrapper = call.has_wrapped_weight = call.has_wrapped_loss = false;
   call.unreadable_input = nullptr;
   call.generator = nullptr;
+  call.named_gpu = kNoDevice;
   call.has_unreadable_result = call.is_traced = false;
   add_inputs(call);
   if (call.has_wrapper) {  // The calls inside it do its work, so they are no mere steps.

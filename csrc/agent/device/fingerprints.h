@@ -1,7 +1,4 @@
-// A fingerprint of a tensor's elements, and how the host works it out.
-//
-// It is the sum of a term for each element, which mixes the element's bits with its position in
-// row-major order. So it depends neither on the strides nor on the order of the additions.
+// The way through a tensor for its fingerprint, and how the host works that out.
 #pragma once
 
 #include <immintrin.h>
@@ -9,54 +6,53 @@
 #include <algorithm>
 
 #include "abi/checks.h"
+#include "kernels/fingerprint_jobs.h"
 
 namespace gdb_torch {
 
-constexpr Word kKeysApart = 0x9e3779b97f4a7c15;  // An element's key is this times its position.
-constexpr Word kStirrer = 0xc2b2ae3c;
+static_assert(sizeof(Walk::axes) / sizeof(KeyedAxis) > kMostDims);
 
-constexpr Word term_of(Word bits, Word key) {
-  const Word keyed = bits + key + kKeysApart;
-  const Word stirred = keyed + (keyed & 0xffffffff) * kStirrer;
-  return stirred + (stirred & 0xffffffff) * (stirred >> 32);
+inline Walk walk_through(const View& view) {
+  Walk walk;
+  walk.start = view.start;
+  walk.width = std::min<Word>(view.width, sizeof(Word));
+  const Word parts = view.width / walk.width;
+  walk.count = view.count() * parts;
+  KeyedAxis *const innermost = walk.axes, *outermost = walk.axes;
+  *innermost = {parts, 1, kKeysApart};
+  Word key_step = parts * kKeysApart;
+  for (size_t dim = view.dims; dim-- > 0; key_step *= view.sizes[dim]) {
+    const KeyedAxis axis{Word(view.sizes[dim]), view.strides[dim] * parts, key_step};
+    if (outermost->size == 1) {
+      *outermost = axis;
+    } else if (axis.stride == outermost->size * outermost->stride) {
+      outermost->size *= axis.size;
+    } else if (axis.size > 1) {
+      *++outermost = axis;
+    }
+  }
+  walk.axis_count = outermost - innermost + 1;
+  // The axis along which the elements are next to each other is to be the innermost.
+  KeyedAxis* dense =
+      std::find_if(innermost, outermost + 1, [](KeyedAxis each) { return each.stride == 1; });
+  if (dense <= outermost) std::rotate(innermost, dense, dense + 1);
+  return walk;
 }
 
 template <typename Bits>
 class HostFingerprint {
  public:
-  // An element of 16 bytes counts as two of 8.
-  explicit HostFingerprint(const View& view) {
-    const Word parts = view.width / sizeof(Bits);
-    axes_[count_++] = {parts, 1, kKeysApart};
-    Word key_step = parts * kKeysApart;
-    for (size_t dim = view.dims; dim-- > 0; key_step *= view.sizes[dim]) {
-      const Axis axis{Word(view.sizes[dim]), view.strides[dim] * parts, key_step};
-      Axis& inner = axes_[count_ - 1];
-      if (inner.size == 1) {
-        inner = axis;
-      } else if (axis.stride == inner.size * inner.stride) {
-        inner.size *= axis.size;
-      } else if (axis.size > 1) {
-        axes_[count_++] = axis;
-      }
-    }
-    // The axis along which the elements are next to each other is to be the innermost.
-    Axis* dense = std::find_if(axes_, axes_ + count_, [](Axis each) { return each.stride == 1; });
-    if (dense != axes_ + count_) std::rotate(axes_, dense, dense + 1);
-    sum_ = sum_along(count_ - 1, reinterpret_cast<const Bits*>(view.start), 0);
+  explicit HostFingerprint(const Walk& walk) : walk_(walk) {}
+
+  Word sum() const {
+    return sum_along(walk_.axis_count - 1, reinterpret_cast<const Bits*>(walk_.start), 0);
   }
 
-  Word sum() const { return sum_; }
-
  private:
-  struct Axis {
-    Word size, stride, key_step;
-  };
-
   static constexpr Word kLanes = 4;
 
   Word sum_along(size_t dim, const Bits* start, Word key) const {
-    const auto [size, stride, key_step] = axes_[dim];
+    const auto [size, stride, key_step] = walk_.axes[dim];
     Word sum = 0, at = 0;
     if (!dim && stride == 1 && size >= 2 * kLanes && __builtin_cpu_supports("avx2")) {
       at = size - size % kLanes;
@@ -93,16 +89,15 @@ class HostFingerprint {
     return sums[0] + sums[1] + sums[2] + sums[3];
   }
 
-  Axis axes_[kMostDims + 1];  // The innermost comes first.
-  size_t count_ = 0;
-  Word sum_;
+  const Walk& walk_;
 };
 
 inline Word fingerprint_on_host(const View& view) {
-  if (view.width == 1) return HostFingerprint<uint8_t>(view).sum();
-  if (view.width == 2) return HostFingerprint<uint16_t>(view).sum();
-  if (view.width == 4) return HostFingerprint<uint32_t>(view).sum();
-  return HostFingerprint<uint64_t>(view).sum();
+  const Walk walk = walk_through(view);
+  if (view.width == 1) return HostFingerprint<uint8_t>(walk).sum();
+  if (view.width == 2) return HostFingerprint<uint16_t>(walk).sum();
+  if (view.width == 4) return HostFingerprint<uint32_t>(walk).sum();
+  return HostFingerprint<uint64_t>(walk).sum();
 }
 
 }  // namespace gdb_torch

@@ -1,5 +1,5 @@
 // `make kernels` generates this from search.cu. Do not edit it.
-// The digest of its sources: 13925a3ed42af7e9291ffbbd3751595c
+// The digest of its sources: f66151bcd17a3b3536e44f1a4fa4d79e
 #pragma once
 
 namespace gdb_torch {

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "kernels/jobs.h"
+#include "kernels/words.cuh"
 
 namespace gdb_torch {
 
@@ -35,8 +35,6 @@ struct Tallies {
 struct Outcome {
   Elements passed, apart;
 };
-
-__device__ inline Word thread_in_row() { return Word{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 __device__ inline Piece piece_at(const char* place) {
   return *reinterpret_cast<const Piece*>(place);

@@ -85,6 +85,7 @@ inline bool __any_sync(unsigned, bool value) {
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __clz(int bits) { return __builtin_clz(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline void __threadfence() {}
 inline void __threadfence_system() {}
 
 inline uint64_t atomicAdd(unsigned long long* word, unsigned long long value) {
@@ -95,6 +96,7 @@ inline uint64_t atomicMax(unsigned long long* word, unsigned long long value) {
   return std::exchange(*word, std::max(*word, value));
 }
 
+#include "kernels/fingerprint.cu"
 #include "kernels/moments.cu"
 #include "kernels/screen.cu"
 #include "kernels/search.cu"
@@ -137,6 +139,10 @@ inline Work launch_of(std::string_view name, Shape shape, void** arguments) {
   if (name == "gdb_torch_search") return bound(gdb_torch_search, shape, arguments);
   if (name == "gdb_torch_search_many") return bound(gdb_torch_search_many, shape, arguments);
   if (name == "gdb_torch_hand_over") return bound(gdb_torch_hand_over, shape, arguments);
+  if (name == "gdb_torch_few_fingerprints")
+    return bound(gdb_torch_few_fingerprints, shape, arguments);
+  if (name == "gdb_torch_many_fingerprints")
+    return bound(gdb_torch_many_fingerprints, shape, arguments);
   if (name == "gdb_torch_moments") return bound(gdb_torch_moments, shape, arguments);
   if (name == "gdb_torch_find_indefinite") {
     return bound(gdb_torch_find_indefinite, shape, arguments);

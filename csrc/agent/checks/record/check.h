@@ -4,21 +4,16 @@
 #include <chrono>
 #include <exception>
 
-#include "checks/record/files.h"
-#include "checks/record/tensors.h"
+#include "checks/record/writer.h"
 #include "core/python_api.h"
 
 namespace gdb_torch::record {
 
 // One call, from its beginning to its end.
-struct Running {
+struct Running : Entry {
   bool is_recorded = false;
-  CallDetails details;
-  std::vector<RecordedScalar> scalars;
-  std::vector<Tensor> inputs, results;
   std::vector<WeakStorage> owners;  // Compiled code frees its inputs as it goes.
-  at::CPUGeneratorImpl* generator;
-  Word random;
+  c10::GeneratorImpl* generator;
 };
 
 class Recording final : public Check, public Part {
@@ -39,9 +34,10 @@ class Recording final : public Check, public Part {
     own.is_recorded = ordinal && is_wanted(call);
     if (!own.is_recorded) return;
     const Traits& traits = call.traits;
+    const int gpu = gpu_of(call);
     CallDetails& details = own.details = {};
     details.ordinal = ordinal;
-    details.settings = present_settings();
+    details.settings = present_settings(gpu != kNoDevice);
     details.makes_empty = traits.makes_empty;
     details.adopts_data = traits.adopts_data;
     details.is_collective = traits.is_collective;
@@ -49,10 +45,12 @@ class Recording final : public Check, public Part {
     details.is_compiled = traits.is_compiled;
     details.has_own_generator = call.generator != nullptr;
     details.has_unseen_input = !Scalars(call, own.scalars).is_whole && !traits.is_compiled;
-    own.generator = generator_of(call);
-    own.random = own.generator ? digest_of(*own.generator) : 0;
+    own.generator = generator_of(call, gpu);
+    own.summary = {};
+    own.summary.random = state_of_generator(own.generator);
     take_inputs(call, own);
     const Locked locked(lock);
+    writer_.start_on_gpus(own.inputs);
     if (ordinal == request_.saved_call) save(own.inputs, false);
     for (Tensor& input : own.inputs) add_past(input);
   }
@@ -61,12 +59,13 @@ class Recording final : public Check, public Part {
     Running& own = state_of<Running>(call);
     if (!std::exchange(own.is_recorded, false)) return;
     if (call.has_raised || std::uncaught_exceptions() || call.is_traced) return;
-    if (has_any_on_gpu(call.results)) return count_call_on_gpu();
+    if (is_captured(call.results)) return;
     take_results(call, own);
     own.owners.clear();
     if (own.results.empty()) return;
-    if (own.generator && digest_of(*own.generator) == own.random) own.random = 0;
-    if (own.random) own.details.seed = own.generator->current_seed();
+    Word& random = own.summary.random;
+    if (random && state_of_generator(own.generator) == random) random = 0;
+    if (random) own.details.seed = own.generator->current_seed();
     const Locked locked(lock);
     if (!is_over_) write(call, own);
     if (own.details.ordinal != request_.saved_call) return;
@@ -89,12 +88,11 @@ class Recording final : public Check, public Part {
     return place;
   }
 
-  void finish() {
+  void finish(bool waits) {
     const Locked locked(lock);
-    is_over_ = true;
-    if (!state.folder[0]) return;
-    calls_.finish();
-    details_.finish();
+    if (is_over_.exchange(true) || !state.folder[0]) return;
+    if (!writer_.finish(waits)) state.obstacle = writer_.obstacle.c_str();
+    state.calls = writer_.written();
   }
 
   void after_fork_in_child() override {
@@ -103,6 +101,7 @@ class Recording final : public Check, public Part {
     saved_.clear();
     is_over_ = has_asked_ = false;
     storages_.forget_writers();
+    writer_.after_fork_in_child();
     known_places_.assign(kMostPlaces, false);
     known_modules_.clear();
     new_places_.clear();
@@ -111,15 +110,15 @@ class Recording final : public Check, public Part {
  private:
   using Clock = std::chrono::steady_clock;
 
-  static bool has_any_on_gpu(const std::vector<Operand>& operands) {
+  // Such a call is counted.
+  bool is_captured(const std::vector<Operand>& operands) {
     const auto is_on_gpu = [](const Operand& operand) { return operand.device->is_gpu(); };
-    return std::any_of(operands.begin(), operands.end(), is_on_gpu);
-  }
-
-  void count_call_on_gpu() {
+    const auto on_gpu = std::find_if(operands.begin(), operands.end(), is_on_gpu);
+    if (on_gpu == operands.end() || on_gpu->device->is_usable()) return false;
     const Locked locked(lock);
-    ++state.calls_on_gpu;
-    if (!is_over_ && has_files() && state.calls_on_gpu == 1) ask_to_catch_up();
+    ++state.captured_calls;
+    if (!is_over_ && has_files() && state.captured_calls == 1) ask_to_catch_up();
+    return true;
   }
 
   // Compiled code counts as one call. The calls inside a scope or a wrapper do its work.
@@ -135,9 +134,10 @@ class Recording final : public Check, public Part {
 
   bool is_wanted(const CheckedCall& call) {
     const Word step = call.record->step;
-    if (is_over_ || step < request_.first_step || step > request_.last_step) return false;
-    if (!has_any_on_gpu(call.inputs)) return true;
-    count_call_on_gpu();
+    if (is_over_ || step < request_.first_step) return false;
+    if (step <= request_.last_step) return !is_captured(call.inputs);
+    const Locked locked(lock);  // The job may be killed long after the last step that is wanted.
+    if (writer_.written() < writer_.added() && !writer_.catch_up()) give_up();
     return false;
   }
 
@@ -173,14 +173,25 @@ class Recording final : public Check, public Part {
       if (is_declared && is_among_results(call, input)) continue;
       Tensor written = tensor_of(input, own.inputs[at].facts.item);
       if (!is_declared) written.take_fingerprint();
+      // Whether a GPU has changed it is not known yet.
       const bool has_changed = written.facts.fingerprint != own.inputs[at].facts.fingerprint;
-      if (is_declared || has_changed) own.results.push_back(written);
+      if (is_declared || has_changed || written.is_on_gpu()) own.results.push_back(written);
     }
     // A collective's results are yet to come, and the others' are no call's work.
     if (traits.makes_empty || traits.adopts_data || traits.is_collective) return;
     for (Tensor& result : own.results) {
-      if (!result.facts.has_fingerprint) take_fingerprint_of(call, own, result);
+      const bool is_in_flight = !result.is_on_gpu() && copies_without_waiting(call, own);
+      if (!result.facts.has_fingerprint && !is_in_flight) take_fingerprint_of(call, own, result);
     }
+  }
+
+  // Of a copy's flags, only `non_blocking` is often true.
+  static bool copies_without_waiting(const CheckedCall& call, const Running& own) {
+    const auto is_true = [](const RecordedScalar& each) {
+      return static_cast<Tag>(each.tag) == Tag::kBool && each.value;
+    };
+    return own.details.settings.is_on_gpu && (call.traits.only_copies || call.traits.converts) &&
+        std::any_of(own.scalars.begin(), own.scalars.end(), is_true);
   }
 
   static bool is_among_results(const CheckedCall& call, const Operand& input) {
@@ -196,6 +207,7 @@ class Recording final : public Check, public Part {
     if (!is_unchanged) return result.take_fingerprint();
     result.facts.fingerprint = first->facts.fingerprint;
     result.facts.has_fingerprint = true;
+    result.awaited = first->awaited;
   }
 
   static bool is_alias(const CheckedCall& call, const Tensor& result) {
@@ -206,8 +218,8 @@ class Recording final : public Check, public Part {
   }
 
   void save(const std::vector<Tensor>& tensors, bool are_results) {
-    for (const auto& [operand, facts] : tensors) {
-      saved_.push_back({copy_of(operand->view), are_results, facts.argument, facts.item});
+    for (const Tensor& each : tensors) {
+      saved_.push_back({copy_of(*each.operand), are_results, each.facts.argument, each.facts.item});
     }
     state.saved = saved_.data();
     state.saved_count = saved_.size();
@@ -241,66 +253,24 @@ class Recording final : public Check, public Part {
       result.facts.may_be_unwritten = is_doubted;
       if (is_alias(call, result)) continue;
       Known& known = storages_.of(result.operand->owner);
-      known.writer = state.calls + 1;
+      known.writer = writer_.added() + 1;
       known.may_be_unwritten = is_doubted || (known.may_be_unwritten && !result.facts.is_whole);
     }
   }
 
-  RecordedCall summary_of(const CheckedCall& call, const Running& own) {
-    RecordedCall summary{};
-    Word& name = names_[call.signature.text];
-    if (!name) name = digest_of(parts_of(call.signature.text).name);
-    summary.scalars = name;
-    for (const RecordedScalar& each : own.scalars) {
-      summary.scalars = with(with(summary.scalars, each.value), field<Word>(&each.tag, 0));
-    }
-    summary.scalars |= 1;
-    for (const Tensor& input : own.inputs) summary.given = with(summary.given, input.digest());
-    for (const Tensor& result : own.results) {
-      const Word digest = result.digest();
-      summary.results = with(summary.results, digest);
-      const bool is_solid = result.facts.has_fingerprint && !result.facts.may_be_unwritten;
-      if (is_solid) summary.solid = with(summary.solid, digest) | 1;
-    }
-    summary.random = own.random;
-    summary.place = call.record->place;
-    const bool has_step = gdb_torch_history.has_optimiser && !gdb_torch_history.is_step_unknown;
-    summary.step = has_step ? call.record->step : kNoStep;
-    return summary;
-  }
-
   void write(const CheckedCall& call, Running& own) {
     if (!has_files()) return;
+    writer_.start_on_gpus(own.results);
     note_results(call, own);
-    RecordedCall summary = summary_of(call, own);
-    summary.details = details_.size();
-    char* room = write_details(own) ? calls_.extend(sizeof summary) : nullptr;
-    if (!room) return give_up();
-    const Word scalars = std::exchange(summary.scalars, 0);
-    std::memcpy(room, &summary, sizeof summary);
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    std::memcpy(room, &scalars, sizeof scalars);
-    ++state.calls;
-    note_place(summary.place);
-  }
-
-  bool write_details(Running& own) {
-    own.details.input_count = own.inputs.size();
-    own.details.result_count = own.results.size();
-    own.details.scalar_count = own.scalars.size();
-    const auto append = [&](const void* bytes, size_t size) {
-      char* room = size ? details_.extend(size) : nullptr;
-      if (room) std::memcpy(room, bytes, size);
-      return room || !size;
-    };
-    if (!append(&own.details, sizeof own.details)) return false;
-    for (const auto* tensors : {&own.inputs, &own.results}) {
-      for (const auto& [operand, facts] : *tensors) {
-        if (!append(&facts, sizeof facts)) return false;
-        if (!append(operand->view.sizes, facts.dims * sizeof(Word))) return false;
-      }
-    }
-    return append(own.scalars.data(), own.scalars.size() * sizeof(RecordedScalar));
+    Word& name = names_[call.signature.text];
+    if (!name) name = digest_of(parts_of(call.signature.text).name);
+    own.summary.scalars = name;
+    own.summary.place = call.record->place;
+    const bool has_step = gdb_torch_history.has_optimiser && !gdb_torch_history.is_step_unknown;
+    own.summary.step = has_step ? call.record->step : kNoStep;
+    if (!writer_.add(own)) return give_up();
+    state.calls = writer_.added();
+    note_place(own.summary.place);
   }
 
   bool has_files() {
@@ -308,18 +278,18 @@ class Recording final : public Check, public Part {
     std::string folder = prefix_ + "XXXXXX";
     errno = ENAMETOOLONG;
     if (folder.size() >= sizeof state.folder || !mkdtemp(folder.data())) {
+      writer_.obstacle = std::strerror(errno);
       give_up();
       return false;
     }
     folder.copy(state.folder, folder.size());
-    calls_.start(folder + "/calls");
-    details_.start(folder + "/details");
+    writer_.start(folder);
     return true;
   }
 
   void give_up() {
-    state.error = errno;
-    finish();
+    state.obstacle = writer_.obstacle.c_str();
+    finish(false);
     ask_to_catch_up();
   }
 
@@ -355,7 +325,7 @@ class Recording final : public Check, public Part {
   std::atomic<Word> begun_{0};
   std::vector<SavedTensor> saved_;
   std::atomic<bool> is_over_{false};
-  GrowingFile calls_, details_;
+  Writer writer_;
   Storages storages_;
   std::unordered_map<const char*, Word> names_;  // A digest of the name in each signature.
 

@@ -26,46 +26,88 @@ inline Word digest_of(std::string_view text) {
   return digest;
 }
 
-inline CallSettings present_settings() {
-  constexpr unsigned kFlushesToZero = 0x8000;
-  const at::Context& context = at::globalContext();
-  CallSettings settings{};
-  settings.threads = at::get_num_threads();
 #if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 211
+inline void add_precisions(CallSettings& settings) {
+  const auto backend = settings.is_on_gpu ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN;
   const auto precision_of = [&](at::Float32Op operation) -> Word {
-    const auto precision = context.float32Precision(at::Float32Backend::MKLDNN, operation);
+    const auto precision = at::globalContext().float32Precision(backend, operation);
     if (precision == at::Float32Precision::TF32) return 1;
     return precision == at::Float32Precision::BF16 ? 2 : 0;
   };
   settings.matmul_precision = precision_of(at::Float32Op::MATMUL);
   settings.convolution_precision = precision_of(at::Float32Op::CONV);
+}
+#else
+// Releases 2.9 and 2.10 refuse to tell a precision that has been set in the new way.
+inline void add_precisions(CallSettings& settings) try {
+  settings.matmul_precision = settings.is_on_gpu && at::globalContext().allowTF32CuBLAS();
+  settings.convolution_precision = settings.is_on_gpu && at::globalContext().allowTF32CuDNN();
+} catch (const c10::Error&) {
+  return;
+}
 #endif
-  settings.autocast = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
+
+inline CallSettings present_settings(bool is_on_gpu) {
+  constexpr unsigned kFlushesToZero = 0x8000;
+  const at::Context& context = at::globalContext();
+  const auto autocast = is_on_gpu ? c10::DispatchKey::Autocast : c10::DispatchKey::AutocastCPU;
+  CallSettings settings{};
+  settings.is_on_gpu = is_on_gpu;
+  settings.autocast = !c10::impl::tls_is_dispatch_key_excluded(autocast);
   settings.deterministic_algorithms = context.deterministicAlgorithms();
-  settings.mkldnn = context.userEnabledMkldnn();
-  settings.flush_denormal = (_mm_getcsr() & kFlushesToZero) != 0;
   settings.grad_mode = c10::GradMode::is_enabled();
+  add_precisions(settings);
+  if (is_on_gpu) {
+    settings.cudnn = context.userEnabledCuDNN();
+    settings.cudnn_benchmark = context.benchmarkCuDNN();
+    settings.cudnn_deterministic = context.deterministicCuDNN();
+  } else {
+    settings.threads = at::get_num_threads();
+    settings.mkldnn = context.userEnabledMkldnn();
+    settings.flush_denormal = (_mm_getcsr() & kFlushesToZero) != 0;
+  }
   return settings;
 }
 
-// The host's generator that the call may draw from, or null.
-inline at::CPUGeneratorImpl* generator_of(const CheckedCall& call) {
-  c10::GeneratorImpl* generator = call.generator;
-  const Traits& traits = call.traits;
-  if (!generator && (traits.may_be_random || traits.is_foreign || traits.is_compiled)) {
-    generator = at::detail::getDefaultCPUGenerator().unsafeGetGeneratorImpl();
+// The GPU that the call has been told to use, or else that of an input, or else kNoDevice.
+inline int gpu_of(const CheckedCall& call) {
+  if (call.named_gpu != kNoDevice) return call.named_gpu;
+  for (const Operand& input : call.inputs) {
+    if (input.device->is_gpu()) return input.device->index;
   }
-  return dynamic_cast<at::CPUGeneratorImpl*>(generator);
+  return kNoDevice;
+}
+
+// The generator that the call may draw from, or null.
+inline c10::GeneratorImpl* generator_of(const CheckedCall& call, int gpu) try {
+  const Traits& traits = call.traits;
+  const bool may_draw = traits.may_be_random || traits.is_foreign || traits.is_compiled;
+  if (call.generator || !may_draw) return call.generator;
+  if (gpu == kNoDevice) return at::detail::getDefaultCPUGenerator().unsafeGetGeneratorImpl();
+  const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(gpu));
+  return at::globalContext().defaultGenerator(device).unsafeGetGeneratorImpl();
+} catch (const std::exception&) {
+  return nullptr;
 }
 
 inline Word digest_of(at::CPUGeneratorImpl& generator) {
   const at::mt19937_data_pod state = generator.engine().data();
   const Word has_spare = 2 * generator.next_float_normal_sample().has_value() +
       generator.next_double_normal_sample().has_value();
-  return with(
-             with(with(with(state.state_[0], state.state_[1]), state.next_), state.left_),
-             has_spare) |
-      1;
+  const Word of_numbers = with(state.state_[0], state.state_[1]);
+  return with(with(with(of_numbers, state.next_), state.left_), has_spare);
+}
+
+// It is 0 if the state cannot be read. A GPU's is a seed and an offset, in the host's memory.
+inline Word state_of_generator(c10::GeneratorImpl* generator) try {
+  if (!generator) return 0;
+  if (auto* of_host = dynamic_cast<at::CPUGeneratorImpl*>(generator))
+    return digest_of(*of_host) | 1;
+  const auto state = generator->get_state();
+  const auto operand = operand_of(state.get(), -1);
+  return operand ? digest_of({operand->view.start, operand->view.bytes().size}) | 1 : 0;
+} catch (const std::exception&) {
+  return 0;
 }
 
 // Reads the scalars from a call's record in the log.

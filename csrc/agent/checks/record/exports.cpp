@@ -12,6 +12,6 @@ RecorderState* gdb_torch_record(
 
 Word gdb_torch_take_new_place() { return record::recording.take_new_place(); }
 
-void gdb_torch_end_recording() { record::recording.finish(); }
+void gdb_torch_end_recording(Word waits) { record::recording.finish(waits); }
 
 }  // namespace gdb_torch

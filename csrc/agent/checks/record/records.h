@@ -21,15 +21,20 @@ struct RecordedCall {
   uint32_t place, step;
 };
 
+// Those of the other kind of device are 0.
 struct CallSettings {
   Word threads : 16;
-  Word matmul_precision : 2;  // That of float32 on the CPU: full, TF32 or bfloat16.
+  Word matmul_precision : 2;  // That of float32: full, TF32 or bfloat16.
   Word convolution_precision : 2;
   Word autocast : 1;
   Word deterministic_algorithms : 1;
   Word mkldnn : 1;
   Word flush_denormal : 1;
   Word grad_mode : 1;
+  Word is_on_gpu : 1;
+  Word cudnn : 1;
+  Word cudnn_benchmark : 1;
+  Word cudnn_deterministic : 1;
 };
 
 // Its inputs follow, and then its results and its scalars.
@@ -84,8 +89,8 @@ struct RecorderRequest {
 
 struct RecorderState {
   Word calls;
-  Word calls_on_gpu;            // Those are not recorded.
-  Word error;                   // The `errno` with which the recording has ended, or 0.
+  Word captured_calls;          // Those that have gone into a CUDA graph, and are not recorded.
+  const char* obstacle;         // Why the recording has ended too soon, or null.
   const char* saved_signature;  // It is null until that call has ended.
   const SavedTensor* saved;
   Word saved_count;
@@ -100,7 +105,7 @@ GDB_TORCH_EXPORT RecorderState* gdb_torch_record(
 // The number of a place that has not been asked for yet, or 0.
 GDB_TORCH_EXPORT Word gdb_torch_take_new_place();
 
-// This cuts the files to their contents. No later call is recorded.
-GDB_TORCH_EXPORT void gdb_torch_end_recording();
+// No later call is recorded. If it `waits`, those that a GPU has yet to finish are.
+GDB_TORCH_EXPORT void gdb_torch_end_recording(Word waits);
 
 }  // namespace gdb_torch

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checks/record/conditions.h"
-#include "device/fingerprints.h"
+#include "device/gpu_fingerprints.h"
 
 namespace gdb_torch::record {
 
@@ -46,17 +46,29 @@ class Storages {
 };
 
 struct Tensor {
-  const Operand* operand;
+  const Operand* operand;  // It lasts only as long as the call.
   RecordedTensor facts;
+  int64_t sizes[kMostDims];
+  AwaitedFingerprint awaited;
 
+  bool is_on_gpu() const { return operand->device->is_gpu(); }
+
+  // On a GPU this only asks for one.
   void take_fingerprint() {
-    facts.fingerprint = fingerprint_on_host(operand->view);
+    if (!is_on_gpu()) facts.fingerprint = fingerprint_on_host(operand->view);
     facts.has_fingerprint = true;
+  }
+
+  // Returns false if it is still awaited.
+  bool take_awaited() {
+    if (!awaited) return true;
+    facts.fingerprint = awaited->value_or(0);
+    return awaited->has_value();
   }
 
   Word digest() const {
     Word digest = with(facts.fingerprint, facts.dtype | Word{facts.argument} << 8);
-    for (size_t dim = 0; dim < facts.dims; ++dim) digest = with(digest, operand->view.sizes[dim]);
+    for (size_t dim = 0; dim < facts.dims; ++dim) digest = with(digest, sizes[dim]);
     return digest;
   }
 };
@@ -73,7 +85,9 @@ inline Tensor tensor_of(const Operand& operand, size_t item) {
   for (size_t dim = 0; dim < view.dims; ++dim) {
     if (view.sizes[dim] > 1) facts.strides = with(facts.strides, view.strides[dim]);
   }
-  return {&operand, facts};
+  Tensor tensor{&operand, facts, {}, {}};
+  std::copy_n(view.sizes, view.dims, tensor.sizes);
+  return tensor;
 }
 
 inline bool is_same_view(const View& one, const View& other) {
@@ -83,9 +97,17 @@ inline bool is_same_view(const View& one, const View& other) {
 }
 
 // It is in row-major order, and is never freed. Its `start` is null if there is no memory for it.
-inline View copy_of(const View& view) {
-  View copy = view;
+inline View copy_of(const Operand& operand) {
+  View view = operand.view, copy = view;
   const size_t count = view.count();
+  copy.start = nullptr;
+  using Memory = std::unique_ptr<char, decltype(&std::free)>;
+  Memory on_host(nullptr, std::free);
+  if (operand.device->is_gpu()) {
+    on_host.reset(static_cast<char*>(std::malloc(view.bytes().size)));
+    if (!on_host || !operand.device->read({view.bytes()}, on_host.get())) return copy;
+    view.start = on_host.get();
+  }
   copy.start = static_cast<char*>(std::malloc(count * view.width));
   for (size_t at = 0; copy.start && at < count; ++at) {
     size_t rest = at, offset = 0;
