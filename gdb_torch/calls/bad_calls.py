@@ -23,6 +23,8 @@ from . import from_log
 from .alarm import Alarm, Found
 from .records import BadCall, CallResult
 
+_SOME_MODULE = "ITS_MODULE"
+
 
 def examine(account: BadCall, memory: OwnMemory, alarm: Alarm) -> Found:
     """Says what was seen, and saves the call."""
@@ -63,6 +65,8 @@ def save(
     if found.file:
         again = shlex.join(["gdb-torch", "replay", *options, found.file])
         found.notes += [f"saved: {found.file}", f"again: {again}"]
+        if _SOME_MODULE in options:
+            found.notes.append(f"{_SOME_MODULE} stands for the module or the file that defines it")
 
 
 def reader_of_arguments(account: BadCall, memory: OwnMemory) -> Reader:
@@ -159,7 +163,15 @@ def _module_option(record: Record) -> list[str]:
         is_importable = sys.modules.get(module.__name__) is module and _can_be_found(module)
         return ["--module", module.__name__ if is_importable else str(module.__file__)]
     libraries = list(sys.modules["torch"].ops.loaded_libraries) if kind == calls.OPERATOR else []
-    return ["--module", libraries[0] if len(libraries) == 1 else "ITS_MODULE"]
+    file = _python_file_of(name) if kind == calls.OPERATOR else ""
+    return ["--module", file or (libraries[0] if len(libraries) == 1 else _SOME_MODULE)]
+
+
+def _python_file_of(operator: str) -> str:
+    """That which has made it with torch.library.custom_op, or nothing."""
+    definitions = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
+    function = getattr(definitions.get(operator), "_init_fn", None)
+    return str(getattr(getattr(function, "__code__", None), "co_filename", ""))
 
 
 def _can_be_found(module: Any) -> bool:

@@ -29,7 +29,7 @@ class _ProgramWatch(watch):
 
     def __init__(self, wanted: Watch, posts: str, family: Family) -> None:
         super().__init__(wanted.snapshots, name=wanted.name, late=wanted.is_late)
-        self._against = wanted.against
+        self._against = Against.of(wanted.against) if wanted.against else None
         self._posts, self._family = posts, family
         self.begin_process()
 
@@ -53,7 +53,7 @@ class _ProgramWatch(watch):
     def start_or_end(self) -> None:
         try:
             if self._against:  # Only now may torch be imported.
-                self._subjects = [compared(self._alarm, self._name, Against.of(self._against))]
+                self._subjects = [compared(self._alarm, self._name, self._against)]
             self.__enter__()
         except Error as error:
             say(str(error))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
+from typing import Any, Callable
 
 from ..agent.coverage import Coverage
 from ..ipc.references import Against
@@ -36,7 +37,7 @@ class watch:
         name: str = "",
         check: str = "",
         late: bool = False,
-        against: str = "",
+        against: str | Callable[..., Any] = "",
     ) -> None:
         if check not in ("", "nan"):
             raise ValueError(f'check must be "nan", not {check!r}')
@@ -46,15 +47,23 @@ class watch:
         # The agent tells only the innermost watch, so one that has raised makes way for the next.
         self._ends_at_bad_call = bool(name or check)
         self._alarm = Alarm(Path(folder).absolute(), self._stop_for)
-        self._subjects = _subjects(self._alarm, name, check, late, against)
+        self._against = Against.named(against) if against else None
+        self._subjects = _subjects(self._alarm, name, check, late, self._against)
 
     @property
     def calls(self) -> int:
         """The forward calls so far, or those that have fitted the name."""
         return sum(subject.calls for subject in self._subjects)
 
+    @property
+    def examined(self) -> int:
+        """How many of those it has judged, and not skipped."""
+        return self._coverage().examined
+
     def __enter__(self) -> watch:
-        self._alarm.begin(catchers.package_of(sys._getframe(1)), self._on_raised)
+        block = sys._getframe(1)
+        self._line_of_block = block.f_code.co_filename, block.f_lineno
+        self._alarm.begin(catchers.package_of(block), self._on_raised)
         for subject in self._subjects:
             subject.start()
         return self
@@ -108,10 +117,13 @@ class watch:
         if not self.calls:
             _for_process.say_once(f"{title} saw no call, so it checked nothing")
         for reason, count in coverage.skipped.items():
-            _for_process.say_once(f"{title} skipped {reason}: {count:,}", topic=(title, reason))
+            topic = title, reason, str(self._against), self._line_of_block
+            _for_process.say_once(f"{title} skipped {reason}: {count:,}", topic)
 
 
-def _subjects(alarm: Alarm, name: str, check: str, is_late: bool, against: str) -> list[Subject]:
+def _subjects(
+    alarm: Alarm, name: str, check: str, is_late: bool, against: Against | None
+) -> list[Subject]:
     """Each is imported only if it is wanted, since a watch may begin as Python starts."""
     if not (name or check):
         from .rasterizers.judging import Rasterizers
@@ -121,7 +133,7 @@ def _subjects(alarm: Alarm, name: str, check: str, is_late: bool, against: str) 
 
     subjects: list[Subject] = [FirstNan(alarm)] if check else []
     if against:
-        subjects.append(compared(alarm, name, Against.named(against)))
+        subjects.append(compared(alarm, name, against))
     elif name:
         subjects.append(NamedCalls(alarm, name))
     return subjects

@@ -21,9 +21,8 @@ def add(parser: argparse.ArgumentParser) -> None:
     add_steps(parser)
     parser.add_argument(
         "--record-call",
-        metavar="N",
-        type=int,
-        help='also save the tensors of the call that "gdb-torch diff" has given this number',
+        metavar="NAME:N",
+        help='also save the tensors of the Nth call of that name, as "gdb-torch diff" suggests',
     )
 
 
@@ -43,10 +42,12 @@ def chosen(options: argparse.Namespace) -> Record | None:
         return None
     if not options.keeps_log:
         raise Error("--record needs the log of operators, so it takes no --no-log")
-    if options.record_call is not None and not 0 < options.record_call < 1 << 63:
-        raise Error(f"--record-call takes a number from 1, not {options.record_call}")
+    wanted = re.fullmatch(r"(.+):([1-9]\d{0,17})", options.record_call or "")
+    if options.record_call is not None and not wanted:
+        raise Error(f"--record-call takes a call such as aten::mm:12, not {options.record_call}")
+    name, number = wanted.groups() if wanted else ("", 0)
     first, last = steps_in(options.record_steps)
-    return Record(os.path.abspath(options.record), first, last, options.record_call or 0)
+    return Record(os.path.abspath(options.record), first, last, name, int(number))
 
 
 def steps_in(text: str | None) -> tuple[int, int]:

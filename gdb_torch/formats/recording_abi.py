@@ -201,7 +201,13 @@ class RecorderState(Structure):
 
 
 EXPORTS: Exports = {
-    "gdb_torch_record": [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.py_object],
+    "gdb_torch_record": [
+        ctypes.c_void_p,
+        ctypes.c_char_p,
+        ctypes.c_void_p,
+        ctypes.c_char_p,
+        ctypes.py_object,
+    ],
     "gdb_torch_take_new_place": [ctypes.c_uint64],
     "gdb_torch_end_recording": [None, ctypes.c_uint64],
 }

@@ -6,6 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Callable
 
 _TITLES = {"cpu": "itself on the CPU", "float64": "itself in float64", "eager": "eager mode"}
 
@@ -14,6 +15,7 @@ _TITLES = {"cpu": "itself on the CPU", "float64": "itself in float64", "eager": 
 class Against:
     name: str  # That of the user's function, or else one of _TITLES.
     file: str = ""
+    function: Callable[..., Any] | None = None  # A watch in the program may be given the function.
 
     @classmethod
     def of(cls, text: str) -> Against:
@@ -21,8 +23,11 @@ class Against:
         return cls(name, os.path.abspath(file) if file else "")
 
     @classmethod
-    def named(cls, text: str) -> Against:
+    def named(cls, text: str | Callable[..., Any]) -> Against:
         """Raises ValueError if the user has named none. The file is not run."""
+        if callable(text):
+            file = getattr(getattr(text, "__code__", None), "co_filename", "FILE.py")
+            return cls(getattr(text, "__name__", "FUNCTION"), file, text)
         found = cls.of(text)
         if text in _TITLES:
             return found

@@ -57,7 +57,8 @@ class Record:
     folder: str
     first_step: int
     last_step: int
-    saved_call: int = 0  # The number of the call whose tensors are to be saved.
+    saved_name: str = ""  # These two are of the call whose tensors are to be saved.
+    saved_number: int = 0
 
 
 @dataclass(frozen=True)

@@ -246,7 +246,8 @@ def of_paths(
     if not any(starts):
         old, new = (each.describe() if each else "outside torch" for each in writers)
         cause = f"{calls[0].name_of(tensor)} is another tensor"
-        return Origin("other-tensor", calls, cause, [f"it was from {old}", f"it is from {new}"])
+        now = "it is from another call there" if old == new else f"it is from {new}"
+        return Origin("other-tensor", calls, cause, [f"it was from {old}", now])
     made = [(which, call) for which, call in zip(("first", "second"), starts) if call]
     notes = [f"only the {which} run made {call.describe()}" for which, call in made]
     notes.append(f"that has changed {user}")

@@ -12,7 +12,7 @@ import numpy as np
 from ..formats import recording
 from ..formats.recording import Call, Process
 from ..formats.recording_abi import NO_STEP
-from . import tracing
+from . import overwriting, tracing
 from .causes import Origin
 from .matching import ALONE, Mask, Matching
 
@@ -42,6 +42,7 @@ class OfProcess:
     different: int
     last_different: Call | None
     doubtful: Group  # They differ only in tensors that may have unwritten elements.
+    overwritten: Group  # They differ, but a copy has replaced their results.
     alone: tuple[Group, Group]
     steps: dict[int | None, Step]
 
@@ -81,10 +82,10 @@ def _lateness(found: OfProcess) -> tuple[Any, ...]:
     assert found.origin
     call = found.origin.calls[0]
     is_passed_on = found.origin.rule in ("outside-data", "other-rank")
-    # A child's steps are not its parent's. It is the source only if the parent has no other cause.
-    is_child = bool(found.processes[0].name)
+    # A child's steps are not its parent's. It is the source unless the parent has its own cause.
+    is_later = bool(found.processes[0].name) != is_passed_on
     step = -1 if call.step is None else call.step
-    return found.origin.rule == "other-rank", is_passed_on, is_child, step, call.position
+    return found.origin.rule == "other-rank", is_passed_on, is_later, step, call.position
 
 
 def title_of(process: Process) -> str:
@@ -116,9 +117,13 @@ def _by_role(processes: list[Process]) -> dict[tuple[int, str, int], Process]:
 
 def _of_process(first: Process, second: Process) -> OfProcess:
     matching = Matching(first, second)
+    overwritten = np.zeros(first.count, bool)
+    overwritten[overwriting.overwritten(matching)] = True
+    overwritten &= matching.differs
+    matching.differs &= ~overwritten
     origin = tracing.first_origin(matching)
     differs, alone = matching.differs, [each == ALONE for each in matching.partners]
-    same = ~(alone[0] | differs | matching.may_differ)
+    same = ~(alone[0] | differs | matching.may_differ | overwritten)
     differs = differs | matching.may_differ if origin else differs
     last = first.call(first.count - 1 - int(differs[::-1].argmax())) if origin else None
     return OfProcess(
@@ -129,6 +134,7 @@ def _of_process(first: Process, second: Process) -> OfProcess:
         int(differs.sum()),
         last,
         _group(first, matching.may_differ),
+        _group(first, overwritten),
         (_group(first, alone[0]), _group(second, alone[1])),
         _steps([(first, same), (first, differs), (first, alone[0]), (second, alone[1])]),
     )

@@ -28,7 +28,9 @@ def headline(found: Comparison) -> str:
     processes = f", in {len(found.compared)} processes" if len(found.compared) > 1 else ""
     calls = f"the {counted(found.same, 'call')} that both runs made{processes}"
     if found.captured_calls:
-        return f"the runs could be compared only outside CUDA graphs, where no number differs in {calls}"
+        return f"CUDA graphs could not be compared, but no number differs in {calls}"
+    if any(each.alone[0].size and each.alone[1].size for each in found.compared):
+        return f"each run made calls that the other did not, but no number differs in {calls}"
     return f"no number differs in {calls}"
 
 
@@ -68,17 +70,27 @@ def _of_what_was_passed_over(found: Comparison) -> Iterator[str]:
             yield f"only the {which} run made {calls}, from {groups[0].first.describe()}"
         if found.unpaired[side]:
             yield f"only the {which} run had {_some_of(list(map(title_of, found.unpaired[side])))}"
-        processes = [each.processes[side] for each in found.compared]
-        if cut := [title_of(each) for each in processes if not each.has_ended]:
-            of_some = f" of {_some_of(cut)}" if len(processes) > 1 else ""
+        if cut := [each.title for each in found.compared if _is_cut_short(each, side)]:
+            of_some = f" of {_some_of(cut)}" if len(found.compared) > 1 else ""
             yield f"the {which} run's recording{of_some} was cut short"
+    groups = [each.overwritten for each in found.compared if each.overwritten.first]
+    if groups and groups[0].first:
+        calls = counted(sum(each.size for each in groups), "call")
+        yield f"{calls} gave other bits that a copy then replaced, as when a checkpoint is loaded"
+        yield f"  the first is {groups[0].first.describe()}"
     groups = [each.doubtful for each in found.compared if each.doubtful.first]
     if groups and groups[0].first and not found.first:
         calls = counted(sum(each.size for each in groups), "call")
         yield f"in {calls}, only tensors differ that may have scratch space or unwritten elements"
         yield f"  the first is {groups[0].first.describe()}"
     if found.captured_calls:
-        yield f"CUDA graphs are not recorded, and they had {counted(found.captured_calls, 'call')} or more"
+        yield f"at least {counted(found.captured_calls, 'call')} went into CUDA graphs, unrecorded"
+
+
+def _is_cut_short(found: OfProcess, side: int) -> bool:
+    """A worker is often killed when its work is done."""
+    process = found.processes[side]
+    return not process.has_ended and bool(found.alone[1 - side].size or not process.name)
 
 
 def _some_of(names: list[str]) -> str:
@@ -94,7 +106,8 @@ def _how_to_see_elements(first: OfProcess, origin: Origin, program: str) -> list
     name = recording_folders.saved_call_of(process.rank, process.name)
     lines = ["", "to see the elements, save that call from each run:"]
     for which, call in zip(_RUNS, origin.calls):
-        options = f"--record {which}-call --record-call {call.details.ordinal}"
+        wanted = shlex.quote(f"{call.place.name}:{call.details.ordinal}")
+        options = f"--record {which}-call --record-call {wanted}"
         lines.append(
             f"  gdb-torch run --standby {options} -- {program or f'{which.upper()}_PROGRAM'}"
         )
@@ -125,6 +138,7 @@ def to_json(found: Comparison) -> dict[str, Any]:
         "same": found.same,
         "different": sum(each.different for each in found.compared),
         "doubtful": sum(each.doubtful.size for each in found.compared),
+        "overwritten": sum(each.overwritten.size for each in found.compared),
         "only_first": sum(each.alone[0].size for each in found.compared),
         "only_second": sum(each.alone[1].size for each in found.compared),
         "captured_calls": found.captured_calls,

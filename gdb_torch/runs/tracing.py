@@ -127,7 +127,18 @@ class _Tracer:
             return True
         if matching.site_of(0, first.summary.place) != matching.site_of(1, second.summary.place):
             return False
+        if self._has_twin(0, first) and self._has_twin(1, second):
+            return False  # One statement has made both tensors, in both runs.
         return not (self._is_alone(0, first.position) or self._is_alone(1, second.position))
+
+    def _has_twin(self, side: int, call: Call) -> bool:
+        """Whether the other run has made just the same call, at the same site and step."""
+        matching = self._matching
+        if not matching.is_identical[side][call.position]:
+            return False
+        twin = matching.processes[1 - side].call(int(matching.partners[side][call.position]))
+        site = matching.site_of(side, call.summary.place)
+        return (twin.step, matching.site_of(1 - side, twin.summary.place)) == (call.step, site)
 
     def _is_alone(self, side: int, position: int) -> bool:
         return bool(self._matching.partners[side][position] == ALONE)

@@ -53,10 +53,12 @@ class _Recorder:
         self._modules: dict[tuple[int, int], tuple[str, str]] = {}  # Each one's path and class.
         self._listener = self._catch_up  # The agent has no reference of its own to it.
         request = recording_abi.RecorderRequest(
-            wanted.first_step, wanted.last_step, wanted.saved_call
+            wanted.first_step, wanted.last_step, wanted.saved_number
         )
         prefix = os.fsencode(recording_folders.prefix_in(wanted.folder))
-        address = self._library.gdb_torch_record(prefix, ctypes.byref(request), self._listener)
+        address = self._library.gdb_torch_record(
+            prefix, ctypes.byref(request), os.fsencode(wanted.saved_name), self._listener
+        )
         self._state = recording_abi.RecorderState.from_address(address)
         inductor.log_graphs(agent, torch)
         self._begin_process()
@@ -126,10 +128,10 @@ class _Recorder:
         named = context.module, context.module_class
         module, module_class = self._modules.setdefault((holder.module, holder.module_class), named)
         context = replace(context, module=module, module_class=module_class, step=None)
-        _, _, _, arguments = native.text_at(place.signature).split("\t")
+        _, name, _, arguments = native.text_at(place.signature).split("\t")
         return {
             "place": number,
-            "name": call.name,
+            "name": name,
             "arguments": list(filter(None, arguments.split(","))),
             "node": call.node,
             "line": context.line,

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import runpy
 import shutil
 import sys
 
@@ -28,9 +27,11 @@ ANSWERS = {
     "flushed_denormals": ("setting", "aten::mul", "set_flush_denormal was off and is on"),
     "large_table": ("outside-data", "aten::index", "it picked other values from self"),
     "other_variable": ("other-tensor", "aten::exp", "it is from aten::zeros at"),
+    "swapped_arguments": ("other-tensor", "aten::mm", "it is from another call there"),
+    "after_a_checkpoint": ("scalar", "aten::mul", "other was 2 and is 3"),
     "in_an_extension": ("outside-data", "rasterize", "was changed outside any call"),
 }
-EQUAL = ["fingerprints", "threads_in_any_order", "full_disk"]
+EQUAL = ["fingerprints", "threads_in_any_order", "full_disk", "load_over_random_weights"]
 TRAINING = """
 import os, torch
 torch.manual_seed(0)
@@ -89,19 +90,8 @@ def test_a_workers_difference_comes_before_its_parents(recorded, compared):
     assert found.first.origin.cause.endswith("other was 1.0 and is 1.5")
 
 
-def fingerprint_of(tensor):
-    """As docs/reference/formats.md defines it."""
-    array = np.ascontiguousarray(tensor.numpy()).reshape(-1)
-    bits = array.view(f"u{min(array.itemsize, 8)}").astype("u8")
-    low, half = np.uint64(0xFFFFFFFF), np.uint64(32)
-    keyed = bits + np.arange(1, len(bits) + 1, dtype="u8") * np.uint64(0x9E3779B97F4A7C15)
-    stirred = keyed + (keyed & low) * np.uint64(0xC2B2AE3C)
-    return int((stirred + (stirred & low) * (stirred >> half)).sum())
-
-
-def test_a_fingerprint_does_not_depend_on_strides(compared, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["", "first"])
-    expected = list(map(fingerprint_of, runpy.run_path(str(PROGRAM))["seeded_tensors"]()))
+def test_a_fingerprint_does_not_depend_on_strides(compared):
+    expected = differences.seeded_fingerprints()
     process = compared["fingerprints"].processes[0]
     calls = [process.call(at) for at in range(process.count)][-len(expected) :]
     for tensors in ([each.inputs for each in calls], [each.results for each in calls]):

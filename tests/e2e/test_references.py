@@ -20,6 +20,8 @@ WRONG = {
     "shape": ["has the shape [5, 11], and not [6, 11]"],
     "returned": ["call 2 of planted::scale_into", "in out, 66 of 66"],
     "written": ["call 2 of planted::scale_into", "in out, 66 of 66"],
+    "forgets": ["in out, 66 of 66", "the call left it as it was, but the reference changed it"],
+    "overflows": ["is nan, and not"],
     "cancels": ["disagrees with itself in float64"],
     "forward": [": call 1 of the compiled lambda() disagrees with eager mode", "1.01 times"],
     "backward": ["the backward pass of call 1", "in the gradient of model[0].weight", "-1 times"],
@@ -30,6 +32,7 @@ COVERAGE = {
     "softmaxes": {"examined": 30},
     "compiled": {"examined": 4},
     "random": {"examined": 0, "calls that draw random numbers": 1},
+    "eps": {"examined": 0, "calls whose eps is that of their dtype": 1},
     "cpu": {"examined": 0, "calls that are on the CPU already": 1},
     "error": {"examined": 0, "calls for which the reference raised ValueError: no such case": 1},
 }

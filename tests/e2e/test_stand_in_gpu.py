@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from gdb_torch.agent import building
-from tests.support import driver
+from gdb_torch.runs import comparison
+from tests.support import differences, driver
 from tests.support.paths import PROGRAMS, ROOT
 from tests.support.processes import last_json, succeed
 from tests.support.standing_by import stand_by, why_with_no_debugger
@@ -101,3 +102,15 @@ def test_each_silent_mistake_with_a_graph_gets_one_warning(with_graphs):
     warnings = re.findall(r"gdb-torch: warning: (\w+)", with_graphs["text"])
     assert warnings == ["freed", "rebound", "collected", "kept"]
     assert "freed it: freed = loader.run()\n" in with_graphs["text"]
+
+
+def test_a_recording_has_the_gpus_fingerprints_and_does_not_wait_for_them(tmp_path):
+    for each in ("first", "second"):
+        finished = differences.record(tmp_path / each, *program(each)[1:])
+        assert finished.returncode == 0, finished.stdout
+        assert int(finished.stdout.partition("still queued:")[2].split()[0]) > 90
+    (found,) = comparison.compare(tmp_path / "first", tmp_path / "second").compared
+    process = found.processes[0]
+    _, *shaped = process.call(process.count - 1).inputs.values()
+    assert [each.facts.fingerprint for each in shaped] == differences.seeded_fingerprints()
+    assert found.doubtful.first.scalars[1] == 20 and found.doubtful.size == 1

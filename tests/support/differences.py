@@ -4,10 +4,13 @@ Usage: python -m tests.support.differences FIRST_SEED COUNT
 """
 
 import json
+import runpy
 import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+
+import numpy as np
 
 from gdb_torch.runs import comparison
 from tests.support.environment import GDB_TORCH
@@ -18,6 +21,22 @@ from tests.support.processes import run
 def record(folder, *program, options=("--standby",), **more):
     command = [*GDB_TORCH, "run", "--batch", "--record", folder, *options, "--", sys.executable]
     return run(*command, *program, **more)
+
+
+def fingerprint_of(tensor):
+    """As docs/reference/formats.md defines it."""
+    array = np.ascontiguousarray(tensor.numpy()).reshape(-1)
+    bits = array.view(f"u{min(array.itemsize, 8)}").astype("u8")
+    low, half = np.uint64(0xFFFFFFFF), np.uint64(32)
+    keyed = bits + np.arange(1, len(bits) + 1, dtype="u8") * np.uint64(0x9E3779B97F4A7C15)
+    stirred = keyed + (keyed & low) * np.uint64(0xC2B2AE3C)
+    return int((stirred + (stirred & low) * (stirred >> half)).sum())
+
+
+def seeded_fingerprints():
+    return list(
+        map(fingerprint_of, runpy.run_path(str(PROGRAMS / "two_runs.py"))["seeded_tensors"]())
+    )
 
 
 def outcomes(folder, first_seed, count):

@@ -42,8 +42,12 @@ class Comparer:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         outcome: Future[list[str]] = Future()
-        threading.Thread(target=self._in_own_thread, args=(trial, outcome), daemon=True).start()
-        return outcome.result()
+        thread = threading.Thread(target=self._in_own_thread, args=(trial, outcome), daemon=True)
+        thread.start()
+        try:
+            return outcome.result()
+        finally:
+            thread.join()  # It reads the call's memory, so even Ctrl-C waits for it once.
 
     def _in_own_thread(
         self, trial: Callable[[], Disagreement | None], outcome: Future[list[str]]
@@ -97,6 +101,8 @@ def _module_at(file: str) -> Any:
 
 def users_function(against: Against) -> Callable[..., Any]:
     """Raises Unjudged if it cannot be had."""
+    if against.function:
+        return against.function
     module = _module_at(against.file)
     file = os.path.basename(against.file)
     if isinstance(module, str):

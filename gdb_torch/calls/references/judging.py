@@ -21,6 +21,7 @@ Evaluate = Callable[[Sequence[Any]], Results]  # It is given copies of the input
 
 _NUDGES = 12  # Each is tried in both directions.
 _MOST_SENSITIVE = 0.25  # The share of elements that may be anything, in a result that is judged.
+_NOTHING_IN_COMMON = "calls with no result that the reference also gives"
 
 
 class Unjudged(Exception):
@@ -35,6 +36,7 @@ class Disagreement:
     # These two are None if the shapes differ.
     allowed: Any = None  # How far from the expected value each element may be.
     is_wrong: Any = None
+    is_untouched: bool = False  # Whether it is an argument that only the reference has changed.
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,11 @@ def judge(
 
     If the reference `is_same_code` as the call, it is of use only in float64.
     """
-    precision = _precision_of(inputs, given, epsilon)
     plain = {} if is_same_code else evaluate(remade(inputs, torch.clone))
+    compared = [each for name, each in given.items() if is_same_code or name in plain]
+    if not compared:
+        raise Unjudged(_NOTHING_IN_COMMON)
+    precision = _precision_of(inputs, compared, epsilon)
     for name, expected in plain.items():
         if expected.shape != given[name].shape:
             return Disagreement(name, given[name], expected)
@@ -80,12 +85,12 @@ def judge(
     return _verdict(trials)
 
 
-def _precision_of(inputs: Sequence[Any], given: Results, epsilon: float) -> Precision:
-    tensors = [each for each in (*inputs, *given.values()) if each.numel()]
+def _precision_of(inputs: Sequence[Any], results: list[Any], epsilon: float) -> Precision:
+    tensors = [each for each in (*inputs, *results) if each.numel()]
     epsilons = [torch.finfo(each.dtype).eps for each in tensors if _is_inexact(each)]
     longest = max(max(each.shape, default=1) for each in tensors)
     largest = max(each.numel() for each in tensors)
-    terms = max(longest, largest // min(each.numel() for each in given.values()))
+    terms = max(longest, largest // min(each.numel() for each in results))
     return Precision(max([epsilon, *epsilons]), terms)
 
 
@@ -157,11 +162,11 @@ def _typical_size_in(values: Any) -> float:
 
 def _verdict(trials: list[_Trial]) -> Disagreement | None:
     if not trials:
-        raise Unjudged("calls with no result that the reference also gives")
-    judged = [each for each in trials if not each.is_too_sensitive]
-    if not judged:
+        raise Unjudged(_NOTHING_IN_COMMON)
+    wrong = next((each.as_disagreement() for each in trials if each.has_wrong), None)
+    if not wrong and all(each.is_too_sensitive for each in trials):
         raise Unjudged("calls whose results depend too much on rounding to be judged")
-    return next((each.as_disagreement() for each in judged if each.has_wrong), None)
+    return wrong
 
 
 def _comparable(tensor: Any) -> Any:

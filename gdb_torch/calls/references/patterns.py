@@ -20,7 +20,8 @@ def lines(found: Disagreement) -> list[str]:
     count, total = int(is_wrong.sum()), counted(is_wrong.numel(), "element")
     verb = "is" if count == 1 else "are"
     opening = f"in {found.name}, {count:,} of {total} {verb} off by more than rounding explains"
-    patterns = [each for each in (_where(is_wrong), _how(found)) if each]
+    how = "the call left it as it was, but the reference changed it" if found.is_untouched else ""
+    patterns = [each for each in (_where(is_wrong), how or _how(found)) if each]
     return [opening, *(f"  {each}" for each in (*_worst(found), *patterns))]
 
 
@@ -32,8 +33,8 @@ def _worst(found: Disagreement) -> Iterator[str]:
         index = _index_of(position, errors.shape)
         given, expected = found.given[index].item(), found.expected[index].item()
         digits = next((n for n in range(6, 17) if f"{given:.{n}g}" != f"{expected:.{n}g}"), 19)
-        allowed = float(found.allowed[index])
-        margin = f" ± {allowed:.1g}" if allowed else ""
+        allowed = float(f"{float(found.allowed[index]):.1g}")
+        margin = f" ± {allowed:g}" if allowed else ""
         place = f"{list(index)} is" if index else "it is"
         yield f"{place} {given:.{digits}g}, and not {expected:.{digits}g}{margin}"
 
@@ -99,7 +100,9 @@ def _how(found: Disagreement) -> str:
         return f"they are all {given[0].item():g}"
     if len(given) < _FEWEST_FOR_A_RULE or not (given.isfinite() & expected.isfinite()).all():
         return ""
-    given, expected, allowed = given.double(), expected.double(), found.allowed[found.is_wrong]
+    given, expected = given.double(), expected.double()
+    # A rule must account for nearly all of each error.
+    allowed = torch.minimum(found.allowed[found.is_wrong], (given - expected).abs() / 8)
     factor, shift = float((given / expected).median()), float((given - expected).median())
     if ((given - factor * expected).abs() <= allowed * abs(factor)).all():
         return f"they are {factor:.6g} times the reference's"

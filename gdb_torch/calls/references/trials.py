@@ -46,16 +46,21 @@ class Trial:
         self._context = call.saved.context or Context()
         self._views = list(call.before)
         names = {view: name for name, view in reversed(list(call.saved.views()))}
-        self._written = {
-            names[view]: view
-            for view in self._views
+        self._arguments = {names[view]: view for view in self._views}
+        self._written = [
+            name
+            for name, view in self._arguments.items()
             if not _is_same(call.before[view], call.after[view])
-        }
+        ]
+        # These are compared too if the reference changes them.
+        self._writable = [] if against.mode == "float64" else _writable_in(call.saved)
         self._names = regions.names_of_gradients(call.saved) or [
             f"result {at}" if call.results[1:] else "its result" for at in range(len(call.results))
         ]
         self._given = dict(zip(self._names, call.results))
-        self._given.update({name: call.after[view] for name, view in self._written.items()})
+        for name, view in self._arguments.items():
+            if name in self._written or (name in self._writable and call.after[view].numel()):
+                self._given[name] = call.after[view]
 
     def verdict(self) -> Disagreement | None:
         """Raises Unjudged. The state of torch's generator is left as it was."""
@@ -63,7 +68,12 @@ class Trial:
         inputs, is_same_code = list(self._call.before.values()), self._against.mode == "float64"
         state = torch.get_rng_state()
         try:
-            return judging.judge(inputs, self._given, self._evaluate, is_same_code, self._epsilon())
+            found = judging.judge(
+                inputs, self._given, self._evaluate, is_same_code, self._epsilon()
+            )
+            if found and found.name in self._arguments and found.name not in self._written:
+                found.is_untouched = True
+            return found
         except Unjudged:
             raise
         except (Exception, SystemExit) as error:
@@ -76,6 +86,7 @@ class Trial:
 
     def _refuse_if_pointless(self) -> None:
         tensors, mode = [*self._call.before.values(), *self._call.results], self._against.mode
+        saved = self._call.saved
         if not self._given:
             raise Unjudged("calls that neither give nor change a tensor")
         if self._context.random_states:
@@ -84,7 +95,10 @@ class Trial:
             raise Unjudged("calls that are on the CPU already")
         if mode == "float64" and not any(map(_can_be_widened, self._call.before.values())):
             raise Unjudged("calls with no argument of less precision than float64")
-        if not self._against.file and _WITH_NO_ONE_ANSWER.fullmatch(self._call.saved.name):
+        has_own_eps = "rms_norm" in saved.name and saved.named().get("eps", 0) is None
+        if mode == "float64" and has_own_eps:
+            raise Unjudged("calls whose eps is that of their dtype")
+        if not self._against.file and _WITH_NO_ONE_ANSWER.fullmatch(saved.name):
             raise Unjudged("calls that have more than one right answer")
 
     def _epsilon(self) -> float:
@@ -107,26 +121,32 @@ class Trial:
         if self._against.mode == "cpu":
             inputs = remade(inputs, torch.Tensor.cpu)
         tensors = dict(zip(self._views, inputs))
-        written = {name: tensors[view] for name, view in self._written.items()}
-        untouched = {name: each.clone() for name, each in written.items() if is_users}
+        own = {name: tensors[view] for name, view in self._arguments.items() if name in self._given}
+        before = {name: each.clone() for name, each in own.items()}
         # Autocast does nothing inside an extension, but would in its reference.
         is_cast = saved.kind in (calls.OPERATOR, calls.REGION)
         autocast = torch_state.entered(self._context, log.logger.debug)
         with autocast if is_cast else nullcontext():
             fitted = _with_keywords_of(self._function, saved) if is_users else saved
             returned = _tensors_or_gaps(rebuilding.call(fitted, self._function, tensors))
+        changed = {name: each for name, each in own.items() if not _is_same(before[name], each)}
         if is_users:
-            idle = [name for name in written if _is_same(untouched[name], written[name])]
-            return self._of_users_function(returned, written, idle)
-        found = {**dict(zip(self._names, filter(torch.is_tensor, returned))), **written}
+            return self._of_users_function(returned, changed)
+        found = dict(zip(self._names, filter(torch.is_tensor, returned)))
+        found.update(changed, **{name: own[name] for name in self._written})
         return {name: each for name, each in found.items() if self._is_comparable(name, each)}
 
-    def _of_users_function(self, returned: list[Any], written: Results, idle: list[str]) -> Results:
-        """It may return what the call writes to arguments. `idle` are those that it has left."""
+    def _of_users_function(self, returned: list[Any], changed: Results) -> Results:
+        """It may return what the call writes to an argument. It may also return a changed copy."""
         tensors = [each for each in returned if each is not None]
         if len(tensors) == len(self._names):
             returned = tensors
-        found = {name: each for name, each in written.items() if name not in idle}
+        found = {
+            name: each
+            for name, each in changed.items()
+            if name in self._written or not any(each is other for other in tensors)
+        }
+        idle = [name for name in self._written if name not in changed]
         found.update(zip([*self._names, *idle], returned))
         return {name: each for name, each in found.items() if each is not None}
 
@@ -136,6 +156,16 @@ class Trial:
             return True
         is_exact = self._against.mode == "float64" and not _can_be_widened(self._given[name])
         return not is_exact and expected.shape == self._given[name].shape
+
+
+def _writable_in(saved: SavedCall) -> list[str]:
+    """The names of the tensors that the call may be meant to change."""
+    names = [name for name, _ in saved.views()]
+    if saved.kind != calls.OPERATOR:
+        return names
+    schema = torch._C._get_schema(saved.name, saved.overload)
+    written = [one.name for one in schema.arguments if one.alias_info and one.alias_info.is_write]
+    return [name for name in names if name.partition("[")[0] in written]
 
 
 def _can_be_widened(tensor: Any) -> bool:

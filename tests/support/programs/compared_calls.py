@@ -18,6 +18,7 @@ import gdb_torch
 library = torch.library.Library("planted", "DEF")
 library.define("scaled(Tensor x, str mistake) -> Tensor")
 library.define("scale_into(Tensor x, Tensor(a!) out, float factor) -> ()")
+library.define("share(Tensor x) -> Tensor")
 library.define("variance(Tensor x) -> Tensor")
 
 
@@ -34,18 +35,20 @@ def scaled(x, mistake):
 
 
 def scale_into(x, out, factor):
-    out.copy_(x * factor + (factor == 5))
+    if factor != 7:
+        out.copy_(x * factor + (factor == 5))
 
 
 library.impl("scaled", scaled, "CPU")
 library.impl("scale_into", scale_into, "CPU")
+library.impl("share", lambda x: x.exp() / x.exp().sum(1, keepdim=True), "CPU")
 library.impl("variance", lambda x: (x * x).mean(1) - x.mean(1) ** 2, "CPU")
 
 
 def tripled(x, mistake):
     torch.rand(3)  # The program's generator is to be as it was.
     if mistake == "signal":
-        os.kill(os.getpid(), signal.SIGINT)
+        os.kill(os.getpid(), signal.SIGUSR1)
     if mistake == "error":
         raise ValueError("no such case")
     return x.mul_(3)
@@ -64,17 +67,13 @@ def softmax(x, dim, dtype):
 
 
 def outcome(name, against, action):
-    is_function = against in globals()
-    watch = gdb_torch.watch(
-        sys.argv[1], name=name, against=f"{__file__}:{against}" if is_function else against
-    )
+    watch = gdb_torch.watch(sys.argv[1], name=name, against=globals().get(against, against))
     try:
         with watch:
             action()
     except (gdb_torch.BadCall, KeyboardInterrupt) as error:
         return f"{type(error).__name__}: {error}"
-    coverage = watch._coverage()
-    return {"examined": coverage.examined, **coverage.skipped}
+    return {"examined": watch.examined, **watch._coverage().skipped}
 
 
 def train(model, dtype=torch.float32, compiled=None):
@@ -123,6 +122,7 @@ def softmaxes():
 
 
 def main():
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)  # SIGINT may be ignored.
     torch.manual_seed(0)
     ops, x, found = torch.ops.planted, torch.randn(6, 11), {}
     before = x.clone(), torch.get_rng_state()
@@ -135,6 +135,9 @@ def main():
 
     found["returned"] = outcome("scale_into", "returned", scale_twice)
     found["written"] = outcome("scale_into", "written", scale_twice)
+    found["forgets"] = outcome("scale_into", "written", lambda: ops.scale_into(x, x * 0, 7))
+    found["overflows"] = outcome("share", "float64", lambda: ops.share((x * 10).half()))
+    found["eps"] = outcome("rms_norm", "float64", lambda: F.rms_norm(x / 1000, [11]))
     found["cancels"] = outcome("variance", "float64", lambda: ops.variance(x + 3000))
     found["softmaxes"] = outcome("aten::softmax", "softmax", softmaxes)
     found["random"] = outcome("dropout", "float64", lambda: F.dropout(x))

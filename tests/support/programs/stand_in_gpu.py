@@ -10,8 +10,10 @@ import ctypes
 import io
 import json
 import math
+import runpy
 import sys
 from ctypes import c_size_t, c_void_p
+from pathlib import Path
 
 case, *paths = sys.argv[1:]
 driver, streams, torch_cuda, extension = map(ctypes.CDLL, paths[:4])  # The agent must find them.
@@ -229,6 +231,21 @@ class Updater:
 methods.log_method(agent, Updater, "run", describe)
 
 
+def recorded(is_second):
+    """Each kernel writes what the host gives it, so the recorder cannot know why they differ."""
+    out, shaped = on_gpu(0.0, 0.0), []
+    for step in range(30):
+        Kernel("fill", [step, 1 + (is_second and step == 20)]).run(out, step)
+    for source in runpy.run_path(str(Path(__file__).with_name("two_runs.py")))["seeded_tensors"]():
+        size = source.untyped_storage().nbytes()
+        address = driver.upload(c_void_p(source.untyped_storage().data_ptr()), c_size_t(size))
+        tensors.move_to_gpu(c_void_p(source._cdata), c_void_p(address))
+        shaped.append(source)
+    Kernel("read").run(out, shaped)
+    driver.queued.restype = c_size_t
+    print("still queued:", driver.queued(None))
+
+
 def launches():
     return {"failed": failed_launches(), "marks for torch": torchs_own_launches()}
 
@@ -238,6 +255,8 @@ if case == "all":
     print(json.dumps({**seen, "watch": [watched(b"none"), watched(b"cuLaunchKernel")]}))
 elif case == "launches":
     print(json.dumps(launches()))
+elif case in ("first", "second"):
+    recorded(case == "second")
 elif case == "graphs":
     graphs()
 elif case == "refused":

@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch import nn
 
-is_second = sys.argv[1] == "second"
+is_second = sys.argv[1:2] == ["second"]
 
 
 def seeded_tensors():
@@ -20,6 +20,7 @@ def seeded_tensors():
     chance = random.Random(0)
     for dtype in [torch.uint8, torch.float16, torch.float32, torch.int64, torch.complex128] * 8:
         shape = [chance.choice([1, 2, 3, 9, 17]) for _ in range(chance.randrange(4))]
+        shape = [50, 90] if chance.random() < 0.1 else shape  # A GPU has several blocks for it.
         values = numpy.random.default_rng(0).integers(100, size=[2 * each for each in shape])
         whole = torch.tensor(values).to(dtype)
         part = whole[tuple(chance.choice([slice(n), slice(0, None, 2)]) for n in shape)]
@@ -68,6 +69,25 @@ def large_table():
 def other_variable():
     one, other = torch.ones(3), torch.zeros(3)
     (other if is_second else one).exp()
+
+
+def swapped_arguments():
+    one, other = (torch.randn(3, 3) for _ in range(2))
+    torch.mm(*((other, one) if is_second else (one, other)))
+
+
+def load_over_random_weights():
+    checkpoint = {"weight": torch.ones(40, 40), "bias": torch.zeros(40)}
+    torch.manual_seed(is_second)
+    layers = [nn.Linear(40, 40) for _ in range(30)]
+    for each in layers:
+        nn.init.trunc_normal_(each.weight)
+        each.load_state_dict(checkpoint)
+    return layers[0](torch.ones(40))
+
+
+def after_a_checkpoint():
+    load_over_random_weights() * (2 + is_second)
 
 
 def in_a_worker():

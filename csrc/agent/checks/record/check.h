@@ -11,7 +11,7 @@ namespace gdb_torch::record {
 
 // One call, from its beginning to its end.
 struct Running : Entry {
-  bool is_recorded = false;
+  bool is_recorded = false, is_saved = false;
   std::vector<WeakStorage> owners;  // Compiled code frees its inputs as it goes.
   c10::GeneratorImpl* generator;
 };
@@ -22,7 +22,9 @@ class Recording final : public Check, public Part {
 
   Recording() : Part(Level::kCheck) {}
 
-  void start(const char* prefix, RecorderRequest request, PyObject* catch_up) {
+  void start(
+      const char* prefix, RecorderRequest request, const char* saved_name, PyObject* catch_up) {
+    saved_name_ = digest_of(saved_name);
     prefix_ = prefix;
     request_ = request;
     catch_up_ = catch_up;
@@ -30,7 +32,8 @@ class Recording final : public Check, public Part {
 
   void begin(const CheckedCall& call) override {
     Running& own = state_of<Running>(call);
-    const Word ordinal = does_work(call) ? ++begun_ : 0;
+    own.summary = {};
+    const Word ordinal = does_work(call) ? count(call, own.summary.scalars) : 0;
     own.is_recorded = ordinal && is_wanted(call);
     if (!own.is_recorded) return;
     const Traits& traits = call.traits;
@@ -46,12 +49,12 @@ class Recording final : public Check, public Part {
     details.has_own_generator = call.generator != nullptr;
     details.has_unseen_input = !Scalars(call, own.scalars).is_whole && !traits.is_compiled;
     own.generator = generator_of(call, gpu);
-    own.summary = {};
+    own.is_saved = ordinal == request_.saved_call && own.summary.scalars == saved_name_;
     own.summary.random = state_of_generator(own.generator);
     take_inputs(call, own);
     const Locked locked(lock);
     writer_.start_on_gpus(own.inputs);
-    if (ordinal == request_.saved_call) save(own.inputs, false);
+    if (own.is_saved) save(own.inputs, false);
     for (Tensor& input : own.inputs) add_past(input);
   }
 
@@ -68,7 +71,7 @@ class Recording final : public Check, public Part {
     if (random) own.details.seed = own.generator->current_seed();
     const Locked locked(lock);
     if (!is_over_) write(call, own);
-    if (own.details.ordinal != request_.saved_call) return;
+    if (!own.is_saved) return;
     save(own.results, true);
     state.saved_signature = call.signature.text;
     ask_to_catch_up();
@@ -97,7 +100,7 @@ class Recording final : public Check, public Part {
 
   void after_fork_in_child() override {
     state = {};
-    begun_ = 0;
+    begun_.clear();
     saved_.clear();
     is_over_ = has_asked_ = false;
     storages_.forget_writers();
@@ -130,6 +133,15 @@ class Recording final : public Check, public Part {
     if (is_mere_scope || call.has_wrapper || call.is_traced) return false;
     const auto is_compiled = [](const CheckedCall& outer) { return outer.traits.is_compiled; };
     return std::none_of<const CheckedCall*>(own_log->checked->calls, &call, is_compiled);
+  }
+
+  // Each name has its own count, since the calls that receive a worker's batches come at any time.
+  Word count(const CheckedCall& call, Word& digest_of_name) {
+    const Locked locked(lock);
+    Word& known = names_[call.signature.text];
+    if (!known) known = digest_of(parts_of(call.signature.text).name);
+    digest_of_name = known;
+    return ++begun_[known];
   }
 
   bool is_wanted(const CheckedCall& call) {
@@ -262,9 +274,6 @@ class Recording final : public Check, public Part {
     if (!has_files()) return;
     writer_.start_on_gpus(own.results);
     note_results(call, own);
-    Word& name = names_[call.signature.text];
-    if (!name) name = digest_of(parts_of(call.signature.text).name);
-    own.summary.scalars = name;
     own.summary.place = call.record->place;
     const bool has_step = gdb_torch_history.has_optimiser && !gdb_torch_history.is_step_unknown;
     own.summary.step = has_step ? call.record->step : kNoStep;
@@ -322,7 +331,8 @@ class Recording final : public Check, public Part {
 
   std::string prefix_;
   RecorderRequest request_{};
-  std::atomic<Word> begun_{0};
+  Word saved_name_ = 0;
+  std::unordered_map<Word, Word> begun_;  // How many calls, by the digest of their name.
   std::vector<SavedTensor> saved_;
   std::atomic<bool> is_over_{false};
   Writer writer_;

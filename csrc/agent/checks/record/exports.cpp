@@ -4,8 +4,9 @@
 namespace gdb_torch {
 
 RecorderState* gdb_torch_record(
-    const char* prefix, const RecorderRequest* request, PyObject* catch_up) {
-  record::recording.start(prefix, *request, catch_up);
+    const char* prefix, const RecorderRequest* request, const char* saved_name,
+    PyObject* catch_up) {
+  record::recording.start(prefix, *request, saved_name, catch_up);
   runtime.add_check(record::recording);
   return &record::recording.state;
 }

@@ -39,7 +39,7 @@ struct CallSettings {
 
 // Its inputs follow, and then its results and its scalars.
 struct CallDetails {
-  Word ordinal;  // Its number among the calls that the process has begun, from 1.
+  Word ordinal;  // Its number among the calls of its name that the process has begun, from 1.
   Word seed;     // That of the generator, if it has drawn.
   CallSettings settings;
   uint32_t input_count, result_count, scalar_count;
@@ -84,7 +84,7 @@ struct SavedTensor {
 
 struct RecorderRequest {
   Word first_step, last_step;
-  Word saved_call;  // The `ordinal` of the call to copy the tensors of, or 0.
+  Word saved_call;  // The `ordinal` of the call of `saved_name` to copy the tensors of, or 0.
 };
 
 struct RecorderState {
@@ -100,7 +100,7 @@ struct RecorderState {
 // Each process makes a folder whose path begins with `prefix`. `catch_up` is called in the main
 // thread, soon after a call at a new place or any other change that it should know of.
 GDB_TORCH_EXPORT RecorderState* gdb_torch_record(
-    const char* prefix, const RecorderRequest* request, PyObject* catch_up);
+    const char* prefix, const RecorderRequest* request, const char* saved_name, PyObject* catch_up);
 
 // The number of a place that has not been asked for yet, or 0.
 GDB_TORCH_EXPORT Word gdb_torch_take_new_place();
