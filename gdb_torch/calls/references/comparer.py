@@ -43,11 +43,12 @@ class Comparer:
             torch.cuda.synchronize()
         outcome: Future[list[str]] = Future()
         thread = threading.Thread(target=self._in_own_thread, args=(trial, outcome), daemon=True)
-        thread.start()
         try:
+            thread.start()
             return outcome.result()
         finally:
-            thread.join()  # It reads the call's memory, so even Ctrl-C waits for it once.
+            if thread.is_alive():
+                thread.join()  # It reads the call's memory, so even Ctrl-C waits for it once.
 
     def _in_own_thread(
         self, trial: Callable[[], Disagreement | None], outcome: Future[list[str]]
