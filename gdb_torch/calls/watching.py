@@ -61,9 +61,7 @@ class watch:
         return self._coverage().examined
 
     def __enter__(self) -> watch:
-        block = sys._getframe(1)
-        self._line_of_block = block.f_code.co_filename, block.f_lineno
-        self._alarm.begin(catchers.package_of(block), self._on_raised)
+        self._alarm.begin(catchers.package_of(sys._getframe(1)), self._on_raised)
         for subject in self._subjects:
             subject.start()
         return self
@@ -117,8 +115,11 @@ class watch:
         if not self.calls:
             _for_process.say_once(f"{title} saw no call, so it checked nothing")
         for reason, count in coverage.skipped.items():
-            topic = title, reason, str(self._against), self._line_of_block
-            _for_process.say_once(f"{title} skipped {reason}: {count:,}", topic)
+            text = f"{title} skipped {reason}: {count:,}"
+            if self._against and not coverage.examined:  # Each such block would seem to pass.
+                say(text)
+            else:
+                _for_process.say_once(text, topic=(title, reason))
 
 
 def _subjects(

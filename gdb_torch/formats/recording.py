@@ -123,6 +123,7 @@ class Process:
         if header["version"] != RECORDING_FORMAT:
             raise Error(f"{self.folder} is of format {header['version']!r}; upgrade gdb-torch")
         self.rank, self.name = int(header["rank"]), str(header["process"])
+        self.is_data_worker = bool(header["is_data_worker"])
         self.began = float(header["began"])
         self.torch, self.instructions = str(header["torch"]), str(header["instructions"])
         self.dtypes = {int(number): str(name) for number, name in header["dtypes"].items()}

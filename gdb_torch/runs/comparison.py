@@ -59,8 +59,13 @@ class Comparison:
 
     @property
     def first(self) -> OfProcess | None:
-        """The process in which the difference began. Another may only have been sent it."""
+        """The process in which the difference began. Another may only have been sent it.
+
+        One more DataLoader gives all later workers other names, so they alone are no finding.
+        """
         differing = [each for each in self.compared if each.origin]
+        if all(each.processes[0].is_data_worker for each in differing):
+            return None
         return min(differing, key=_lateness, default=None)
 
     @property

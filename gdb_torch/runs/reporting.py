@@ -73,6 +73,9 @@ def _of_what_was_passed_over(found: Comparison) -> Iterator[str]:
         if cut := [each.title for each in found.compared if _is_cut_short(each, side)]:
             of_some = f" of {_some_of(cut)}" if len(found.compared) > 1 else ""
             yield f"the {which} run's recording{of_some} was cut short"
+    workers = [each.title for each in found.compared if each.origin and not found.first]
+    if workers:
+        yield f"calls differ in {_some_of(workers)}, but nothing made from their batches does"
     groups = [each.overwritten for each in found.compared if each.overwritten.first]
     if groups and groups[0].first:
         calls = counted(sum(each.size for each in groups), "call")

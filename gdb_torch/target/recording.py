@@ -113,6 +113,7 @@ class _Recorder:
             "version": recording_abi.RECORDING_FORMAT,
             "rank": _rank(),
             "process": _name_of_process(),
+            "is_data_worker": checking.is_data_worker(),
             "began": self._began,
             "torch": str(torch.__version__),
             "instructions": capability(),

@@ -88,6 +88,8 @@ def test_a_workers_difference_comes_before_its_parents(recorded, compared):
     found.compared = [each for name, each in compared.items() if "worker" in name or ":" in name]
     assert len(found.compared) == 3 and compared["in_a_worker"].origin.rule == "outside-data"
     assert found.first.origin.cause.endswith("other was 1.0 and is 1.5")
+    found.compared.remove(compared["in_a_worker"])
+    assert found.status == 0 and "nothing made from their batches" in reporting.text(found)
 
 
 def test_a_fingerprint_does_not_depend_on_strides(compared):
