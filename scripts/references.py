@@ -28,7 +28,7 @@ from gdb_torch.calls.rebuilding import tensors_in
 from gdb_torch.calls.references import judging, patterns
 
 FACTORS = {torch.float32: 1.0001, torch.float16: 1.01, torch.bfloat16: 1.08}
-LEFT_OUT = "empty|jiterator|_refs.normal"  # These give unwritten memory, or hide a random draw.
+LEFT_OUT = "empty|jiterator"  # These give unwritten memory, or need a compiler.
 counts: Counter[str] = Counter()
 
 
@@ -81,7 +81,9 @@ def compare_with_python(reference: Any, dtype: Any, sample: Any) -> None:
     inputs = [each.detach() for each in leaves if torch.is_tensor(each)]
     state = torch.get_rng_state()
     given = results_of(reference.torch_opinfo, judging.remade(inputs, torch.clone))
-    if not (given and torch.equal(state, torch.get_rng_state())):
+    code = getattr(reference.torch_opinfo.op, "__code__", None)
+    hides_draws = code and "wrapper_set_seed" in code.co_names
+    if hides_draws or not (given and torch.equal(state, torch.get_rng_state())):
         return
     if alarm := judge(given):
         counts[f"{dtype} samples that disagree with Python"] += 1

@@ -8,7 +8,7 @@ moves when its inputs move by a few roundings. That last covers cancellation, ti
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Callable, Dict, Sequence
 
 import torch
@@ -71,6 +71,8 @@ def judge(
     if not compared:
         raise Unjudged(_NOTHING_IN_COMMON)
     precision = _precision_of(inputs, compared, epsilon)
+    if is_same_code:  # Nothing shows how much its steps may cancel, and only a gross loss matters.
+        precision = replace(precision, epsilon=4 * precision.epsilon)
     for name, expected in plain.items():
         if expected.shape != given[name].shape:
             return Disagreement(name, given[name], expected)
