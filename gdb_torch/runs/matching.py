@@ -47,8 +47,8 @@ class Matching:
     def is_moved(self, position: int, other: int) -> bool:
         """Whether two calls come after other calls, among those that both runs have made."""
         anchors = []
-        for is_identical, end in zip(self.is_identical, (position, other)):
-            earlier = is_identical[:end][::-1]
+        for partners, end in zip(self.partners, (position, other)):
+            earlier = partners[:end][::-1] != ALONE
             anchors.append(end - 1 - int(earlier.argmax()) if earlier.any() else ALONE)
         if ALONE in anchors:
             return anchors[0] != anchors[1]

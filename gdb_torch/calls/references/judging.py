@@ -43,6 +43,7 @@ class Disagreement:
 class Precision:
     epsilon: float  # That of the coarsest type that the call has used.
     terms: int  # About how many values one element of a result may be the sum of.
+    margin: float = 1  # It multiplies the tolerance.
 
     def _share(self, roundings: float, of_a_sum: float) -> float:
         """Sums of 16-bit values are taken to be kept in float32."""
@@ -52,7 +53,7 @@ class Precision:
 
     @property
     def tolerance(self) -> float:
-        return self._share(64, 2)
+        return self._share(64, 2) * self.margin
 
     @property
     def nudge(self) -> float:
@@ -72,7 +73,7 @@ def judge(
         raise Unjudged(_NOTHING_IN_COMMON)
     precision = _precision_of(inputs, compared, epsilon)
     if is_same_code:  # Nothing shows how much its steps may cancel, and only a gross loss matters.
-        precision = replace(precision, epsilon=4 * precision.epsilon)
+        precision = replace(precision, margin=4)
     for name, expected in plain.items():
         if expected.shape != given[name].shape:
             return Disagreement(name, given[name], expected)
