@@ -24,7 +24,7 @@ optimiser = torch.optim.SGD([torch.zeros(1)], 0.1)
 x = torch.zeros(4, dtype=torch.float64)
 for step in range(steps):
     for _ in range(1000):
-        x = x + (2 if is_second and step == steps // 10 else 1)
+        x = x + (1.0001 if is_second and step == steps // 10 else 1)
     optimiser.step()
 """
 

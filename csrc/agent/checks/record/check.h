@@ -52,10 +52,17 @@ class Recording final : public Check, public Part {
     own.is_saved = ordinal == request_.saved_call && own.summary.scalars == saved_name_;
     own.summary.random = state_of_generator(own.generator);
     take_inputs(call, own);
+    recall_inputs(call, own);
+    for (Tensor& input : own.inputs) {
+      if (needs_fingerprint(call, input) && !input.facts.has_fingerprint) input.take_fingerprint();
+    }
     const Locked locked(lock);
     writer_.start_on_gpus(own.inputs);
     if (own.is_saved) save(own.inputs, false);
-    for (Tensor& input : own.inputs) add_past(input);
+    for (const Tensor& input : own.inputs) {
+      Known& known = storages_.of(input.operand->owner);
+      if (known.writer == input.facts.writer) remember_fingerprint(known, input);
+    }
   }
 
   void end(const CheckedCall& call) override {
@@ -165,8 +172,17 @@ class Recording final : public Check, public Part {
       item = is_next ? item + 1 : 0;
       Tensor& tensor = own.inputs.emplace_back(tensor_of(input, input.is_item ? input.item : item));
       tensor.facts.is_read = reads(call, input);
-      if (tensor.facts.is_read && !only_picks_from(call, input)) tensor.take_fingerprint();
       if (!call.traits.is_operator) own.owners.push_back(weak_reference_to(input.owner));
+    }
+  }
+
+  // A CUDA graph writes its memory unseen.
+  void recall_inputs(const CheckedCall& call, Running& own) {
+    const Locked locked(lock);
+    for (Tensor& input : own.inputs) {
+      Known& known = add_past(input);
+      known.is_exposed |= call.traits.is_foreign || call.traits.is_collective;
+      if (needs_fingerprint(call, input) && !state.captured_calls) recall_fingerprint(known, input);
     }
   }
 
@@ -237,11 +253,12 @@ class Recording final : public Check, public Part {
     state.saved_count = saved_.size();
   }
 
-  void add_past(Tensor& tensor) {
-    const Known& known = storages_.of(tensor.operand->owner);
+  Known& add_past(Tensor& tensor) {
+    Known& known = storages_.of(tensor.operand->owner);
     tensor.facts.writer = known.writer;
     tensor.facts.is_lent = known.is_lent;
     tensor.facts.may_be_unwritten = known.may_be_unwritten;
+    return known;
   }
 
   // An extension may leave parts of any result as they were, and torch of all but the first.
@@ -260,11 +277,13 @@ class Recording final : public Check, public Part {
     };
     const bool is_given_any = std::any_of(own.inputs.begin(), own.inputs.end(), is_doubtful);
     for (Tensor& result : own.results) {
-      add_past(result);
+      Known& known = add_past(result);
       const bool is_doubted = may_be_unwritten(call, result, is_given_any);
       result.facts.may_be_unwritten = is_doubted;
       if (is_alias(call, result)) continue;
-      Known& known = storages_.of(result.operand->owner);
+      known.is_exposed |= call.traits.is_foreign || call.traits.is_collective;
+      known.forget_fingerprints();
+      remember_fingerprint(known, result);
       known.writer = writer_.added() + 1;
       known.may_be_unwritten = is_doubted || (known.may_be_unwritten && !result.facts.is_whole);
     }

@@ -105,7 +105,8 @@ inline Word state_of_generator(c10::GeneratorImpl* generator) try {
     return digest_of(*of_host) | 1;
   const auto state = generator->get_state();
   const auto operand = operand_of(state.get(), -1);
-  return operand ? digest_of({operand->view.start, operand->view.bytes().size}) | 1 : 0;
+  return operand ? digest_of(std::string_view{operand->view.start, operand->view.bytes().size}) | 1
+                 : 0;
 } catch (const std::exception&) {
   return 0;
 }

@@ -12,10 +12,21 @@ inline WeakStorage weak_reference_to(c10::StorageImpl* storage) {
   return WeakStorage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
 }
 
+// The fingerprint of one view of a storage, since that was last written.
+struct Remembered {
+  Word view = 0;  // A digest of the way through it.
+  Word fingerprint = 0;
+  AwaitedFingerprint awaited;
+};
+
 struct Known {
   WeakStorage owner;  // So no other storage gets its address.
   Word writer = 0;    // As in a RecordedTensor.
   bool may_be_unwritten = false, is_lent = false;
+  bool is_exposed = false;   // Whether an extension or a collective may write it at any time.
+  Remembered remembered[2];  // A matrix is often read in two directions. The latest is first.
+
+  void forget_fingerprints() { remembered[0] = remembered[1] = {}; }
 };
 
 class Storages {
@@ -30,7 +41,10 @@ class Storages {
 
   // A forked child numbers its calls anew.
   void forget_writers() {
-    for (auto& [_, known] : all_) known.writer = 0;
+    for (auto& [_, known] : all_) {
+      known.writer = 0;
+      known.forget_fingerprints();
+    }
   }
 
  private:
@@ -72,6 +86,39 @@ struct Tensor {
     return digest;
   }
 };
+
+// Views with the same elements in the same order have the same digest, whatever their shapes.
+inline Word digest_of(const View& view) {
+  const Walk walk = walk_through(view);
+  Word digest = with(reinterpret_cast<Word>(walk.start), walk.width);
+  for (Word dim = 0; dim < walk.axis_count; ++dim) {
+    const auto [size, stride, key_step] = walk.axes[dim];
+    digest = with(with(with(digest, size), stride), key_step);
+  }
+  return digest | 1;
+}
+
+// Most inputs are an earlier call's result, and need not be read again. That holds only for memory
+// which nothing but a recorded call can write. That of NumPy, a file or another process has a fixed
+// size.
+inline void recall_fingerprint(const Known& known, Tensor& tensor) {
+  if (known.is_lent || known.is_exposed || !tensor.operand->owner->resizable()) return;
+  const Word view = digest_of(tensor.operand->view);
+  for (const Remembered& each : known.remembered) {
+    if (each.view != view) continue;
+    tensor.facts.fingerprint = each.fingerprint;
+    tensor.facts.has_fingerprint = true;
+    tensor.awaited = each.awaited;
+  }
+}
+
+inline void remember_fingerprint(Known& known, const Tensor& tensor) {
+  if (!tensor.facts.has_fingerprint) return;
+  const Word view = digest_of(tensor.operand->view);
+  if (known.remembered[0].view == view) return;
+  known.remembered[1] =
+      std::exchange(known.remembered[0], {view, tensor.facts.fingerprint, tensor.awaited});
+}
 
 inline Tensor tensor_of(const Operand& operand, size_t item) {
   const View& view = operand.view;
@@ -134,6 +181,10 @@ inline bool only_picks_from(const CheckedCall& call, const Operand& input) {
   const bool has_indices = call.inputs.size() > 1 && is_index_type(call.inputs[1].view.dtype);
   return call.traits.only_moves && !call.traits.only_copies && has_indices && !input.argument &&
       !call.signature.written && input.view.count() * input.view.width > kLargestTable;
+}
+
+inline bool needs_fingerprint(const CheckedCall& call, const Tensor& input) {
+  return input.facts.is_read && !only_picks_from(call, *input.operand);
 }
 
 // Whether an unwritten element of an input would be no more than such an element of a result.
