@@ -71,7 +71,7 @@ CASES = {
     "torch-2.6": Case("2.6.0"),
     "torch-2.13": Case(),
     "torch-2.14": Case("2.14.1", "gdb=18.1"),
-    "causes-1.13": Case("1.13.1", "gdb=12.1", suite="causes"),  # CI runs this one too.
+    "causes-1.13": Case("1.13.1", "gdb=12.1", suite="causes"),
     "causes-2.1": Case("2.1.2", suite="causes"),
     "causes-2.6": Case("2.6.0", suite="causes"),
     "causes-2.14": Case("2.14.1", "gdb=18.1", suite="causes"),
