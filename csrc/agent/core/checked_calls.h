@@ -38,7 +38,7 @@ struct CheckedCall {
   const CallRecord* record;
   std::vector<Operand> inputs, results;
   c10::GeneratorImpl* generator;  // The one among its arguments, or null.
-  int named_gpu;                  // The one among its arguments, or kCurrentDevice, or kNoDevice.
+  c10::DeviceIndex named_gpu;     // The one among its arguments, or kCurrentDevice, or kNoDevice.
   bool has_nan_number, has_infinite_number;  // Whether that is one of its arguments.
   bool has_raised;                           // Whether it has ended with a Python exception.
   uint64_t node_number, forward_thread;      // These identify a node of autograd.

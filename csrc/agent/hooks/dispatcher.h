@@ -47,7 +47,7 @@ inline void add_operands(CheckedCall& call, const c10::IValue& value, int argume
   } else if (value.isGenerator()) {
     call.generator = value.toGenerator().unsafeGetGeneratorImpl();
   } else if (value.isDevice()) {
-    if (value.toDevice().is_cuda()) call.named_gpu = static_cast<int>(value.toDevice().index());
+    if (value.toDevice().is_cuda()) call.named_gpu = value.toDevice().index();
   } else if (value.isList()) {
     for (const c10::IValue& each : value.toListRef()) add_operands(call, each, argument, ++item);
   }

@@ -37,7 +37,7 @@ class Recording final : public Check, public Part {
     own.is_recorded = ordinal && is_wanted(call);
     if (!own.is_recorded) return;
     const Traits& traits = call.traits;
-    const int gpu = gpu_of(call);
+    const c10::DeviceIndex gpu = gpu_of(call);
     CallDetails& details = own.details = {};
     details.ordinal = ordinal;
     details.settings = present_settings(gpu != kNoDevice);

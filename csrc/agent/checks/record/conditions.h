@@ -70,22 +70,21 @@ inline CallSettings present_settings(bool is_on_gpu) {
 }
 
 // The GPU that the call has been told to use, or else that of an input, or else kNoDevice.
-inline int gpu_of(const CheckedCall& call) {
+inline c10::DeviceIndex gpu_of(const CheckedCall& call) {
   if (call.named_gpu != kNoDevice) return call.named_gpu;
   for (const Operand& input : call.inputs) {
-    if (input.device->is_gpu()) return input.device->index;
+    if (input.device->is_gpu()) return static_cast<c10::DeviceIndex>(input.device->index);
   }
   return kNoDevice;
 }
 
 // The generator that the call may draw from, or null.
-inline c10::GeneratorImpl* generator_of(const CheckedCall& call, int gpu) try {
+inline c10::GeneratorImpl* generator_of(const CheckedCall& call, c10::DeviceIndex gpu) try {
   const Traits& traits = call.traits;
   const bool may_draw = traits.may_be_random || traits.is_foreign || traits.is_compiled;
   if (call.generator || !may_draw) return call.generator;
   if (gpu == kNoDevice) return at::detail::getDefaultCPUGenerator().unsafeGetGeneratorImpl();
-  const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(gpu));
-  return at::globalContext().defaultGenerator(device).unsafeGetGeneratorImpl();
+  return at::globalContext().defaultGenerator({c10::kCUDA, gpu}).unsafeGetGeneratorImpl();
 } catch (const std::exception&) {
   return nullptr;
 }
