@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Iterator, Sequence
 
-from ..formats.recording import Call, Process, Tensor
 from ..system.wording import listed
 from . import generators
 from .matching import Matching
+from .recording import Call, Process, Tensor
 
 Calls = tuple[Call, Call]
 

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..formats import recording
-from ..formats.recording import Call, Process
 from ..formats.recording_abi import NO_STEP
-from . import overwriting, tracing
+from . import overwriting, recording, tracing
 from .causes import Origin
 from .matching import ALONE, Mask, Matching
+from .recording import Call, Process
 
 
 class Group(NamedTuple):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..formats.recording import Call
 from .matching import ALONE, Matching
+from .recording import Call
 
 
 def parting_before(calls: tuple[Call, Call], matching: Matching) -> str:

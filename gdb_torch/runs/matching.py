@@ -12,7 +12,7 @@ from typing import Any, Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.recording import Calls, Place, Process
+from .recording import Calls, Place, Process
 
 Keys = NDArray[np.uint64]
 Mask = NDArray[np.bool_]

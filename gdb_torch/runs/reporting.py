@@ -7,11 +7,11 @@ from typing import Any, Iterator
 
 from ..errors import escape_controls
 from ..formats import recording_folders
-from ..formats.recording import Call
 from ..formats.recording_abi import NO_POSITION
 from ..system.wording import counted, listed
 from .causes import Origin
 from .comparison import Comparison, OfProcess, title_of
+from .recording import Call
 
 _RUNS = ("first", "second")
 _MOST_LISTED = 4

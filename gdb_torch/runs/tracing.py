@@ -6,10 +6,10 @@ from typing import Iterator
 
 import numpy as np
 
-from ..formats.recording import Call, Tensor
 from . import causes
 from .causes import Origin
 from .matching import ALONE, Matching
+from .recording import Call, Tensor
 
 _MOST_CALLS, _MOST_DOUBTS = 20_000, 300
 # These causes count even if only tensors differ that may have unwritten elements.

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from ..agent.abi import Tag
 from ..errors import Error
 from ..failures.context import Context, PastCall
-from . import recording_folders
-from .recording_abi import (
+from ..formats import recording_folders
+from ..formats.recording_abi import (
     NO_POSITION,
     NO_STEP,
     RECORDING_FORMAT,
