@@ -134,7 +134,8 @@ class _Tracer:
     def _has_twin(self, side: int, call: Call) -> bool:
         """Whether the other run has made just the same call, at the same site and step."""
         matching = self._matching
-        if not matching.is_identical[side][call.position]:
+        # A call that only gives memory has no fingerprint, so all such calls look alike.
+        if call.only_gives_memory or not matching.is_identical[side][call.position]:
             return False
         twin = matching.processes[1 - side].call(int(matching.partners[side][call.position]))
         site = matching.site_of(side, call.summary.place)

@@ -28,6 +28,7 @@ ANSWERS = {
     "large_table": ("outside-data", "aten::index", "it picked other values from self"),
     "other_variable": ("other-tensor", "aten::exp", "it is from aten::zeros at"),
     "swapped_arguments": ("other-tensor", "aten::mm", "it is from another call there"),
+    "batches_in_another_order": ("outside-data", "aten::sum", "it came from outside torch"),
     "after_a_checkpoint": ("scalar", "aten::mul", "other was 2 and is 3"),
     "in_an_extension": ("outside-data", "rasterize", "was changed outside any call"),
 }

@@ -90,6 +90,14 @@ def after_a_checkpoint():
     load_over_random_weights() * (2 + is_second)
 
 
+def batches_in_another_order():
+    numbers = [2, 1, 0] if is_second else [0, 1, 2]
+    arrays = {each: numpy.full(3, each + 10 * (is_second and each == 2)) for each in numbers}
+    batches = {number: torch.from_numpy(each) for number, each in arrays.items()}
+    for number in range(3):
+        batches[number].sum()
+
+
 def in_a_worker():
     def collate(samples):
         return torch.tensor(samples) * (1.5 if is_second and samples == [4, 5] else 1.0)
