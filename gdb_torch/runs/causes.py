@@ -112,8 +112,10 @@ def is_scratch(call: Call, given: Tensor) -> bool:
 def with_same_inputs(calls: Calls, processes: Sequence[Process], scratch: list[str]) -> Origin:
     """`scratch` has the names of the workspaces that differ."""
     origin = _with_same_inputs(calls, processes)
-    note = f"that leaves out {listed(scratch or [''])}, which may be scratch space"
-    return replace(origin, notes=[*origin.notes, note]) if scratch else origin
+    if not scratch:
+        return origin
+    note = f"that leaves out {listed(scratch)}, which may be scratch space"
+    return replace(origin, notes=[*origin.notes, note])
 
 
 def _with_same_inputs(calls: Calls, processes: Sequence[Process]) -> Origin:

@@ -13,7 +13,7 @@ from typing import Any, Callable
 import torch
 
 from ...agent.coverage import Coverage
-from ...errors import Error, first_line
+from ...errors import first_line
 from ...formats.saved_call import SavedCall
 from ...ipc.references import Against
 from ..alarm import Found
@@ -62,8 +62,7 @@ class Comparer:
         except Unjudged as reason:
             self.skip(str(reason))
         except Exception as error:  # Such as a lack of memory for the copies.
-            if not isinstance(error, Error):
-                log_failure(error)
+            log_failure(error)
             self.skip(f"calls that could not be made again ({first_line(error)})")
         finally:
             outcome.set_result(lines)
