@@ -17,6 +17,8 @@ ERRORS = {
     "pinned_overwritten": ("unfinished-copy", "aten::fill_ overwrites staging before its copy"),
     "pinned_changed_by_numpy": ("unfinished-copy", "staging was changed outside torch"),
     "early_list": ("unfinished-copy", "tolist() reads total before"),
+    "early_item": ("unfinished-copy", "aten::item reads"),
+    "missing_barrier_beside_handles": ("not-repeatable", "with_handles gives other results"),
     "missing_barrier": ("not-repeatable", "fickle_gpu::turn gives other results"),
 }
 HEALTHY = [
@@ -46,6 +48,12 @@ def test_cases(library, checks, cases):
             check_finding(found[case], *ERRORS[case])
         else:
             assert found[case]["streams"]["summary"].startswith("found no race"), found[case]
+
+
+def test_a_state_in_the_gpus_memory_is_left_alone(library):
+    found = outcomes("kernels", "stream_cases.py", ["state_on_the_gpu"], library)
+    assert found["state_on_the_gpu"]["said"] == [[1, 2, 3]] * 5
+    assert sum(found["state_on_the_gpu"]["kernels"]["skipped"].values()) == 10
 
 
 @pytest.mark.parametrize(("how", "failed"), [(0, []), (4, []), (1, ["side stream", "graph"])])

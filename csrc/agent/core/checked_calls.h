@@ -185,7 +185,7 @@ inline void keep_code_alive(const CallRecord& record) {
 // Call this once the call is in the log. `add_inputs` gets the CheckedCall.
 template <typename AddInputs>
 [[gnu::noinline]] void begin_checks(const Recorder& record, AddInputs add_inputs) {
-  if (!runtime.first_check || record.is_step() || own_log->depth > kDeepest) return;
+  if (!runtime.is_checking || record.is_step() || own_log->depth > kDeepest) return;
   const size_t depth = own_log->depth - 1;
   CheckedCalls& own = checked_calls();
   if (own.count && own.innermost()->depth == depth) --own.count;

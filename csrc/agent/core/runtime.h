@@ -73,10 +73,13 @@ class Check {
  public:
   std::atomic<Check*> next{nullptr};
   bool hears_own_work = false;  // See gdb_torch_mark_own_work.
+  bool needs_views = true;      // Whether it must hear those that autograd's nodes make.
+  bool is_resting = false;      // While all checks are, calls cost what they do with none.
 
   virtual ~Check() = default;
   virtual void begin(const struct CheckedCall& call) = 0;
   virtual void end(const struct CheckedCall& call) = 0;
+  virtual bool needs_item_of(c10::TensorImpl*) { return !is_resting; }  // It is on the CPU.
   virtual void note_loan(c10::TensorImpl*, Loan) {}
   virtual void note_launch(const void* /*kernel*/, void* /*stream*/) {}  // One of an extension's.
 
@@ -101,6 +104,7 @@ class Runtime final : public Part {
   Tally missed_hooks{};
 
   std::atomic<Check*> first_check{nullptr};
+  std::atomic<bool> is_checking{false}, checks_views{false};
   std::atomic<size_t> kinds_of_call_state{0};  // See state_of.
   bool fills_empty_tensors = false;            // Whether a check puts a NaN of its own in them.
   std::atomic<bool> has_stopped{false};        // Whether a check has stopped the program.
@@ -120,11 +124,19 @@ class Runtime final : public Part {
   }
 
   // Other threads may be walking the list, so a check is added at its end, and stays for good.
+  // Call this again whenever it begins or ceases to rest.
   void add_check(Check& check) {
     const Locked locked(lock);
     std::atomic<Check*>* place = &first_check;
     while (*place && *place != &check) place = &place->load()->next;
     *place = &check;
+    bool is_any_awake = false, does_any_need_views = false;
+    for (Check* each = first_check; each; each = each->next) {
+      is_any_awake |= !each->is_resting;
+      does_any_need_views |= !each->is_resting && each->needs_views;
+    }
+    is_checking = is_any_awake;
+    checks_views = does_any_need_views;
   }
 
   void note_hook(const char* name, bool has_taken) {

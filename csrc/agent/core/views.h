@@ -38,7 +38,7 @@ struct Operand {
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
 
 inline WeakStorage weak_reference_to(c10::StorageImpl* storage) {
-  return WeakStorage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
+  return WeakStorage::reclaim(c10::raw::intrusive_ptr::make_weak(storage));
 }
 
 inline bool is_weight(c10::TensorImpl* impl) {

@@ -100,7 +100,7 @@ inline void add_to_history(const at::RecordFunction& call) {
 
 // Such a node runs no kernel, and makes neither a storage nor a node.
 inline bool only_makes_view(const at::RecordFunction& node, const Signature& signature) {
-  if (!runtime.leaves_out_views || runtime.first_check) return false;
+  if (!runtime.leaves_out_views || runtime.checks_views) return false;
   const auto inputs = node.inputs();
   if (inputs.size() != 1 || !inputs[0].isTensor() || c10::GradMode::is_enabled()) return false;
   const c10::TensorImpl* gradient = inputs[0].toTensor().unsafeGetTensorImpl();
@@ -178,7 +178,7 @@ inline void add_results(Recorder& record, const at::RecordFunction& call) {
   if (signature.written) note_writes(call, signature.written);
   const bool is_root = signature.is_of_group && log.depth <= kDeepest &&
       collectives.add(call, log.running[log.depth - 1]);
-  if (!runtime.first_check) return nullptr;
+  if (!runtime.is_checking) return nullptr;
   begin_checks(record, [&](CheckedCall& checked) {
     checked.is_root_of_broadcast = is_root && fits(signature.text, "*::broadcast_*");
     checked.node_number = call.seqNr();

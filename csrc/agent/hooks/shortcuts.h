@@ -58,7 +58,7 @@ class UnheardView {
     ThreadLog* log = own_log;
     Signature* around = innermost_kind(log);
     if (!around || around->is_leaf) return;
-    const bool is_unchecked_node = log->running[log->depth - 1].node && !runtime.first_check;
+    const bool is_unchecked_node = log->running[log->depth - 1].node && !runtime.checks_views;
     if (around->origin != Origin::kTorch && !is_unchecked_node) return;
     const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
     if (!is_plain(impl) || impl->dim() < fewest_dims || impl->dim() > most_dims) return;
@@ -99,8 +99,11 @@ inline at::Tensor unheard_transpose(const at::Tensor& tensor, int64_t one, int64
 inline c10::Scalar unheard_item(const at::Tensor& tensor) {
   c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
   ThreadLog* log = own_log;
-  const bool is_safe = log && !runtime.first_check && is_plain(impl) && impl->is_cpu() &&
-      !impl->dim() && !impl->storage_offset() && facts_of(impl).storage_bytes;
+  bool is_safe = log && is_plain(impl) && impl->is_cpu() && !impl->dim() &&
+      !impl->storage_offset() && facts_of(impl).storage_bytes;
+  for (Check* check = runtime.first_check; check && is_safe; check = check->next) {
+    is_safe = !check->needs_item_of(impl);
+  }
   if (!is_safe) return at::_ops::item::call(tensor);
   log->is_in_safe_call = true;
   const auto on_exit = c10::make_scope_exit([log] { log->is_in_safe_call = false; });

@@ -1,5 +1,7 @@
 // Kernels whose results depend on the stream or on chance, and right ones like them.
+#include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/cuda/CUDAStream.h>
 #include <torch/library.h>
@@ -31,6 +33,53 @@ at::Tensor turn(const at::Tensor& given, int64_t how) {
   return out;
 }
 
+__device__ float own_count;
+__managed__ float managed_count;
+
+__global__ void count_kernel(float* count, float* out, int how) {
+  *out = ++*(count ? count : how == 0 ? &own_count : &managed_count);
+}
+
+float* zeros_of_cudas(size_t count) {
+  float* start = nullptr;
+  cudaMalloc(&start, count * sizeof(float));
+  cudaMemset(start, 0, count * sizeof(float));
+  return start;
+}
+
+// How often it has been called, which only the GPU knows.
+at::Tensor count(const at::Tensor& x, int64_t how) {
+  constexpr size_t kMany = 5 << 20;
+  static float* const buffer = zeros_of_cudas(kMany);
+  static const auto holder = std::make_unique<float*>(zeros_of_cudas(1));
+  static const at::Tensor counts = at::zeros({1000}, x.options());
+  float* const places[] = {
+      nullptr, nullptr, buffer + kMany - 1, *holder, counts.data_ptr<float>() + 999};
+  const at::Tensor out = at::zeros({1}, x.options());
+  count_kernel<<<1, 1, 0, c10::cuda::getCurrentCUDAStream().stream()>>>(
+      places[how], out.data_ptr<float>(), how);
+  return out;
+}
+
+// It keeps handles of CUDA's, and a tensor that it only reads. Those are no state.
+at::Tensor with_handles(const at::Tensor& x, int64_t how) {
+  static const at::Tensor table = at::zeros({1}, x.options());
+  static cudaStream_t own = nullptr;
+  static cudaEvent_t done = nullptr;
+  if (!own) cudaStreamCreate(&own);
+  if (!done) cudaEventCreate(&done);
+  const at::Tensor out = turn(x + table, how);
+  cudaEventRecord(done, c10::cuda::getCurrentCUDAStream().stream());
+  cudaStreamWaitEvent(own, done);
+  return out;
+}
+
 }  // namespace
 
-TORCH_LIBRARY(fickle_gpu, m) { m.def("turn(Tensor x, int how) -> Tensor", turn); }
+TORCH_LIBRARY(fickle_gpu, m) {
+  m.def("turn(Tensor x, int how) -> Tensor", turn);
+  m.def("with_handles(Tensor x, int how) -> Tensor", with_handles);
+  for (const char* name : {"variable", "managed", "buffer", "held_buffer", "tensor"}) {
+    m.def((std::string(name) + "(Tensor x, int how) -> Tensor").c_str(), count);
+  }
+}

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 torch.ops.load_library(sys.argv[1])
-turn = torch.ops.fickle_gpu.turn
+ops = torch.ops.fickle_gpu
+turn = ops.turn
 RIGHT, DEFAULT_STREAM, DEFAULT_STREAM_WITH_WAITS, NO_BARRIER, ATOMIC = range(5)
 side, main = torch.cuda.Stream(), torch.cuda.current_stream()
 x = torch.rand(256, 1024, device="cuda")
@@ -63,6 +64,20 @@ def early_list():
 
 def missing_barrier():
     turn(torch.rand(4096, 1024, device="cuda"), NO_BARRIER)
+
+
+def missing_barrier_beside_handles():
+    for _ in range(2):
+        ops.with_handles(torch.rand(4096, 1024, device="cuda"), NO_BARRIER)
+
+
+def state_on_the_gpu():
+    functions = [ops.variable, ops.managed, ops.buffer, ops.held_buffer, ops.tensor]
+    return [[each(x, how).item() for _ in range(3)] for how, each in enumerate(functions)]
+
+
+def early_item():
+    x.sum().to("cpu", non_blocking=True).item()
 
 
 def other_columns():

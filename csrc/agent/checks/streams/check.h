@@ -4,7 +4,6 @@
 // its beginning, so that any wait inside it includes that.
 #pragma once
 
-#include "checks/streams/habits.h"
 #include "checks/streams/waits.h"
 #include "checks/streams/works.h"
 
@@ -12,6 +11,15 @@ namespace gdb_torch::streams {
 
 class StreamCheck final : public Check {
  public:
+  StreamCheck() { needs_views = false; }
+
+  bool needs_item_of(c10::TensorImpl* tensor) override {
+    const auto operand = state.has_any_on_host ? operand_of(tensor, 0) : std::nullopt;
+    if (!operand) return false;
+    const Locked locked(state.lock);
+    return state.on_host.has_any_of(*operand);
+  }
+
   void begin(const CheckedCall& call) override {
     Running& own = state_of<Running>(call);
     own.began = ++state.now;
@@ -22,7 +30,8 @@ class StreamCheck final : public Check {
     const bool may_use_gpu = call.named_gpu != kNoDevice || has_gpu(call.inputs);
     if (may_use_gpu && (!is_listening_ || call.traits.is_foreign)) listen();
     own.storages.clear();
-    const Doer doer = habits_of(call).doer;
+    own.habits = habits_of(call);
+    const Doer doer = own.habits.doer;
     if (doer != Doer::kNobody && (may_use_gpu || state.has_any_on_host || doer != Doer::kTorch)) {
       for (const Operand& each : call.inputs) own.storages.push_back(weak_reference_to(each.owner));
     }
@@ -33,12 +42,13 @@ class StreamCheck final : public Check {
   }
 
   void end(const CheckedCall& call) override {
-    examine(call);
-    state_of<Running>(call).storages.clear();
+    Running& own = state_of<Running>(call);
+    examine(call, own);
+    own.storages.clear();
   }
 
-  void examine(const CheckedCall& call) {
-    const Habits& habits = habits_of(call);
+  void examine(const CheckedCall& call, const Running& own) {
+    const Habits& habits = own.habits;
     const bool makes_empty = call.traits.makes_empty && !call.signature.written;
     if (habits.doer == Doer::kNobody && !makes_empty) return;
     if (call.has_wrapper || call.is_traced || call.has_raised || std::uncaught_exceptions()) return;
@@ -50,7 +60,7 @@ class StreamCheck final : public Check {
     const Locked locked(state.lock);
     if (makes_empty) return note_empty(call);
     if (!call.traits.makes_output) note_inner_work(call);
-    Judged judged{call, habits, state_of<Running>(call)};
+    Judged judged{call, habits, own};
     if (uses_gpu && !choose_stream(judged)) return;
     if (habits.doer == Doer::kExtension && !uses_gpu && judged.own.has_inner_work) return;
     judge_operands(judged);
@@ -131,6 +141,13 @@ class StreamCheck final : public Check {
     Stream* stream = nullptr;  // With none, it is the current one of each tensor's GPU.
     const Launch* launch = nullptr;
     bool is_stray = false;  // Whether that is on the default stream, and another is current.
+    mutable Stream* current = nullptr;
+
+    Stream& stream_for(int device) const {
+      if (stream) return *stream;
+      if (!current || current->device != device) current = &state.current_stream(device);
+      return *current;
+    }
   };
 
   struct Spare {
@@ -237,7 +254,7 @@ class StreamCheck final : public Check {
   }
 
   void judge_on_gpu(const Judged& judged, const Operand& operand, Access& access) const {
-    Stream& stream = judged.stream ? *judged.stream : state.current_stream(operand.device->index);
+    Stream& stream = judged.stream_for(operand.device->index);
     const Launch* launch = judged.launch;
     Shadow& shadow = state.on_gpus.of(operand, access.event);
     shadow.is_lent |= !operand.owner->resizable();  // It is another library's memory.

@@ -2,6 +2,7 @@
 // must come after them too.
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 
@@ -135,9 +136,9 @@ class Shadows {
   // That of the operand's storage. It is made if there is none.
   Shadow& of(const Operand& operand, Event now) {
     char* start = static_cast<char*>(operand.storage);
-    const auto found = all_.find(start);
-    if (found != all_.end() && found->second.size == operand.storage_bytes) {
-      Shadow& shadow = found->second;
+    Shadow* found = at(start);
+    if (found && found->size == operand.storage_bytes) {
+      Shadow& shadow = *found;
       if (shadow.owner._unsafe_get_target() == operand.owner) return shadow;
       inherited_.clear();
       shadow.bequeath(inherited_);
@@ -150,7 +151,7 @@ class Shadows {
     }
     Shadow made{operand.storage_bytes, weak_reference_to(operand.owner), now};
     made.accesses = take({start, operand.storage_bytes});
-    return all_.emplace(start, std::move(made)).first->second;
+    return *remember(start, all_.emplace(start, std::move(made)).first->second);
   }
 
   // Whether any of the operand's memory has one.
@@ -167,6 +168,7 @@ class Shadows {
     char* const end = memory.start + memory.size;
     for (auto each = first_from(memory.start); each != all_.end() && each->first < end;) {
       auto old = all_.extract(each++);
+      recent_at(old.key()) = {};
       old.mapped().bequeath(taken);
       char *const old_start = old.key(), *const old_end = old_start + old.mapped().size;
       if (old_start < memory.start) keep_rest(old.mapped(), old_start, memory.start);
@@ -188,6 +190,7 @@ class Shadows {
 
   template <typename Test>
   void remove_if(Test test) {
+    std::fill(recent_.begin(), recent_.end(), Recent{});
     for (auto each = all_.begin(); each != all_.end();) {
       each = test(each->second) ? all_.erase(each) : std::next(each);
     }
@@ -197,6 +200,26 @@ class Shadows {
 
  private:
   using Map = std::map<char*, Shadow>;
+
+  // A search of the map misses the processor's caches at each level, so a table comes first.
+  using Recent = std::pair<const char*, Shadow*>;
+  static constexpr int kBitsOfTable = 12;
+
+  Recent& recent_at(const char* start) {
+    return recent_[Word(start) * 0x9e3779b97f4a7c15 >> (64 - kBitsOfTable)];
+  }
+
+  Shadow* remember(const char* start, Shadow& shadow) {
+    recent_at(start) = {start, &shadow};
+    return &shadow;
+  }
+
+  // The one that begins there, or null.
+  Shadow* at(char* start) {
+    if (recent_at(start).first == start) return recent_at(start).second;
+    const auto found = all_.find(start);
+    return found == all_.end() ? nullptr : remember(start, found->second);
+  }
 
   // The first that ends after this address.
   Map::iterator first_from(char* address) {
@@ -236,6 +259,7 @@ class Shadows {
   }
 
   Map all_;
+  std::array<Recent, 1 << kBitsOfTable> recent_{};
   std::vector<Access> inherited_;  // It is kept so as to need no memory for each tensor.
 };
 

@@ -3,6 +3,7 @@
 
 #include <unordered_set>
 
+#include "checks/streams/habits.h"
 #include "checks/streams/shadows.h"
 #include "core/checked_calls.h"
 #include "core/report.h"
@@ -151,6 +152,7 @@ struct Launch {
 
 // What the hooks have heard inside one call.
 struct Running {
+  Habits habits;
   Time began;
   Stream* latest_record;  // The stream on which it has last recorded an event, or null.
   Time recorded_at;       // When it began to record on that one.

@@ -1,230 +1,151 @@
-// Finds the memory in which extensions may keep a state from one call to the next.
+// Takes digests of the memory in which extensions may keep a state from one call to the next.
 #pragma once
-
-#include <dlfcn.h>
 
 #include <deque>
 #include <map>
-#include <set>
 #include <string>
-#include <vector>
 
-#include "core/copies.h"
-#include "hooks/imports.h"
+#include "checks/watch/kept_on_gpus.h"
+#include "checks/watch/kept_variables.h"
+#include "core/log.h"
 
 namespace gdb_torch {
 
-// A sanitizer would object to the gaps between variables, so the system reads them.
-inline std::vector<Word> words_in(const std::vector<Bytes>& places) {
-  std::vector<Word> words;
-  for (const Bytes& place : places) {
-    const size_t done = words.size();
-    words.resize(done + place.size / sizeof(Word));
-    read_own_memory(place, reinterpret_cast<char*>(words.data() + done));
-  }
-  return words;
-}
-
+// It has all but the extensions' own variables, which side_effects.h compares word by word.
 class KeptMemory {
  public:
-  struct Digest {
-    size_t hash;
-    bool is_near;  // Whether it is a variable, or one points to it.
-  };
+  bool has_too_much = false;  // Whether some of it was too large to be read.
 
-  using Digests = std::map<const char*, Digest>;
+  KeptMemory() = default;
+
+  explicit KeptMemory(const KeptVariables& variables)
+      : variables_(&variables), reads_gpus_(can_read_gpus()) {
+    constexpr size_t kMostPlaces = 20000;
+    add_pointers(words_in(variables.own), {0, kMostPointers, true});
+    for (const Bytes& place : variables.others) {
+      const std::vector<Word> words = words_in({place});
+      // A thread gets its variables only as it first uses them.
+      const auto is_set = [](Word word) { return word != 0; };
+      add_digest(place, std::any_of(words.begin(), words.end(), is_set));
+      add_pointers(words, {0, kMostPointers, true});
+    }
+    for (; !pointers_.empty() && digests_.size() < kMostPlaces; pointers_.pop_front()) {
+      follow(Pointer(pointers_.front()));
+    }
+  }
 
   // A block that is new and further off has changed its holder too, unless it is nobody's.
-  static bool differ(const Digests& before, const Digests& after) {
-    return std::any_of(after.begin(), after.end(), [&](const auto& each) {
-      const auto earlier = before.find(each.first);
-      return earlier == before.end() ? each.second.is_near
-                                     : earlier->second.hash != each.second.hash;
+  bool differs_from(const KeptMemory& before) const {
+    return std::any_of(digests_.begin(), digests_.end(), [&](const auto& each) {
+      const auto earlier = before.digests_.find(each.first);
+      const bool is_new = earlier == before.digests_.end();
+      return is_new ? each.second.is_near : earlier->second.hash != each.second.hash;
     });
   }
 
-  std::vector<Bytes> variables;  // Those of the extensions themselves.
-
-  void find_libraries() {
-    Libraries libraries;
-    dl_iterate_phdr(note_library, &libraries);
-    std::set<std::string> of_torch, of_extensions;
-    for (const auto& [name, library] : libraries) {
-      if (library.is_torchs) add_with_needed(libraries, name, of_torch);
-      if (library.is_extension) add_with_needed(libraries, name, of_extensions);
-    }
-    variables.clear();
-    other_variables_.clear();
-    torchs_code_.clear();
-    shared_.clear();
-    for (const auto& [name, library] : libraries) {
-      if (library.is_torchs && name.rfind("libtorch", 0) == 0) torchs_code_.push_back(library.code);
-      if (name == "libtorch_python.so") {
-        for (const Word word : words_in(library.variables)) {
-          if (may_be_block(word)) shared_.insert(word);
-        }
-      }
-      const bool is_helper = of_extensions.count(name) && !of_torch.count(name);
-      if (!library.is_extension && (!is_helper || is_runtime(name))) continue;
-      std::vector<Bytes>& places = library.is_extension ? variables : other_variables_;
-      places.insert(places.end(), library.variables.begin(), library.variables.end());
-      if (library.of_thread.start) other_variables_.push_back(library.of_thread);
-    }
-  }
-
-  // Of all but `variables`: this thread's own, those of the libraries that only extensions need,
-  // and the blocks of the heap that any of them leads to.
-  Digests digests() const {
-    constexpr size_t kMostPlaces = 20000;
-    Digests found;
-    std::deque<Pointer> pointers;
-    add_pointers(words_in(variables), {0, kMostPointers}, pointers);
-    for (const Bytes& place : other_variables_) add(place, kMostPointers, true, found, pointers);
-    size_t from_variables = pointers.size();
-    for (; !pointers.empty() && found.size() < kMostPlaces; pointers.pop_front()) {
-      const Pointer next = pointers.front();
-      const bool is_known = shared_.count(next.word) || found.count(field<char*>(&next.word, 0));
-      const Bytes block = is_known ? Bytes{} : block_at(next.word);
-      const int left = block.size == next.size_of_holder ? next.left : next.left - 1;
-      if (block.size && left >= 0) add(block, left, from_variables > 0, found, pointers);
-      if (from_variables) --from_variables;
-    }
-    return found;
-  }
-
  private:
-  struct Library {
-    bool is_torchs, is_extension;
-    std::vector<std::string> needed;
-    std::vector<Bytes> variables;
-    Bytes code{};
-    Bytes of_thread{};  // Its thread_local variables. They have no start before their first use.
-  };
-
   // A block's unused bytes hold old pointers, so a few in a row would lead all over the heap. Those
   // between a container's nodes, which are of one size, are not counted.
   static constexpr int kMostPointers = 3;
 
   struct Pointer {
     Word word;
-    int left;  // How many more may be followed, with this one.
+    int left;      // How many more may be followed, with this one.
+    bool is_near;  // Whether a variable has it.
     size_t size_of_holder = 0;
   };
 
-  using Libraries = std::multimap<std::string, Library>;
+  struct Digest {
+    size_t hash;
+    bool is_near;
+  };
 
-  static constexpr size_t kLargestPlace = 8 << 20;
-
-  static int note_library(dl_phdr_info* file, size_t, void* libraries) {
-    const std::string_view path = file->dlpi_name;
-    Library library{path.empty() || path.find("/torch/lib/") != path.npos || is_ours(*file)};
-    library.is_extension = !library.is_torchs && needs_torch(*file);
-    for (const char* name : libraries_needed_by(*file)) library.needed.emplace_back(name);
-    for (int at = 0; at < file->dlpi_phnum; ++at) {
-      const auto& part = file->dlpi_phdr[at];
-      if (part.p_type == PT_TLS) {
-        char* start = static_cast<char*>(file->dlpi_tls_data);
-        library.of_thread = {start, round_up(part.p_memsz, sizeof(Word))};
-      }
-      if (part.p_type == PT_LOAD && part.p_flags & PF_X) {
-        const Word code = file->dlpi_addr + part.p_vaddr;
-        library.code = {field<char*>(&code, 0), part.p_memsz};
-      }
-      if (part.p_type != PT_LOAD || !(part.p_flags & PF_W)) continue;
-      const Word start = (file->dlpi_addr + part.p_vaddr) / sizeof(Word) * sizeof(Word);
-      const size_t size = round_up(std::min(part.p_memsz, kLargestPlace), sizeof(Word));
-      library.variables.push_back({field<char*>(&start, 0), size});
-    }
-    static_cast<Libraries*>(libraries)->emplace(file_name_in(path), std::move(library));
-    return 0;
-  }
-
-  static std::string file_name_in(std::string_view path) {
-    return std::string(path.substr(path.rfind('/') + 1));
-  }
-
-  static void add_with_needed(
-      const Libraries& libraries, const std::string& name, std::set<std::string>& names) {
-    if (!names.insert(name).second) return;
-    for (auto [at, end] = libraries.equal_range(name); at != end; ++at) {
-      for (const std::string& needed : at->second.needed) {
-        add_with_needed(libraries, file_name_in(needed), names);
-      }
+  void add_pointers(const std::vector<Word>& words, Pointer like) {
+    for (const Word word : words) {
+      like.word = word;
+      if (may_be_block(word)) pointers_.push_back(like);
     }
   }
 
-  // An extension may bring its own copy of one, whose state is no part of any result.
-  static bool is_runtime(const std::string& name) {
-    for (const char* start : {"libcudart", "libcuda.", "libgomp", "libomp", "libiomp", "libtbb"}) {
-      if (!name.rfind(start, 0)) return true;
-    }
-    return false;
+  void follow(const Pointer& pointer) {
+    if (variables_->shared.count(pointer.word) || digests_.count(as_address(pointer.word))) return;
+    const Bytes block = block_at(pointer.word);
+    const int left = block.size == pointer.size_of_holder ? pointer.left : pointer.left - 1;
+    if (block.size && left >= 0) add_block(block, left, pointer.is_near);
+    if (!block.size && reads_gpus_) add_buffer(pointer);
   }
 
-  void add(
-      Bytes place, int left, bool is_near, Digests& digests, std::deque<Pointer>& pointers) const {
-    constexpr size_t kLinks =
-        4;  // A node has its links, and a tensor its storage, in so many words.
-    static const Word tensors_table = Word(dlsym(RTLD_DEFAULT, "_ZTVN3c1010TensorImplE")) + 16;
-    const std::vector<Word> words = words_in({place});
-    const bool is_variable = left == kMostPointers;
-    if (words.empty() || is_cudas_record_of_code(words[0])) return;
-    if (!is_variable && is_registration(words)) return;
-    const std::string_view bytes(reinterpret_cast<const char*>(words.data()), place.size);
-    // A thread gets its variables only as it first uses them.
-    const bool is_blank = is_variable && bytes.find_first_not_of('\0') == bytes.npos;
-    digests[place.start] = {std::hash<std::string_view>()(bytes), is_near && !is_blank};
-    const auto rest = words.begin() + static_cast<ptrdiff_t>(std::min(kLinks, words.size()));
-    if (words[0] == tensors_table) return add_pointers({words.begin(), rest}, {0, 2}, pointers);
-    add_pointers({words.begin(), rest}, {0, left, place.size}, pointers);
-    if (left) add_pointers({rest, words.end()}, {0, left}, pointers);
+  void add_block(Bytes block, int left, bool is_near) {
+    constexpr ptrdiff_t kLinks = 4;  // A node has its links in so many words.
+    const Bytes start{block.start, std::min(block.size, kMostBytesOfPointers)};
+    const std::vector<Word> words = words_in({start});
+    if (is_cudas_record_of_code(words[0])) return add_device_variables(words);
+    if (is_registration(words)) return;
+    add_digest(is_near ? block : start, is_near);
+    if (const auto* tensor = as_tensor(words)) return add_elements(*tensor);
+    const auto rest = words.begin() + std::min(kLinks, words.end() - words.begin());
+    add_pointers({words.begin(), rest}, {0, left, false, block.size});
+    if (left) add_pointers({rest, words.end()}, {0, left, false});
+  }
+
+  // These look only at copies, since another thread may free a block that an old pointer leads to.
+  static const c10::TensorImpl* as_tensor(const std::vector<Word>& words) {
+    static const Word table = Word(dlsym(RTLD_DEFAULT, "_ZTVN3c1010TensorImplE")) + 16;
+    const bool is_one = words[0] == table && words.size() >= kWordsOf<c10::TensorImpl>;
+    return is_one ? reinterpret_cast<const c10::TensorImpl*>(words.data()) : nullptr;
+  }
+
+  void add_elements(const c10::TensorImpl& tensor) {
+    const Word address = Word(tensor.unsafe_storage().unsafeGetStorageImpl());
+    std::vector<Word> words = start_of_block(address, kWordsOf<c10::StorageImpl>);
+    if (words.empty()) return;
+    auto* storage = reinterpret_cast<c10::StorageImpl*>(words.data());
+    const bool is_on_gpu = storage->device_type() == c10::kCUDA;
+    if (is_on_gpu ? !reads_gpus_ : storage->device_type() != c10::kCPU) return;
+    add_digest({static_cast<char*>(data_of(storage, 0)), storage->nbytes()}, true, is_on_gpu);
+  }
+
+  void add_device_variables(const std::vector<Word>& record) {
+    if (!reads_gpus_) return;
+    for (const DeviceVariable& each : variables_of_code(record)) {
+      add_digest(memory_of(each), true, true);
+    }
+  }
+
+  // In a block, a pointer to the inside of one of torch's segments is most likely an old one.
+  void add_buffer(const Pointer& pointer) {
+    const Bytes buffer = rest_of_allocation(pointer.word);
+    if (!buffer.size) return;
+    const bool is_inside = rest_of_allocation(pointer.word - 1).size > 1;
+    if (pointer.is_near || !is_inside) add_digest(buffer, pointer.is_near, true);
+  }
+
+  void add_digest(Bytes place, bool is_near, bool is_on_gpu = false) {
+    constexpr size_t kPiece = 1 << 20, kLargest = 256 << 20;
+    has_too_much |= place.size > kLargest;
+    if (!place.start || has_too_much || digests_.count(place.start)) return;
+    size_t hash = 0;
+    std::string bytes;
+    for (size_t at = 0; at < place.size; at += kPiece) {
+      const Bytes piece{place.start + at, std::min(kPiece, place.size - at)};
+      bytes.assign(piece.size, '\0');
+      is_on_gpu ? devices.read_gpu(piece, bytes.data()) : read_own_memory(piece, bytes.data());
+      hash = 31 * hash + std::hash<std::string>()(bytes);
+    }
+    digests_[place.start] = {hash, is_near};
   }
 
   // What TORCH_LIBRARY keeps has torch's own functions, and leads into all of the dispatcher.
   bool is_registration(const std::vector<Word>& words) const {
     constexpr size_t kFunction = 2;  // A std::function has its first in this word.
     const auto has_it = [&](Bytes code) { return words[kFunction] - Word(code.start) < code.size; };
-    return words.size() > kFunction &&
-        std::any_of(torchs_code_.begin(), torchs_code_.end(), has_it);
+    return std::any_of(variables_->torchs_code.begin(), variables_->torchs_code.end(), has_it);
   }
 
-  static void add_pointers(const std::vector<Word>& words, Pointer like, std::deque<Pointer>& to) {
-    for (const Word word : words) {
-      if (may_be_block(word)) to.push_back({word, like.left, like.size_of_holder});
-    }
-  }
-
-  // Each file of CUDA code has a handle, which leads into all the state of CUDA's runtime.
-  static bool is_cudas_record_of_code(Word first_word) {
-    constexpr uint32_t kMagic = 0x466243b1;
-    uint32_t first = 0;
-    const Bytes code{field<char*>(&first_word, 0), sizeof first};
-    return read_own_memory(code, reinterpret_cast<char*>(&first)) && first == kMagic;
-  }
-
-  static bool may_be_block(Word word) { return word % 16 == 0 && word >> 20 && !(word >> 47); }
-
-  // glibc's malloc puts a block's size before it, and the next block's tells that it is in use.
-  // The size is 0 if no such block begins at the address.
-  static Bytes block_at(Word address) {
-    constexpr Word kFlags = 15, kLastIsUsed = 1, kIsMapped = 2, kPage = 4096, kLargest = 1UL << 36;
-    const auto word_at = [](Word place) {
-      Word word = 0;
-      read_own_memory({field<char*>(&place, 0), sizeof word}, reinterpret_cast<char*>(&word));
-      return word;
-    };
-    const Word header = may_be_block(address) ? word_at(address - sizeof(Word)) : 0;
-    const Word size = header & ~kFlags;
-    if (size < 32 || size > kLargest || header & 8) return {};
-    const Word end = address + size - 2 * sizeof(Word);
-    const Word next = header & kIsMapped ? 0 : word_at(end + sizeof(Word));
-    if (header & kIsMapped ? end % kPage : !(next & kLastIsUsed) || next > kLargest) return {};
-    const size_t usable = size - (header & kIsMapped ? 2 : 1) * sizeof(Word);
-    return {field<char*>(&address, 0), std::min(usable, kLargestPlace)};
-  }
-
-  std::vector<Bytes> other_variables_, torchs_code_;
-  std::set<Word> shared_;  // What torch points to as well, such as the tables of pybind11.
+  const KeptVariables* variables_ = nullptr;  // Only while it is being made.
+  bool reads_gpus_ = false;
+  std::deque<Pointer> pointers_;
+  std::map<const char*, Digest> digests_;
 };
 
 }  // namespace gdb_torch

@@ -17,12 +17,13 @@ class SideEffects {
   static constexpr const char* kState = "calls that keep a state of their own";
   static constexpr const char* kChangedMemory = "calls during which an extension's memory changed";
   static constexpr const char* kAfterKeeping = "calls after an extension has kept an argument";
+  static constexpr const char* kTooMuch = "calls while an extension keeps a buffer of over 256 MB";
   static constexpr const char* kOutput = "calls that print or write";
   static constexpr const char* kRandom = "calls that draw random numbers";
 
   void note_before() {
-    kept_.find_libraries();
-    digests_ = kept_.digests();
+    variables_.find();
+    kept_ = KeptMemory(variables_);
     before_ = words_now();
     random_ = state_of_rand();
     output_ = output_so_far();
@@ -37,9 +38,9 @@ class SideEffects {
     static Lock lock;
     after_ = words_now();
     const bool has_state = has_changed_state(), keeps_tensor = has_kept_argument(call);
-    KeptMemory now;  // The thread may only now have got its variables.
-    now.find_libraries();
-    const bool has_changed_memory = KeptMemory::differ(digests_, now.digests());
+    KeptVariables variables;  // The thread may only now have got its own.
+    variables.find();
+    const KeptMemory kept(variables);
     const Locked locked(lock);
     if (has_state) with_state.insert(call.signature.text);
     is_any_tensor_kept |= keeps_tensor;
@@ -47,8 +48,9 @@ class SideEffects {
     if (state_of_rand() != random_) return kRandom;
     if (has_output_since(output_, uses_gpu)) return kOutput;
     if (with_state.count(call.signature.text)) return kState;
+    if (kept.has_too_much || kept_.has_too_much) return kTooMuch;
     // No change there could be undone safely, so even a first one counts.
-    return has_changed_memory ? kChangedMemory : nullptr;
+    return kept.differs_from(kept_) ? kChangedMemory : nullptr;
   }
 
   // Call this once it has been made again. Returns whether that has changed any variable which the
@@ -62,7 +64,7 @@ class SideEffects {
       has_pointer |= points_to_heap(now[at]) || points_to_heap(after_[at]);
     }
     size_t at = 0;
-    for (const Bytes& place : kept_.variables) {
+    for (const Bytes& place : variables_.own) {
       for (size_t offset = 0; offset < place.size; offset += sizeof(Word), ++at) {
         if (has_pointer || now[at] == after_[at] || after_[at] == before_[at]) continue;
         std::memcpy(place.start + offset, &after_[at], sizeof(Word));
@@ -93,7 +95,7 @@ class SideEffects {
 
   // Whether it is the address of an argument's elements, or of a TensorImpl with its storage.
   static bool leads_to_argument(Word word, const CheckedCall& call) {
-    char* address = field<char*>(&word, 0);
+    char* address = as_address(word);
     c10::StorageImpl* first_members[4] = {};
     read_own_memory({address, sizeof first_members}, reinterpret_cast<char*>(first_members));
     return std::any_of(call.inputs.begin(), call.inputs.end(), [&](const Operand& input) {
@@ -102,12 +104,12 @@ class SideEffects {
     });
   }
 
-  std::vector<Word> words_now() const { return words_in(kept_.variables); }
+  std::vector<Word> words_now() const { return words_in(variables_.own); }
 
   static bool points_to_heap(Word word) {
     char byte = 0;
     Dl_info file;
-    char* address = field<char*>(&word, 0);
+    char* address = as_address(word);
     return read_own_memory({address, 1}, &byte) && !dladdr(address, &file);
   }
 
@@ -141,8 +143,8 @@ class SideEffects {
     return now.waiting != before.waiting || now.bytes - before.bytes > harmless;
   }
 
+  KeptVariables variables_;
   KeptMemory kept_;
-  KeptMemory::Digests digests_;
   std::vector<Word> before_, after_;
   std::string random_;
   Output output_{};
