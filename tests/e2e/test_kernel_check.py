@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.checked_cases import check_finding, fickle, outcomes
+from tests.support.checked_cases import check_finding, fickle, giving, outcomes
 from tests.support.paths import PROGRAMS
 from tests.support.processes import succeed
 
@@ -14,18 +14,21 @@ ERRORS = {
     "adds_to_fresh_memory": ("depends-on-fresh-memory", "they are 3 more than"),
     "unwritten_and_used": ("depends-on-fresh-memory", "leaves 2 of 54 elements", "this call gives"),
     "channels_last_for_a_plain_kernel": ("depends-on-strides", "[60, 1, 15, 3]"),
+    "pools_as_if_contiguous": ("depends-on-strides", "fickle::pool depends on the strides of x"),
     "table_made_once": ("depends-on-strides", "fickle::with_table depends on the strides of x"),
     "race": ("not-repeatable", "gives other results for the same input"),
     "operator_in_python": ("depends-on-strides", "own::first_half"),
 }
 HEALTHY = {"right": 2, "only_contiguous_inputs": 1, "unwritten_and_unused": 1, "atomic_sums": 1}
-HEALTHY |= {"written_for_channels_last": 1, "written_for_columns": 1}
+HEALTHY |= {"written_for_channels_last": 1, "written_for_columns": 1, "pools_channels_last": 1}
+WARNED = {"written_for_columns_of_a_square": 1, "pools_as_many_channels_as_columns": 1}
+HEALTHY |= {**WARNED, "built_for_debugging": 2}
 
 
 @pytest.fixture(scope="module")
 def found():
     cases = [*ERRORS, *HEALTHY, "side_effects", "kept_argument", "far_state"]
-    return outcomes("kernels", "kernel_cases.py", cases, fickle())
+    return outcomes("kernels", "kernel_cases.py", cases, fickle(), giving().parent)
 
 
 def test_a_function_that_keeps_its_argument_never_gets_a_copy(found):
@@ -47,7 +50,7 @@ def test_what_does_not_affect_the_program_is_no_alarm(found, case):
     coverage = found[case]["kernels"]
     assert coverage["examined"] == HEALTHY[case] and not coverage["skipped"]
     assert bool(coverage["notes"]) == (case == "unwritten_and_unused")
-    assert bool(coverage["warnings"]) == (case == "written_for_columns")
+    assert bool(coverage["warnings"]) == (case in WARNED)
 
 
 def test_a_function_with_side_effects_is_skipped_and_gives_what_it_would(found):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import sysconfig
 
 from tests.support.compiling import built, torch_flags, torch_libraries
 from tests.support.paths import PROGRAMS
@@ -12,6 +13,11 @@ def fickle():
     source = PROGRAMS / "fickle.cpp"
     helper = built("helper.so", "-shared", "-fPIC", PROGRAMS / "fickle_helper.cpp")
     return built("fickle.so", "-shared", "-O1", *torch_flags(), source, helper, *torch_libraries())
+
+
+def giving():
+    flags = [*torch_flags(), f"-I{sysconfig.get_path('include')}", "-Wl,--no-as-needed"]
+    return built("giving.so", "-shared", *flags, PROGRAMS / "giving.cpp", *torch_libraries())
 
 
 def outcomes(checks, program, cases, *arguments):

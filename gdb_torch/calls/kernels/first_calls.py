@@ -108,11 +108,17 @@ class FirstCalls(RepeatedCalls):
         self, saved: SavedCall, repetition: Repetition, arranged: set[str]
     ) -> Finding | None:
         dependence = repetition.dependence_on_strides()
-        finding = _strides_finding(saved, dependence) if dependence else None
-        if not (finding and dependence and arranged.issuperset(dependence.strided)):
+        if dependence is None:
+            return None
+        finding = _strides_finding(saved, dependence)
+        if arranged.issuperset(dependence.strided):
+            reason = "the program has asked for that layout"
+        elif dependence.may_be_meant:
+            reason = "with these sizes it behaves like a kernel for either layout"
+        else:
             return finding
         headline = finding.message.partition("\n")[0]
-        warning = f"{headline}. That may be meant, since the program has asked for that layout"
+        warning = f"{headline}. That may be meant, since {reason}"
         if warning not in self._warnings:
             self._warnings.append(warning)
         return None

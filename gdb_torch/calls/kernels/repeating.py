@@ -17,7 +17,7 @@ from .. import rebuilding, torch_state
 from ..records import Filler
 from ..references.copying import remade
 from ..references.judging import Disagreement, Results, Unjudged
-from . import outcomes
+from . import outcomes, slices
 from .outcomes import Baseline
 
 _RUNS = 3
@@ -30,6 +30,7 @@ class Dependence:
 
     found: Disagreement
     strided: list[str] = field(default_factory=list)  # The arguments whose strides matter.
+    may_be_meant: bool = False  # Whether there are signs that it is written for them.
 
 
 class Repetition:
@@ -75,9 +76,14 @@ class Repetition:
         filler: Filler = Filler.ZEROS,
         contiguous: Collection[View] = (),
         fresh: Collection[str] = (),
+        altered: tuple[View, int] | None = None,
     ) -> Results:
-        """`fresh` names the arguments that nothing had written before the call."""
+        """`fresh` names the arguments that nothing had written before the call. `altered` has an
+        argument, and the dimension along which one of its slices gets other values.
+        """
         copies = dict(zip(self._tensors, remade(list(self._tensors.values()), _with_room)))
+        if altered:
+            slices.alter_the_middle(copies[altered[0]], altered[1])
         for view, copy in copies.items():
             if view in contiguous:
                 copies[view] = _contiguous(copy)
@@ -99,7 +105,7 @@ class Repetition:
             raise Unjudged("calls that keep a state of their own")
         for view, copy in copies.items():
             before = self._tensors[view]
-            if not fresh and (
+            if not (fresh or altered) and (
                 copy.shape != before.shape or outcomes.are_unequal(copy, before).any()
             ):
                 self._written.add(view)
@@ -127,7 +133,29 @@ class Repetition:
             with log.expected(Unjudged):
                 if plain.difference_from(self.run(contiguous={*strided} - {view})):
                     culprits.append(view)
-        return Dependence(found, [self._names[view] for view in culprits or strided])
+        views = culprits or strided
+        try:
+            given = [self._dims_kept_apart(view, self.baseline, []) for view in views]
+            dense = [self._dims_kept_apart(view, plain, strided) for view in views]
+        except Unjudged:
+            given = dense = [set()]
+        if all(ours > theirs for ours, theirs in zip(given, dense)):
+            return None
+        # If two sizes are equal, each layout can keep a dimension apart that the other does not.
+        may_be_meant = all(ours - theirs for ours, theirs in zip(given, dense))
+        return Dependence(found, [self._names[view] for view in views], may_be_meant)
+
+    def _dims_kept_apart(self, view: View, baseline: Baseline, contiguous: list[View]) -> set[int]:
+        """Those along which a slice of that argument decides only the like slice of a result."""
+        dims = set()
+        for dim in slices.dims_to_alter(self._tensors[view]):
+            results = self.run(contiguous=contiguous, altered=(view, dim))
+            if view not in self._written:
+                results.pop(self._names[view], None)
+            changes = baseline.differences_from(results)
+            if any(slices.is_in_the_middle(each, view.shape[dim]) for each in changes):
+                dims.add(dim)
+        return dims
 
     def _gives_their_layout(self, results: Results, strided: list[View]) -> bool:
         """Whether it is written for channels_last, and so gives that even for contiguous inputs."""

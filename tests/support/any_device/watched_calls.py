@@ -2,12 +2,11 @@
 
 import os
 import sys
-import sysconfig
 
 import pytest
 import torch
 
-from tests.support.compiling import built, torch_flags
+from tests.support.checked_cases import giving
 from tests.support.environment import GDB_TORCH
 from tests.support.paths import PROGRAMS, ROOT
 from tests.support.processes import last_json, succeed
@@ -16,9 +15,7 @@ MATCHES = "the replay matches the call"
 
 
 def watch_cases(device, folder):
-    flags = [*torch_flags(), f"-I{sysconfig.get_path('include')}"]
-    library = built("giving.so", "-shared", *flags, PROGRAMS / "giving.cpp")
-    env = {**os.environ, "PYTHONPATH": f"{library.parent}:{ROOT}"}
+    env = {**os.environ, "PYTHONPATH": f"{giving().parent}:{ROOT}"}
     program = PROGRAMS / "watched_calls.py"
     return last_json(succeed(sys.executable, program, device, folder, env=env))
 

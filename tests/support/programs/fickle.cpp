@@ -91,6 +91,17 @@ at::Tensor in_one_layout(const at::Tensor& x, int64_t how) {
   return out;
 }
 
+// The sum of each channel. `how` is 0 if it takes its input for channels_last, and not contiguous.
+at::Tensor pool(const at::Tensor& x, int64_t how) {
+  const int64_t channels = x.size(1), pixels = x.size(2) * x.size(3);
+  const at::Tensor out = at::zeros({x.size(0), channels});
+  for (int64_t at = 0; at < x.numel(); ++at) {
+    const int64_t channel = (how == 0 ? at : at / pixels) % channels;
+    floats(out)[at / pixels / channels * channels + channel] += floats(x)[at];
+  }
+  return out;
+}
+
 at::Tensor& bound() {
   static at::Tensor tensor;
   return tensor;
@@ -106,6 +117,7 @@ TORCH_LIBRARY(fickle, m) {
     static const std::vector<int> table(256, 1);
     return twice(x, table[0]);
   });
+  m.def("pool(Tensor x, int how) -> Tensor", pool);
   m.def("in_one_layout(Tensor x, int how) -> Tensor", in_one_layout);
   for (const char* name : {"pointer", "vector", "tensor", "helper", "tree", "local"}) {
     m.def((std::string(name) + "(Tensor x, int how) -> Tensor").c_str(), with_far_state);

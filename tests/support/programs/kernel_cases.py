@@ -1,4 +1,4 @@
-"""Cases for the kernel check: python kernel_cases.py LIBRARY CASE"""
+"""Cases for the kernel check: python kernel_cases.py LIBRARY FOLDER_OF_MODULE CASE"""
 
 import sys
 
@@ -85,12 +85,43 @@ def written_for_channels_last():
 
 
 def written_for_columns():
-    assert torch.equal(ops.in_one_layout(x.t().contiguous().t(), 1), x * 2)
+    assert torch.equal(ops.in_one_layout(torch.stack(x.unbind(1)).t(), 1), x * 2)
+
+
+def written_for_columns_of_a_square():
+    square = torch.rand(7, 7)
+    assert torch.equal(ops.in_one_layout(square.t().contiguous().t(), 1), square * 2)
+
+
+def convolved(channels=5):
+    images = torch.rand(2, 3, 8, 8).to(memory_format=torch.channels_last)
+    return torch.conv2d(images, torch.rand(channels, 3, 1, 1))
+
+
+def pools_channels_last():
+    features = convolved()
+    torch.testing.assert_close(ops.pool(features, 0), features.sum((2, 3)))
+
+
+def pools_as_many_channels_as_columns():
+    ops.pool(convolved(channels=8), 0)
+
+
+def pools_as_if_contiguous():
+    ops.pool(convolved(), 1)
 
 
 def channels_last_for_a_plain_kernel():
     images = torch.rand(2, 5, 4, 3).transpose(1, 2).contiguous()
     ops.twice(images.permute(0, 3, 1, 2), STRIDES)
+
+
+def built_for_debugging():
+    sys.path.append(sys.argv[2])
+    import giving
+
+    for _ in range(3):
+        giving.named_roots(x)
 
 
 def kept_argument():

@@ -112,7 +112,7 @@ class StreamCheck final : public Check {
   void note_release(Bytes memory, void* stream, const std::vector<void*>& recorded) override {
     const Locked locked(state.lock);
     Spare spare{memory.start};
-    for (Access& access : state.on_gpus.take(memory)) {
+    for (const Access& access : state.on_gpus.take(memory)) {
       void* handle = state.clocks.streams[access.number].handle;
       const bool is_kept_back = std::count(recorded.begin(), recorded.end(), handle);
       if (!is_kept_back && !state.is_over(access)) spare.accesses.push_back(access);

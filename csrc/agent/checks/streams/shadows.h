@@ -94,14 +94,23 @@ struct Access {
   }
 };
 
+inline WeakStorage no_storage() { return WeakStorage(c10::intrusive_ptr<c10::StorageImpl>()); }
+
 struct Shadow {
-  size_t size;
-  WeakStorage owner;
-  Event first_use;
+  size_t size = 0;
+  WeakStorage owner = no_storage();
+  Event first_use{};
   Word made_empty_at = 0;  // While nothing has written it: 1 more than the replays before it.
   bool is_lent = false;    // Whether other code has its address, and may wait for it unseen.
   Word sample = 0;         // If NumPy has it: a digest of what its latest copy to a GPU was given.
   std::vector<Access> accesses;
+
+  void give_to(WeakStorage storage, Event now) {
+    owner = std::move(storage);
+    first_use = now;
+    made_empty_at = sample = 0;
+    is_lent = false;
+  }
 
   // The oldest give way, which can hide a race but cannot make one up.
   void add(const Access& latest) {
@@ -140,18 +149,16 @@ class Shadows {
     if (found && found->size == operand.storage_bytes) {
       Shadow& shadow = *found;
       if (shadow.owner._unsafe_get_target() == operand.owner) return shadow;
-      inherited_.clear();
-      shadow.bequeath(inherited_);
-      shadow.accesses.swap(inherited_);
-      shadow.owner = weak_reference_to(operand.owner);
-      shadow.first_use = now;
-      shadow.made_empty_at = shadow.sample = 0;
-      shadow.is_lent = false;
+      taken_.clear();
+      shadow.bequeath(taken_);
+      shadow.accesses.swap(taken_);
+      shadow.give_to(weak_reference_to(operand.owner), now);
       return shadow;
     }
-    Shadow made{operand.storage_bytes, weak_reference_to(operand.owner), now};
-    made.accesses = take({start, operand.storage_bytes});
-    return *remember(start, all_.emplace(start, std::move(made)).first->second);
+    take({start, operand.storage_bytes});
+    Shadow& made = add({start, operand.storage_bytes}, taken_);
+    made.give_to(weak_reference_to(operand.owner), now);
+    return made;
   }
 
   // Whether any of the operand's memory has one.
@@ -163,29 +170,28 @@ class Shadows {
 
   // Removes those in that memory, and returns their accesses. What lies beside it is kept, since
   // an allocator divides a free block among several tensors.
-  std::vector<Access> take(Bytes memory) {
-    std::vector<Access> taken;
+  const std::vector<Access>& take(Bytes memory) {
+    taken_.clear();
     char* const end = memory.start + memory.size;
     for (auto each = first_from(memory.start); each != all_.end() && each->first < end;) {
       auto old = all_.extract(each++);
       recent_at(old.key()) = {};
-      old.mapped().bequeath(taken);
+      old.mapped().bequeath(taken_);
       char *const old_start = old.key(), *const old_end = old_start + old.mapped().size;
       if (old_start < memory.start) keep_rest(old.mapped(), old_start, memory.start);
       if (old_end > end) keep_rest(old.mapped(), end, old_end);
+      old.mapped().give_to(no_storage(), {});
+      unused_.push_back(std::move(old));
     }
-    keep_only_inside(taken, memory.start, end);
-    keep_only_latest(taken);
-    return taken;
+    keep_only_inside(taken_, memory.start, end);
+    keep_only_latest(taken_);
+    return taken_;
   }
 
   // The memory's next tensor will inherit these.
   void leave(Bytes memory, std::vector<Access> accesses) {
     take(memory);
-    if (accesses.empty()) return;
-    Shadow left{memory.size, WeakStorage(c10::intrusive_ptr<c10::StorageImpl>())};
-    left.accesses = std::move(accesses);
-    all_.emplace(memory.start, std::move(left));
+    if (!accesses.empty()) add(memory, accesses);
   }
 
   template <typename Test>
@@ -251,16 +257,32 @@ class Shadows {
   }
 
   void keep_rest(const Shadow& old, char* start, char* end) {
-    Shadow rest{
-        static_cast<size_t>(end - start), WeakStorage(c10::intrusive_ptr<c10::StorageImpl>())};
-    old.bequeath(rest.accesses);
-    keep_only_inside(rest.accesses, start, end);
-    if (!rest.accesses.empty()) all_.emplace(start, std::move(rest));
+    rest_.clear();
+    old.bequeath(rest_);
+    keep_only_inside(rest_, start, end);
+    if (!rest_.empty()) add({start, static_cast<size_t>(end - start)}, rest_);
+  }
+
+  // It has no owner yet. `accesses` gets other contents.
+  Shadow& add(Bytes memory, std::vector<Access>& accesses) {
+    Map::iterator added;
+    if (unused_.empty()) {
+      added = all_.try_emplace(memory.start).first;
+    } else {
+      unused_.back().key() = memory.start;
+      added = all_.insert(std::move(unused_.back())).position;
+      unused_.pop_back();
+    }
+    added->second.size = memory.size;
+    added->second.accesses.swap(accesses);
+    return *remember(memory.start, added->second);
   }
 
   Map all_;
   std::array<Recent, 1 << kBitsOfTable> recent_{};
-  std::vector<Access> inherited_;  // It is kept so as to need no memory for each tensor.
+  // These are kept so as to need no memory for each tensor.
+  std::vector<Map::node_type> unused_;
+  std::vector<Access> taken_, rest_;
 };
 
 }  // namespace gdb_torch::streams

@@ -110,6 +110,8 @@ class CallWatch final : public Check, public Part {
     own.kept.clear();
   }
 
+  void note_launch(const void* kernel, void*) override { SideEffects::note_kernel(kernel); }
+
  private:
   struct Room {
     Device* device;

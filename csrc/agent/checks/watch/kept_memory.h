@@ -19,7 +19,9 @@ class KeptMemory {
   KeptMemory() = default;
 
   explicit KeptMemory(const KeptVariables& variables)
-      : variables_(&variables), reads_gpus_(can_read_gpus()) {
+      : variables_(&variables),
+        context_(current_context()),
+        reads_gpus_(context_ && can_read_gpus()) {
     constexpr size_t kMostPlaces = 20000;
     add_pointers(words_in(variables.own), {0, kMostPointers, true});
     for (const Bytes& place : variables.others) {
@@ -68,7 +70,8 @@ class KeptMemory {
   }
 
   void follow(const Pointer& pointer) {
-    if (variables_->shared.count(pointer.word) || digests_.count(as_address(pointer.word))) return;
+    if (pointer.word == context_ || variables_->shared.count(pointer.word)) return;
+    if (digests_.count(as_address(pointer.word))) return;
     const Bytes block = block_at(pointer.word);
     const int left = block.size == pointer.size_of_holder ? pointer.left : pointer.left - 1;
     if (block.size && left >= 0) add_block(block, left, pointer.is_near);
@@ -80,7 +83,7 @@ class KeptMemory {
     const Bytes start{block.start, std::min(block.size, kMostBytesOfPointers)};
     const std::vector<Word> words = words_in({start});
     if (is_cudas_record_of_code(words[0])) return add_device_variables(words);
-    if (is_registration(words)) return;
+    if (is_registration(words) || is_drivers(words)) return;
     add_digest(is_near ? block : start, is_near);
     if (const auto* tensor = as_tensor(words)) return add_elements(*tensor);
     const auto rest = words.begin() + std::min(kLinks, words.end() - words.begin());
@@ -135,14 +138,19 @@ class KeptMemory {
     digests_[place.start] = {hash, is_near};
   }
 
+  // A stream or an event names its context among its first words, and changes with each use.
+  bool is_drivers(const std::vector<Word>& words) const {
+    return context_ && std::count(words.begin(), words.begin() + 3, context_);
+  }
+
   // What TORCH_LIBRARY keeps has torch's own functions, and leads into all of the dispatcher.
   bool is_registration(const std::vector<Word>& words) const {
     constexpr size_t kFunction = 2;  // A std::function has its first in this word.
-    const auto has_it = [&](Bytes code) { return words[kFunction] - Word(code.start) < code.size; };
-    return std::any_of(variables_->torchs_code.begin(), variables_->torchs_code.end(), has_it);
+    return is_among(words[kFunction], variables_->torchs_code);
   }
 
   const KeptVariables* variables_ = nullptr;  // Only while it is being made.
+  Word context_ = 0;
   bool reads_gpus_ = false;
   std::deque<Pointer> pointers_;
   std::map<const char*, Digest> digests_;

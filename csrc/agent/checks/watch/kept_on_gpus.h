@@ -8,12 +8,17 @@
 
 namespace gdb_torch {
 
-// It is false before the thread has used one, and while a graph is being captured.
-inline bool can_read_gpus() {
+// It is 0 until the thread has used a GPU.
+inline Word current_context() {
   cuda::Context context = nullptr;
+  if (!runtime.is_forked_child) driver.cuCtxGetCurrent(&context);
+  return Word(context);
+}
+
+// It is false while a graph is being captured.
+inline bool can_read_gpus() {
   int number = 0;
-  return !runtime.is_forked_child && driver.cuCtxGetCurrent(&context) && context &&
-      driver.cuCtxGetDevice(&number) && devices.gpu(number).is_usable();
+  return driver.cuCtxGetDevice(&number) && devices.gpu(number).is_usable();
 }
 
 // From the address to the end of its allocation. It is nothing if that is not one of CUDA's.

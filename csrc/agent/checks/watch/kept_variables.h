@@ -7,17 +7,23 @@
 #include <vector>
 
 #include "checks/watch/heap_blocks.h"
+#include "checks/watch/symbols.h"
 #include "hooks/imports.h"
 
 namespace gdb_torch {
 
 constexpr size_t kMostBytesOfPointers = 8 << 20;  // No more of one place is searched for them.
 
+inline bool is_among(Word address, const std::vector<Bytes>& places) {
+  const auto has_it = [&](Bytes place) { return address - Word(place.start) < place.size; };
+  return std::any_of(places.begin(), places.end(), has_it);
+}
+
 class KeptVariables {
  public:
   std::vector<Bytes> own;     // Those of the extensions themselves.
   std::vector<Bytes> others;  // This thread's, and those of the libraries that they need.
-  std::vector<Bytes> torchs_code;
+  std::vector<Bytes> own_code, torchs_code;
   std::set<Word> shared;  // What torch points to as well, such as the tables of pybind11.
 
   void find() {
@@ -28,10 +34,6 @@ class KeptVariables {
       if (library.is_torchs) add_with_needed(libraries, name, of_torch);
       if (library.is_extension) add_with_needed(libraries, name, of_extensions);
     }
-    own.clear();
-    others.clear();
-    torchs_code.clear();
-    shared.clear();
     for (const auto& [name, library] : libraries) {
       if (library.is_torchs && name.rfind("libtorch", 0) == 0) torchs_code.push_back(library.code);
       if (name == "libtorch_python.so") {
@@ -43,12 +45,14 @@ class KeptVariables {
       if (!library.is_extension && (!is_helper || is_runtime(name))) continue;
       std::vector<Bytes>& places = library.is_extension ? own : others;
       places.insert(places.end(), library.variables.begin(), library.variables.end());
-      if (library.of_thread.start) others.push_back(library.of_thread);
+      if (library.is_extension) own_code.push_back(library.code);
+      if (library.of_thread.start) add_thread_locals(library);
     }
   }
 
  private:
   struct Library {
+    const char* path;
     bool is_torchs, is_extension;
     std::vector<std::string> needed;
     std::vector<Bytes> variables;
@@ -60,7 +64,8 @@ class KeptVariables {
 
   static int note_library(dl_phdr_info* file, size_t, void* libraries) {
     const std::string_view path = file->dlpi_name;
-    Library library{path.empty() || path.find("/torch/lib/") != path.npos || is_ours(*file)};
+    Library library{
+        file->dlpi_name, path.empty() || path.find("/torch/lib/") != path.npos || is_ours(*file)};
     library.is_extension = !library.is_torchs && needs_torch(*file);
     for (const char* name : libraries_needed_by(*file)) library.needed.emplace_back(name);
     for (int at = 0; at < file->dlpi_phnum; ++at) {
@@ -80,6 +85,17 @@ class KeptVariables {
     }
     static_cast<Libraries*>(libraries)->emplace(file_name_in(path), std::move(library));
     return 0;
+  }
+
+  // Unless NDEBUG is defined, pybind11 counts the references that each thread takes.
+  void add_thread_locals(const Library& library) {
+    const auto [start, size] = library.of_thread;
+    const char* name = "_ZZN8pybind116handle15inc_ref_counterEmE7counter";
+    const size_t counter =
+        std::min(size, offset_of_thread_local(library.path, name).value_or(size));
+    const size_t after = counter + sizeof(size_t);
+    if (counter) others.push_back({start, counter});
+    if (after < size) others.push_back({start + after, size - after});
   }
 
   static std::string file_name_in(std::string_view path) {

@@ -21,8 +21,14 @@ class SideEffects {
   static constexpr const char* kOutput = "calls that print or write";
   static constexpr const char* kRandom = "calls that draw random numbers";
 
+  // A kernel's stub keeps the driver's handle for it, from its first launch on.
+  static void note_kernel(const void* kernel) {
+    const Locked locked(lock_);
+    kernels_.insert(Word(kernel));
+  }
+
   void note_before() {
-    variables_.find();
+    variables_ = find_variables();
     kept_ = KeptMemory(variables_);
     before_ = words_now();
     random_ = state_of_rand();
@@ -35,13 +41,10 @@ class SideEffects {
     // A later call may store what is there already, and one on copies would store those.
     static auto& with_state = *new std::unordered_set<const char*>;
     static bool is_any_tensor_kept = false;  // Any function may then write to that one.
-    static Lock lock;
     after_ = words_now();
     const bool has_state = has_changed_state(), keeps_tensor = has_kept_argument(call);
-    KeptVariables variables;  // The thread may only now have got its own.
-    variables.find();
-    const KeptMemory kept(variables);
-    const Locked locked(lock);
+    const KeptMemory kept(find_variables());  // The thread may only now have got its own.
+    const Locked locked(lock_);
     if (has_state) with_state.insert(call.signature.text);
     is_any_tensor_kept |= keeps_tensor;
     if (is_any_tensor_kept) return kAfterKeeping;
@@ -78,9 +81,19 @@ class SideEffects {
     Word bytes, writes, waiting;
   };
 
+  static KeptVariables find_variables() {
+    KeptVariables variables;
+    variables.find();
+    const Locked locked(lock_);
+    variables.shared.insert(kernels_.begin(), kernels_.end());
+    return variables;
+  }
+
+  // A pointer to a function is replaced as that is first looked up, as by the NVTX in CUB.
   bool has_changed_state() const {
     for (size_t at = 0; at < after_.size(); ++at) {
-      if (before_[at] && after_[at] != before_[at]) return true;
+      const bool has_changed = before_[at] && after_[at] != before_[at];
+      if (has_changed && !is_among(before_[at], variables_.own_code)) return true;
     }
     return false;
   }
@@ -142,6 +155,9 @@ class SideEffects {
     const Word harmless = uses_gpu ? sizeof(Word) * (now.writes - before.writes) : 0;
     return now.waiting != before.waiting || now.bytes - before.bytes > harmless;
   }
+
+  static inline Lock lock_;
+  static inline auto& kernels_ = *new std::unordered_set<Word>;
 
   KeptVariables variables_;
   KeptMemory kept_;
