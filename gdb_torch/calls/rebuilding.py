@@ -139,11 +139,19 @@ def function_in(holder: Any, saved: SavedCall, module: str) -> Callable[..., Any
 
 
 def make_tensors(saved: SavedCall, read: Reader) -> dict[View, Any]:
-    """With no GPU, they are all on the CPU."""
+    return views_of(saved, make_storages(saved, read))
+
+
+def make_storages(saved: SavedCall, read: Reader) -> list[Any]:
+    """Each is a row of bytes. With no GPU, they are all on the CPU."""
     storages = []
     for stored in saved.storages:
         has_gpu = stored.device != "cpu" and torch.cuda.is_available()
         storages.append(_copy_of(stored, read, "cuda" if has_gpu else "cpu"))
+    return storages
+
+
+def views_of(saved: SavedCall, storages: list[Any]) -> dict[View, Any]:
     tensors = {}
     for name, view in (*saved.views(), *saved.results.items()):
         dtype, bytes_ = getattr(torch, view.dtype, None), storages[view.storage]

@@ -185,6 +185,8 @@ class Investigation:
             failure = _at_launch(failure, chain)
         elif self._program.is_local and not self._has_line(chain):
             notes.append(_MAY_HAVE_MOVED_ON)
+        if any(map(stacks.makes_a_call_again, stack)):
+            notes.append(stacks.IN_A_REPEATED_CALL)
         failure = replace(failure, test=running_test.behind(self._program, failure, chain))
         return self._with_own_frame(failure, has_frames=not headline.stack)
 

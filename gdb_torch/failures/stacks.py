@@ -51,6 +51,11 @@ _RUNNERS = re.compile(r"/(_pytest/runner|IPython/core/interactiveshell)\.py$")
 
 cell_names: dict[str, str] = {}  # Such as "In[3]", for the file of each cell of a notebook.
 
+IN_A_REPEATED_CALL = (
+    "gdb-torch was making this call again, on copies, for --check kernels or a reference. "
+    "The program's own call had returned"
+)
+
 
 def as_written(function: str) -> str:
     """The part of a function after a graph break is a function of its own, with a longer name."""
@@ -140,6 +145,11 @@ class Frame:
 def only_relays(frame: Frame) -> bool:
     """Whether a Python frame is torch's way of passing a call on, or is gdb-torch's own."""
     return bool(_RELAYS.search(frame.file)) or is_gdb_torchs_python(frame.file)
+
+
+def makes_a_call_again(frame: Frame) -> bool:
+    """Whether it is that of `Repeater`'s thread."""
+    return frame.function == "_in_own_thread" and is_gdb_torchs_python(frame.file)
 
 
 def _short_path(path: str) -> str:

@@ -22,13 +22,20 @@ ERRORS = {
 HEALTHY = {"right": 2, "only_contiguous_inputs": 1, "unwritten_and_unused": 1, "atomic_sums": 1}
 HEALTHY |= {"written_for_channels_last": 1, "written_for_columns": 1, "pools_channels_last": 1}
 WARNED = {"written_for_columns_of_a_square": 1, "pools_as_many_channels_as_columns": 1}
-HEALTHY |= {**WARNED, "built_for_debugging": 2}
+HEALTHY |= {**WARNED, "built_for_debugging": 2, "null_pointer_and_neighbour": 1}
 
 
 @pytest.fixture(scope="module")
 def found():
     cases = [*ERRORS, *HEALTHY, "side_effects", "kept_argument", "far_state"]
+    cases.append("crashes_when_repeated")
     return outcomes("kernels", "kernel_cases.py", cases, fickle(), giving().parent)
+
+
+def test_a_crash_in_a_repeated_call_says_so(found):
+    failure = found["crashes_when_repeated"]
+    assert failure["operator"]["name"] == "fickle::needs_zeros"
+    assert any("making this call again" in each for each in failure["notes"])
 
 
 def test_a_function_that_keeps_its_argument_never_gets_a_copy(found):

@@ -15,12 +15,12 @@ from ...system import log
 from ...tensors.array import Reader
 from .. import rebuilding, torch_state
 from ..records import Filler
-from ..references.copying import remade
 from ..references.judging import Disagreement, Results, Unjudged
 from . import outcomes, slices
 from .outcomes import Baseline
 
 _RUNS = 3
+_MARGIN, _MOST_ROOM = 32 << 10, 256 << 20  # In bytes, after the copy of a storage.
 _ADDRESSES = range(0x5000_0000_0000, 1 << 47)  # Where Linux puts the heap, and the mappings.
 
 
@@ -46,7 +46,8 @@ class Repetition:
     ) -> None:
         self._saved, self._function, self._library = saved, function, library
         self._has_changed_state = has_changed_state
-        self._tensors = rebuilding.make_tensors(saved, read)
+        self._storages = rebuilding.make_storages(saved, read)
+        self._tensors = rebuilding.views_of(saved, self._storages)
         self._names = {view: name for name, view in reversed(list(saved.views()))}
         self._refuse_addresses()
         self._written: set[View] = set()
@@ -71,6 +72,18 @@ class Repetition:
         if any(each in _ADDRESSES for each in numbers):
             raise Unjudged("calls that seem to be given an address as a number")
 
+    def _copies(self) -> dict[View, Any]:
+        """They lie in their storages as the program's do, and an empty one has a null pointer."""
+        sizes = [len(each) for each in self._storages]
+        for view, tensor in self._tensors.items():
+            # A kernel that takes an expanded tensor for a contiguous one reads on past its end.
+            end = view.offset + min(tensor.numel() * tensor.element_size(), _MOST_ROOM)
+            sizes[view.storage] = max(sizes[view.storage], end)
+        rooms = [row.new_zeros(size + _MARGIN) for row, size in zip(self._storages, sizes)]
+        for room, row in zip(rooms, self._storages):
+            room[: len(row)] = row
+        return rebuilding.views_of(self._saved, rooms)
+
     def run(
         self,
         filler: Filler = Filler.ZEROS,
@@ -81,13 +94,13 @@ class Repetition:
         """`fresh` names the arguments that nothing had written before the call. `altered` has an
         argument, and the dimension along which one of its slices gets other values.
         """
-        copies = dict(zip(self._tensors, remade(list(self._tensors.values()), _with_room)))
+        copies = self._copies()
         if altered:
             slices.alter_the_middle(copies[altered[0]], altered[1])
         for view, copy in copies.items():
             if view in contiguous:
                 copies[view] = _contiguous(copy)
-            elif outcomes.is_scratch(copy) and copy.is_contiguous():
+            elif outcomes.is_scratch(copy) and copy.is_contiguous() and copy.numel():
                 copies[view] = _aligned_as(copy, self._saved.array_of(view).address)
             if self._names[view] in fresh:
                 copies[view].fill_(3 if filler == Filler.OTHER and copy.is_floating_point() else 0)
@@ -181,12 +194,6 @@ def _is_channels_last(tensor: Any) -> bool:
     return bool(
         layout and not tensor.is_contiguous() and tensor.is_contiguous(memory_format=layout)
     )
-
-
-def _with_room(row: Any) -> Any:
-    """A kernel that takes an expanded tensor for a contiguous one reads on past its end."""
-    room = row.new_zeros(len(row) + 4096)
-    return room[: len(row)].copy_(row)
 
 
 def _contiguous(tensor: Any) -> Any:

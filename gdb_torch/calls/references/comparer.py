@@ -15,8 +15,10 @@ import torch
 
 from ...agent.coverage import Coverage
 from ...errors import first_line
+from ...failures.stacks import IN_A_REPEATED_CALL
 from ...formats.saved_call import SavedCall
 from ...ipc.references import Against
+from ...system.standard_streams import say
 from ...target import own_work
 from ..alarm import Found
 from ..notices import log_failure
@@ -83,7 +85,11 @@ def _alone_on(gpu: int | None) -> Iterator[None]:
     try:
         yield
     finally:
-        torch.cuda.synchronize()
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:  # The program's next call will raise it too.
+            say(f"a kernel has faulted. {IN_A_REPEATED_CALL}")
+            raise
 
 
 class Comparer(Repeater):

@@ -102,6 +102,18 @@ at::Tensor pool(const at::Tensor& x, int64_t how) {
   return out;
 }
 
+// A null pointer says that there is no offset. The factor lies before the view, in its storage.
+at::Tensor by_pointers(const at::Tensor& x, const at::Tensor& offset) {
+  const float* given = floats(offset);
+  if (given || floats(x)[-1] != 2) std::abort();
+  return x * floats(x)[-1];
+}
+
+at::Tensor needs_zeros(const at::Tensor& x) {
+  if (floats(at::empty({1}))[0] == 3) std::abort();
+  return x.clone();
+}
+
 at::Tensor& bound() {
   static at::Tensor tensor;
   return tensor;
@@ -117,6 +129,8 @@ TORCH_LIBRARY(fickle, m) {
     static const std::vector<int> table(256, 1);
     return twice(x, table[0]);
   });
+  m.def("by_pointers(Tensor x, Tensor offset) -> Tensor", by_pointers);
+  m.def("needs_zeros(Tensor x) -> Tensor", needs_zeros);
   m.def("pool(Tensor x, int how) -> Tensor", pool);
   m.def("in_one_layout(Tensor x, int how) -> Tensor", in_one_layout);
   for (const char* name : {"pointer", "vector", "tensor", "helper", "tree", "local"}) {

@@ -116,6 +116,14 @@ def channels_last_for_a_plain_kernel():
     ops.twice(images.permute(0, 3, 1, 2), STRIDES)
 
 
+def null_pointer_and_neighbour():
+    ops.by_pointers(torch.arange(9.0)[3:], torch.Tensor([]))
+
+
+def crashes_when_repeated():
+    ops.needs_zeros(x)
+
+
 def built_for_debugging():
     sys.path.append(sys.argv[2])
     import giving

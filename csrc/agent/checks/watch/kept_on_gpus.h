@@ -8,10 +8,10 @@
 
 namespace gdb_torch {
 
-// It is 0 until the thread has used a GPU.
+// It is 0 until the thread has used a GPU, and in a fork of a process that had.
 inline Word current_context() {
   cuda::Context context = nullptr;
-  if (!runtime.is_forked_child) driver.cuCtxGetCurrent(&context);
+  driver.cuCtxGetCurrent(&context);
   return Word(context);
 }
 
