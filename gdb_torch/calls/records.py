@@ -69,6 +69,7 @@ EXPORTS: Exports = {
     "gdb_torch_watch_calls": [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_uint64],
     "gdb_torch_hear_only_first_calls": [None, ctypes.c_void_p],
     "gdb_torch_undo_side_effects": [ctypes.c_bool, ctypes.c_void_p],
+    "gdb_torch_is_address": [ctypes.c_bool, ctypes.c_uint64],
     "gdb_torch_fill_fresh_memory": [None, ctypes.c_uint64],
     "gdb_torch_mark_at_call": [None, ctypes.c_void_p, ctypes.c_void_p],
     "gdb_torch_end_watch": [None, ctypes.c_void_p],

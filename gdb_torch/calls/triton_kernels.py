@@ -24,7 +24,10 @@ def launched_by(caller: FrameType | None, saved: SavedCall) -> Any:
 
 def grid_given_by(caller: FrameType) -> Any:
     variables = caller.f_locals
-    return variables.get("grid") or variables.get("kwargs", {}).get("grid")
+    keywords = variables.get("current") or variables.get(
+        "kwargs", {}
+    )  # An autotuner has `current`.
+    return variables.get("grid") or keywords.get("grid")
 
 
 def uses_tf32(kernel: Any) -> bool:

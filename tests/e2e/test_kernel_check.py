@@ -28,7 +28,7 @@ HEALTHY |= {**WARNED, "built_for_debugging": 2, "null_pointer_and_neighbour": 1}
 @pytest.fixture(scope="module")
 def found():
     cases = [*ERRORS, *HEALTHY, "side_effects", "kept_argument", "far_state"]
-    cases.append("crashes_when_repeated")
+    cases += ["crashes_when_repeated", "given_addresses", "own_random_numbers"]
     return outcomes("kernels", "kernel_cases.py", cases, fickle(), giving().parent)
 
 
@@ -36,6 +36,15 @@ def test_a_crash_in_a_repeated_call_says_so(found):
     failure = found["crashes_when_repeated"]
     assert failure["operator"]["name"] == "fickle::needs_zeros"
     assert any("making this call again" in each for each in failure["notes"])
+
+
+def test_memory_that_is_given_by_its_address_is_left_alone(found):
+    assert found["given_addresses"]["said"] == 4
+
+
+def test_repeated_calls_that_may_have_moved_a_state_on_are_told_of(found):
+    (warning,) = found["own_random_numbers"]["kernels"]["warnings"]
+    assert warning.startswith("fickle::noise gave wholly other results")
 
 
 def test_a_function_that_keeps_its_argument_never_gets_a_copy(found):

@@ -1,13 +1,16 @@
 """`--check streams` and `--check kernels` on a GPU, alone and beside the other checks."""
 
+import sys
+
 import pytest
 import torch
 
 import gdb_torch
 from tests.support.checked_cases import check_finding, outcomes
 from tests.support.compiling import built, nvcc, torch_flags
-from tests.support.environment import TORCH
+from tests.support.environment import GDB_TORCH, TORCH
 from tests.support.paths import PROGRAMS
+from tests.support.processes import succeed
 
 ERRORS = {
     "read_of_a_view": ("missing-wait", "aten::sum reads", "aten::zero_", "wait_stream(side)"),
@@ -17,6 +20,7 @@ ERRORS = {
     "pinned_overwritten": ("unfinished-copy", "aten::fill_ overwrites staging before its copy"),
     "pinned_changed_by_numpy": ("unfinished-copy", "staging was changed outside torch"),
     "early_list": ("unfinished-copy", "tolist() reads total before"),
+    "early_reuse_after_the_default_stream": ("early-reuse", "record_stream(torch.cuda.default_"),
     "early_item": ("unfinished-copy", "aten::item reads"),
     "missing_barrier_beside_handles": ("not-repeatable", "with_handles gives other results"),
     "missing_barrier": ("not-repeatable", "fickle_gpu::turn gives other results"),
@@ -50,10 +54,20 @@ def test_cases(library, checks, cases):
             assert found[case]["streams"]["summary"].startswith("found no race"), found[case]
 
 
-def test_a_state_in_the_gpus_memory_is_left_alone(library):
-    found = outcomes("kernels", "stream_cases.py", ["state_on_the_gpu"], library)
-    assert found["state_on_the_gpu"]["said"] == [[1, 2, 3]] * 5
-    assert sum(found["state_on_the_gpu"]["kernels"]["skipped"].values()) == 10
+def test_the_kernel_check_harms_no_job(library):
+    cases = ["state_on_the_gpu", "kernel_on_pinned_memory"]
+    found = outcomes("kernels", "stream_cases.py", cases, library)
+    assert found["state_on_the_gpu"]["said"] == [[1, 2, 3]] * 6, found["text"]
+    assert sum(found["state_on_the_gpu"]["kernels"]["skipped"].values()) == 12
+    assert found["kernel_on_pinned_memory"]["kernels"]["examined"] == 2, found["text"]
+
+
+def test_an_extensions_static_tensor_outlives_cuda(library):
+    code = f"import torch; torch.ops.load_library({str(library)!r}); "
+    code += "torch.ops.fickle_gpu.keep_zeros(torch.ones(9, device='cuda'))"
+    options = ["--batch", "--standby", "--check", "all"]
+    output = succeed(*GDB_TORCH, "run", *options, "--", sys.executable, "-c", code)
+    assert "the memory check found no mistake" in output
 
 
 @pytest.mark.parametrize(("how", "failed"), [(0, []), (4, []), (1, ["side stream", "graph"])])

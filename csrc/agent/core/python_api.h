@@ -30,6 +30,7 @@ PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*);
 PyObject* PyInstanceMethod_New(PyObject*);
 PyObject* PySys_GetObject(const char*);
 int Py_AddPendingCall(int (*)(void*), void*);
+int Py_IsInitialized();
 int PyGILState_Ensure();
 void PyGILState_Release(int);
 void PyErr_Fetch(PyObject**, PyObject**, PyObject**);

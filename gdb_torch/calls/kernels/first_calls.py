@@ -32,6 +32,7 @@ from .doubts import Doubt, Doubts
 from .repeating import Dependence, Repetition
 
 _LARGEST_CALL = 2 << 30
+_ALWAYS_OTHER = "calls that give wholly other results each time"
 _ASKS_FOR_A_LAYOUT = re.compile(
     r"contiguous\(\)\.(t|m?T|transpose|permute)\b|memory_format|fortran|order=.F"
 )
@@ -45,6 +46,7 @@ class FirstCalls(RepeatedCalls):
         self._functions: set[str] = set()
         self._unfollowed: dict[str, str] = {}  # What each function leaves to fresh memory.
         self._warnings: list[str] = []
+        self._always_other: set[str] = set()
 
     def start(self) -> None:
         self.listen(loading.started[0])
@@ -72,6 +74,8 @@ class FirstCalls(RepeatedCalls):
         saved = bad_calls.as_made(account, self._memory, unused="grid")
         if saved.context and saved.context.random_states:
             raise Unjudged("calls that draw random numbers")
+        if saved.name in self._always_other:
+            raise Unjudged(_ALWAYS_OTHER)
         if not (saved.storages or bad_calls.results_of(account, self._memory)):
             raise Unjudged("calls that neither give nor change a tensor")
         if sum(each.numel for each in saved.storages) > _LARGEST_CALL:
@@ -93,6 +97,9 @@ class FirstCalls(RepeatedCalls):
                 self._library,
                 lambda: bool(self._library.gdb_torch_undo_side_effects(account.effects)),
             )
+            if repetition.baseline.seems_random:
+                self._give_up_on(saved.name)
+                raise Unjudged(_ALWAYS_OTHER)
             self._functions.add(saved.name)
             finding = _of_chance(saved, repetition) or self._of_strides(saved, repetition, arranged)
             written = [name for name in repetition.written if name in fresh]
@@ -102,6 +109,13 @@ class FirstCalls(RepeatedCalls):
             delivery.stop_program(CHECK, _with_origin(finding, origin))
         self._doubts.add(
             [replace(one, finding=_with_origin(one.finding, origin)) for one in doubts]
+        )
+
+    def _give_up_on(self, name: str) -> None:
+        self._always_other.add(name)
+        self._warnings.append(
+            f"{name} gave wholly other results each time that it was made again. If it draws "
+            "random numbers of its own or keeps a state, those calls have moved that on"
         )
 
     def _of_strides(

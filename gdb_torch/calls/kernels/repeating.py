@@ -12,7 +12,7 @@ from ...errors import first_line
 from ...formats.call_context import Context
 from ...formats.saved_call import ALIGNMENT, SavedCall, View
 from ...system import log
-from ...tensors.array import Reader
+from ...tensors.array import Array, Reader
 from .. import rebuilding, torch_state
 from ..records import Filler
 from ..references.judging import Disagreement, Results, Unjudged
@@ -21,7 +21,7 @@ from .outcomes import Baseline
 
 _RUNS = 3
 _MARGIN, _MOST_ROOM = 32 << 10, 256 << 20  # In bytes, after the copy of a storage.
-_ADDRESSES = range(0x5000_0000_0000, 1 << 47)  # Where Linux puts the heap, and the mappings.
+_BYTES_OF_POINTERS = 128  # A table of them has some in its first entry.
 
 
 @dataclass
@@ -47,6 +47,9 @@ class Repetition:
         self._saved, self._function, self._library = saved, function, library
         self._has_changed_state = has_changed_state
         self._storages = rebuilding.make_storages(saved, read)
+        for at, stored in enumerate(saved.storages):
+            if _is_pinned(stored):  # A kernel may read it where it lies.
+                self._storages[at] = self._storages[at].pin_memory()
         self._tensors = rebuilding.views_of(saved, self._storages)
         self._names = {view: name for name, view in reversed(list(saved.views()))}
         self._refuse_addresses()
@@ -55,8 +58,6 @@ class Repetition:
         self.baseline = Baseline.of(runs, list(self._tensors.values()))
         if not (self.baseline.results.keys() - self._names.values() or self._written):
             raise Unjudged("calls that neither give nor change a tensor")
-        if self.baseline.seems_random:
-            raise Unjudged("calls that seem to draw random numbers of their own")
 
     def _numbers(self) -> list[int]:
         values = [each.value for each in self._saved.arguments]
@@ -66,10 +67,11 @@ class Repetition:
     def _refuse_addresses(self) -> None:
         """Through one it would get at the program's own memory."""
         numbers = self._numbers()
-        for each in self._tensors.values():
-            if each.dtype == torch.int64 and each.numel():
-                numbers.append(int(each[(0,) * each.dim()]))
-        if any(each in _ADDRESSES for each in numbers):
+        for view, each in self._tensors.items():
+            if each.numel() and not each.is_floating_point():
+                start = self._storages[view.storage][view.offset :][:_BYTES_OF_POINTERS].tolist()
+                numbers += memoryview(bytes(start[: len(start) // 8 * 8])).cast("Q")
+        if any(0 < each < 1 << 47 and self._library.gdb_torch_is_address(each) for each in numbers):
             raise Unjudged("calls that seem to be given an address as a number")
 
     def _copies(self) -> dict[View, Any]:
@@ -79,7 +81,7 @@ class Repetition:
             # A kernel that takes an expanded tensor for a contiguous one reads on past its end.
             end = view.offset + min(tensor.numel() * tensor.element_size(), _MOST_ROOM)
             sizes[view.storage] = max(sizes[view.storage], end)
-        rooms = [row.new_zeros(size + _MARGIN) for row, size in zip(self._storages, sizes)]
+        rooms = [_zeros_beside(row, size + _MARGIN) for row, size in zip(self._storages, sizes)]
         for room, row in zip(rooms, self._storages):
             room[: len(row)] = row
         return rebuilding.views_of(self._saved, rooms)
@@ -110,7 +112,7 @@ class Repetition:
                 returned = rebuilding.call(self._saved, self._function, copies)
         except Exception as error:
             failure = f"{type(error).__name__}: {first_line(error)[:120]}"
-            raise Unjudged(f"calls that raised {failure} when they were made again") from None
+            raise Unjudged(f"calls of {self._saved.name} that raised {failure} on copies") from None
         finally:
             torch.autograd._enable_record_function(False)
             has_state = self._has_changed_state()
@@ -196,15 +198,27 @@ def _is_channels_last(tensor: Any) -> bool:
     )
 
 
+def _is_pinned(stored: Array) -> bool:
+    if stored.device != "cpu" or not (stored.numel and torch.cuda.is_initialized()):
+        return False
+    first_byte = (ctypes.c_char * 1).from_address(stored.address)
+    return bool(torch.frombuffer(first_byte, dtype=torch.uint8).is_pinned())
+
+
+def _zeros_beside(tensor: Any, count: int) -> Any:
+    """They are in the same kind of memory."""
+    return tensor.new_zeros(count, pin_memory=torch.cuda.is_initialized() and tensor.is_pinned())
+
+
 def _contiguous(tensor: Any) -> Any:
     """It has as much memory after it as the tensor spans, for a kernel that still steps so far."""
     span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride())) + 1
-    room = tensor.new_zeros(max(span, tensor.numel()))
+    room = _zeros_beside(tensor, max(span, tensor.numel()))
     return room[: tensor.numel()].view(tensor.shape).copy_(tensor)
 
 
 def _aligned_as(row: Any, address: int) -> Any:
     """Where the parts of such a buffer lie depends on its address."""
-    room = row.new_zeros(len(row) + ALIGNMENT)
+    room = _zeros_beside(row, len(row) + ALIGNMENT)
     start = (address - room.data_ptr()) % ALIGNMENT
     return room[start : start + len(row)].copy_(row)

@@ -137,6 +137,7 @@ class FirstNan:
     rises: list[Rise] = field(default_factory=list)
     is_scaled: bool = False  # Whether a loss scaler has multiplied what has risen.
     reached_by: str = ""  # The step and the line of the stop, if the step is not the origin's.
+    may_be_filler: bool = False  # Whether it may be what another check has put in fresh memory.
 
     @property
     def is_certain(self) -> bool:

@@ -40,6 +40,7 @@ class NanAccount(NamedTuple):
     is_nan_at_sink: bool
     skipped_steps: int
     has_unread_input: bool
+    may_be_filler: bool
     is_ordinary: bool  # Whether it is the program's own constant, or an overflow of gradients.
     senders: str  # What the processes that sent it have said of it, as a list in JSON.
     origin: Sighting
@@ -97,6 +98,7 @@ def read_at(memory: Objects, address: int) -> NanAccount:
                 bool(account.is_nan_at_sink),
                 account.skipped_steps,
                 bool(account.has_unread_input),
+                bool(account.may_be_filler),
                 bool(account.is_ordinary),
                 memory.text(account.senders, _LONGEST_SENDERS) if account.senders else "[]",
                 origin,

@@ -38,6 +38,7 @@ class Interpreter:
             reached,
             account.is_nan_at_sink,
             account.skipped_steps,
+            may_be_filler=account.may_be_filler,
             senders=[FirstNan.from_json(each) for each in json.loads(account.senders)],
         )
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Sequence
 from ...agent import abi
 from ...system.native import Exports, Structure
 
-NAN_FORMAT = 6
+NAN_FORMAT = 7
 MOST_RIVALS = 3
 CAPTURED_INPUTS = 3
 MOST_LINKS = 3
@@ -191,6 +191,7 @@ class NanAccount(Structure):
     is_nan_at_sink: int
     skipped_steps: int
     has_unread_input: int
+    may_be_filler: int
     is_ordinary: int
     senders: int
     rival_count: int
@@ -209,7 +210,7 @@ class NanAccount(Structure):
     carriers: int
     carrier_count: int
 
-    SIZE = 7120
+    SIZE = 7128
     _fields_: ClassVar[Any] = (
         ("format", ctypes.c_uint64),
         ("sink", ctypes.c_uint64),
@@ -217,6 +218,7 @@ class NanAccount(Structure):
         ("is_nan_at_sink", ctypes.c_uint64),
         ("skipped_steps", ctypes.c_uint64),
         ("has_unread_input", ctypes.c_uint64),
+        ("may_be_filler", ctypes.c_uint64),
         ("is_ordinary", ctypes.c_uint64),
         ("senders", ctypes.c_uint64),
         ("rival_count", ctypes.c_uint64),

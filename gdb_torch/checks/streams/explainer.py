@@ -87,16 +87,12 @@ def _of_reuse(race: Race) -> tuple[list[str], str]:
         lines.append(f"the freed tensor is from {origins.described(race.freed)}")
     if earlier.is_collective:
         return lines, "keep that tensor until the collective has been waited for"
-    if not earlier.stream:
-        return (
-            lines,
-            f"call {_wait(race)} once the new tensor is made, or make it on its own stream",
-        )
     stream = _stream(earlier, "THAT_STREAM")
-    return (
-        lines,
-        f"call {old or 'TENSOR'}.record_stream({stream}), or {_wait(race)} before it is freed",
-    )
+    recording = f"{old or 'TENSOR'}.record_stream({stream})"
+    if not earlier.stream and not race.is_result:  # Both tensors may be the default stream's.
+        wait = f"call {_wait(race)} once the new tensor is made"
+        return lines, f"{wait}. If the freed one was made on another stream, call {recording}"
+    return lines, f"call {recording}, or {_wait(race)} before it is freed"
 
 
 def _of_collective(race: Race) -> tuple[list[str], str]:

@@ -149,7 +149,10 @@ class Rounding:
             message = (
                 f"the gradient of {in_words(paths)} was all zeros in each step that was examined"
             )
-            fix = "look on the way to the loss for round, sign, a clamp, or a factor of 0"
+            fix = (
+                "look on the way to the loss for round, sign, a clamp, a factor of 0, "
+                "or float16 with no GradScaler"
+            )
             self._training.report(Finding("zero-gradient", "warning", paths[0], message, fix))
 
 

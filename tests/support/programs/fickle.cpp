@@ -109,6 +109,15 @@ at::Tensor by_pointers(const at::Tensor& x, const at::Tensor& offset) {
   return x * floats(x)[-1];
 }
 
+// These get at a counter by its address, which is a number or lies in a row of bytes.
+at::Tensor by_address(const at::Tensor& x, int64_t address) {
+  return x + ++*reinterpret_cast<float*>(address);
+}
+
+at::Tensor by_table(const at::Tensor& x, const at::Tensor& table) {
+  return by_address(x, static_cast<const int64_t*>(table.data_ptr())[1]);
+}
+
 at::Tensor needs_zeros(const at::Tensor& x) {
   if (floats(at::empty({1}))[0] == 3) std::abort();
   return x.clone();
@@ -131,6 +140,11 @@ TORCH_LIBRARY(fickle, m) {
   });
   m.def("by_pointers(Tensor x, Tensor offset) -> Tensor", by_pointers);
   m.def("needs_zeros(Tensor x) -> Tensor", needs_zeros);
+  m.def("by_address(Tensor x, int address) -> Tensor", by_address);
+  m.def("by_table(Tensor x, Tensor table) -> Tensor", by_table);
+  m.def("noise(Tensor x) -> Tensor", [](const at::Tensor& x) {
+    return x + static_cast<int64_t>(std::random_device()());
+  });
   m.def("pool(Tensor x, int how) -> Tensor", pool);
   m.def("in_one_layout(Tensor x, int how) -> Tensor", in_one_layout);
   for (const char* name : {"pointer", "vector", "tensor", "helper", "tree", "local"}) {

@@ -36,8 +36,11 @@ at::Tensor turn(const at::Tensor& given, int64_t how) {
 __device__ float own_count;
 __managed__ float managed_count;
 
-__global__ void count_kernel(float* count, float* out, int how) {
-  *out = ++*(count ? count : how == 0 ? &own_count : &managed_count);
+__constant__ float* place_of_count;
+
+__global__ void count_kernel(float* given, float* out, int how) {
+  float* const counts[] = {&own_count, &managed_count, place_of_count};
+  *out = ++*(given ? given : counts[how]);
 }
 
 float* zeros_of_cudas(size_t count) {
@@ -53,13 +56,28 @@ at::Tensor count(const at::Tensor& x, int64_t how) {
   static float* const buffer = zeros_of_cudas(kMany);
   static const auto holder = std::make_unique<float*>(zeros_of_cudas(1));
   static const at::Tensor counts = at::zeros({1000}, x.options());
+  [[maybe_unused]] static const bool is_placed = [] {
+    const float* place = zeros_of_cudas(1);
+    return !cudaMemcpyToSymbol(place_of_count, &place, sizeof place);
+  }();
   float* const places[] = {
-      nullptr, nullptr, buffer + kMany - 1, *holder, counts.data_ptr<float>() + 999};
+      nullptr, nullptr, nullptr, buffer + kMany - 1, *holder, counts.data_ptr<float>() + 999};
   const at::Tensor out = at::zeros({1}, x.options());
   count_kernel<<<1, 1, 0, c10::cuda::getCurrentCUDAStream().stream()>>>(
       places[how], out.data_ptr<float>(), how);
   return out;
 }
+
+// The kernel reads the host's memory, which must be pinned.
+at::Tensor from_host(const at::Tensor& x) {
+  const at::Tensor out = at::zeros(x.sizes(), at::kCUDA);
+  turn_kernel<<<1, kThreads, 0, c10::cuda::getCurrentCUDAStream().stream()>>>(
+      x.data_ptr<float>(), out.data_ptr<float>(), x.numel(), kRight);
+  return out;
+}
+
+// It is made before CUDA starts, and so is destroyed after CUDA has ended.
+at::Tensor kept_to_the_end;
 
 // It keeps handles of CUDA's, and a tensor that it only reads. Those are no state.
 at::Tensor with_handles(const at::Tensor& x, int64_t how) {
@@ -78,8 +96,10 @@ at::Tensor with_handles(const at::Tensor& x, int64_t how) {
 
 TORCH_LIBRARY(fickle_gpu, m) {
   m.def("turn(Tensor x, int how) -> Tensor", turn);
+  m.def("from_host(Tensor x) -> Tensor", from_host);
+  m.def("keep_zeros(Tensor x) -> ()", [](const at::Tensor& x) { kept_to_the_end = at::zeros_like(x); });
   m.def("with_handles(Tensor x, int how) -> Tensor", with_handles);
-  for (const char* name : {"variable", "managed", "buffer", "held_buffer", "tensor"}) {
+  for (const char* name : {"variable", "managed", "constant", "buffer", "held_buffer", "tensor"}) {
     m.def((std::string(name) + "(Tensor x, int how) -> Tensor").c_str(), count);
   }
 }

@@ -124,6 +124,20 @@ def crashes_when_repeated():
     ops.needs_zeros(x)
 
 
+def given_addresses():
+    counter = torch.zeros(1)
+    table = torch.tensor([7, counter.data_ptr()]).view(torch.uint8)
+    for _ in range(2):
+        ops.by_address(x, counter.data_ptr())
+        ops.by_table(x, table)
+    return counter.item()
+
+
+def own_random_numbers():
+    for _ in range(2):
+        ops.noise(x)
+
+
 def built_for_debugging():
     sys.path.append(sys.argv[2])
     import giving

@@ -72,8 +72,23 @@ def missing_barrier_beside_handles():
 
 
 def state_on_the_gpu():
-    functions = [ops.variable, ops.managed, ops.buffer, ops.held_buffer, ops.tensor]
+    functions = [ops.variable, ops.managed, ops.constant, ops.buffer, ops.held_buffer, ops.tensor]
     return [[each(x, how).item() for _ in range(3)] for how, each in enumerate(functions)]
+
+
+def kernel_on_pinned_memory():
+    values = torch.rand(1024).pin_memory()
+    for _ in range(2):
+        assert torch.equal(ops.from_host(values).cpu(), values.flip(0))
+
+
+def early_reuse_after_the_default_stream():
+    pinned = torch.rand(4096).pin_memory()
+    for _ in range(3):
+        with torch.cuda.stream(side):
+            batch = pinned.to("cuda", non_blocking=True)
+        main.wait_stream(side)
+        batch.sum()
 
 
 def early_item():

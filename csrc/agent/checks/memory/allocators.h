@@ -8,6 +8,7 @@
 #include <array>
 
 #include "checks/memory/guarded_heap.h"
+#include "core/python_api.h"
 #include "hooks/imports.h"
 
 namespace gdb_torch {
@@ -20,6 +21,8 @@ inline void free_block(void* data) {
     return memory_state.torchs_host_free(data);
   }
   Device& device = *block->device;
+  // An extension's static tensor is destroyed after CUDA has ended.
+  if (device.is_gpu() && !Py_IsInitialized()) return;
   if ((!device.is_gpu() || block->is_exposed) && device.is_usable()) {
     const Damage damage = damage_of(device, {block}, !device.is_gpu());
     if (damage.block) stop_at(write_outside(damage, block->is_maker_running));

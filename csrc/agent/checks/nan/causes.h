@@ -229,6 +229,8 @@ inline std::shared_ptr<Cause> made_by(
   }
   const bool is_computed = origin.making == Making::kComputed;
   cause->account.has_unread_input = is_computed && call->has_unread_input;
+  cause->account.may_be_filler =
+      runtime.fills_empty_tensors && kind == kNan && is_computed && call->is_opaque;
   cause->step = step.number;
   cause->site = call->site;
   cause->node_run = call->node_run;

@@ -5,7 +5,7 @@
 
 namespace gdb_torch {
 
-constexpr Word kNanFormat = 6;
+constexpr Word kNanFormat = 7;
 constexpr size_t kMostRivals = 3;
 constexpr size_t kCapturedInputs = 3;
 constexpr size_t kMostLinks = 3;
@@ -105,6 +105,7 @@ struct NanAccount {
   Word is_nan_at_sink;
   Word skipped_steps;     // How many in a row a loss scaler has skipped, if that is why it matters.
   Word has_unread_input;  // Whether the origin had an input that could not be searched.
+  Word may_be_filler;     // Whether it may be the NaN that another check has put in fresh memory.
   Word is_ordinary;       // Whether it is the program's own constant, or an overflow of gradients.
   const char* senders;    // What the process that sent it has said of it, as JSON, or null.
   Word rival_count;

@@ -23,6 +23,13 @@ bool gdb_torch_undo_side_effects(const void* effects) {
   return effects && static_cast<const SideEffects*>(effects)->undo_changes();
 }
 
+// The heap of some builds of Python lies low, among numbers that may just as well be sizes.
+bool gdb_torch_is_address(Word number) {
+  char byte = 0;
+  if (number >> 40 == 0) return number >> 24 && block_at(number).size;
+  return read_own_memory({as_address(number), 1}, &byte) || rest_of_allocation(number).size;
+}
+
 void gdb_torch_fill_fresh_memory(Word filler) { own_filler = static_cast<Filler>(filler); }
 
 void gdb_torch_end_watch(Counts* watch) { call_watch.remove(static_cast<Watch*>(watch)); }

@@ -134,8 +134,16 @@ class KeptMemory {
       bytes.assign(piece.size, '\0');
       is_on_gpu ? devices.read_gpu(piece, bytes.data()) : read_own_memory(piece, bytes.data());
       hash = 31 * hash + std::hash<std::string>()(bytes);
+      if (is_on_gpu && !at) add_pointers(first_words_of(bytes), {0, 0, is_near});
     }
     digests_[place.start] = {hash, is_near};
+  }
+
+  // On a GPU a variable or a small structure may hold pointers. A large buffer has only numbers.
+  static std::vector<Word> first_words_of(const std::string& bytes) {
+    std::vector<Word> words(bytes.size() <= 4096 ? bytes.size() / sizeof(Word) : 0);
+    std::copy_n(bytes.data(), words.size() * sizeof(Word), reinterpret_cast<char*>(words.data()));
+    return words;
   }
 
   // A stream or an event names its context among its first words, and changes with each use.

@@ -24,7 +24,8 @@ class KeptVariables {
   std::vector<Bytes> own;     // Those of the extensions themselves.
   std::vector<Bytes> others;  // This thread's, and those of the libraries that they need.
   std::vector<Bytes> own_code, torchs_code;
-  std::set<Word> shared;  // What torch points to as well, such as the tables of pybind11.
+  std::set<Word> shared;          // What torch points to as well, such as the tables of pybind11.
+  bool may_have_surface = false;  // Kernels write to one by a handle, and it has no address.
 
   void find() {
     Libraries libraries;
@@ -45,6 +46,7 @@ class KeptVariables {
       if (!library.is_extension && (!is_helper || is_runtime(name))) continue;
       std::vector<Bytes>& places = library.is_extension ? own : others;
       places.insert(places.end(), library.variables.begin(), library.variables.end());
+      may_have_surface |= library.makes_surfaces;
       if (library.is_extension) own_code.push_back(library.code);
       if (library.of_thread.start) add_thread_locals(library);
     }
@@ -53,7 +55,7 @@ class KeptVariables {
  private:
   struct Library {
     const char* path;
-    bool is_torchs, is_extension;
+    bool is_torchs, is_extension, makes_surfaces;
     std::vector<std::string> needed;
     std::vector<Bytes> variables;
     Bytes code{};
@@ -67,6 +69,7 @@ class KeptVariables {
     Library library{
         file->dlpi_name, path.empty() || path.find("/torch/lib/") != path.npos || is_ours(*file)};
     library.is_extension = !library.is_torchs && needs_torch(*file);
+    library.makes_surfaces = library.is_extension && imports(*file, "cudaCreateSurfaceObject");
     for (const char* name : libraries_needed_by(*file)) library.needed.emplace_back(name);
     for (int at = 0; at < file->dlpi_phnum; ++at) {
       const auto& part = file->dlpi_phdr[at];

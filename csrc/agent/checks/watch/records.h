@@ -39,6 +39,9 @@ GDB_TORCH_EXPORT void gdb_torch_hear_only_first_calls(Counts* watch);
 // state.
 GDB_TORCH_EXPORT bool gdb_torch_undo_side_effects(const void* effects);
 
+// Whether the number is the address of any memory of the process's, on the host or on a GPU.
+GDB_TORCH_EXPORT bool gdb_torch_is_address(Word number);
+
 // What the tensors that this thread makes with `empty` hold.
 enum class Filler : Word {
   kNone,

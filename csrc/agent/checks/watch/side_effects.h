@@ -18,6 +18,8 @@ class SideEffects {
   static constexpr const char* kChangedMemory = "calls during which an extension's memory changed";
   static constexpr const char* kAfterKeeping = "calls after an extension has kept an argument";
   static constexpr const char* kTooMuch = "calls while an extension keeps a buffer of over 256 MB";
+  static constexpr const char* kSurface = "calls while an extension may keep a CUDA surface";
+  static constexpr const char* kStartOfCuda = "calls that start CUDA";
   static constexpr const char* kOutput = "calls that print or write";
   static constexpr const char* kRandom = "calls that draw random numbers";
 
@@ -32,6 +34,7 @@ class SideEffects {
     kept_ = KeptMemory(variables_);
     before_ = words_now();
     random_ = state_of_rand();
+    had_context_ = current_context();
     output_ = output_so_far();
   }
 
@@ -49,7 +52,9 @@ class SideEffects {
     is_any_tensor_kept |= keeps_tensor;
     if (is_any_tensor_kept) return kAfterKeeping;
     if (state_of_rand() != random_) return kRandom;
-    if (has_output_since(output_, uses_gpu)) return kOutput;
+    const bool has_started_cuda = !had_context_ && current_context();
+    if (has_output_since(output_, uses_gpu)) return has_started_cuda ? kStartOfCuda : kOutput;
+    if (variables_.may_have_surface && current_context()) return kSurface;
     if (with_state.count(call.signature.text)) return kState;
     if (kept.has_too_much || kept_.has_too_much) return kTooMuch;
     // No change there could be undone safely, so even a first one counts.
@@ -164,6 +169,7 @@ class SideEffects {
   std::vector<Word> before_, after_;
   std::string random_;
   Output output_{};
+  bool had_context_ = false;
 };
 
 }  // namespace gdb_torch
