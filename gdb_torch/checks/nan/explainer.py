@@ -110,7 +110,9 @@ def _doubts(found: FirstNan) -> list[str]:
     if found.has_unread_input:
         lines.append("another guess: it was in an input that cannot be searched, as a sparse one")
     if found.may_be_filler:
-        lines.append("or it used memory that nothing had written, which --check memory sets to NaN")
+        lines.append(
+            "another guess: the call used unwritten memory, which --check memory sets to NaN"
+        )
     for sender in found.senders:
         lines += [f"{line}, in {sender.process}" for line in _doubts(sender)]
     return lines

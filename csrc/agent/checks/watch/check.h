@@ -173,7 +173,7 @@ class CallWatch final : public Check, public Part {
       skipped = kCannotBeRepeated;
     }
     const bool has_to_be_pure = watch.hears_only_first_calls && own.may_have_effects;
-    if (!skipped && has_to_be_pure) skipped = own.effects.judge_call(call, own.gpu >= 0);
+    if (!skipped && has_to_be_pure) skipped = own.effects.judge_call(call, !is_on_host(call));
     if (skipped) return watch.skip(skipped);
     BadCall account{call.record, number, -1};
     account.effects = has_to_be_pure ? &own.effects : nullptr;

@@ -14,8 +14,6 @@ namespace gdb_torch {
 // It has all but the extensions' own variables, which side_effects.h compares word by word.
 class KeptMemory {
  public:
-  bool has_too_much = false;  // Whether some of it was too large to be read.
-
   KeptMemory() = default;
 
   explicit KeptMemory(const KeptVariables& variables)
@@ -124,12 +122,12 @@ class KeptMemory {
   }
 
   void add_digest(Bytes place, bool is_near, bool is_on_gpu = false) {
-    constexpr size_t kPiece = 1 << 20, kLargest = 256 << 20;
-    has_too_much |= place.size > kLargest;
-    if (!place.start || has_too_much || digests_.count(place.start)) return;
+    constexpr size_t kPiece = 1 << 20, kMostPieces = 256;
+    if (!place.start || digests_.count(place.start)) return;
+    const size_t step = std::max(kPiece, place.size / kMostPieces);
     size_t hash = 0;
     std::string bytes;
-    for (size_t at = 0; at < place.size; at += kPiece) {
+    for (size_t at = 0; at < place.size; at += step) {
       const Bytes piece{place.start + at, std::min(kPiece, place.size - at)};
       bytes.assign(piece.size, '\0');
       is_on_gpu ? devices.read_gpu(piece, bytes.data()) : read_own_memory(piece, bytes.data());

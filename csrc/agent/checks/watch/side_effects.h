@@ -17,7 +17,6 @@ class SideEffects {
   static constexpr const char* kState = "calls that keep a state of their own";
   static constexpr const char* kChangedMemory = "calls during which an extension's memory changed";
   static constexpr const char* kAfterKeeping = "calls after an extension has kept an argument";
-  static constexpr const char* kTooMuch = "calls while an extension keeps a buffer of over 256 MB";
   static constexpr const char* kSurface = "calls while an extension may keep a CUDA surface";
   static constexpr const char* kStartOfCuda = "calls that start CUDA";
   static constexpr const char* kOutput = "calls that print or write";
@@ -56,7 +55,6 @@ class SideEffects {
     if (has_output_since(output_, uses_gpu)) return has_started_cuda ? kStartOfCuda : kOutput;
     if (variables_.may_have_surface && current_context()) return kSurface;
     if (with_state.count(call.signature.text)) return kState;
-    if (kept.has_too_much || kept_.has_too_much) return kTooMuch;
     // No change there could be undone safely, so even a first one counts.
     return kept.differs_from(kept_) ? kChangedMemory : nullptr;
   }
