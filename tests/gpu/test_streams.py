@@ -31,15 +31,19 @@ HEALTHY = [
 ]
 
 
-@pytest.fixture(scope="module")
-def library():
+def fickle_gpu(runtime):
     flags = [f"-Xcompiler={each}" if each == "-fPIC" else each for each in torch_flags()]
     flags = [each.replace("-isystem", "-I") for each in flags]
-    linking = [f"-L{TORCH / 'lib'}", "-ltorch_cpu", "-lc10", "-lc10_cuda", "--cudart=shared"]
+    linking = [f"-L{TORCH / 'lib'}", "-ltorch_cpu", "-lc10", "-lc10_cuda", f"--cudart={runtime}"]
     source = PROGRAMS / "fickle.cu"
     return built(
         "fickle_gpu.so", "-shared", "-arch=native", *flags, source, *linking, compiler=nvcc()
     )
+
+
+@pytest.fixture(scope="module")
+def library():
+    return fickle_gpu("shared")
 
 
 @pytest.mark.parametrize("checks", ["streams,kernels", "all"])
@@ -54,9 +58,10 @@ def test_cases(library, checks, cases):
             assert found[case]["streams"]["summary"].startswith("found no race"), found[case]
 
 
-def test_the_kernel_check_harms_no_job(library):
+@pytest.mark.parametrize("runtime", ["shared", "static"])
+def test_the_kernel_check_harms_no_job(runtime):
     cases = ["state_on_the_gpu", "kernel_on_pinned_memory"]
-    found = outcomes("kernels", "stream_cases.py", cases, library)
+    found = outcomes("kernels", "stream_cases.py", cases, fickle_gpu(runtime))
     assert found["state_on_the_gpu"]["said"] == [[1, 2, 3]] * 6, found["text"]
     assert sum(found["state_on_the_gpu"]["kernels"]["skipped"].values()) == 12
     assert found["kernel_on_pinned_memory"]["kernels"]["examined"] == 2, found["text"]

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include "checks/watch/heap_blocks.h"
+#include "checks/watch/symbols.h"
 #include "device/devices.h"
 
 namespace gdb_torch {
@@ -58,15 +59,24 @@ inline std::vector<DeviceVariable> variables_of_code(const std::vector<Word>& re
   return variables;
 }
 
+// A library that CMake has built has CUDA's runtime inside it.
+template <typename Function>
+bool find_in_runtime(Function*& function, const Dl_info& library, const char* name) {
+  const std::optional<size_t> own = find_symbol(library.dli_fname, library.dli_fbase, name);
+  if (!own) return find_function(function, library.dli_fname, name);
+  function = reinterpret_cast<Function*>(static_cast<char*>(library.dli_fbase) + *own);
+  return true;
+}
+
 // Its memory on the current GPU, or nothing. An error that the program has yet to ask for is kept.
 inline Bytes memory_of(const DeviceVariable& variable) {
   int (*find_address)(char**, const void*) = nullptr;
   int (*peek_at_error)() = nullptr, (*take_error)() = nullptr;
   Dl_info file;
   if (!dladdr(as_address(variable.symbol), &file) ||
-      !find_function(find_address, file.dli_fname, "cudaGetSymbolAddress") ||
-      !find_function(peek_at_error, file.dli_fname, "cudaPeekAtLastError") ||
-      !find_function(take_error, file.dli_fname, "cudaGetLastError") || peek_at_error()) {
+      !find_in_runtime(find_address, file, "cudaGetSymbolAddress") ||
+      !find_in_runtime(peek_at_error, file, "cudaPeekAtLastError") ||
+      !find_in_runtime(take_error, file, "cudaGetLastError") || peek_at_error()) {
     return {};
   }
   char* start = nullptr;

@@ -55,6 +55,7 @@ class KeptVariables {
  private:
   struct Library {
     const char* path;
+    char* base;
     bool is_torchs, is_extension, makes_surfaces;
     std::vector<std::string> needed;
     std::vector<Bytes> variables;
@@ -67,7 +68,8 @@ class KeptVariables {
   static int note_library(dl_phdr_info* file, size_t, void* libraries) {
     const std::string_view path = file->dlpi_name;
     Library library{
-        file->dlpi_name, path.empty() || path.find("/torch/lib/") != path.npos || is_ours(*file)};
+        file->dlpi_name, as_address(file->dlpi_addr),
+        path.empty() || path.find("/torch/lib/") != path.npos || is_ours(*file)};
     library.is_extension = !library.is_torchs && needs_torch(*file);
     library.makes_surfaces = library.is_extension && imports(*file, "cudaCreateSurfaceObject");
     for (const char* name : libraries_needed_by(*file)) library.needed.emplace_back(name);
@@ -95,7 +97,7 @@ class KeptVariables {
     const auto [start, size] = library.of_thread;
     const char* name = "_ZZN8pybind116handle15inc_ref_counterEmE7counter";
     const size_t counter =
-        std::min(size, offset_of_thread_local(library.path, name).value_or(size));
+        std::min(size, find_symbol(library.path, library.base, name).value_or(size));
     const size_t after = counter + sizeof(size_t);
     if (counter) others.push_back({start, counter});
     if (after < size) others.push_back({start + after, size - after});

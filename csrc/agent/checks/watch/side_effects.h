@@ -24,7 +24,7 @@ class SideEffects {
 
   // A kernel's stub keeps the driver's handle for it, from its first launch on.
   static void note_kernel(const void* kernel) {
-    const Locked locked(lock_);
+    const Locked locked(runtime.lock);
     kernels_.insert(Word(kernel));
   }
 
@@ -40,21 +40,15 @@ class SideEffects {
   // Returns why it must not be made again, or null. What it has only set for the first time, as it
   // would a function's static variable, is no reason.
   const char* judge_call(const CheckedCall& call, bool uses_gpu) {
-    // A later call may store what is there already, and one on copies would store those.
-    static auto& with_state = *new std::unordered_set<const char*>;
-    static bool is_any_tensor_kept = false;  // Any function may then write to that one.
     after_ = words_now();
-    const bool has_state = has_changed_state(), keeps_tensor = has_kept_argument(call);
     const KeptMemory kept(find_variables());  // The thread may only now have got its own.
-    const Locked locked(lock_);
-    if (has_state) with_state.insert(call.signature.text);
-    is_any_tensor_kept |= keeps_tensor;
-    if (is_any_tensor_kept) return kAfterKeeping;
+    const char* lasting = lasting_reason(call);
+    if (lasting == kAfterKeeping) return lasting;
     if (state_of_rand() != random_) return kRandom;
     const bool has_started_cuda = !had_context_ && current_context();
     if (has_output_since(output_, uses_gpu)) return has_started_cuda ? kStartOfCuda : kOutput;
     if (variables_.may_have_surface && current_context()) return kSurface;
-    if (with_state.count(call.signature.text)) return kState;
+    if (lasting) return lasting;
     // No change there could be undone safely, so even a first one counts.
     return kept.differs_from(kept_) ? kChangedMemory : nullptr;
   }
@@ -87,9 +81,21 @@ class SideEffects {
   static KeptVariables find_variables() {
     KeptVariables variables;
     variables.find();
-    const Locked locked(lock_);
+    const Locked locked(runtime.lock);
     variables.shared.insert(kernels_.begin(), kernels_.end());
     return variables;
+  }
+
+  // A later call may store what is there already, and one on copies would store those.
+  const char* lasting_reason(const CheckedCall& call) const {
+    static auto& with_state = *new std::unordered_set<const char*>;
+    static bool is_any_tensor_kept = false;  // Any function may then write to that one.
+    const bool has_state = has_changed_state(), keeps_tensor = has_kept_argument(call);
+    const Locked locked(runtime.lock);
+    if (has_state) with_state.insert(call.signature.text);
+    is_any_tensor_kept |= keeps_tensor;
+    if (is_any_tensor_kept) return kAfterKeeping;
+    return with_state.count(call.signature.text) ? kState : nullptr;
   }
 
   // A pointer to a function is replaced as that is first looked up, as by the NVTX in CUB.
@@ -159,7 +165,6 @@ class SideEffects {
     return now.waiting != before.waiting || now.bytes - before.bytes > harmless;
   }
 
-  static inline Lock lock_;
   static inline auto& kernels_ = *new std::unordered_set<Word>;
 
   KeptVariables variables_;
