@@ -71,6 +71,7 @@ class KeptMemory {
     if (pointer.word == context_ || variables_->shared.count(pointer.word)) return;
     if (digests_.count(as_address(pointer.word))) return;
     const Bytes block = block_at(pointer.word);
+    if (block.size && is_among(pointer.word, variables_->files)) return;
     const int left = block.size == pointer.size_of_holder ? pointer.left : pointer.left - 1;
     if (block.size && left >= 0) add_block(block, left, pointer.is_near);
     if (!block.size && reads_gpus_) add_buffer(pointer);

@@ -24,7 +24,8 @@ class KeptVariables {
   std::vector<Bytes> own;     // Those of the extensions themselves.
   std::vector<Bytes> others;  // This thread's, and those of the libraries that they need.
   std::vector<Bytes> own_code, torchs_code;
-  std::set<Word> shared;          // What torch points to as well, such as the tables of pybind11.
+  std::vector<Bytes> files;  // All that is loaded. A word in one may look like the size of a block.
+  std::set<Word> shared;     // What torch points to as well, such as the tables of pybind11.
   bool may_have_surface = false;  // Kernels write to one by a handle, and it has no address.
 
   void find() {
@@ -36,6 +37,7 @@ class KeptVariables {
       if (library.is_extension) add_with_needed(libraries, name, of_extensions);
     }
     for (const auto& [name, library] : libraries) {
+      files.push_back(library.whole);
       if (library.is_torchs && name.rfind("libtorch", 0) == 0) torchs_code.push_back(library.code);
       if (name == "libtorch_python.so") {
         for (const Word word : words_in(library.variables)) {
@@ -59,7 +61,7 @@ class KeptVariables {
     bool is_torchs, is_extension, makes_surfaces;
     std::vector<std::string> needed;
     std::vector<Bytes> variables;
-    Bytes code{};
+    Bytes code{}, whole{};
     Bytes of_thread{};  // Its thread_local variables. They have no start before their first use.
   };
 
@@ -78,6 +80,11 @@ class KeptVariables {
       if (part.p_type == PT_TLS) {
         char* start = static_cast<char*>(file->dlpi_tls_data);
         library.of_thread = {start, round_up(part.p_memsz, sizeof(Word))};
+      }
+      if (part.p_type == PT_LOAD) {
+        char* start = as_address(file->dlpi_addr + part.p_vaddr);
+        if (!library.whole.start) library.whole.start = start;
+        library.whole.size = start + part.p_memsz - library.whole.start;
       }
       if (part.p_type == PT_LOAD && part.p_flags & PF_X) {
         const Word code = file->dlpi_addr + part.p_vaddr;

@@ -19,7 +19,7 @@ class SideEffects {
   static constexpr const char* kAfterKeeping = "calls after an extension has kept an argument";
   static constexpr const char* kSurface = "calls while an extension may keep a CUDA surface";
   static constexpr const char* kStartOfCuda = "calls that start CUDA";
-  static constexpr const char* kOutput = "calls that print or write";
+  static constexpr const char* kOutput = "calls during which something was printed or written";
   static constexpr const char* kRandom = "calls that draw random numbers";
 
   // A kernel's stub keeps the driver's handle for it, from its first launch on.
