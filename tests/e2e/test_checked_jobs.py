@@ -8,11 +8,10 @@ import sys
 
 import pytest
 
-from tests.support.checked_cases import fickle
 from tests.support.environment import GDB_TORCH
 from tests.support.paths import PROGRAMS
 from tests.support.processes import debug, run, without_launcher
-from tests.support.standing_by import stand_by, why, why_with_no_debugger
+from tests.support.standing_by import stand_by, why
 
 CHECK = ["--check", "nan"]
 JOBS = PROGRAMS / "nan_jobs.py"
@@ -116,16 +115,6 @@ def test_the_memory_checks_filler_misleads_neither_the_nan_check_nor_a_watch():
     finished = stand_by("--check", "nan,memory", "--watch=first_half", script=script)
     assert finished.returncode == 0 and "examined 1, and found no bad one" in finished.stdout
     assert "made NaN" not in finished.stdout or "left that element unwritten" in finished.stdout
-
-
-def test_a_nan_that_may_be_the_memory_checks_filler_says_so():
-    script = f"""
-        import torch
-        torch.ops.load_library("{fickle()}")
-        torch.ops.fickle.twice(torch.ones(4), 2).sum().item()  # It adds to an empty tensor.
-    """
-    (finding,) = why_with_no_debugger("--check", "nan,memory", script=script)["findings"]
-    assert "the call used unwritten memory" in finding["message"]
 
 
 @pytest.mark.parametrize("start", [debug, stand_by])

@@ -67,6 +67,11 @@ def test_the_kernel_check_harms_no_job(runtime):
     assert found["kernel_on_pinned_memory"]["kernels"]["examined"], found["text"]
 
 
+def test_a_nan_that_may_be_the_memory_checks_filler_says_so(library):
+    found = outcomes("nan,memory", "stream_cases.py", ["adds_to_fresh_memory"], library)
+    check_finding(found["adds_to_fresh_memory"], "first-nan", "the call used unwritten memory")
+
+
 def test_an_extensions_static_tensor_outlives_cuda(library):
     code = f"import torch; torch.ops.load_library({str(library)!r}); "
     code += "torch.ops.fickle_gpu.keep_zeros(torch.ones(9, device='cuda'))"

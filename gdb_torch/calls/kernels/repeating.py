@@ -66,7 +66,8 @@ class Repetition:
 
     def _refuse_addresses(self) -> None:
         """Through one it would get at the program's own memory."""
-        numbers = self._numbers()
+        sizes = {size for each in self._tensors.values() for size in (each.numel(), *each.shape)}
+        numbers = [each for each in self._numbers() if each not in sizes]
         for view, each in self._tensors.items():
             if each.numel() and not each.is_floating_point():
                 start = self._storages[view.storage][view.offset :][:_BYTES_OF_POINTERS].tolist()

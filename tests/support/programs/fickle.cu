@@ -1,6 +1,7 @@
 // Kernels whose results depend on the stream or on chance, and right ones like them.
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/cuda/CUDAStream.h>
@@ -76,6 +77,13 @@ at::Tensor from_host(const at::Tensor& x) {
   return out;
 }
 
+at::Tensor add_to_empty(const at::Tensor& x) {
+  const at::Tensor out = at::empty({4}, x.options());
+  turn_kernel<<<1, kThreads, 0, c10::cuda::getCurrentCUDAStream().stream()>>>(
+      x.data_ptr<float>(), out.data_ptr<float>(), kThreads, kAtomic);
+  return out;
+}
+
 // It is made before CUDA starts, and so is destroyed after CUDA has ended.
 at::Tensor kept_to_the_end;
 
@@ -96,6 +104,7 @@ at::Tensor with_handles(const at::Tensor& x, int64_t how) {
 
 TORCH_LIBRARY(fickle_gpu, m) {
   m.def("turn(Tensor x, int how) -> Tensor", turn);
+  m.def("add_to_empty(Tensor x) -> Tensor", add_to_empty);
   m.def("from_host(Tensor x) -> Tensor", from_host);
   m.def("keep_zeros(Tensor x) -> ()", [](const at::Tensor& x) { kept_to_the_end = at::zeros_like(x); });
   m.def("with_handles(Tensor x, int how) -> Tensor", with_handles);

@@ -125,7 +125,7 @@ def crashes_when_repeated():
 
 
 def given_addresses():
-    counter = torch.zeros(1)
+    counter = torch.zeros(2)[1]
     table = torch.tensor([7, counter.data_ptr()]).view(torch.uint8)
     for _ in range(2):
         ops.by_address(x, counter.data_ptr())

@@ -91,6 +91,10 @@ def early_reuse_after_the_default_stream():
         batch.sum()
 
 
+def adds_to_fresh_memory():
+    ops.add_to_empty(x).sum().item()
+
+
 def early_item():
     x.sum().to("cpu", non_blocking=True).item()
 

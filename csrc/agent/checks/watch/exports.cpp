@@ -23,10 +23,10 @@ bool gdb_torch_undo_side_effects(const void* effects) {
   return effects && static_cast<const SideEffects*>(effects)->undo_changes();
 }
 
-// The heap of some builds of Python lies low, among numbers that may just as well be sizes.
+// A Python that is not position-independent has its heap from about 16 MB on.
 bool gdb_torch_is_address(Word number) {
   char byte = 0;
-  if (number >> 40 == 0) return number >> 24 && block_at(number).size;
+  if (number >> 24 == 0 || (number >> 40 == 0 && number % 4)) return false;
   return read_own_memory({as_address(number), 1}, &byte) || rest_of_allocation(number).size;
 }
 
