@@ -8,6 +8,7 @@ import pytest
 from tests.support.checked_cases import check_finding, fickle, giving, outcomes
 from tests.support.paths import PROGRAMS
 from tests.support.processes import succeed
+from tests.support.standing_by import stand_by
 
 ERRORS = {
     "strides": ("depends-on-strides", "fickle::twice depends on the strides of x", "[1, 9]"),
@@ -54,6 +55,14 @@ def test_a_function_that_keeps_its_argument_never_gets_a_copy(found):
 def test_a_state_behind_a_pointer_or_in_another_library_is_left_alone(found):
     assert found["far_state"]["said"] == [[1, 2, 3]] * 6
     assert sum(found["far_state"]["kernels"]["skipped"].values()) == 12
+
+
+def test_a_state_in_the_heap_of_another_malloc_is_left_alone():
+    malloc = succeed("c++", "-print-file-name=liblsan.so").strip()
+    variables = [f"LD_PRELOAD={malloc}", "LSAN_OPTIONS=detect_leaks=0"]
+    program = [sys.executable, PROGRAMS / "kernel_cases.py", fickle(), "far_state"]
+    output = stand_by("--check", "kernels", script=["env", *variables, *program]).stdout
+    assert f'"said": {[[1.0, 2.0, 3.0]] * 6}' in output and "not glibc's" in output
 
 
 @pytest.mark.parametrize("case", ERRORS)

@@ -44,6 +44,14 @@ inline Bytes block_at(Word address) {
   return {as_address(address), size - (header & kIsMapped ? 2 : 1) * sizeof(Word)};
 }
 
+// It is false under such as tcmalloc or jemalloc, whose blocks cannot be found.
+inline bool is_glibcs_heap() {
+  constexpr size_t kSize = 1000;
+  const std::vector<char> probe(kSize);
+  const size_t size = block_at(Word(probe.data())).size;
+  return kSize <= size && size < 2 * kSize;
+}
+
 // The first words of the block at the address, if it has so many. Otherwise there are none.
 inline std::vector<Word> start_of_block(Word address, size_t count) {
   const Bytes block = block_at(address);

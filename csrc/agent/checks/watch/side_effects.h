@@ -18,6 +18,8 @@ class SideEffects {
   static constexpr const char* kChangedMemory = "calls during which an extension's memory changed";
   static constexpr const char* kAfterKeeping = "calls after an extension has kept an argument";
   static constexpr const char* kSurface = "calls while an extension may keep a CUDA surface";
+  static constexpr const char* kOtherHeap =
+      "calls under a malloc that is not glibc's, which hides a state";
   static constexpr const char* kStartOfCuda = "calls that start CUDA";
   static constexpr const char* kOutput = "calls during which something was printed or written";
   static constexpr const char* kRandom = "calls that draw random numbers";
@@ -40,6 +42,7 @@ class SideEffects {
   // Returns why it must not be made again, or null. What it has only set for the first time, as it
   // would a function's static variable, is no reason.
   const char* judge_call(const CheckedCall& call, bool uses_gpu) {
+    if (!has_glibcs_heap_) return kOtherHeap;
     after_ = words_now();
     const KeptMemory kept(find_variables());  // The thread may only now have got its own.
     const char* lasting = lasting_reason(call);
@@ -165,6 +168,7 @@ class SideEffects {
     return now.waiting != before.waiting || now.bytes - before.bytes > harmless;
   }
 
+  static inline const bool has_glibcs_heap_ = is_glibcs_heap();
   static inline auto& kernels_ = *new std::unordered_set<Word>;
 
   KeptVariables variables_;
