@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import Unavailable
 from ..failures.findings import Finding
+from ..formats.source import Damaged
 from . import model, survey
 from .findings import for_gaussians
 from .roles import PER_GAUSSIAN, field_name
@@ -83,7 +84,8 @@ def inspect(study: Study) -> Inspection:
     per_gaussian = [column for column in columns if column.role in PER_GAUSSIAN]
     if per_gaussian and all(column.problem for column in per_gaussian):
         first = per_gaussian[0]
-        raise Unavailable(f"cannot read the Gaussians: {first.input.variable}: {first.problem}")
+        refusal = Damaged if scene.is_file else Unavailable
+        raise refusal(f"cannot read the Gaussians: {first.input.variable}: {first.problem}")
     notes = list(scene.notes)
     shown_in_table = {column.problem for column in columns}  # A note would only repeat these.
     for rule in (*RULES, *scene.own_rules):
