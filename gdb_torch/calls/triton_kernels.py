@@ -24,9 +24,8 @@ def launched_by(caller: FrameType | None, saved: SavedCall) -> Any:
 
 def grid_given_by(caller: FrameType) -> Any:
     variables = caller.f_locals
-    keywords = variables.get("current") or variables.get(
-        "kwargs", {}
-    )  # An autotuner has `current`.
+    # An autotuner keeps the launch's keywords in `current`.
+    keywords = variables.get("current") or variables.get("kwargs", {})
     return variables.get("grid") or keywords.get("grid")
 
 

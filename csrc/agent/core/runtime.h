@@ -72,9 +72,9 @@ enum class Loan { kToNumpy, kAddress };
 class Check {
  public:
   std::atomic<Check*> next{nullptr};
-  bool hears_own_work = false;  // See gdb_torch_mark_own_work.
-  bool needs_views = true;      // Whether it must hear those that autograd's nodes make.
-  bool is_resting = false;      // While all checks are, calls cost what they do with none.
+  bool hears_own_work = false;          // See gdb_torch_mark_own_work.
+  bool needs_views = true;              // Whether it must hear those that autograd's nodes make.
+  std::atomic<bool> is_resting{false};  // While all checks are, calls cost what they do with none.
 
   virtual ~Check() = default;
   virtual void begin(const struct CheckedCall& call) = 0;

@@ -15,6 +15,7 @@ from ...system import log
 from ...tensors.array import Array, Reader
 from .. import rebuilding, torch_state
 from ..records import Filler
+from ..references.copying import span_of
 from ..references.judging import Disagreement, Results, Unjudged
 from . import outcomes, slices
 from .outcomes import Baseline
@@ -213,8 +214,7 @@ def _zeros_beside(tensor: Any, count: int) -> Any:
 
 def _contiguous(tensor: Any) -> Any:
     """It has as much memory after it as the tensor spans, for a kernel that still steps so far."""
-    span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride())) + 1
-    room = _zeros_beside(tensor, max(span, tensor.numel()))
+    room = _zeros_beside(tensor, max(span_of(tensor), tensor.numel()))
     return room[: tensor.numel()].view(tensor.shape).copy_(tensor)
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..references.copying import span_of
 from ..references.judging import Disagreement
 
 
 def dims_to_alter(tensor: Any) -> list[int]:
     """There are none for integers, which may be indices, or for a view with gaps or repeats."""
-    span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride())) + 1
-    if not tensor.is_floating_point() or span != tensor.numel():
+    if not tensor.is_floating_point() or span_of(tensor) != tensor.numel():
         return []
     return [dim for dim, size in enumerate(tensor.shape) if size > 1]
 

@@ -25,7 +25,7 @@ def remade(tensors: Sequence[Any], change: Callable[[Any], Any]) -> list[Any]:
     for positions in groups.values():
         sharing = [tensors[at].detach() for at in positions]
         start = min(each.storage_offset() for each in sharing)
-        span = max(map(_end_of, sharing)) - start
+        span = max(each.storage_offset() + span_of(each) for each in sharing) - start
         row = change(sharing[0].as_strided([span], [1], start))
         for at, each in zip(positions, sharing):
             offset = each.storage_offset() - start
@@ -33,6 +33,7 @@ def remade(tensors: Sequence[Any], change: Callable[[Any], Any]) -> list[Any]:
     return copies
 
 
-def _end_of(tensor: Any) -> int:
+def span_of(tensor: Any) -> int:
+    """How many elements fit from its first to its last."""
     steps = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-    return int(tensor.storage_offset() + (steps + 1 if tensor.numel() else 0))
+    return int(steps + 1 if tensor.numel() else 0)

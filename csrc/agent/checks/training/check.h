@@ -12,13 +12,13 @@ class Follower final : public Check, public Part {
  public:
   Way ways[kMostFollowed];
 
-  Follower() : Part(Level::kCheck) {}
+  Follower() : Part(Level::kCheck) { is_resting = true; }
 
   void follow(const Word* tensors, Word count) {
     const Locked locked(lock);
     traces_.clear();
-    is_on_ = count > 0;
-    if (is_on_) std::fill_n(ways, kMostFollowed, Way{});
+    is_resting = count == 0;
+    if (count) std::fill_n(ways, kMostFollowed, Way{});
     for (Word at = 0; at < std::min<Word>(count, kMostFollowed); ++at) {
       const std::optional<Operand> parameter =
           operand_of(field<c10::TensorImpl*>(tensors + at, 0), 0);
@@ -28,7 +28,7 @@ class Follower final : public Check, public Part {
 
   void begin(const CheckedCall& call) override {
     Flow& flow = state_of<Flow>(call) = {};
-    if (!is_on_ || !is_forward(call)) return;
+    if (is_resting || !is_forward(call)) return;
     const Locked locked(lock);
     for (const Operand& input : call.inputs) {
       const auto found = traces_.find(input.owner);
@@ -38,7 +38,7 @@ class Follower final : public Check, public Part {
 
   void end(const CheckedCall& call) override {
     Flow& flow = state_of<Flow>(call);
-    if (!is_on_ || !(flow.in_graph || flow.cut_off)) return;
+    if (is_resting || !(flow.in_graph || flow.cut_off)) return;
     const bool is_by_mode = !c10::GradMode::is_enabled(), gets_graph = gets_graph_later(call);
     if (is_by_mode && call.signature.written && !gets_graph) return;  // It updates a weight.
     const Locked locked(lock);
@@ -120,7 +120,6 @@ class Follower final : public Check, public Part {
     });
   }
 
-  std::atomic<bool> is_on_{false};
   std::unordered_map<c10::StorageImpl*, Trace> traces_;
 };
 

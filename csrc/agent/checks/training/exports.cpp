@@ -5,7 +5,6 @@ namespace gdb_torch {
 
 const Way* gdb_torch_follow_parameters(const Word* tensors, Word count) {
   training::follower.follow(tensors, count);
-  training::follower.is_resting = count == 0;
   runtime.add_check(training::follower);
   return training::follower.ways;
 }

@@ -52,6 +52,7 @@ struct Watch : Counts {
 class CallWatch final : public Check, public Part {
  public:
   static inline thread_local bool is_reporting = false;
+  std::atomic<bool> looks_for_effects{false};  // Whether any watch hears only first calls.
 
   CallWatch() : Part(Level::kCheck) { hears_own_work = true; }
 
@@ -110,7 +111,9 @@ class CallWatch final : public Check, public Part {
     own.kept.clear();
   }
 
-  void note_launch(const void* kernel, void*) override { SideEffects::note_kernel(kernel); }
+  void note_launch(const void* kernel, void*) override {
+    if (looks_for_effects) SideEffects::note_kernel(kernel);
+  }
 
  private:
   struct Room {

@@ -17,6 +17,7 @@ void gdb_torch_mark_at_call(Counts* watch, char* mark) {
 void gdb_torch_hear_only_first_calls(Counts* watch) {
   const Locked locked(call_watch.lock);
   static_cast<Watch*>(watch)->hears_only_first_calls = true;
+  call_watch.looks_for_effects = true;
 }
 
 bool gdb_torch_undo_side_effects(const void* effects) {

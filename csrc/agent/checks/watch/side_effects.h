@@ -31,6 +31,7 @@ class SideEffects {
   }
 
   void note_before() {
+    if (!has_glibcs_heap_) return;
     variables_ = find_variables();
     kept_ = KeptMemory(variables_);
     before_ = words_now();
@@ -44,7 +45,6 @@ class SideEffects {
   const char* judge_call(const CheckedCall& call, bool uses_gpu) {
     if (!has_glibcs_heap_) return kOtherHeap;
     after_ = words_now();
-    const KeptMemory kept(find_variables());  // The thread may only now have got its own.
     const char* lasting = lasting_reason(call);
     if (lasting == kAfterKeeping) return lasting;
     if (state_of_rand() != random_) return kRandom;
@@ -52,6 +52,7 @@ class SideEffects {
     if (has_output_since(output_, uses_gpu)) return has_started_cuda ? kStartOfCuda : kOutput;
     if (variables_.may_have_surface && current_context()) return kSurface;
     if (lasting) return lasting;
+    const KeptMemory kept(find_variables());  // The thread may only now have got its own.
     // No change there could be undone safely, so even a first one counts.
     return kept.differs_from(kept_) ? kChangedMemory : nullptr;
   }
