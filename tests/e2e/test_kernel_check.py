@@ -30,6 +30,7 @@ HEALTHY |= {**WARNED, "built_for_debugging": 2, "null_pointer_and_neighbour": 1}
 def found():
     cases = [*ERRORS, *HEALTHY, "side_effects", "kept_argument", "far_state"]
     cases += ["crashes_when_repeated", "given_addresses", "own_random_numbers"]
+    cases.append("state_in_a_large_buffer")
     return outcomes("kernels", "kernel_cases.py", cases, fickle(), giving().parent)
 
 
@@ -37,6 +38,10 @@ def test_a_crash_in_a_repeated_call_says_so(found):
     failure = found["crashes_when_repeated"]
     assert failure["operator"]["name"] == "fickle::needs_zeros"
     assert any("making this call again" in each for each in failure["notes"])
+
+
+def test_a_state_anywhere_in_a_large_buffer_is_left_alone(found):
+    assert found["state_in_a_large_buffer"]["said"] == [1, 2, 3]
 
 
 def test_memory_that_is_given_by_its_address_is_left_alone(found):

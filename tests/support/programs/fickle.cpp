@@ -145,6 +145,11 @@ TORCH_LIBRARY(fickle, m) {
   m.def("noise(Tensor x) -> Tensor", [](const at::Tensor& x) {
     return x + static_cast<int64_t>(std::random_device()());
   });
+  m.def("large(Tensor x) -> Tensor", [](const at::Tensor& x) {
+    static const at::Tensor counts = at::empty({130 << 20});  // Only one page of it is ever written.
+    static float& count = floats(counts)[400000] = 0;
+    return x + ++count;
+  });
   m.def("pool(Tensor x, int how) -> Tensor", pool);
   m.def("in_one_layout(Tensor x, int how) -> Tensor", in_one_layout);
   for (const char* name : {"pointer", "vector", "tensor", "helper", "tree", "local"}) {

@@ -138,6 +138,10 @@ def own_random_numbers():
         ops.noise(x)
 
 
+def state_in_a_large_buffer():
+    return [ops.large(torch.zeros(1)).item() for _ in range(3)]
+
+
 def built_for_debugging():
     sys.path.append(sys.argv[2])
     import giving

@@ -123,12 +123,11 @@ class KeptMemory {
   }
 
   void add_digest(Bytes place, bool is_near, bool is_on_gpu = false) {
-    constexpr size_t kPiece = 1 << 20, kMostPieces = 256;
+    constexpr size_t kPiece = 1 << 20;
     if (!place.start || digests_.count(place.start)) return;
-    const size_t step = std::max(kPiece, place.size / kMostPieces);
     size_t hash = 0;
     std::string bytes;
-    for (size_t at = 0; at < place.size; at += step) {
+    for (size_t at = 0; at < place.size; at += kPiece) {
       const Bytes piece{place.start + at, std::min(kPiece, place.size - at)};
       bytes.assign(piece.size, '\0');
       is_on_gpu ? devices.read_gpu(piece, bytes.data()) : read_own_memory(piece, bytes.data());
